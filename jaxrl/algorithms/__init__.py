@@ -1,0 +1,1 @@
+"""Learning algorithms, and the pure parts that they share."""

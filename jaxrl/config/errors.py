@@ -1,0 +1,21 @@
+"""The error for bad input."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """Bad input. The message is one line that names the cause and the fix."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> ConfigError:
+    """The error for a name that is not among `valid`: it gives the nearest one, or all if none is near."""
+    by_lower = {option.lower(): option for option in valid}
+    # Within a section, compare what follows the dot: the shared prefix would make every key look near.
+    section, dot, leaf = name.lower().rpartition(".")
+    leaves = {key.rpartition(".")[2]: key for key in sorted(by_lower, key=lambda key: key.startswith(section + dot))}
+    near = difflib.get_close_matches(leaf, leaves, n=1, cutoff=0.55)
+    if near:
+        return ConfigError(f"unknown {kind} {name!r}: did you mean `{by_lower[leaves[near[0]]]}`?")
+    siblings = [option for key, option in by_lower.items() if key.rpartition(".")[0] == section] or by_lower.values()
+    return ConfigError(f"unknown {kind} {name!r}: choose from {', '.join(siblings)}")

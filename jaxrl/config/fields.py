@@ -1,0 +1,107 @@
+"""Settings as dataclass fields: declaring them, and turning what users type into checked values."""
+
+import contextlib
+import dataclasses
+import decimal
+import functools
+import numbers
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from jaxrl.config.errors import ConfigError, unknown
+
+T = TypeVar("T")
+
+_FLOAT32_MAX = 3.4e38
+_INT32_MAX = 2**31 - 1
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A setting's help text and the values it may take. Bounds apply to each item of a list."""
+
+    help: str = ""
+    minimum: float | None = None
+    above: float | None = None
+    maximum: float | None = None
+    choices: tuple[str, ...] = ()
+
+
+def setting(default: T, help: str, **limits: Any) -> T:
+    """Declares a dataclass field with help text. `limits` are `Rule`'s other fields."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, **limits)})
+
+
+def internal(default: T) -> T:
+    """Declares a dataclass field that the library fills in, and that is not a setting."""
+    return dataclasses.field(default=default, metadata={"internal": True})
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """One setting of a class."""
+
+    kind: Any
+    default: Any
+    rule: Rule
+
+    def parse(self, key: str, value: Any) -> Any:
+        """Returns `value`, which may be text, as this setting's type. `key` names it in errors."""
+        if self.kind == tuple[int, ...]:
+            return tuple(self._number(key, item, int) for item in _items(key, value))
+        if isinstance(value, list | tuple):
+            raise ConfigError(f"{key} takes one value, not the list {list(value)!r}: start one run for each")
+        if self.kind is bool:
+            if str(value).lower() not in _BOOLEANS:
+                raise unknown(f"{key} value", str(value), ["true", "false"])
+            return _BOOLEANS[str(value).lower()]
+        if self.kind is str:
+            if self.rule.choices and str(value).lower() not in self.rule.choices:
+                raise unknown(key, str(value), self.rule.choices)
+            return str(value).lower() if self.rule.choices else str(value)
+        return self._number(key, value, self.kind)
+
+    def _number(self, key: str, value: Any, kind: type) -> float:
+        number = decimal.Decimal("nan")
+        with contextlib.suppress(decimal.InvalidOperation):
+            number = decimal.Decimal(str(value))
+        if not number.is_finite() or (kind is int and number != number.to_integral_value()):
+            examples = "a whole number such as 64, 1e6 or 1_000_000" if kind is int else "a number such as 0.5 or 3e-4"
+            raise ConfigError(f"{key} must be {examples}, not {value!r}")
+        rule, size = self.rule, float(number)
+        limit = _INT32_MAX if kind is int else _FLOAT32_MAX
+        minimum = -limit if rule.minimum is None else rule.minimum
+        maximum = limit if rule.maximum is None else rule.maximum
+        if rule.above is not None and size <= rule.above:
+            raise ConfigError(f"{key} must be above {rule.above}, not {value}")
+        if size < minimum:
+            raise ConfigError(f"{key} must be at least {minimum}, not {value}")
+        if size > maximum:
+            raise ConfigError(f"{key} must be at most {maximum}, not {value}")
+        return kind(number)
+
+
+def _items(key: str, value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, numbers.Number):
+        return [value]
+    text = str(value)
+    if text[:1] + text[-1:] in ("[]", "()"):
+        return text[1:-1].replace(",", " ").split()
+    if "," in text or not text:
+        raise ConfigError(f"{key} must be a list in brackets such as [64,64], not {value!r}")
+    return [text]
+
+
+@functools.cache
+def settings_of(cls: type) -> Mapping[str, Setting]:
+    """The fields of a dataclass that can be written as text: floats, ints, flags, strings and lists of ints."""
+    kinds = typing.get_type_hints(cls)
+    return {
+        field.name: Setting(kinds[field.name], field.default, field.metadata.get("rule", Rule()))
+        for field in dataclasses.fields(cls)
+        if kinds[field.name] in (float, int, bool, str, tuple[int, ...]) and "internal" not in field.metadata
+    }

@@ -1,0 +1,62 @@
+"""Merges the sources of settings and checks the result. Later wins: defaults, preset, config file, overrides."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl.config import sources
+from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.fields import Setting, settings_of
+from jaxrl.config.registry import ALGORITHMS, ENVS
+from jaxrl.config.settings import RunSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What the user asked for, with the names and the run's own settings checked. Reading one imports no JAX."""
+
+    env: str
+    algo: str
+    values: sources.Flat
+
+    @classmethod
+    def read(cls, overrides: Mapping[str, Any], file: str | os.PathLike[str] | None = None) -> "Request":
+        values = (sources.from_file(file) if file is not None else {}) | sources.flatten(overrides)
+        env, algo = values.pop("env", None), ALGORITHMS.canonical(values.pop("algo", "ppo"))
+        env = None if env is None else ENVS.canonical(env)
+        table = settings_of(RunSettings)
+        for key in [key for key in values if not key.startswith(("env.", "algo."))]:
+            if key not in table:
+                # `lr=` is more likely `algo.lr=` than a slip of the finger, so look there too.
+                others = _table("algo.", ALGORITHMS.load(algo) if algo in ALGORITHMS.entries else None)
+                raise unknown("setting", key, ["env", "algo", "config", "out", *table, *others])
+            values[key] = table[key].parse(key, values[key])
+        if env is None:
+            raise ConfigError(f"no env is given: add one of {', '.join(f'env={name}' for name in ENVS.entries)}")
+        return cls(env, algo, values)
+
+    def get(self, key: str) -> Any:
+        """A setting of the run that no preset changes."""
+        return self.values.get(key, settings_of(RunSettings)[key].default)
+
+    def resolve(
+        self, env_class: type, algo_class: type, platform: str
+    ) -> tuple[RunSettings, dict[str, Any], dict[str, Any]]:
+        """Applies the preset, and returns the run's settings and the values for the env's and the algorithm's."""
+        table = _table("", RunSettings) | _table("env.", env_class) | _table("algo.", algo_class)
+        # A variant of one of our algorithms starts from the same preset.
+        ancestors = [f"{parent.__module__}:{parent.__qualname__}" for parent in algo_class.__mro__]
+        family = next((name for name, entry in ALGORITHMS.entries.items() if entry.path in ancestors), self.algo)
+        preset = sources.from_preset(self.get("preset"), family, self.env, platform)
+        sections: dict[str, dict[str, Any]] = {"": {}, "env": {}, "algo": {}}
+        for key, value in (preset | self.values).items():
+            if key not in table:
+                raise unknown("setting", key, table)
+            section, _, name = key.rpartition(".")
+            sections[section][name] = table[key].parse(key, value)
+        return RunSettings(**sections[""]), sections["env"], sections["algo"]
+
+
+def _table(prefix: str, cls: type | None) -> dict[str, Setting]:
+    return {} if cls is None else {prefix + name: setting for name, setting in settings_of(cls).items()}

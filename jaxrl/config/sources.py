@@ -1,0 +1,95 @@
+"""Reads settings from the command line, YAML files and presets, each into one flat `{dotted.key: value}` dict.
+
+Values stay text until a setting parses them, so they mean the same everywhere: YAML 1.1 alone would read `1e-4` as text
+and `010` as 8.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxrl.config.errors import ConfigError
+
+FORMAT = 1
+"""The version of the run folder, written into its config.yaml, summary.json and checkpoints."""
+
+Flat = dict[str, Any]
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
+    """Joins nested keys with dots. `env.name` and `algo.name` become `env` and `algo`."""
+    flat: Flat = {}
+    for name, value in nested.items():
+        key = f"{prefix}{name}"
+        key = {"env.name": "env", "algo.name": "algo"}.get(key, key)
+        for leaf, item in (flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}).items():
+            if leaf in flat:
+                raise ConfigError(f"{leaf!r} is set twice: remove one")
+            flat[leaf] = item
+    return flat
+
+
+def from_arguments(arguments: Iterable[str]) -> Flat:
+    """Reads `key=value` words. A later one wins."""
+    flat: Flat = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if key.startswith("-"):
+            raise ConfigError(f"settings take no dashes: write {key.lstrip('-') + '=' + (value or 'VALUE')!r}")
+        if not (equals and key):
+            raise ConfigError(f"expected key=value with no spaces, such as env=hopper, not {argument!r}")
+        if not value:
+            raise ConfigError(f"{key!r} has no value: write it straight after the =")
+        flat |= flatten({key: value})
+    return flat
+
+
+def from_file(path: str | os.PathLike[str]) -> Flat:
+    """Reads a YAML config file."""
+    where = f"config file {os.fspath(path)!r}"
+    try:
+        document = yaml.load(Path(path).expanduser().read_bytes(), _TextLoader) or {}
+        if not isinstance(document, dict):
+            raise ConfigError("expected lines of `key: value`, such as `env: hopper`")
+        flat = flatten(document)
+        check_format(flat.pop("format", FORMAT))
+    except OSError as error:
+        raise ConfigError(f"cannot read {where}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{where}{line} is not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{where} is not UTF-8 text: save it as UTF-8") from None
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+    # A section whose lines are all commented out reads as empty text.
+    return {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
+
+
+def from_preset(preset: str, algo: str, env: str, platform: str) -> Flat:
+    """Reads a preset's values: the algorithm's, then the env's, then the env's on an accelerator."""
+    text = resources.files("jaxrl.config").joinpath("presets", f"{preset}.yaml").read_bytes()
+    sections = yaml.load(text, _TextLoader).get(algo, {})
+    names = ["default", env] if platform == "cpu" else ["default", env, f"{env}-accelerator"]
+    return {key: value for name in names for key, value in flatten(sections.get(name, {})).items()}
+
+
+def check_format(version: Any) -> None:
+    """Refuses what a later release stored."""
+    if str(version) != str(FORMAT):
+        raise ConfigError(f"it has format {version!r}, and this jaxrl reads format {FORMAT}: upgrade jaxrl")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Keeps scalars as text, and refuses the repeated keys that YAML loaders silently drop."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise ConfigError(f"line {key.start_mark.line + 1} sets {key.value!r} again: remove one")
+        return super().construct_mapping(node, deep)

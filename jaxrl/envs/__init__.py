@@ -1,0 +1,1 @@
+"""Environments: the protocol, auto-reset and the tasks."""

@@ -1,0 +1,50 @@
+"""The env protocol."""
+
+import abc
+from typing import Any
+
+import jax
+from flax import struct
+from gymnasium import spaces
+
+from jaxrl.configurable import Configurable
+
+
+class TimeStep(struct.PyTreeNode):
+    """What one step gives.
+
+    Attributes:
+        obs: The observation that the step led to, also when it ended the episode.
+        reward: A scalar.
+        terminated: The task itself ended, so nothing more can be earned.
+        truncated: The episode was cut short, as by a time limit, so its last state still has a value.
+        metrics: Scalars to log, as `env/NAME`, averaged over steps.
+    """
+
+    obs: jax.Array
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    metrics: dict[str, jax.Array] = struct.field(default_factory=dict)
+
+
+class Env(Configurable, abc.ABC):
+    """One instance of a task, as pure functions. It never resets itself, and every episode must end."""
+
+    @property
+    @abc.abstractmethod
+    def observation_space(self) -> spaces.Space:
+        """A Gymnasium `Box`."""
+
+    @property
+    @abc.abstractmethod
+    def action_space(self) -> spaces.Space:
+        """A Gymnasium `Box` or `Discrete`."""
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> tuple[Any, jax.Array]:
+        """Returns the first state, which is any pytree of arrays, and its observation."""
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        """Returns the next state and what the step gave."""

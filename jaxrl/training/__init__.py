@@ -1,0 +1,1 @@
+"""The compiled driver: rollout, training step and evaluation."""

@@ -1,0 +1,23 @@
+"""Scores a policy."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.algorithms.policy import Policy
+from jaxrl.envs.autoreset import AutoReset
+
+
+def evaluate(policy: Policy, envs: AutoReset, key: jax.Array) -> jax.Array:
+    """The return of one deterministic episode in each env. Later episodes do not count: short ones would weigh more."""
+    reset_key, step_key = jax.random.split(key)
+
+    def one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        playing, returns, state, time = carry
+        state, timestep, ended = envs.step(jax.random.fold_in(step_key, time), state, policy(state.obs))
+        returns = jnp.where(playing, ended.total_reward, returns)
+        return playing & ~(timestep.terminated | timestep.truncated), returns, state, time + 1
+
+    start = (jnp.ones(envs.num_envs, bool), jnp.zeros(envs.num_envs, jnp.float32), envs.reset(reset_key), 0)
+    return jax.lax.while_loop(lambda carry: carry[0].any(), one_step, start)[1]
