@@ -1,0 +1,93 @@
+"""One env step, composed from MJX's public stages. The `mjx` and `simd` back ends differ only in the solver."""
+
+import copy
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from jaxrl.physics import mjx_private, runge_kutta, solver
+from jaxrl.physics.base import PhysicsState, UnsupportedModel
+from jaxrl.physics.mjx_private import mjx
+
+_INTEGRATORS = {
+    int(mujoco.mjtIntegrator.mjINT_EULER): mjx.euler,
+    int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): mjx.implicit,
+}
+
+
+class Dynamics:
+    """A pure JAX function from a state and a control to the state `substeps` later."""
+
+    def __init__(self, model: mujoco.MjModel, substeps: int, lean_solver: bool) -> None:
+        self._runge_kutta = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
+        if model.opt.noslip_iterations:
+            raise UnsupportedModel("the no-slip solver")
+        if self._runge_kutta and model.na:
+            raise UnsupportedModel("actuator dynamics with the RK4 integrator")
+        model = copy.copy(model)
+        # All of MuJoCo's solvers seek the same minimum, and MJX lacks PGS.
+        model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+        # Float32 cannot reach the default 1e-8, and under `vmap` MJX's line search always takes all its iterations.
+        model.opt.tolerance = max(model.opt.tolerance, 1e-6)
+        model.opt.ls_iterations = min(model.opt.ls_iterations, 10)
+        if lean_solver:
+            model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # The compiler finds the zeros itself.
+        self._source, self._substeps, self._lean_solver = model, substeps, lean_solver
+        try:
+            with jax.enable_x64(False):
+                # On the host they are constants of the trace, and belong to no device.
+                self._model = mjx.put_model(model, impl="jax")
+                self._blank = mjx.make_data(model, impl="jax")
+        except NotImplementedError as error:
+            raise UnsupportedModel(f"this model: MJX says {str(error).rstrip('.')!r}") from None
+
+    def __call__(self, state: PhysicsState, ctrl: jax.Array) -> PhysicsState:
+        def substep(state: PhysicsState, _: None) -> tuple[PhysicsState, None]:
+            if self._runge_kutta:
+                return runge_kutta.step(self._source, lambda stage: self._forward(stage, ctrl).qacc, state), None
+            data = _INTEGRATORS[self._source.opt.integrator](self._model, self._forward(state, ctrl))
+            return PhysicsState(data.qpos, data.qvel, data.act, data.qacc_warmstart), None
+
+        # By default, newer GPUs multiply matrices with a 10-bit mantissa.
+        with jax.default_matmul_precision("highest"), jax.enable_x64(False):
+            return jax.lax.scan(substep, state, length=self._substeps)[0]
+
+    def _forward(self, state: PhysicsState, ctrl: jax.Array) -> Any:
+        model, data = self._model, self._blank.replace(**state._asdict(), ctrl=ctrl)
+        # `mjx.fwd_position`, opened up for the contact frames, and then the rest of `mjx.forward` but the sensors.
+        for stage in (
+            *(mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.crb, mjx.tendon_armature, mjx.factor_m, mjx.collision),
+            *(self._align_capsule_frames, mjx.make_constraint, mjx.transmission),
+            *(mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration),
+        ):
+            data = stage(model, data)
+        rows = mjx_private.constraint_rows(data)
+        if rows.target.size == 0:
+            return data.replace(qacc=data.qacc_smooth)
+        if not self._lean_solver:
+            return mjx.solve(model, data)
+        mass = mjx.full_m(model, data)
+        qacc = solver.solve(mass, data.qfrc_smooth, rows, data.qacc_warmstart)
+        return data.replace(qacc=qacc, qfrc_constraint=mass @ qacc - data.qfrc_smooth)
+
+    def _align_capsule_frames(self, _: Any, data: Any) -> Any:
+        """Turns the friction pyramid of a capsule on a plane along the capsule, as C MuJoCo does.
+
+        MJX turns it along the world's y for any capsule within 30° of upright, which changes the friction forces.
+        """
+        contacts = mjx_private.contacts(data)
+        if contacts.dist.size == 0:
+            return data
+        kinds = jnp.asarray(self._source.geom_type, jnp.int32)[contacts.geom]
+        on_plane = (kinds == np.int32([mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_CAPSULE])).all(axis=1)
+        normal, axis = contacts.frame[:, 0], data.geom_xmat[contacts.geom[:, 1], :, 2]
+        tangent = axis - normal * jnp.sum(normal * axis, axis=1, keepdims=True)
+        length = jnp.linalg.norm(tangent, axis=1, keepdims=True)
+        # For an exactly upright capsule C takes the world's x.
+        tangent = jnp.where(length < 1e-15, np.float32([1, 0, 0]), tangent / jnp.maximum(length, 1e-15))
+        frame = jnp.stack([normal, tangent, jnp.cross(normal, tangent)], axis=1)
+        frame = jnp.where(on_plane[:, None, None], frame, contacts.frame)
+        return mjx_private.with_contacts(data, contacts.replace(frame=frame))

@@ -1,0 +1,32 @@
+"""Imports MJX, and holds all that we read from it that is not public. Tests check each against C MuJoCo."""
+
+import contextlib
+import io
+from typing import Any, NamedTuple
+
+import jax
+
+with contextlib.redirect_stdout(io.StringIO()):  # It prints that its optional Warp back end is missing.
+    from mujoco import mjx
+
+__all__ = ["Rows", "constraint_rows", "contacts", "mjx", "with_contacts"]
+
+
+class Rows(NamedTuple):
+    """Constraints: row i pushes with `stiffness[i] × (target[i] − jacobian[i] · qacc)`. Unused rows are zero."""
+
+    jacobian: jax.Array
+    stiffness: jax.Array
+    target: jax.Array
+
+
+def constraint_rows(data: Any) -> Rows:
+    return Rows(data._impl.efc_J, data._impl.efc_D, data._impl.efc_aref)
+
+
+def contacts(data: Any) -> Any:
+    return data._impl.contact
+
+
+def with_contacts(data: Any, new: Any) -> Any:
+    return data.tree_replace({"_impl.contact": new})
