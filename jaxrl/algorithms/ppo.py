@@ -14,6 +14,7 @@ from jaxrl.algorithms.base import Algorithm, Metrics, Spec, Transition
 from jaxrl.algorithms.normalizers import Moments, RewardScaler
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.returns import gae
+from jaxrl.algorithms.shuffle import permutations
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.networks.actor_critic import ActorCritic
@@ -151,8 +152,8 @@ class PPO(Algorithm):
 
     def _shuffled_batches(self, key: jax.Array, count: int) -> jax.Array:
         """Indices [batches, batch_size] for all epochs. Samples that fill no batch sit out that epoch."""
-        orders = jax.vmap(lambda key: jax.random.permutation(key, count))(jax.random.split(key, self.epochs))
+        orders = permutations(key, self.epochs, count)
         return orders[:, : count - count % self.batch_size].reshape(-1, self.batch_size)
 
     def _optimizer(self, lr: Any) -> optax.GradientTransformation:
-        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optax.adam(lr, eps=1e-5))
+        return optax.flatten(optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optax.adam(lr, eps=1e-5)))

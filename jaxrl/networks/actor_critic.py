@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.distributions import Categorical, Distribution, Gaussian
+from jaxrl.networks.matmul import matmul
 
 
 class MLP(nn.Module):
@@ -19,8 +20,14 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for width in self.hidden:
-            x = jnp.tanh(nn.Dense(width, kernel_init=nn.initializers.orthogonal(math.sqrt(2)))(x))
-        return nn.Dense(self.outputs, kernel_init=nn.initializers.orthogonal(self.head_gain))(x)
+            x = jnp.tanh(_dense(width, math.sqrt(2))(x))
+        return _dense(self.outputs, self.head_gain)(x)
+
+
+def _dense(width: int, gain: float) -> nn.Dense:
+    return nn.Dense(
+        width, kernel_init=nn.initializers.orthogonal(gain), dot_general=lambda x, w, *_, **__: matmul(x, w)
+    )
 
 
 class ActorCritic(nn.Module):
