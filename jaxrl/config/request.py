@@ -19,14 +19,22 @@ class Request:
     env: str
     algo: str
     values: sources.Flat
+    out: str | None
+    """The run folder that the config file names. Only the command line uses it: the library writes when asked."""
 
     @classmethod
     def read(cls, overrides: Mapping[str, Any], file: str | os.PathLike[str] | None = None) -> "Request":
-        values = (sources.from_file(file) if file is not None else {}) | sources.flatten(overrides)
+        values = {} if file is None else sources.from_file(file)
+        out = values.pop("out", None)
+        if not isinstance(out, str | None):
+            raise ConfigError(f"out takes the path of one folder, not {out!r}")
+        values |= sources.flatten(overrides)
         env, algo = values.pop("env", None), ALGORITHMS.canonical(values.pop("algo", "ppo"))
         env = None if env is None else ENVS.canonical(env)
         table = settings_of(RunSettings)
         for key in [key for key in values if not key.startswith(("env.", "algo."))]:
+            if key in ("config", "out"):
+                raise ConfigError(f"`{key}` cannot be set here: give it on the command line, or `out` to Trainer.run")
             if key not in table:
                 # `lr=` is more likely `algo.lr=` than a slip of the finger, so look there too.
                 others = _table("algo.", ALGORITHMS.load(algo) if algo in ALGORITHMS.entries else None)
@@ -34,7 +42,7 @@ class Request:
             values[key] = table[key].parse(key, values[key])
         if env is None:
             raise ConfigError(f"no env is given: add one of {', '.join(f'env={name}' for name in ENVS.entries)}")
-        return cls(env, algo, values)
+        return cls(env, algo, values, out)
 
     def get(self, key: str) -> Any:
         """A setting of the run that no preset changes."""

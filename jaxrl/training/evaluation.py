@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.autoreset import AutoReset
 
+MAX_EPISODE_STEPS = 100_000
+"""An episode is scored as it stands after this many steps, so that an env with no time limit cannot hang a run."""
+
 
 def evaluate(policy: Policy, envs: AutoReset, key: jax.Array) -> jax.Array:
     """The return of one deterministic episode in each env. Later episodes do not count: short ones would weigh more."""
@@ -15,9 +18,9 @@ def evaluate(policy: Policy, envs: AutoReset, key: jax.Array) -> jax.Array:
 
     def one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         playing, returns, state, time = carry
-        state, timestep, ended = envs.step(jax.random.fold_in(step_key, time), state, policy(state.obs))
-        returns = jnp.where(playing, ended.total_reward, returns)
+        state, timestep, _ = envs.step(jax.random.fold_in(step_key, time), state, policy(state.obs))
+        returns += jnp.where(playing, timestep.reward, 0)
         return playing & ~(timestep.terminated | timestep.truncated), returns, state, time + 1
 
     start = (jnp.ones(envs.num_envs, bool), jnp.zeros(envs.num_envs, jnp.float32), envs.reset(reset_key), 0)
-    return jax.lax.while_loop(lambda carry: carry[0].any(), one_step, start)[1]
+    return jax.lax.while_loop(lambda carry: carry[0].any() & (carry[3] < MAX_EPISODE_STEPS), one_step, start)[1]

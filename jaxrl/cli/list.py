@@ -1,0 +1,21 @@
+"""`jaxrl list`."""
+
+from collections.abc import Sequence
+
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.registry import ALGORITHMS, ENVS
+from jaxrl.config.settings import PHYSICS, PRESETS
+
+
+def main(arguments: Sequence[str]) -> int:
+    if not set(arguments) <= {"-h", "--help"}:
+        raise ConfigError(f"`jaxrl list` takes no arguments, and was given {' '.join(arguments)!r}")
+    sections = {
+        registry.kind: {name: entry.about for name, entry in registry.entries.items()}
+        for registry in (ENVS, ALGORITHMS)
+    }
+    for key, entries in (sections | {"preset": PRESETS, "physics": PHYSICS}).items():
+        print(f"{key}=")
+        for name, about in entries.items():
+            print(f"  {name:10}{about}")
+    return 0

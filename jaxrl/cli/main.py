@@ -1,0 +1,47 @@
+"""Picks the command, and turns its failures into one line and an exit status."""
+
+import importlib
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+import jaxrl
+from jaxrl.config.errors import ConfigError, unknown
+
+_COMMANDS = {"train": "train a policy", "list": "list the envs, algorithms, presets and physics back ends"}
+_USAGE = "\n".join(
+    [
+        "usage: jaxrl COMMAND [key=value ...]\n",
+        *(f"  {name:7}{about}" for name, about in _COMMANDS.items()),
+        "\nTry `jaxrl train env=hopper`. `jaxrl train --help` shows every setting.",
+    ]
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 when done, 1 on failure, 2 for bad input, and 130 or 143 after Ctrl-C or SIGTERM."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help", "help", "--version"):
+        print(jaxrl.__version__ if command == "--version" else _USAGE)
+        return 0
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+    try:
+        if "=" in command:
+            raise ConfigError(f"a command comes before {command!r}: did you mean `jaxrl train`?")
+        if command not in _COMMANDS:
+            raise unknown("command", command, _COMMANDS)
+        return int(importlib.import_module(f"jaxrl.cli.{command}").main(rest))
+    except ConfigError as error:
+        _tell("error", error)
+        return 2
+    except OSError as error:
+        _tell("error", error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _tell(kind: str, message: object) -> None:
+    print(f"{kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)

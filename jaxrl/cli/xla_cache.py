@@ -1,0 +1,31 @@
+"""Turns on XLA's persistent compilation cache. It is a global option, so only the command line does."""
+
+import contextlib
+import hashlib
+import re
+import warnings
+from typing import Any
+
+import jax
+
+from jaxrl.simd import Target, cache
+
+
+def enable() -> None:
+    # Machines that share a home folder must not share machine code.
+    folder = cache.root() / "xla" / hashlib.sha256(repr(Target.host()).encode()).hexdigest()[:16]
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, *details: Any, **named: Any) -> None:
+        """JAX warns and compiles when it cannot use an entry, but never replaces one: remove it so that it can."""
+        failure = re.match(r"Error (reading|writing) persistent compilation cache entry for '(\w+)", str(message))
+        if not failure:
+            show_other(message, *details, **named)
+        elif failure[1] == "reading":
+            with contextlib.suppress(OSError):
+                for entry in folder.glob(f"{failure[2]}-*"):
+                    entry.unlink()
+
+    warnings.showwarning = show
