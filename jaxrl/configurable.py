@@ -23,15 +23,15 @@ class Configurable:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         kinds = typing.get_type_hints(cls)
-        names = list(cls.__dataclass_fields__)  # type: ignore[attr-defined]
+        names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
         traced = [name for name in names if kinds[name] in (float, jax.Array)]
-        static = [field.name for field in dataclasses.fields(cls) if field.name not in traced]  # type: ignore[arg-type]
+        static = [name for name in names if name not in traced]
 
-        def flatten(self: Self) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(self: "Configurable") -> tuple[list[Any], tuple[Any, ...]]:
             leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in traced]
             return leaves, tuple(getattr(self, name) for name in static)
 
-        def unflatten(fixed: tuple[Any, ...], leaves: Iterable[Any]) -> Self:
+        def unflatten(fixed: tuple[Any, ...], leaves: Iterable[Any]) -> "Configurable":
             self = object.__new__(cls)  # Leaves may be any object here, so nothing is checked.
             vars(self).update(zip([*static, *traced], [*fixed, *leaves], strict=True), _given=frozenset(names))
             return self

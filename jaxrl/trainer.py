@@ -176,7 +176,7 @@ class Trainer:
         eval_envs = AutoReset(self.env, settings.eval_episodes)
         with jax.default_device(self._device), jax.enable_x64(False):
             shapes = _init_from_seed.eval_shape(*start)
-            calls = [(_init_from_seed, start), (step.chunk, (shapes, np.int32(0)))]
+            calls: list[Any] = [(_init_from_seed, start), (step.chunk, (shapes, np.int32(0)))]
             calls += [(_score, (shapes.agent.policy, eval_envs, seed))] if settings.eval_episodes else []
             first_state, chunk, *score = compile_all(self._device.platform, *calls)
             state = jax.block_until_ready(first_state(*start))

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import decimal
-import functools
 import numbers
 import typing
 from collections.abc import Mapping
@@ -96,7 +95,6 @@ def _items(key: str, value: Any) -> list[Any]:
     return [text]
 
 
-@functools.cache
 def settings_of(cls: type) -> Mapping[str, Setting]:
     """The fields of a dataclass that can be written as text: floats, ints, flags, strings and lists of ints."""
     kinds = typing.get_type_hints(cls)

@@ -16,6 +16,7 @@ _INTEGRATORS = {
     int(mujoco.mjtIntegrator.mjINT_EULER): mjx.euler,
     int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): mjx.implicit,
 }
+_PLANE_AND_CAPSULE = np.array([mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_CAPSULE], np.int32)
 
 
 class Dynamics:
@@ -38,7 +39,6 @@ class Dynamics:
         self._source, self._substeps, self._lean_solver = model, substeps, lean_solver
         try:
             with jax.enable_x64(False):
-                # On the host they are constants of the trace, and belong to no device.
                 self._model = mjx.put_model(model, impl="jax")
                 self._blank = mjx.make_data(model, impl="jax")
         except NotImplementedError as error:
@@ -82,12 +82,12 @@ class Dynamics:
         if contacts.dist.size == 0:
             return data
         kinds = jnp.asarray(self._source.geom_type, jnp.int32)[contacts.geom]
-        on_plane = (kinds == np.int32([mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_CAPSULE])).all(axis=1)
+        on_plane = (kinds == _PLANE_AND_CAPSULE).all(axis=1)
         normal, axis = contacts.frame[:, 0], data.geom_xmat[contacts.geom[:, 1], :, 2]
         tangent = axis - normal * jnp.sum(normal * axis, axis=1, keepdims=True)
         length = jnp.linalg.norm(tangent, axis=1, keepdims=True)
         # For an exactly upright capsule C takes the world's x.
-        tangent = jnp.where(length < 1e-15, np.float32([1, 0, 0]), tangent / jnp.maximum(length, 1e-15))
+        tangent = jnp.where(length < 1e-15, jnp.array([1.0, 0.0, 0.0]), tangent / jnp.maximum(length, 1e-15))
         frame = jnp.stack([normal, tangent, jnp.cross(normal, tangent)], axis=1)
         frame = jnp.where(on_plane[:, None, None], frame, contacts.frame)
         return mjx_private.with_contacts(data, contacts.replace(frame=frame))

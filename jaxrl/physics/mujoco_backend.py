@@ -5,6 +5,7 @@ import copy
 import math
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import mujoco
@@ -33,7 +34,7 @@ class MujocoPhysics(Physics):
 
         return without_gradient(self.name, call)(state, ctrl)
 
-    def _on_host(self, state: PhysicsState, ctrl: jax.Array) -> PhysicsState:
+    def _on_host(self, state: PhysicsState, ctrl: jax.Array) -> Any:
         count = math.prod(ctrl.shape[:-1])
         inputs = {
             name: np.asarray(value).reshape(count, value.shape[-1])
@@ -51,10 +52,11 @@ class MujocoPhysics(Physics):
                 sims.step(nstep=self.substeps)
             except batch.SimulationError as error:
                 failed[error.ids] = True
-            outputs = [np.where(failed[:, None], np.nan, sims.bind(name)) for name in PhysicsState._fields]
+            names = PhysicsState._fields
+            outputs: list[Any] = [np.where(failed[:, None], np.nan, sims.bind(name)) for name in names]
         with np.errstate(over="ignore"):
-            return PhysicsState(
-                *(new.astype(np.float32).reshape(old.shape) for new, old in zip(outputs, state, strict=True))
+            return jax.tree.map(
+                lambda new, old: new.astype(old.dtype).reshape(old.shape), PhysicsState(*outputs), state
             )
 
 

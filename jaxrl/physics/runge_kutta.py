@@ -1,6 +1,7 @@
 """MuJoCo's fourth-order Runge-Kutta step. MJX's calls its own solver, and traces the dynamics four times."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +10,14 @@ import numpy as np
 
 from jaxrl.physics.base import PhysicsState
 
-_REACH = np.float32([0, 1 / 2, 1 / 2, 1])
-_WEIGHT = np.float32([1 / 6, 1 / 3, 1 / 3, 1 / 6])
+_REACH = np.array([0, 1 / 2, 1 / 2, 1], np.float32)
+_WEIGHT = np.array([1 / 6, 1 / 3, 1 / 3, 1 / 6], np.float32)
 
 
 def step(model: mujoco.MjModel, accelerate: Callable[[PhysicsState], jax.Array], state: PhysicsState) -> PhysicsState:
     dt = float(model.opt.timestep)
 
-    def stage(carry: tuple[jax.Array, ...], tableau: tuple[jax.Array, jax.Array]) -> tuple[tuple[jax.Array, ...], None]:
+    def stage(carry: Any, tableau: Any) -> tuple[Any, None]:
         (rate, qacc, mean_rate, mean_qacc), (reach, weight) = carry, tableau
         move = dt * reach * rate
         qvel = state.qvel + dt * reach * qacc

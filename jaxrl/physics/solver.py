@@ -2,7 +2,7 @@
 
 MuJoCo's acceleration minimises ½ aᵀ M a − aᵀ f + ½ Σ D_i min(0, J_i a − r_i)². Given the set of rows that push, that is
 one linear solve, so the solver guesses the set from the last acceleration, solves, and flips the rows it had wrong.
-With no line search it is about eight times cheaper than MJX's, and it ends on the exact minimum.
+With no line search it is far cheaper than MJX's, and it ends on the exact minimum.
 
 Flipping all wrong rows at once can cycle. After a few rounds only the first wrong row is flipped: that is Murty's rule,
 which always ends on a positive definite problem such as this one (Murty 1974).
@@ -31,7 +31,7 @@ def solve(mass: jax.Array, force: jax.Array, rows: Rows, guess: jax.Array) -> ja
         flip = wrong & ~(after_a_wrong_row & (rounds >= BLOCK_ROUNDS))
         return qacc, pushing != flip, wrong.any(), rounds + 1
 
-    start = (guess, jacobian @ guess < target, jnp.bool_(True), jnp.int32(0))
+    start: tuple[jax.Array, ...] = (guess, jacobian @ guess < target, jnp.bool_(True), jnp.int32(0))
     return jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < max_rounds), improve, start)[0]
 
 

@@ -37,11 +37,12 @@ class Kernel:
         buffers = [jax.ShapeDtypeStruct(type_.shape, _stored(type_.dtype)) for type_ in types if type_.size]
         call = jax.ffi.ffi_call(self._name, buffers, vmap_method="broadcast_all")
         results = iter(call(*(leaf.astype(_stored(leaf.dtype)) for leaf in leaves if leaf.size)))
-        return structure.unflatten(
+        return jax.tree.unflatten(
+            structure,
             [
                 next(results).astype(type_.dtype) if type_.size else jnp.zeros(type_.shape, type_.dtype)
                 for type_ in types
-            ]
+            ],
         )
 
 

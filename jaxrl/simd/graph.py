@@ -49,7 +49,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "exp": np.exp,
     "log": np.log,
-    "pow": np.power,
+    "pow": np.float_power,
     "atan2": np.arctan2,
 }
 """What each operation means, in NumPy. Integer division and conversion follow XLA at the edges."""

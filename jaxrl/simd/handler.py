@@ -1,7 +1,7 @@
 """The entry point that XLA calls, as LLVM IR: it feeds a batch through the kernel, a block of lanes at a time.
 
-Buffers are [..., size] arrays of 32-bit elements, with any leading axes. Blocks are claimed from a shared counter by the
-calling thread and by helpers on XLA's own thread pool. The caller never waits for a helper to start, so a busy pool
+Buffers are [..., size] arrays of 32-bit elements, with any leading axes. Blocks are claimed from a shared counter by
+the calling thread and by helpers on XLA's own thread pool. The caller never waits for a helper to start, so a busy pool
 cannot deadlock it. A late helper finds nothing to claim, and the last one out frees the job.
 """
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import Literal
-from jax.interpreters.partial_eval import dce_jaxpr
+from jax.interpreters.partial_eval import dce_jaxpr_consts
 
 from jaxrl.simd.graph import Unsupported
 
@@ -37,12 +37,8 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Funct
     """Returns `function` on the leaves of `arguments`, without its dead code, and the shapes of its result."""
     with jax.enable_x64(False):
         closed, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        # As a call, so that the constants come along whichever way this JAX stores them.
-        wrapped = jax.make_jaxpr(lambda consts, leaves: jax.core.eval_jaxpr(closed.jaxpr, consts, *leaves))(
-            closed.consts, jax.tree.leaves(arguments)
-        )
-        live, _ = dce_jaxpr(wrapped.jaxpr, [True] * len(wrapped.jaxpr.outvars), instantiate=True)
-    return _function(live, dict(zip(live.invars, closed.consts, strict=False))), result
+        live, _, _ = dce_jaxpr_consts(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
+    return _function(live, dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))), result
 
 
 def _closed(jaxpr: Any) -> Function:
@@ -52,9 +48,10 @@ def _closed(jaxpr: Any) -> Function:
 
 def _function(jaxpr: Any, constants: dict[Any, Any]) -> Function:
     def atom(item: Any) -> Atom:
+        dtype = item.aval.dtype
         if isinstance(item, Literal):
-            return np.asarray(item.val, item.aval.dtype)
-        return np.asarray(constants[item], item.aval.dtype) if item in constants else item
+            return np.asarray(item.val, dtype)
+        return np.asarray(constants[item], dtype) if item in constants else item
 
     equations = []
     for eqn in jaxpr.eqns:

@@ -62,9 +62,9 @@ def _select_n(graph: Graph, _: Equation, which: int, *cases: int) -> int:
     return result
 
 
-def _cosine_of_arcsine(graph: Graph, x: int) -> int:
+def _one_minus_square(graph: Graph, x: int) -> int:
     one = graph.const(1, FLOAT)
-    return graph.apply("sqrt", graph.apply("mul", graph.apply("sub", one, x), graph.apply("add", one, x)))
+    return graph.apply("mul", graph.apply("sub", one, x), graph.apply("add", one, x))
 
 
 def _direct(op: str) -> Scalar:
@@ -80,11 +80,12 @@ _SCALAR_RULES: dict[str, Scalar] = {
     "ge": lambda g, _, a, b: g.apply("le", b, a),
     "clamp": lambda g, _, low, x, high: g.apply("min", g.apply("max", x, low), high),
     "square": lambda g, _, x: g.apply("mul", x, x),
+    "one_minus_square": lambda g, _, x: _one_minus_square(g, x),
     "rsqrt": lambda g, _, x: _reciprocal(g, g.apply("sqrt", x)),
     "pow": lambda g, _, x, power: g.apply("pow", x, convert(g, power, FLOAT)),
     "tan": lambda g, _, x: g.apply("div", g.apply("sin", x), g.apply("cos", x)),
-    "asin": lambda g, _, x: g.apply("atan2", x, _cosine_of_arcsine(g, x)),
-    "acos": lambda g, _, x: g.apply("atan2", _cosine_of_arcsine(g, x), x),
+    "asin": lambda g, _, x: g.apply("atan2", x, g.apply("sqrt", _one_minus_square(g, x))),
+    "acos": lambda g, _, x: g.apply("atan2", g.apply("sqrt", _one_minus_square(g, x)), x),
     "atan": lambda g, _, x: g.apply("atan2", x, g.const(1, FLOAT)),
     "is_finite": lambda g, _, x: g.apply("lt", g.apply("abs", x), g.const(math.inf, FLOAT)),
     "convert_element_type": lambda g, equation, x: convert(g, x, str(equation.types[0].dtype)),
