@@ -9,11 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm, Metrics, Spec
-from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
@@ -27,9 +25,9 @@ from jaxrl.runs.metrics import as_arrays
 from jaxrl.runs.recorder import Recorder
 from jaxrl.runs.result import Progress, Result
 from jaxrl.runs.summary import summarize
-from jaxrl.training import evaluation, step
-from jaxrl.training.compiling import compile_all
+from jaxrl.training.programs import Programs, on
 from jaxrl.training.state import TrainState, init
+from jaxrl.training.step import step
 
 _INT32_MAX = 2**31 - 1
 
@@ -78,13 +76,13 @@ class Trainer:
 
     def init(self, key: jax.Array) -> TrainState:
         """The state before training. Pure: `jit`, `vmap` and `scan` it as you like."""
-        with jax.enable_x64(False):
-            return _init(self.algo, AutoReset(self.env, self._settings.num_envs), self._iterations, key)
+        with on(self._device):
+            return init(self.algo, AutoReset(self.env, self._settings.num_envs), self._iterations, key)
 
     def step(self, state: TrainState) -> tuple[TrainState, Metrics]:
         """One iteration, a rollout and then an update, with its metrics. Pure, like `init`."""
-        with jax.enable_x64(False):
-            return step.step(state)
+        with on(self._device):
+            return step(state)
 
     def run(
         self, out: str | os.PathLike[str] | None = None, callback: Callable[[Progress], object] | None = None
@@ -100,9 +98,11 @@ class Trainer:
         folder = None if out is None else RunFolder(out)
         started = time.perf_counter() - self._physics_seconds  # The physics may have been loaded before.
         recorder = Recorder(self._iterations, self._iteration_steps, folder, started)
-        setup, seed = self._setup(), np.int32(self._settings.seed)
+        settings, setup = self._settings, self._setup()
         self._physics_seconds = 0.0
-        state, chunk, score = self._compile(seed)
+        envs = AutoReset(self.env, settings.num_envs)
+        programs = Programs(self._device, self.algo, envs, self._iterations, settings.seed, settings.eval_episodes)
+        state = programs.start()
         recorder.outcome.compile_seconds = recorder.wall_seconds
         with signals.deferred() as received:
             if folder:
@@ -110,16 +110,16 @@ class Trainer:
             try:
                 while not (recorder.finished or received):
                     count, before = recorder.next_chunk(), time.perf_counter()
-                    state, metrics = jax.block_until_ready(chunk(state, np.int32(count)))
-                    recorder.add(jax.device_get(metrics), count, time.perf_counter() - before)
+                    state, metrics = programs.train(state, count)
+                    recorder.add(metrics, count, time.perf_counter() - before)
                     if callback:
                         outcome, row = recorder.outcome, dict(recorder.rows[-1]) if recorder.rows else {}
                         callback(Progress(outcome.steps, setup["total_steps"], outcome.steps_per_second, row, state))
-                if score and recorder.finished and not recorder.outcome.diverged:
-                    recorder.outcome.eval_return = float(score(state.agent.policy))
+                if recorder.finished and not recorder.outcome.diverged:
+                    recorder.outcome.eval_return = programs.score(state.agent.policy)
             finally:
                 recorder.flush()
-                summary = summarize(recorder.outcome, setup, self._settings.seed, recorder.wall_seconds)
+                summary = summarize(recorder.outcome, setup, settings.seed, recorder.wall_seconds)
                 self.last_result = result = Result(summary, as_arrays(recorder.rows), state)
                 if folder:
                     folder.finish(result)
@@ -168,32 +168,6 @@ class Trainer:
             "device": setup["device"],
             "physics": setup["physics"] or "auto",
         }
-
-    def _compile(self, seed: np.int32) -> tuple[TrainState, Any, Callable[[Policy], jax.Array] | None]:
-        """Returns the first state, the compiled chunk, and the function that scores a policy if one is wanted."""
-        settings = self._settings
-        start = (self.algo, AutoReset(self.env, settings.num_envs), np.int32(self._iterations), seed)
-        eval_envs = AutoReset(self.env, settings.eval_episodes)
-        with jax.default_device(self._device), jax.enable_x64(False):
-            shapes = _init_from_seed.eval_shape(*start)
-            calls: list[Any] = [(_init_from_seed, start), (step.chunk, (shapes, np.int32(0)))]
-            calls += [(_score, (shapes.agent.policy, eval_envs, seed))] if settings.eval_episodes else []
-            first_state, chunk, *score = compile_all(self._device.platform, *calls)
-            state = jax.block_until_ready(first_state(*start))
-        return state, chunk, (lambda policy: score[0](policy, eval_envs, seed)) if score else None
-
-
-_init = jax.jit(init)
-
-
-@jax.jit
-def _init_from_seed(algo: Algorithm, envs: AutoReset, total_iterations: jax.Array, seed: jax.Array) -> TrainState:
-    return _init(algo, envs, total_iterations, jax.random.key(seed))
-
-
-def _score(policy: Policy, envs: AutoReset, seed: jax.Array) -> jax.Array:
-    # Training takes its keys from the first splits of the seed's, which equal the first folds.
-    return evaluation.evaluate(policy, envs, jax.random.fold_in(jax.random.key(seed), _INT32_MAX)).mean()
 
 
 def _as_settings(registry: Registry, given: Any) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from jaxrl.simd import xla_abi
 
 SYMBOL = "handler"
 
-OPERATIONS_PER_THREAD = 100_000
-"""The least work, in vector operations, that pays for waking a thread."""
+OPERATIONS_PER_THREAD = 50_000
+"""The least work, in vector operations, that pays for waking a thread: some ten microseconds."""
 
 # Fields of a job, in bytes.
 _CLAIMED, _FINISHED, _OWNERS, _BLOCKS, _ROWS, _FRAME, _JOB_SIZE = range(0, 56, 8)

@@ -27,6 +27,7 @@ class TrainState(struct.PyTreeNode):
     total_iterations: jax.Array
 
 
+@jax.jit
 def init(algo: Algorithm, envs: AutoReset, total_iterations: int | jax.Array, key: jax.Array) -> TrainState:
     agent_key, env_key, loop_key = jax.random.split(key, 3)
     algo, envs = strongly_typed((algo, envs))
