@@ -1,0 +1,20 @@
+import signal
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_dir(tmp_path_factory):
+    """One empty cache for the whole session, which subprocesses inherit. The user's own is never touched."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXRL_CACHE_DIR", str(folder))
+        yield folder
+
+
+@pytest.fixture
+def ctrl_c():
+    """A background job starts with SIGINT ignored, and so would its children."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,80 @@
+"""Every back end against plain C MuJoCo. Quantiles, because C itself jumps at rare states when nudged by 1e-6."""
+
+import dataclasses
+
+import mujoco
+import numpy as np
+import pytest
+
+from jaxrl.envs.mujoco_task import gymnasium_model
+from jaxrl.physics import backends
+from jaxrl.physics.base import PhysicsState
+from jaxrl.physics.simd_backend import SimdPhysics
+from jaxrl.simd import Target
+from tests.physics.play import errors, random_play
+
+HOPPER = gymnasium_model("hopper")
+
+TUMBLER = """
+<mujoco>
+  <option integrator="{integrator}" timestep="0.004"/>
+  <worldbody>
+    <geom type="plane" size="5 5 .1"/>
+    <body pos="0 0 .3" euler="10 5 0">
+      <freejoint/>
+      <geom type="capsule" size=".05 .2"/>
+      <body pos="0 0 .25">
+        <joint name="elbow" axis="0 1 0" range="-30 30" damping=".1" armature=".01"/>
+        <geom type="sphere" size=".06" pos=".1 0 .1"/>
+        <body pos=".1 0 .2">
+          <joint type="ball" damping=".05" armature=".01"/>
+          <geom type="sphere" size=".04" pos="0 .05 .05" contype="0" conaffinity="0"/>
+        </body>
+      </body>
+    </body>
+  </worldbody>
+  <actuator><general joint="elbow" gear="3" {dynamics}/></actuator>
+</mujoco>
+"""
+
+
+@pytest.fixture(scope="module")
+def hopper_play():
+    return random_play(mujoco.MjModel.from_xml_path(str(HOPPER)), 4, 1000, episode_steps=200)
+
+
+@pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx"])
+def test_hopper_standing_falling_and_lying(hopper_play, backend):
+    assert hopper_play[0].qpos[:, 1].min() < 0.2
+    assert np.quantile(errors(backends.load(HOPPER, 4, backend).physics, *hopper_play), 0.99) <= 1e-4
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+def test_hopper_at_forced_widths(hopper_play, width):
+    target = dataclasses.replace(Target.host(), width=width)
+    physics = SimdPhysics(mujoco.MjModel.from_xml_path(str(HOPPER)), 4, target)
+    assert np.quantile(errors(physics, *hopper_play), 0.99) <= 1e-4
+
+
+@pytest.mark.parametrize(("name", "substeps"), [("half_cheetah", 5), ("ant", 5), ("inverted_double_pendulum", 5)])
+def test_other_gymnasium_models(name, substeps):
+    physics = backends.load(gymnasium_model(name), substeps, "simd").physics
+    assert np.quantile(errors(physics, *random_play(physics.model, substeps, 1000)), 0.99) <= 1e-3
+
+
+@pytest.mark.parametrize(
+    ("integrator", "dynamics"), [("RK4", ""), ("Euler", 'dyntype="filter" dynprm=".05"'), ("implicitfast", "")]
+)
+def test_integrators_with_free_and_ball_joints(integrator, dynamics):
+    model = mujoco.MjModel.from_xml_string(TUMBLER.format(integrator=integrator, dynamics=dynamics))
+    assert np.quantile(errors(SimdPhysics(model, 2), *random_play(model, 2, 1000, episode_steps=200)), 0.99) <= 1e-3
+
+
+def test_friction_on_an_exactly_upright_capsule():
+    model = mujoco.MjModel.from_xml_string(TUMBLER.format(integrator="Euler", dynamics="").replace("10 5 0", "0 0 30"))
+    data = mujoco.MjData(model)
+    data.qpos[2], data.qvel[:2] = 0.245, (0.6, 0.2)
+    state = PhysicsState(*(np.float32([getattr(data, name)]) for name in PhysicsState._fields))
+    mujoco.mj_step(model, data)
+    assert data.ncon == 1
+    assert errors(SimdPhysics(model, 1), state, np.zeros((1, 1)), np.concatenate([data.qpos, data.qvel])) <= 1e-4

@@ -1,0 +1,45 @@
+import itertools
+
+import jax
+import numpy as np
+
+from jaxrl.physics import solver
+from jaxrl.physics.mjx_private import Rows
+
+
+def random_problems(count=2000, dofs=3, rows=7):
+    """Stiff, and with bad guesses."""
+    rng = np.random.default_rng(0)
+    root, jacobian = rng.normal(size=(count, dofs, dofs)), rng.normal(size=(count, rows, dofs))
+    force, guess = 10 * rng.normal(size=(2, count, dofs))
+    stiffness, target = 10 ** rng.uniform(0, 3, (count, rows)), rng.normal(size=(count, rows))
+    return root @ root.mT + np.eye(dofs), force, Rows(jacobian, stiffness, target), guess
+
+
+def cycling_problems():
+    """Three stiff limits on strongly coupled joints, from each of the eight guesses."""
+    mass, force = np.array([[4.0, 5, -5], [5, 9, -5], [-5, -5, 7]]), np.array([-2.0, -1, 3])
+    problem = jax.tree.map(lambda x: np.stack([x] * 8), (mass, force, Rows(-np.eye(3), np.full(3, 1e4), np.zeros(3))))
+    return *problem, np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
+
+
+def misses(mass, force, rows, guess):
+    """How often the solver misses the minimum that trying every set of pushing rows finds."""
+    exact = np.full(force.shape, np.nan)
+    for pushing in itertools.product([False, True], repeat=rows.target.shape[1]):
+        weighted = rows.jacobian.mT * (rows.stiffness * pushing)[:, None]
+        qacc = np.linalg.solve(mass + weighted @ rows.jacobian, force[..., None] + weighted @ rows.target[..., None])
+        consistent = (((rows.jacobian @ qacc)[..., 0] < rows.target) == pushing).all(axis=1)
+        exact[consistent] = qacc[consistent, :, 0]
+    with jax.enable_x64(True):
+        return (~np.isclose(jax.vmap(solver.solve)(mass, force, rows, guess), exact, atol=1e-8).all(axis=1)).sum()
+
+
+def test_it_ends_on_the_exact_minimum():
+    assert misses(*random_problems()) == 0
+
+
+def test_murtys_rule_ends_a_cycle(monkeypatch):
+    assert misses(*cycling_problems()) == 0
+    monkeypatch.setattr(solver, "_any_so_far", jax.numpy.zeros_like)
+    assert misses(*cycling_problems()) > 0

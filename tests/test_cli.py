@@ -1,0 +1,163 @@
+"""The command line, in processes of its own."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.config.registry import ALGORITHMS, ENVS
+from jaxrl.config.settings import RunSettings
+from tests.toys import assert_same, rows_of
+
+TRAIN = [sys.executable, "-m", "jaxrl.train"]
+SMALL = ["env=hopper", "num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "total_steps=1e4"]
+
+
+def run(*command, cwd=None, **env):
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | env, check=False)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    """Two runs, started together on one empty cache."""
+    home = tmp_path_factory.mktemp("home")
+    options = {"cwd": home, "env": os.environ | {"JAXRL_CACHE_DIR": str(home / "cache")}, "text": True}
+    pair = [
+        subprocess.Popen(TRAIN + SMALL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) for _ in range(2)
+    ]
+    return home, [(*process.communicate(), process.returncode) for process in pair]
+
+
+def test_a_run_says_where_it_runs_shows_progress_and_sums_up(first):
+    for out, err, status in first[1]:
+        assert (status, err) == (0, "")
+        head, *progress, trained, score, saved = out.splitlines()
+        assert head == "hopper with ppo: device cpu, physics simd, 16 envs, 10,240 steps"
+        assert re.fullmatch(r"100%  step 10,240  return [\d.,]+  [\d,]+ steps/s  0:00:00 left", progress[-1])
+        assert len(progress) == 20 and trained.startswith("Trained for 10,240 steps")
+        folder = first[0] / saved.removeprefix("Saved in ")
+        assert re.fullmatch(r"hopper-ppo-\d{8}-[\d.]+", folder.name) and folder.parent.name == "runs"
+        summary = json.loads((folder / "summary.json").read_text())
+        assert score.endswith(f"{summary['members'][0]['eval_return']:,.1f}")
+        assert summary["steps_per_second"] == pytest.approx(10_240 / summary["train_seconds"])
+        assert summary["wall_seconds"] > summary["compile_seconds"] + summary["train_seconds"]
+        assert summary["groups"] == [{"overrides": {}, "iqm": summary["members"][0]["eval_return"], "ci": None}]
+        assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_same_seed_gives_the_same_bits_in_another_process_and_in_python(first):
+    policies = [jaxrl.load(folder) for folder in (first[0] / "runs").iterdir()]
+    assert len(policies) == 2
+    assert_same(*policies)
+    assert_same(policies[0], jaxrl.Trainer(**dict(word.split("=") for word in SMALL)).run().policy())
+
+
+def test_later_launches_compile_nothing_and_mend_a_damaged_cache(first, tmp_path):
+    cache = first[0] / "cache"
+
+    def launch(name, *words):
+        done = run(*TRAIN, *SMALL, *words, f"out={tmp_path / name}", JAXRL_CACHE_DIR=str(cache))
+        assert (done.returncode, done.stderr) == (0, "")
+        return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in cache.rglob("*") if path.is_file()}
+
+    (entry,) = cache.rglob("jit_chunk-*")
+    entry.write_bytes(entry.read_bytes()[:100])
+    mended = launch("a")
+    assert mended[entry][1] > 100
+    assert launch("b", "seed=7", "algo.lr=0.01", "total_steps=500") == mended
+
+
+def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
+    (tmp_path / "file").touch()
+    done = run(*TRAIN, *SMALL, f"out={tmp_path / 'run'}", JAXRL_CACHE_DIR=str(tmp_path / "file" / "cache"))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("words", "message", "needs_jax"),
+    [
+        ("train env=hoper", "did you mean `hopper`?", False),
+        ("train env=hopper num_envs=0", "at least 1", False),
+        ("train config=missing.yaml", "No such file", False),
+        ("train env=hopper out=taken", "already holds a run", False),
+        ("train env=hopper out=taken/metrics.jsonl/run", "cannot write", False),
+        ("trian env=hopper", "did you mean `train`?", False),
+        ("env=hopper", "did you mean `jaxrl train`?", False),
+        ("list envs", "takes no arguments", False),
+        ("train env=hopper algo.lr=-1", "at least 0", True),
+        ("train env=hopper algo.batch_size=1e6", "larger than the rollout", True),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2_before_anything_compiles(tmp_path, words, message, needs_jax):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "metrics.jsonl").write_text("kept")
+    done = run(sys.executable, "-X", "importtime", "-m", "jaxrl", *words.split(), cwd=tmp_path, JAXRL_CACHE_DIR="cache")
+    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("import time:")]
+    assert (done.returncode, done.stdout) == (2, "") and line.startswith("error: ") and message in line
+    assert bool(re.search(r"\| +jax$", done.stderr, re.MULTILINE)) == needs_jax
+    assert [path.name for path in tmp_path.rglob("*")] == ["taken", "metrics.jsonl"]
+    assert (tmp_path / "taken" / "metrics.jsonl").read_text() == "kept"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(("number", "physics"), [(signal.SIGINT, "mujoco"), (signal.SIGTERM, "simd")])
+@pytest.mark.usefixtures("ctrl_c")
+def test_a_signal_keeps_the_metrics_and_the_policy(tmp_path, number, physics):
+    with subprocess.Popen(
+        [
+            *TRAIN,
+            *SMALL,
+            "total_steps=5e5" if physics == "mujoco" else "total_steps=1e7",
+            f"physics={physics}",
+            "out=run",
+        ],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        assert "physics" in process.stdout.readline() and "5%" in process.stdout.readline()
+        process.send_signal(number)
+        rest = process.stdout.read()
+    assert process.returncode == 128 + number and "Stopped after" in rest and "Traceback" not in rest
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    assert summary["interrupted"] and rows_of(tmp_path / "run")[-1]["step"] == summary["steps"]
+    assert np.abs(jaxrl.load(tmp_path / "run")(np.eye(11))).max() > 0.1
+
+
+def test_a_run_that_diverges_exits_1(tmp_path):
+    done = run(*TRAIN, *SMALL, "algo.lr=1e30", "out=run", cwd=tmp_path)
+    assert done.returncode == 1 and "diverged at step 256" in done.stderr
+    assert "nan" not in (done.stdout + done.stderr + (tmp_path / "run" / "summary.json").read_text()).lower()
+
+
+def test_a_terminal_gets_a_bar_and_a_path_stays_text(tmp_path):
+    pty = pytest.importorskip("pty")
+    (tmp_path / "c.yaml").write_text("out: '[red]${x}'\n")
+    ours, theirs = pty.openpty()
+    screen, env = b"", os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}
+    with subprocess.Popen([*TRAIN, *SMALL, "config=c.yaml"], cwd=tmp_path, stdout=theirs, env=env) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):
+            while data := os.read(ours, 4096):
+                screen += data
+    os.close(ours)
+    assert process.returncode == 0 and (tmp_path / "[red]${x}" / "summary.json").exists()
+    assert all(text in screen.decode() for text in ("━━━", "100%", "steps/s", "left", "Saved in [red]${x}"))
+
+
+def test_help_shows_every_setting_and_list_every_name():
+    shown = run(*TRAIN, "--help").stdout
+    classes = [("", RunSettings), ("algo.", jaxrl.PPO), *(("env.", ENVS.load(name)) for name in ENVS.entries)]
+    keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)} - {"env.backend"}
+    assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | {"env", "algo", "config", "out"}
+    listed = run(sys.executable, "-m", "jaxrl", "list").stdout.split()
+    assert {*ENVS.entries, *ALGORITHMS.entries, "fast", "sb3", "simd", "mujoco", "mjx"} <= set(listed)

@@ -1,0 +1,149 @@
+import pytest
+from gymnasium import spaces
+
+import jaxrl
+from jaxrl.config import sources
+from jaxrl.config.request import Request
+from jaxrl.envs.hopper import Hopper
+from tests.toys import Steady
+
+
+def resolved(words, config=None):
+    trainer = jaxrl.Trainer(config=config, **sources.from_arguments(words.split()))
+    return trainer._settings, trainer._env, trainer.algo
+
+
+def test_later_wins(tmp_path):
+    (tmp_path / "c.yaml").write_text("env: hopper\nalgo: {epochs: 7, gamma: 0.5}\n")
+    _, _, algo = resolved("algo.gamma=0.6 algo.gamma=0.7", tmp_path / "c.yaml")
+    assert (algo.value_coef, algo.normalize_obs, algo.epochs, algo.gamma) == (0.5, True, 7, 0.7)
+
+
+def test_an_object_gives_only_the_settings_it_was_given():
+    trainer = jaxrl.Trainer(Hopper(healthy_reward=2), jaxrl.PPO(lr=3e-4).replace(epochs=10))
+    expected = resolved("env=hopper env.healthy_reward=2 algo.lr=3e-4 algo.epochs=10")
+    assert (trainer._settings, trainer._env, trainer.algo) == expected
+    assert jaxrl.Trainer("cartpole", trainer.algo, preset="sb3", num_envs=64).algo == trainer.algo
+
+
+@pytest.mark.parametrize("count", ["1000000", "1e6", "1_000_000", "1.0E+6"])
+def test_counts_as_people_type_them(count):
+    assert resolved(f"env=cartpole total_steps={count}")[0].total_steps == 1_000_000
+
+
+@pytest.mark.parametrize(("typed", "widths"), [("[32,16]", (32, 16)), ("(32,)", (32,)), ("32", (32,)), ("[]", ())])
+def test_lists(typed, widths):
+    assert resolved(f"env=cartpole algo.hidden={typed}")[2].hidden == widths
+
+
+CLEAN = "env: hopper\nseed: 10\nalgo:\n  name: ppo\n  lr: 0.0001\n  hidden: [32, 32]\n  anneal_lr: false\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("0.0001", "1e-4").replace("false", "No").replace("ppo", "PPO").replace(": 10", ": 010").encode(),
+        CLEAN.replace("0.0001", "'0.0001'  # café").replace("[32, 32]", "\n    - 32\n    - 32").encode(),
+        b"---\nenv: {name: Hopper}\nseed: 10\nalgo:\nalgo.lr: 1e-4\nalgo.hidden: [32,32]\nalgo.anneal_lr: off",
+    ],
+)
+def test_files_as_people_save_them(tmp_path, saved):
+    (tmp_path / "c.yaml").write_bytes(saved)
+    assert resolved("", tmp_path / "c.yaml") == resolved(
+        "env=hopper seed=10 algo.lr=1e-4 algo.hidden=[32,32] algo.anneal_lr=0"
+    )
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (b"env: hopper\nalgo: [1, 2\n", "line 3 is not valid YAML"),
+        (b"env: hopper\nalgo:\n\tlr: 1\n", "line 3 is not valid YAML"),
+        (b"env=hopper\n", "expected lines of `key: value`"),
+        (b"env: hopper\nseed: 1\nseed: 2\n", "line 3 sets 'seed' again"),
+        (b"env: hopper\nalgo: {lr: 1}\nalgo.lr: 2\n", "'algo.lr' is set twice"),
+        (b"env: hopper # caf\xe9\n", "not UTF-8"),
+        (b"env: hopper\nseed:\n", "seed must be a whole number"),
+        (b"env: hopper\nseed: [1, 2]\n", "seed takes one value"),
+        (b"env: [hopper, cartpole]\n", "env takes one name"),
+        (b"env: hopper\nout: [a]\n", "out takes the path"),
+        (b"env: hopper\nformat: 2\n", "upgrade jaxrl"),
+        (b"env: !!python/object/apply:os.getcwd []\n", "env takes one name"),
+        (b"", "no env is given"),
+    ],
+)
+def test_broken_files(tmp_path, saved, message):
+    (tmp_path / "c.yaml").write_bytes(saved)
+    with pytest.raises(jaxrl.ConfigError, match=message):
+        resolved("", tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("env=hoper", "unknown env 'hoper': did you mean `hopper`?"),
+        ("env=zzz", "choose from hopper, cartpole"),
+        ("algo=pop", "did you mean `ppo`?"),
+        ("total_step=5", "did you mean `total_steps`?"),
+        ("algo.gama=0.9", "did you mean `algo.gamma`?"),
+        ("algo.seed=1", "did you mean `seed`?"),
+        ("lr=0.1", "did you mean `algo.lr`?"),
+        ("algo.zzz=1", "choose from algo.rollout_steps, algo.lr"),
+        ("env.healthy_rewards=1", "did you mean `env.healthy_reward`?"),
+        ("env.backend=mjx", "unknown setting 'env.backend'"),
+        ("physics=smid", "did you mean `simd`?"),
+        ("preset=fats", "did you mean `fast`?"),
+        ("algo.anneal_lr=ture", "did you mean `true`?"),
+        ("algo.lr=-1", "algo.lr must be at least 0, not -1"),
+        ("algo.lr=nan", "algo.lr must be a number"),
+        ("algo.lr=1e99", "algo.lr must be at most"),
+        ("algo.lr=1e-4,3e-4", "algo.lr must be a number"),
+        ("algo.gamma=1.5", "algo.gamma must be at most 1"),
+        ("algo.clip_range=0", "algo.clip_range must be above 0"),
+        ("algo.hidden=64,64", "a list in brackets"),
+        ("algo.hidden=[64,0]", "algo.hidden must be at least 1"),
+        ("num_envs=0", "num_envs must be at least 1, not 0"),
+        ("num_envs=2.5", "num_envs must be a whole number"),
+        ("total_steps=1e999999999", "total_steps must be at most"),
+        ("total_steps=1e15 num_envs=16", "cannot be counted"),
+        ("num_envs=2 algo.rollout_steps=8 algo.batch_size=17", "larger than the rollout of 16"),
+        ("env=cartpole physics=simd", "is for MuJoCo tasks"),
+        ("device=tpu", "device=tpu is not available"),
+        ("env=no.such:Env", "cannot import env"),
+        ("env=:", "cannot import env"),
+        ("env=os:getcwd", "must be a name from `jaxrl list` or an Env"),
+        ("--seed=3", "write 'seed=3'"),
+        ("seed 3", "expected key=value"),
+        ("seed=", "has no value"),
+    ],
+)
+def test_bad_settings(words, message):
+    with pytest.raises(jaxrl.ConfigError) as caught:
+        resolved(f"env=hopper {words}")
+    assert message in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_bad_arguments_in_python():
+    class Wordy(Steady):
+        @property
+        def action_space(self):
+            return spaces.Text(5)
+
+    for call, message in [
+        (lambda: jaxrl.PPO(lr=-1), "lr must be at least 0"),
+        (lambda: jaxrl.PPO(gama=0.9), "did you mean `gamma`"),
+        (lambda: jaxrl.PPO().replace(epochs=0), "epochs must be at least 1"),
+        (lambda: jaxrl.Trainer("hopper", jaxrl.PPO), "or an Algorithm"),
+        (lambda: jaxrl.Trainer("hopper", out="x"), "Trainer.run"),
+        (lambda: jaxrl.Trainer(Wordy()), "PPO needs Box actions"),
+    ]:
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            call()
+
+
+def test_an_accelerator_gets_its_own_preset():
+    request = Request.read({"env": "hopper"})
+    on_cpu, on_gpu = (request.resolve(Hopper, jaxrl.PPO, platform)[0] for platform in ("cpu", "gpu"))
+    assert on_gpu.num_envs >= 16 * on_cpu.num_envs

@@ -1,0 +1,73 @@
+"""What PPO learns, on envs whose values are known and in Gymnasium."""
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl
+from tests.toys import Aim, Clock, Steady, small_trainer
+
+
+def learned_values(env, obs):
+    algo = {"gamma": 0.9, "lr": 0.03, "normalize_reward": False}
+    return small_trainer(env, algo, total_steps=60_000).run().policy().forward(jnp.array(obs)[:, None])[1]
+
+
+def test_a_time_limit_is_not_the_end_of_the_world():
+    np.testing.assert_allclose(learned_values(Steady(), [-1.0, 0.0, 1.0]), 1 / (1 - 0.9), rtol=0.02)
+
+
+def test_no_return_crosses_an_ending():
+    values = learned_values(Clock(length=3, terminates=True), [0.0, 1.0, 2.0])
+    np.testing.assert_allclose(values, [1 + 0.9 * 2 + 0.81 * 3, 2 + 0.9 * 3, 3], rtol=0.02)
+
+
+def test_the_first_minibatch_has_ratio_1_while_the_statistics_move():
+    result = small_trainer(Aim(), {"epochs": 1, "batch_size": 256, "lr": 0.05}).run()
+    assert result.policy().obs_moments.var[1] > 1e6
+    assert np.abs(result.metrics["train/approx_kl"]).max() < 1e-7
+    assert not result.metrics["train/clip_fraction"].any()
+
+
+def test_continuous_actions_are_learned_from_badly_scaled_observations():
+    policy = small_trainer(Aim(), {"lr": 0.01}, total_steps=50_000).run().policy()
+    np.testing.assert_allclose(policy([[-0.4, 3000], [0.1, -4000], [0.3, 0]])[:, 0], [-0.4, 0.1, 0.3], atol=0.05)
+
+
+def test_the_rate_anneals_linearly():
+    rates = small_trainer(Steady(), {"lr": 0.01}).run().metrics["train/lr"][0]
+    np.testing.assert_allclose(rates, 0.01 * (1 - np.arange(20) / 20), rtol=1e-5)
+    np.testing.assert_allclose(
+        small_trainer(Steady(), {"lr": 0.01, "anneal_lr": False}).run().metrics["train/lr"], 0.01
+    )
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+def test_any_batch_size_up_to_the_rollout_works(batch_size):
+    trainer = small_trainer(Steady(), {"batch_size": batch_size})
+    state, metrics = trainer.step(trainer.init(jax.random.key(0)))
+    assert not metrics["diverged"]
+    assert state.agent.optimizer[1][0].count == 2 * (256 // batch_size)
+
+
+def gymnasium_return(name, policy, episodes=10):
+    env, total = gymnasium.make(name), 0.0
+    for seed in range(episodes):
+        (obs, _), done = env.reset(seed=seed), False
+        while not done:
+            obs, reward, terminated, truncated, _ = env.step(policy(obs))
+            total, done = total + reward, terminated or truncated
+    return total / episodes
+
+
+def test_cartpole_is_solved_in_gymnasium():
+    assert gymnasium_return("CartPole-v1", jaxrl.Trainer("cartpole").run().policy()) >= 475
+
+
+def test_hopper_learns_and_gymnasium_gives_the_same_score():
+    result = jaxrl.Trainer("hopper", total_steps=300_000).run()
+    ours = result.summary["members"][0]["eval_return"]
+    assert ours > 400  # A random policy gets about 20.
+    assert gymnasium_return("Hopper-v5", result.policy(), 30) == pytest.approx(ours, rel=0.1)

@@ -1,0 +1,97 @@
+"""Tiny envs whose values are known, and helpers for training on them."""
+
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import jaxrl
+
+
+class Steady(jaxrl.Env):
+    """Reward 1 for ever, seen through one random number, until a time limit or an ending after `length` steps."""
+
+    length: int = 5
+    terminates: bool = False
+
+    @property
+    def observation_space(self):
+        return spaces.Box(-np.inf, np.inf, (1,))
+
+    @property
+    def action_space(self):
+        return spaces.Box(-1, 1, (1,))
+
+    def reset(self, key):
+        return 0, jax.random.normal(key, (1,))
+
+    def step(self, key, state, action):
+        end = state + 1 >= self.length
+        return state + 1, jaxrl.TimeStep(
+            jax.random.normal(key, (1,)),
+            1.0,
+            end & self.terminates,
+            end & (not self.terminates),
+            {"push": abs(action[0])},
+        )
+
+
+class Clock(Steady):
+    """Sees the steps so far, and earns them."""
+
+    def reset(self, key):
+        return 0, jnp.zeros(1)
+
+    def step(self, key, state, action):
+        state, timestep = super().step(key, state, action)
+        return state, timestep.replace(obs=jnp.float32([state]), reward=jnp.float32(state))
+
+
+class Fragile(Steady):
+    """One step in fifty breaks: from then on the observation or the reward is `fault`."""
+
+    fault: str = "nan"
+    in_reward: bool = False
+
+    def step(self, key, state, action):
+        broken = (jax.random.uniform(jax.random.fold_in(key, 7)) < 0.02) | (state < 0)
+        state, timestep = super().step(key, state, action)
+        field = "reward" if self.in_reward else "obs"
+        spoilt = {field: jnp.where(broken, float(self.fault), getattr(timestep, field))}
+        metrics = {"push": jnp.where(broken, jnp.nan, timestep.metrics["push"])}
+        return jnp.where(broken, -(10**6), state), timestep.replace(**spoilt, metrics=metrics)
+
+
+class Aim(Steady):
+    """One step, which pays for an action near the observation's first number. Its second is huge and useless."""
+
+    @property
+    def observation_space(self):
+        return spaces.Box(-np.inf, np.inf, (2,))
+
+    def reset(self, key):
+        obs = jax.random.uniform(key, (2,), minval=-0.5, maxval=0.5) * jnp.array([1, 1e4])
+        return obs, obs
+
+    def step(self, key, state, action):
+        return state, jaxrl.TimeStep(state, -abs(action[0] - state[0]), True, False)
+
+
+def small_trainer(env, algo=None, **settings):
+    """One set of shapes for most tests, so that they share compiled code."""
+    algo = jaxrl.PPO(**{"rollout_steps": 16, "batch_size": 64, "epochs": 2, "hidden": (16,), **(algo or {})})
+    return jaxrl.Trainer(env, algo, **{"num_envs": 16, "total_steps": 5120, "eval_episodes": 4, **settings})
+
+
+def rows_of(folder):
+    return [
+        json.loads(line, parse_constant=pytest.fail) for line in (folder / "metrics.jsonl").read_text().splitlines()
+    ]
+
+
+def assert_same(tree, other):
+    for a, b in zip(jax.tree.leaves(tree), jax.tree.leaves(other), strict=True):
+        np.testing.assert_array_equal(a, b)
