@@ -54,11 +54,11 @@ def test_the_seed_decides_the_run_and_the_chunk_length_does_not(monkeypatch):
     assert first.summary["members"] == again.summary["members"] != other.summary["members"]
 
 
-def test_one_startserves_all_chunks_seeds_rates_and_lengths():
+def test_one_compile_serves_all_chunks_seeds_rates_and_lengths():
     compiled = []
 
     def listen(event, _, **details):
-        if event == "/jax/core/compile/backend_startduration":
+        if event == "/jax/core/compile/backend_compile_duration":
             compiled.append(details["fun_name"])
 
     jax.monitoring.register_event_duration_secs_listener(listen)

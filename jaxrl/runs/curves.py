@@ -14,7 +14,7 @@ def draw(path: Path, title: str, metrics: Mapping[str, np.ndarray]) -> None:
     from matplotlib.ticker import EngFormatter
 
     figure = Figure(figsize=(10, 6.5))
-    figure.subplots_adjust(left=0.07, right=0.98, bottom=0.08, top=0.9, hspace=0.3, wspace=0.18)
+    figure.subplots_adjust(left=0.07, right=0.98, bottom=0.08, top=0.9, hspace=0.38, wspace=0.18)
     figure.suptitle(title, parse_math=False)
     for axes, name in zip(np.ravel(figure.subplots(2, 2)), _PANELS, strict=True):
         axes.set(title=name, xlabel="env steps")
