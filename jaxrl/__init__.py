@@ -7,21 +7,49 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["PPO", "ConfigError", "Env", "TimeStep", "Trainer", "load"]
+__all__ = [
+    "A2C",
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "ConfigError",
+    "Env",
+    "MujocoTask",
+    "TimeStep",
+    "Trainer",
+    "check_env",
+    "evaluate",
+    "load",
+]
 
 if TYPE_CHECKING:
+    from jaxrl.algorithms.a2c import A2C
+    from jaxrl.algorithms.dqn import DQN
     from jaxrl.algorithms.ppo import PPO
+    from jaxrl.algorithms.sac import SAC
+    from jaxrl.algorithms.td3 import TD3
+    from jaxrl.checking import check_env
     from jaxrl.config.errors import ConfigError
     from jaxrl.envs.base import Env, TimeStep
+    from jaxrl.envs.mujoco_task import MujocoTask
     from jaxrl.runs.policies import load
+    from jaxrl.scoring import evaluate
     from jaxrl.trainer import Trainer
 
 _HOMES = {
+    "A2C": "jaxrl.algorithms.a2c",
+    "DQN": "jaxrl.algorithms.dqn",
     "PPO": "jaxrl.algorithms.ppo",
+    "SAC": "jaxrl.algorithms.sac",
+    "TD3": "jaxrl.algorithms.td3",
     "ConfigError": "jaxrl.config.errors",
     "Env": "jaxrl.envs.base",
+    "MujocoTask": "jaxrl.envs.mujoco_task",
     "TimeStep": "jaxrl.envs.base",
     "Trainer": "jaxrl.trainer",
+    "check_env": "jaxrl.checking",
+    "evaluate": "jaxrl.scoring",
     "load": "jaxrl.runs.policies",
 }
 

@@ -4,21 +4,23 @@ import dataclasses
 import functools
 import os
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import jax
 
 from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm, Metrics, Spec
+from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
-from jaxrl.envs.autoreset import AutoReset
+from jaxrl.envs import loading
 from jaxrl.envs.base import Env
-from jaxrl.envs.mujoco_task import MujocoTask
-from jaxrl.physics import backends
+from jaxrl.envs.interface import check_interface
+from jaxrl.envs.observations import Layout
+from jaxrl.placement import check_physics, find_device, place
 from jaxrl.runs import signals
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.metrics import as_arrays
@@ -36,8 +38,9 @@ class Trainer:
     """One training run. It prints nothing, and writes nothing but the kernel cache unless `run` is given a folder.
 
     Args:
-        env: A name from `jaxrl list`, an `Env`, or a dict of `name` and settings.
-        algo: Likewise; PPO by default. Settings that it leaves out come from the preset.
+        env: A name from `jaxrl list`, an `Env`, a function that makes an `Env` or a `gymnasium.Env`, or a dict of
+            `name` and settings.
+        algo: A name, an algorithm or such a dict; PPO by default. Settings that it leaves out come from the preset.
         config: A YAML file of settings, which the other arguments override.
         **settings: Any setting of the command line, such as `total_steps` or `**{"algo.lr": 1e-3}`.
 
@@ -47,20 +50,22 @@ class Trainer:
 
     def __init__(
         self,
-        env: str | Env | Mapping[str, Any] | None = None,
+        env: str | Env | Callable[..., Env | gymnasium.Env] | Mapping[str, Any] | None = None,
         algo: str | Algorithm | Mapping[str, Any] | None = None,
         *,
         config: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
-        request = Request.read({**_as_settings(ENVS, env), **_as_settings(ALGORITHMS, algo), **settings}, config)
-        self._device = _find_device(request.get("device"))
-        env_class = type(env) if isinstance(env, Env) else ENVS.load(request.env)
-        algo_class = type(algo) if isinstance(algo, Algorithm) else ALGORITHMS.load(request.algo)
-        self._settings, env_values, algo_values = request.resolve(env_class, algo_class, self._device.platform)
+        (given_env, env_values), (given_algo, algo_values) = describe(ENVS, env), describe(ALGORITHMS, algo)
+        request = Request.read({**env_values, **algo_values, **settings}, config)
+        self._device = find_device(request.get("device"))
+        algo_class = ALGORITHMS.load(request.algo) if given_algo is None else type(given_algo)
+        if not (isinstance(algo_class, type) and issubclass(algo_class, Algorithm)):
+            raise ConfigError(f"algo must be a name from `jaxrl list` or an Algorithm, not {algo!r}")
+        self._settings, algo_values = request.resolve(algo_class, self._device.platform)
         self._names = {"env": request.env, "algo": request.algo}
-        self._env: Env = env.replace(**env_values) if isinstance(env, Env) else env_class(**env_values)
-        self.algo: Algorithm = algo.replace(**algo_values) if isinstance(algo, Algorithm) else algo_class(**algo_values)
+        self._env, self._env_settings = loading.make_env(request.env, request.env_values, given_env)
+        self.algo: Algorithm = algo_class(**algo_values) if given_algo is None else given_algo.replace(**algo_values)
         """The algorithm, with the preset and the overrides applied."""
         self.last_result: Result | None = None
         """The result of the latest `run`, also when Ctrl-C or an exception cut it short."""
@@ -69,15 +74,15 @@ class Trainer:
         self._physics_seconds = 0.0
         self._check()
 
-    @functools.cached_property
-    def env(self) -> Env:
+    @property
+    def env(self) -> Any:
         """One instance of the env. The first use loads its physics, and compiles the kernel if it is not cached."""
-        return self._env if self._physics is None else self._env.replace(backend=self._physics.physics.name)
+        return self._placed[0]
 
     def init(self, key: jax.Array) -> TrainState:
         """The state before training. Pure: `jit`, `vmap` and `scan` it as you like."""
         with on(self._device):
-            return init(self.algo, AutoReset(self.env, self._settings.num_envs), self._iterations, key)
+            return init(self.algo, loading.batch(self.env, self._settings.num_envs), self._iterations, key)
 
     def step(self, state: TrainState) -> tuple[TrainState, Metrics]:
         """One iteration, a rollout and then an update, with its metrics. Pure, like `init`."""
@@ -89,98 +94,93 @@ class Trainer:
     ) -> Result:
         """Trains from the start, and scores the last policy.
 
-        After Ctrl-C, SIGTERM or an exception in the callback, the run so far is saved before that takes its course.
+        After Ctrl-C, SIGTERM or an exception in the env or the callback, the run so far is saved before that takes its
+        course.
 
         Args:
-            out: A folder for the config, metrics, summary, curves and policy. It must not hold a run.
+            out: A folder for the config, metrics, summary, curves and policies. It must not hold a run.
             callback: Called with a `Progress` after each chunk of iterations, several times a second.
         """
         folder = None if out is None else RunFolder(out)
         started = time.perf_counter() - self._physics_seconds  # The physics may have been loaded before.
-        recorder = Recorder(self._iterations, self._iteration_steps, folder, started)
-        settings, setup = self._settings, self._setup()
+        settings, setup, env = self._settings, self._setup(), self.env
+        recorder = Recorder(self._iterations, self._iteration_steps, settings, folder, started)
         self._physics_seconds = 0.0
-        envs = AutoReset(self.env, settings.num_envs)
+        envs = loading.batch(env, settings.num_envs)
         programs = Programs(self._device, self.algo, envs, self._iterations, settings.seed, settings.eval_episodes)
-        state = programs.start()
-        recorder.outcome.compile_seconds = recorder.wall_seconds
-        with signals.deferred() as received:
+        with signals.deferred() as received, loading.session(env):
+            state = programs.start()
+            policy = state.agent.policy.copied()
+            recorder.outcome.compile_seconds = recorder.wall_seconds
             if folder:
                 folder.begin(self._config())
             try:
                 while not (recorder.finished or received):
                     count, before = recorder.next_chunk(), time.perf_counter()
                     state, metrics = programs.train(state, count)
+                    loading.raise_failure(env)  # The chunk in which an env failed is dropped, with what it learned.
                     recorder.add(metrics, count, time.perf_counter() - before)
+                    policy = state.agent.policy.copied()
+                    if recorder.evaluation_due:
+                        recorder.add_score(programs.score(state.agent.policy), policy)
+                    recorder.flush(only_if_due=True)
                     if callback:
-                        outcome, row = recorder.outcome, dict(recorder.rows[-1]) if recorder.rows else {}
-                        callback(Progress(outcome.steps, setup["total_steps"], outcome.steps_per_second, row, state))
-                if recorder.finished and not recorder.outcome.diverged:
-                    recorder.outcome.eval_return = programs.score(state.agent.policy)
+                        callback(recorder.progress(state))
             finally:
                 recorder.flush()
                 summary = summarize(recorder.outcome, setup, settings.seed, recorder.wall_seconds)
-                self.last_result = result = Result(summary, as_arrays(recorder.rows), state)
+                policies = {"last": None if recorder.outcome.diverged else policy, "best": recorder.best_policy}
+                self.last_result = result = Result(summary, as_arrays(recorder.rows), state, policies)
                 if folder:
                     folder.finish(result)
         return result
 
     def _check(self) -> None:
         settings = self._settings
-        if settings.physics != "auto" and not isinstance(self._env, MujocoTask):
-            raise ConfigError(f"physics={settings.physics} is for MuJoCo tasks, and {self._names['env']} is not one")
+        check_physics(self._env, self._names["env"], settings.physics)
         if max(self._iteration_steps, self._iterations) > _INT32_MAX:
             raise ConfigError(
                 f"{self._iterations:,} iterations of {self._iteration_steps:,} steps (num_envs times"
                 f" algo.rollout_steps) cannot be counted: keep both below {_INT32_MAX:,}"
             )
-        self.algo.check(Spec(self._env.observation_space, self._env.action_space, settings.num_envs))
+        if settings.eval_every and not settings.eval_episodes:
+            raise ConfigError("eval_every needs episodes to evaluate: raise eval_episodes from 0")
+        spec = Spec(self._env.observation_space, self._env.action_space, settings.num_envs)
+        Layout.from_space(spec.observation_space)
+        self.algo.check(spec)
 
     @functools.cached_property
-    def _physics(self) -> backends.Choice | None:
-        if not isinstance(self._env, MujocoTask):
-            return None
+    def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:
         started = time.perf_counter()
-        choice = backends.load(self._env.model_file, self._env.substeps, self._settings.physics, self._device.platform)
+        env, where = place(self._env, self._settings.physics, self._device)
+        if isinstance(env, Env) and not type(env).__module__.startswith("jaxrl."):
+            with on(self._device):
+                check_interface(env)
         self._physics_seconds = time.perf_counter() - started
-        if choice.note:
-            warnings.warn(choice.note, stacklevel=1)
-        return choice
+        return env, where
 
     def _setup(self) -> dict[str, Any]:
         """What runs where, as the summary and the command line's first line give it."""
-        return {
-            **self._names,
-            "device": self._device.platform,
-            "device_kind": self._device.device_kind,
-            "physics": self._physics and self._physics.physics.name,
-            "physics_note": self._physics and self._physics.note,
-            "num_envs": self._settings.num_envs,
-            "total_steps": self._iterations * self._iteration_steps,
-        }
+        sizes = {"num_envs": self._settings.num_envs, "total_steps": self._iterations * self._iteration_steps}
+        return {**self._names, **self._placed[1], **sizes}
 
     def _config(self) -> dict[str, Any]:
         """Every setting, as a config file that repeats the run."""
-        setup, parts = self._setup(), {"env": self._env, "algo": self.algo}
+        setup = self._setup()
         return {
-            **{kind: {"name": setup[kind], **configurable.settings(part)} for kind, part in parts.items()},
+            "env": {"name": setup["env"], **self._env_settings},
+            "algo": {"name": setup["algo"], **configurable.settings(self.algo)},
             **dataclasses.asdict(self._settings),
             "device": setup["device"],
             "physics": setup["physics"] or "auto",
         }
 
 
-def _as_settings(registry: Registry, given: Any) -> dict[str, Any]:
-    if given is None:
-        return {}
-    if isinstance(given, str | Mapping):
-        return {registry.kind: given}
-    return {registry.kind: {"name": registry.name_of(given), **configurable.given_settings(given)}}
-
-
-def _find_device(name: str) -> Any:
-    try:
-        return jax.devices(None if name == "auto" else name)[0]
-    except RuntimeError as error:
-        cause = " ".join(str(error).split())
-        raise ConfigError(f"device={name} is not available: use device=cpu, or fix what JAX reports: {cause}") from None
+def describe(registry: Registry, given: Any) -> tuple[Any, sources.Flat]:
+    """Splits an `env` or `algo` argument into the object, if it is one, and the settings that it amounts to."""
+    if given is None or isinstance(given, str | Mapping):
+        return None, {} if given is None else sources.flatten({registry.kind: given})
+    if isinstance(given, gymnasium.Env):
+        raise ConfigError("a run needs many instances of an env: give a function that makes one, or gymnasium/ID")
+    values = configurable.given_settings(given) if isinstance(given, configurable.Configurable) else {}
+    return given, sources.flatten({registry.kind: {"name": registry.name_of(given), **values}})

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl.envs.autoreset import AutoReset
+from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.hopper import Hopper
 from jaxrl.training import evaluation
 from jaxrl.training.rollout import collect

@@ -1,9 +1,12 @@
 """What an algorithm gives the driver, and what it gets from it."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import optax
 from flax import struct
 from gymnasium import spaces
 
@@ -24,12 +27,12 @@ class Spec(NamedTuple):
 class Transition(struct.PyTreeNode):
     """Steps of experience, as the env gave them. In a rollout every leaf is [time, envs, ...]."""
 
-    obs: jax.Array
+    obs: Any
     action: jax.Array
-    """As `act` chose it, before it was clipped to the env's bounds."""
+    """As `act` chose it, before it was clipped or scaled to the env's bounds."""
     extras: Any
     reward: jax.Array
-    next_obs: jax.Array
+    next_obs: Any
     """Where the episode ended, its last observation and not the next episode's first."""
     terminated: jax.Array
     truncated: jax.Array
@@ -38,7 +41,12 @@ class Transition(struct.PyTreeNode):
 class Algorithm(Configurable, abc.ABC):
     """A plug-in to the driver, with no loop of its own. Its state is a pytree whose `policy` is a `Policy`."""
 
+    lr: float = setting(3e-4, "the learning rate", minimum=0)
+    anneal_lr: bool = setting(False, "lower the rate linearly to zero over the run")
+    gamma: float = setting(0.99, "discount factor", minimum=0, maximum=1)
+    hidden: tuple[int, ...] = setting((64, 64), "layer widths of each network", minimum=1)
     rollout_steps: int = setting(1, "steps of each env between updates", minimum=1)
+    normalize_obs: bool = setting(False, "standardise each dimension of the observation")
 
     @abc.abstractmethod
     def check(self, spec: Spec) -> None:
@@ -49,7 +57,7 @@ class Algorithm(Configurable, abc.ABC):
         """Returns the first state."""
 
     @abc.abstractmethod
-    def act(self, state: Any, memory: Any, obs: jax.Array, key: jax.Array) -> tuple[jax.Array, Any, Any]:
+    def act(self, state: Any, memory: Any, obs: Any, key: jax.Array) -> tuple[jax.Array, Any, Any]:
         """Explores from a batch of raw observations.
 
         Returns the actions, the memory (None unless the network is recurrent) and the extras that `update` needs.
@@ -57,4 +65,19 @@ class Algorithm(Configurable, abc.ABC):
 
     @abc.abstractmethod
     def update(self, state: Any, rollout: Transition, key: jax.Array, progress: jax.Array) -> tuple[Any, Metrics]:
-        """Learns from a rollout. `progress` is the share of the run that came before it."""
+        """Learns from a rollout. `progress` is the share of the run that came before it.
+
+        The metric `updates` counts the gradient steps. Where it is 0, the other metrics are ignored.
+        """
+
+    def _rate(self, progress: jax.Array) -> jax.Array:
+        return self.lr * (1 - progress) if self.anneal_lr else jnp.asarray(self.lr)
+
+
+def descend(
+    loss: Callable[..., tuple[jax.Array, Metrics]], optimizer: Any, params: Any, optimizer_state: Any, *arguments: Any
+) -> tuple[Any, Any, Metrics]:
+    """One gradient step on `loss(params, *arguments)`. Returns the new parameters and state, and the loss's metrics."""
+    gradient, metrics = jax.grad(loss, has_aux=True)(params, *arguments)
+    updates, optimizer_state = optimizer.update(gradient, optimizer_state)
+    return optax.apply_updates(params, updates), optimizer_state, metrics

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.registry import ALGORITHMS, ENVS
+from jaxrl.config.registry import ADAPTERS, ALGORITHMS, ENVS
 from jaxrl.config.settings import PHYSICS, PRESETS
 
 
@@ -14,8 +14,9 @@ def main(arguments: Sequence[str]) -> int:
         registry.kind: {name: entry.about for name, entry in registry.entries.items()}
         for registry in (ENVS, ALGORITHMS)
     }
+    sections["env"] |= ADAPTERS
     for key, entries in (sections | {"preset": PRESETS, "physics": PHYSICS}).items():
         print(f"{key}=")
         for name, about in entries.items():
-            print(f"  {name:10}{about}")
+            print(f"  {name:16}{about}")
     return 0

@@ -3,13 +3,18 @@
 import importlib
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
 import jaxrl
 from jaxrl.config.errors import ConfigError, unknown
 
-_COMMANDS = {"train": "train a policy", "list": "list the envs, algorithms, presets and physics back ends"}
+_COMMANDS = {
+    "train": "train a policy",
+    "eval": "score a saved run, in its own env or in another",
+    "list": "list the envs, algorithms, presets and physics back ends",
+}
 _USAGE = "\n".join(
     [
         "usage: jaxrl COMMAND [key=value ...]\n",
@@ -37,6 +42,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _tell("error", error)
         return 2
     except OSError as error:
+        if any(
+            frame.f_globals.get("__name__", "").startswith("jaxrl.envs")
+            for frame, _ in traceback.walk_tb(error.__traceback__)
+        ):
+            raise  # It is an env's own, and its author needs the traceback.
         _tell("error", error)
         return 1
     except KeyboardInterrupt:

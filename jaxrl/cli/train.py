@@ -64,4 +64,8 @@ def _report(summary: dict[str, Any], out: Path) -> None:
     )
     if member["eval_return"] is not None:
         print(f"Return of the deterministic policy: {member['eval_return']:,.1f}")
+    if member["best_step"] is not None and (member["best_step"] != steps or member["eval_return"] is None):
+        print(
+            f"The best evaluation was {member['best_return']:,.1f}, at step {member['best_step']:,} (checkpoint=best)"
+        )
     print(f"Saved in {out}")

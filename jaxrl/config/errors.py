@@ -11,11 +11,14 @@ class ConfigError(ValueError):
 def unknown(kind: str, name: str, valid: Iterable[str]) -> ConfigError:
     """The error for a name that is not among `valid`: it gives the nearest one, or all if none is near."""
     by_lower = {option.lower(): option for option in valid}
-    # Within a section, compare what follows the dot: the shared prefix would make every key look near.
-    section, dot, leaf = name.lower().rpartition(".")
-    leaves = {key.rpartition(".")[2]: key for key in sorted(by_lower, key=lambda key: key.startswith(section + dot))}
+    # Within a section, compare what follows the dot or slash: the shared prefix would make every key look near.
+    mark = "/" if "/" in name else "."
+    section, dot, leaf = name.lower().rpartition(mark)
+    leaves = {key.rpartition(mark)[2]: key for key in sorted(by_lower, key=lambda key: key.startswith(section + dot))}
     near = difflib.get_close_matches(leaf, leaves, n=1, cutoff=0.55)
     if near:
         return ConfigError(f"unknown {kind} {name!r}: did you mean `{by_lower[leaves[near[0]]]}`?")
-    siblings = [option for key, option in by_lower.items() if key.rpartition(".")[0] == section] or by_lower.values()
+    if not by_lower:
+        return ConfigError(f"unknown {kind} {name!r}: there are none to choose from")
+    siblings = [option for key, option in by_lower.items() if key.rpartition(mark)[0] == section] or by_lower.values()
     return ConfigError(f"unknown {kind} {name!r}: choose from {', '.join(siblings)}")

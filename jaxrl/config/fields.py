@@ -5,8 +5,10 @@ import dataclasses
 import decimal
 import numbers
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
+
+import yaml
 
 from jaxrl.config.errors import ConfigError, unknown
 
@@ -33,7 +35,7 @@ def setting(default: T, help: str, **limits: Any) -> T:
     return dataclasses.field(default=default, metadata={"rule": Rule(help, **limits)})
 
 
-def internal(default: T) -> T:
+def internal(default: Any = dataclasses.MISSING) -> Any:
     """Declares a dataclass field that the library fills in, and that is not a setting."""
     return dataclasses.field(default=default, metadata={"internal": True})
 
@@ -98,8 +100,36 @@ def _items(key: str, value: Any) -> list[Any]:
 def settings_of(cls: type) -> Mapping[str, Setting]:
     """The fields of a dataclass that can be written as text: floats, ints, flags, strings and lists of ints."""
     kinds = typing.get_type_hints(cls)
+    # A subclass that only gives a setting a new default keeps its help text and limits.
+    lineage = [parent for parent in reversed(cls.__mro__) if dataclasses.is_dataclass(parent)]
+    declared = [field for parent in lineage for field in dataclasses.fields(parent) if "rule" in field.metadata]
+    rules = {field.name: field.metadata["rule"] for field in declared}
     return {
-        field.name: Setting(kinds[field.name], field.default, field.metadata.get("rule", Rule()))
+        field.name: Setting(kinds[field.name], field.default, rules.get(field.name, Rule()))
         for field in dataclasses.fields(cls)
         if kinds[field.name] in (float, int, bool, str, tuple[int, ...]) and "internal" not in field.metadata
     }
+
+
+def parse_all(prefix: str, cls: type, values: Mapping[str, Any], also: Iterable[str] = ()) -> dict[str, Any]:
+    """Checks values for the settings of `cls`. An unknown key's nearest neighbour is sought in `also` too."""
+    table = settings_of(cls)
+    for name in values:
+        if name not in table:
+            raise unknown("setting", prefix + name, [*(prefix + known for known in table), *also])
+    return {name: table[name].parse(prefix + name, value) for name, value in values.items()}
+
+
+def literal(value: Any) -> Any:
+    """Reads text for a setting of unknown type: a flag, nothing, a number or a list if it looks like one."""
+    if isinstance(value, list):
+        return [literal(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if value[:1] + value[-1:] in ("[]", "()"):
+        with contextlib.suppress(yaml.YAMLError):
+            return literal(yaml.load(f"[{value[1:-1]}]", yaml.BaseLoader))
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind({".inf": "inf", "-.inf": "-inf"}.get(value, value))
+    return {"true": True, "false": False, "none": None, "null": None}.get(value.lower(), value)

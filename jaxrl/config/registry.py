@@ -1,75 +1,120 @@
-"""The short names of envs and algorithms. Classes are named by import path, so a name is checked without JAX."""
+"""The names of envs and algorithms. Classes are named by import path, so a name is checked without JAX."""
 
 import dataclasses
 import importlib
+import sys
 from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from jaxrl.config.errors import ConfigError, unknown
+
+ADAPTERS = {
+    "gymnax/ID": "any gymnax env, such as gymnax/Breakout-MinAtar",
+    "brax/NAME": "brax's own task on our physics, such as brax/reacher",
+    "gymnasium/ID": "any Gymnasium env, stepped on the host; gymnasium/module:ID first imports the module",
+    "module:factory": "your own class or function, which gives a jaxrl.Env or a gymnasium.Env",
+}
+_PREFIXES = ("gymnax", "brax", "gymnasium")
 
 
 class Entry(NamedTuple):
     path: str
     about: str
+    gymnasium_id: str = ""
+    """Of the same task."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Registry:
-    """The classes of one kind: ours by short name, and users' by `package.module:Class`."""
+    """The things of one kind: ours by short name, and users' by `package.module:name`."""
 
     kind: str
-    base: str
     entries: Mapping[str, Entry]
 
     def canonical(self, name: Any) -> str:
         """The one spelling of `name`. Imports nothing."""
         if not isinstance(name, str) or "," in name:
             raise ConfigError(f"{self.kind} takes one name, such as {next(iter(self.entries))}, not {name!r}")
+        prefix, slash, rest = name.partition("/")
+        if self.kind == "env" and slash and (prefix.lower() in _PREFIXES or ":" not in name):
+            if prefix.lower() not in _PREFIXES:
+                hint = unknown("adapter", prefix, _PREFIXES)
+                raise ConfigError(f"{hint} (Gymnasium's {name} would be gymnasium/{name})")
+            return f"{prefix.lower()}/{rest}"
         if ":" in name:
             return next((short for short, entry in self.entries.items() if entry.path == name), name)
+        for short, entry in self.entries.items():
+            if name and name.lower() == entry.gymnasium_id.lower():
+                both = f"`{short}` (ours, compiled) or `gymnasium/{entry.gymnasium_id}` (stepped on the host)"
+                raise ConfigError(f"unknown env {name!r}: did you mean {both}?")
         if name.lower() not in self.entries:
             raise unknown(self.kind, name, self.entries)
         return name.lower()
 
-    def name_of(self, instance: object) -> str:
-        """The name under which a run stores the class of `instance`."""
-        cls = self.checked(type(instance), repr(instance))
-        return self.canonical(f"{cls.__module__}:{cls.__qualname__}")
+    def name_of(self, given: Any) -> str:
+        """The name under which a run stores a function, a class, or the class of an instance."""
+        named = given if hasattr(given, "__qualname__") else type(given)
+        return self.canonical(f"{named.__module__}:{named.__qualname__}")
 
-    def load(self, name: str) -> type:
-        """Imports the class that a canonical name stands for."""
-        if name in self.entries:
-            return _import(self.entries[name].path)
+    def load(self, name: str) -> Any:
+        """Imports what a short name or an import path stands for."""
+        module, _, attribute = (self.entries[name].path if name in self.entries else name).partition(":")
+        found = import_module(module, f"{self.kind} {name!r}")
+        if not hasattr(found, attribute):
+            hint = unknown("name", attribute, [key for key in vars(found) if not key.startswith("_")])
+            raise ConfigError(f"cannot import {self.kind} {name!r}: {hint}")
+        return getattr(found, attribute)
+
+
+def split_adapter(name: str) -> tuple[str | None, str]:
+    """The adapter in a canonical name, if there is one, and the rest."""
+    prefix, slash, rest = name.partition("/")
+    return (prefix, rest) if slash and prefix in _PREFIXES else (None, name)
+
+
+def import_module(module: str, wanted: str) -> ModuleType:
+    """Looks in the current folder last. What the module itself raises keeps its traceback, but for a missing package."""
+    if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
+        raise ConfigError(f"cannot import {wanted}: write package.module:name, with dots and without .py")
+    try:
         try:
-            found = _import(name)
-        except (ModuleNotFoundError, AttributeError) as error:
-            raise ConfigError(f"cannot import {self.kind} {name!r} ({error}): check package.module:Class") from None
-        return self.checked(found, repr(name))
-
-    def checked(self, found: Any, shown: str) -> type:
-        base = _import(self.base)
-        if not (isinstance(found, type) and issubclass(found, base)):
-            raise ConfigError(f"{self.kind} must be a name from `jaxrl list` or an {base.__name__}, not {shown}")
-        return found
+            return importlib.import_module(module)
+        except ModuleNotFoundError:
+            if str(Path.cwd()) in sys.path:
+                raise
+            sys.path.append(str(Path.cwd()))  # It stays: the module may import more later, and so do worker processes.
+            return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"cannot import {wanted} ({error}): install it, or run from the folder that has it") from None
 
 
-def _import(path: str) -> Any:
-    module, _, name = path.partition(":")
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise ModuleNotFoundError(f"{module!r} is not a module name")
-    return getattr(importlib.import_module(module), name)
+def _task(path: str, gymnasium_id: str, about: str) -> Entry:
+    return Entry(f"jaxrl.envs.tasks.{path}", f"{gymnasium_id}: {about}", gymnasium_id)
 
 
 ENVS = Registry(
     "env",
-    "jaxrl.envs.base:Env",
     {
-        "hopper": Entry("jaxrl.envs.hopper:Hopper", "Gymnasium's Hopper-v5: hop forward on one leg (MuJoCo)"),
-        "cartpole": Entry("jaxrl.envs.cartpole:CartPole", "CartPole-v1, from gymnax: balance a pole with two actions"),
+        "hopper": _task("hopper:Hopper", "Hopper-v5", "hop forward on one leg (MuJoCo)"),
+        "halfcheetah": _task("halfcheetah:HalfCheetah", "HalfCheetah-v5", "run in a plane (MuJoCo)"),
+        "walker2d": _task("walker2d:Walker2d", "Walker2d-v5", "walk in a plane on two legs (MuJoCo)"),
+        "ant": _task("ant:Ant", "Ant-v5", "run on four legs (MuJoCo)"),
+        "humanoid": _task("humanoid:Humanoid", "Humanoid-v5", "run on two legs (MuJoCo)"),
+        "cartpole": _task("classic:CartPole", "CartPole-v1", "balance a pole, with two actions"),
+        "acrobot": _task("classic:Acrobot", "Acrobot-v1", "swing two links up, with three actions"),
+        "pendulum": _task("classic:Pendulum", "Pendulum-v1", "swing a pendulum up, with a continuous torque"),
+        "mountaincar": _task("classic:MountainCar", "MountainCar-v0", "drive out of a valley, with three actions"),
     },
 )
 ALGORITHMS = Registry(
     "algo",
-    "jaxrl.algorithms.base:Algorithm",
-    {"ppo": Entry("jaxrl.algorithms.ppo:PPO", "proximal policy optimisation, for continuous and discrete actions")},
+    {
+        "ppo": Entry("jaxrl.algorithms.ppo:PPO", "proximal policy optimisation, for any actions"),
+        "sac": Entry("jaxrl.algorithms.sac:SAC", "soft actor-critic, for continuous actions"),
+        "td3": Entry("jaxrl.algorithms.td3:TD3", "twin delayed DDPG, for continuous actions"),
+        "dqn": Entry("jaxrl.algorithms.dqn:DQN", "deep Q-learning, for discrete actions"),
+        "a2c": Entry("jaxrl.algorithms.a2c:A2C", "advantage actor-critic, for any actions"),
+    },
 )

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.config import sources
+from jaxrl.config import preset, sources
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.config.fields import Setting, settings_of
+from jaxrl.config.fields import parse_all, settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import RunSettings
 
@@ -37,34 +37,34 @@ class Request:
                 raise ConfigError(f"`{key}` cannot be set here: give it on the command line, or `out` to Trainer.run")
             if key not in table:
                 # `lr=` is more likely `algo.lr=` than a slip of the finger, so look there too.
-                others = _table("algo.", ALGORITHMS.load(algo) if algo in ALGORITHMS.entries else None)
-                raise unknown("setting", key, ["env", "algo", "config", "out", *table, *others])
+                others = settings_of(ALGORITHMS.load(algo)) if algo in ALGORITHMS.entries else {}
+                raise unknown(
+                    "setting", key, ["env", "algo", "config", "out", *table, *(f"algo.{name}" for name in others)]
+                )
             values[key] = table[key].parse(key, values[key])
         if env is None:
-            raise ConfigError(f"no env is given: add one of {', '.join(f'env={name}' for name in ENVS.entries)}")
+            raise ConfigError("no env is given: add one from `jaxrl list`, such as env=hopper")
         return cls(env, algo, values, out)
 
     def get(self, key: str) -> Any:
         """A setting of the run that no preset changes."""
         return self.values.get(key, settings_of(RunSettings)[key].default)
 
-    def resolve(
-        self, env_class: type, algo_class: type, platform: str
-    ) -> tuple[RunSettings, dict[str, Any], dict[str, Any]]:
-        """Applies the preset, and returns the run's settings and the values for the env's and the algorithm's."""
-        table = _table("", RunSettings) | _table("env.", env_class) | _table("algo.", algo_class)
+    @property
+    def env_values(self) -> dict[str, Any]:
+        """The `env.KEY` settings, by KEY. Only the env can check them."""
+        return _section("env.", self.values)
+
+    def resolve(self, algo_class: type, platform: str) -> tuple[RunSettings, dict[str, Any]]:
+        """Applies the preset, and returns the run's settings and the values for the algorithm's."""
         # A variant of one of our algorithms starts from the same preset.
         ancestors = [f"{parent.__module__}:{parent.__qualname__}" for parent in algo_class.__mro__]
         family = next((name for name, entry in ALGORITHMS.entries.items() if entry.path in ancestors), self.algo)
-        preset = sources.from_preset(self.get("preset"), family, self.env, platform)
-        sections: dict[str, dict[str, Any]] = {"": {}, "env": {}, "algo": {}}
-        for key, value in (preset | self.values).items():
-            if key not in table:
-                raise unknown("setting", key, table)
-            section, _, name = key.rpartition(".")
-            sections[section][name] = table[key].parse(key, value)
-        return RunSettings(**sections[""]), sections["env"], sections["algo"]
+        values = preset.read(self.get("preset"), family, self.env, platform) | self.values
+        own = parse_all("", RunSettings, {key: value for key, value in values.items() if "." not in key})
+        algo = parse_all("algo.", algo_class, _section("algo.", values), also=settings_of(RunSettings))
+        return RunSettings(**own), algo
 
 
-def _table(prefix: str, cls: type | None) -> dict[str, Setting]:
-    return {} if cls is None else {prefix + name: setting for name, setting in settings_of(cls).items()}
+def _section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""Reads settings from the command line, YAML files and presets, each into one flat `{dotted.key: value}` dict.
+"""Reads settings from the command line and YAML files, each into one flat `{dotted.key: value}` dict.
 
 Values stay text until a setting parses them, so they mean the same everywhere: YAML 1.1 alone would read `1e-4` as text
 and `010` as 8.
@@ -6,7 +6,6 @@ and `010` as 8.
 
 import os
 from collections.abc import Iterable, Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -68,14 +67,6 @@ def from_file(path: str | os.PathLike[str]) -> Flat:
         raise ConfigError(f"{where}: {error}") from None
     # A section whose lines are all commented out reads as empty text.
     return {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
-
-
-def from_preset(preset: str, algo: str, env: str, platform: str) -> Flat:
-    """Reads a preset's values: the algorithm's, then the env's, then the env's on an accelerator."""
-    text = resources.files("jaxrl.config").joinpath("presets", f"{preset}.yaml").read_bytes()
-    sections = yaml.load(text, _TextLoader).get(algo, {})
-    names = ["default", env] if platform == "cpu" else ["default", env, f"{env}-accelerator"]
-    return {key: value for name in names for key, value in flatten(sections.get(name, {})).items()}
 
 
 def check_format(version: Any) -> None:

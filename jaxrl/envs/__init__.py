@@ -1,1 +1,1 @@
-"""Environments: the protocol, auto-reset and the tasks."""
+"""Environments: the protocol, batching, our tasks and the adapters."""

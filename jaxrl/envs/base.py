@@ -21,7 +21,7 @@ class TimeStep(struct.PyTreeNode):
         metrics: Scalars to log, as `env/NAME`, averaged over steps.
     """
 
-    obs: jax.Array
+    obs: Any
     reward: jax.Array
     terminated: jax.Array
     truncated: jax.Array
@@ -34,15 +34,15 @@ class Env(Configurable, abc.ABC):
     @property
     @abc.abstractmethod
     def observation_space(self) -> spaces.Space:
-        """A Gymnasium `Box`."""
+        """A Gymnasium `Box` or `Discrete`, or a `Dict` of those."""
 
     @property
     @abc.abstractmethod
     def action_space(self) -> spaces.Space:
-        """A Gymnasium `Box` or `Discrete`."""
+        """A Gymnasium `Box`, `Discrete` or `MultiDiscrete`."""
 
     @abc.abstractmethod
-    def reset(self, key: jax.Array) -> tuple[Any, jax.Array]:
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
         """Returns the first state, which is any pytree of arrays, and its observation."""
 
     @abc.abstractmethod

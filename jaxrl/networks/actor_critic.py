@@ -1,50 +1,34 @@
-"""Separate actor and critic networks, shaped and initialised as in Stable-Baselines3."""
+"""The network of PPO and A2C, shaped and initialised as in Stable-Baselines3."""
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.networks.distributions import Categorical, Distribution, Gaussian
-from jaxrl.networks.matmul import matmul
-
-
-class MLP(nn.Module):
-    """Tanh layers and a linear head, with orthogonal weights."""
-
-    hidden: tuple[int, ...]
-    outputs: int
-    head_gain: float
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        for width in self.hidden:
-            x = jnp.tanh(_dense(width, math.sqrt(2))(x))
-        return _dense(self.outputs, self.head_gain)(x)
-
-
-def _dense(width: int, gain: float) -> nn.Dense:
-    return nn.Dense(
-        width, kernel_init=nn.initializers.orthogonal(gain), dot_general=lambda x, w, *_, **__: matmul(x, w)
-    )
+from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical
+from jaxrl.networks.layers import MLP, Encoder
 
 
 class ActorCritic(nn.Module):
-    """Maps observations [batch, *obs] to an action distribution and values [batch].
+    """Maps a batch of observations to an action distribution and values [batch]. Only convolutions are shared.
 
-    `action_shape` is the shape of a continuous action, or `(n,)` for n discrete ones.
+    `choices` is empty for continuous actions, and else has the number of values of each entry of the action.
     """
 
     hidden: tuple[int, ...]
     action_shape: tuple[int, ...]
-    discrete: bool
+    choices: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, obs: jax.Array) -> tuple[Distribution, jax.Array]:
-        x = obs.reshape(len(obs), -1)
-        out = MLP(self.hidden, math.prod(self.action_shape), 0.01, name="actor")(x).reshape(-1, *self.action_shape)
-        value = MLP(self.hidden, 1, 1.0, name="critic")(x)[:, 0]
-        if self.discrete:
-            return Categorical(out), value
-        return Gaussian(out, self.param("log_std", nn.initializers.zeros, self.action_shape, jnp.float32)), value
+    def __call__(self, obs: Any) -> tuple[Gaussian | Categorical | MultiCategorical, jax.Array]:
+        x = Encoder(math.sqrt(2), name="encoder")(obs)
+        out = MLP(self.hidden, sum(self.choices) or math.prod(self.action_shape), jnp.tanh, 0.01, name="actor")(x)
+        value = MLP(self.hidden, 1, jnp.tanh, 1.0, name="critic")(x)[:, 0]
+        if not self.choices:
+            log_std = self.param("log_std", nn.initializers.zeros, self.action_shape, jnp.float32)
+            return Gaussian(out.reshape(-1, *self.action_shape), log_std), value
+        if self.action_shape:
+            return MultiCategorical(out, self.choices, self.action_shape), value
+        return Categorical(out), value

@@ -1,5 +1,6 @@
-"""Action distributions. Each holds any batch shape, and sums over the action's own axes."""
+"""Action distributions. Each holds a batch, and sums over the action's own axes."""
 
+import itertools
 import math
 
 import jax
@@ -50,4 +51,53 @@ class Categorical(struct.PyTreeNode):
         return -jnp.sum(jnp.exp(log_p) * log_p, axis=-1)
 
 
-Distribution = Gaussian | Categorical
+class MultiCategorical(struct.PyTreeNode):
+    """An action of `shape` whose entries are independent choices. `logits` is [batch, sum(choices)]."""
+
+    logits: jax.Array
+    choices: tuple[int, ...] = struct.field(pytree_node=False)
+    shape: tuple[int, ...] = struct.field(pytree_node=False)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.replace(logits=self.logits + jax.random.gumbel(key, self.logits.shape)).mode()
+
+    def mode(self) -> jax.Array:
+        return jnp.stack([entry.mode() for entry in self._entries()], axis=1).reshape(-1, *self.shape)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        chosen = action.reshape(len(action), -1).T
+        return jnp.stack([entry.log_prob(one) for entry, one in zip(self._entries(), chosen, strict=True)]).sum(axis=0)
+
+    def entropy(self) -> jax.Array:
+        return jnp.stack([entry.entropy() for entry in self._entries()]).sum(axis=0)
+
+    def _entries(self) -> list[Categorical]:
+        return list(map(Categorical, jnp.split(self.logits, list(itertools.accumulate(self.choices))[:-1], axis=1)))
+
+
+class SquashedGaussian(struct.PyTreeNode):
+    """The tanh of independent normals. `mean` and `log_std` are both [batch, *action]."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def mode(self) -> jax.Array:
+        return jnp.tanh(self.mean)
+
+    def sample_and_log_prob(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Both can be differentiated (Haarnoja et al. 2018, equation 21, with Stable-Baselines3's 1e-6)."""
+        noise = jax.random.normal(key, self.mean.shape, self.mean.dtype)
+        action = jnp.tanh(self.mean + jnp.exp(self.log_std) * noise)
+        # The maximum keeps XLA from adding the two constants first, which would round most of the 1e-6 away.
+        slope = jnp.maximum(1 - action**2, 0) + 1e-6
+        log_prob = -0.5 * noise**2 - self.log_std - _LOG_SQRT_2PI - jnp.log(slope)
+        return action, log_prob.reshape(len(action), -1).sum(axis=1)
+
+
+class Point(struct.PyTreeNode):
+    """One certain action."""
+
+    action: jax.Array
+
+    def mode(self) -> jax.Array:
+        return self.action

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -21,25 +20,27 @@ class Choice(NamedTuple):
     """Why `auto` passed over the fastest back end, if it did."""
 
 
-def load(model_file: Path, substeps: int, backend: str, platform: str | None = None) -> Choice:
+def load(
+    model: mujoco.MjModel, substeps: int, backend: str, platform: str | None = None, reads: tuple[str, ...] = ()
+) -> Choice:
     """The named back end for a model, or for `auto` the fastest on `platform` that supports it."""
     if backend == "auto":
         fastest = "simd" if (platform or jax.default_backend()) == "cpu" else "mjx"
         try:
-            return Choice(_build(model_file, substeps, fastest), None)
+            return Choice(_build(model, substeps, reads, fastest), None)
         except UnsupportedModel as error:
             note = f"using the slower `mujoco` physics, because `{fastest}` does not support {error}"
-            return Choice(_build(model_file, substeps, "mujoco"), note)
+            return Choice(_build(model, substeps, reads, "mujoco"), note)
     if backend == "simd" and platform not in (None, "cpu"):
         raise ConfigError(f"physics=simd runs on a CPU, not a {platform.upper()}: use device=cpu or physics=auto")
     try:
-        return Choice(_build(model_file, substeps, backend), None)
+        return Choice(_build(model, substeps, reads, backend), None)
     except UnsupportedModel as error:
         raise ConfigError(f"physics={backend} does not support {error}: use physics=mujoco") from None
 
 
 @functools.cache
-def _build(model_file: Path, substeps: int, backend: str) -> Physics:
+def _build(model: mujoco.MjModel, substeps: int, reads: tuple[str, ...], backend: str) -> Physics:
     cls = getattr(importlib.import_module(f"jaxrl.physics.{backend}_backend"), _CLASSES[backend])
     with jax.core.eval_context():  # The first use may come from inside someone's trace.
-        return cls(mujoco.MjModel.from_xml_path(str(model_file)), substeps)
+        return cls(model, substeps, reads)

@@ -2,11 +2,17 @@
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
+
+POSITIONS = ("xpos", "xipos", "geom_xpos", "site_xpos", "subtree_com")
+READABLE = (*POSITIONS, "xquat", "xmat", "site_xmat", "cinert", "cvel", "actuator_force", "qfrc_actuator", "cfrc_ext")
+"""The fields of MjData that every back end can derive from the state."""
+
+Derived = dict[str, jax.Array]
 
 
 class UnsupportedModel(Exception):
@@ -23,32 +29,51 @@ class PhysicsState(NamedTuple):
 
 
 class Physics(abc.ABC):
-    """Steps one instance of a model. `vmap` batches it, to any depth."""
+    """Steps one instance of a model. `vmap` batches it, to any depth. `reads` names the derived fields to return."""
 
     name: ClassVar[str]
 
-    def __init__(self, model: mujoco.MjModel, substeps: int) -> None:
-        self.model = model
-        self.substeps = substeps
-        self.dt: float = model.opt.timestep * substeps
+    def __init__(self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = ()) -> None:
+        self.model, self.substeps, self.reads = model, substeps, reads
 
-    def rest(self) -> PhysicsState:
-        """The model's reference pose, standing still."""
-        zeros = [jnp.zeros(size, jnp.float32) for size in (self.model.nv, self.model.na, self.model.nv)]
-        return PhysicsState(jnp.asarray(self.model.qpos0, jnp.float32), *zeros)
+    def step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]:
+        """Holds `ctrl` for `substeps` physics steps. A state that is not finite stays so.
 
-    def step(self, state: PhysicsState, ctrl: jax.Array) -> PhysicsState:
-        """Holds `ctrl` for `substeps` physics steps. A state that is not finite stays so."""
-        return self._step(*jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), (state, ctrl)))
+        As after `mj_step`, the derived fields are those of the last evaluation of the dynamics, just before the end.
+        """
+        return self._step(*_float32((state, ctrl)))
+
+    def derive(self, state: PhysicsState) -> Derived:
+        """The derived fields of a state as `mj_forward` gives them after a reset: with no control, and no `cfrc_ext`."""
+        return self._derive(_float32(state)) if self.reads else {}
 
     @abc.abstractmethod
-    def _step(self, state: PhysicsState, ctrl: jax.Array) -> PhysicsState: ...
+    def _step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]: ...
+
+    @abc.abstractmethod
+    def _derive(self, state: PhysicsState) -> Derived: ...
 
 
-def without_gradient(name: str, step: Callable[..., PhysicsState]) -> Callable[..., PhysicsState]:
+def rest(model: mujoco.MjModel) -> PhysicsState:
+    """The model's reference pose, standing still."""
+    zeros = [jnp.zeros(size, jnp.float32) for size in (model.nv, model.na, model.nv)]
+    return PhysicsState(jnp.asarray(model.qpos0, jnp.float32), *zeros)
+
+
+def blank_derived(model: mujoco.MjModel, reads: tuple[str, ...]) -> Derived:
+    """Zeros, shaped as in C MuJoCo's MjData."""
+    data = mujoco.MjData(model)
+    return {name: jnp.zeros(getattr(data, name).shape, jnp.float32) for name in reads}
+
+
+def _float32(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), tree)
+
+
+def without_gradient(name: str, step: Callable[..., Any]) -> Callable[..., Any]:
     """Makes differentiating `step` fail with the reason, instead of with an error from inside JAX."""
 
-    def refuse(*_: object) -> tuple[PhysicsState, PhysicsState]:
+    def refuse(*_: object) -> Any:
         raise NotImplementedError(f"gradients through `{name}` physics are not supported")
 
     guarded = jax.custom_jvp(step)

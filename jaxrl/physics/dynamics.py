@@ -1,6 +1,8 @@
 """One env step, composed from MJX's public stages. The `mjx` and `simd` back ends differ only in the solver."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -9,7 +11,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import mjx_private, runge_kutta, solver
-from jaxrl.physics.base import PhysicsState, UnsupportedModel
+from jaxrl.physics.base import Derived, PhysicsState, UnsupportedModel, blank_derived
 from jaxrl.physics.mjx_private import mjx
 
 _INTEGRATORS = {
@@ -20,9 +22,9 @@ _PLANE_AND_CAPSULE = np.array([mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEO
 
 
 class Dynamics:
-    """A pure JAX function from a state and a control to the state `substeps` later."""
+    """`Physics.step` and `Physics.derive`, as pure JAX functions."""
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, lean_solver: bool) -> None:
+    def __init__(self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...], lean_solver: bool) -> None:
         self._runge_kutta = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
         if model.opt.noslip_iterations:
             raise UnsupportedModel("the no-slip solver")
@@ -36,7 +38,7 @@ class Dynamics:
         model.opt.ls_iterations = min(model.opt.ls_iterations, 10)
         if lean_solver:
             model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # The compiler finds the zeros itself.
-        self._source, self._substeps, self._lean_solver = model, substeps, lean_solver
+        self._source, self._substeps, self._reads, self._lean_solver = model, substeps, reads, lean_solver
         try:
             with jax.enable_x64(False):
                 self._model = mjx.put_model(model, impl="jax")
@@ -44,16 +46,33 @@ class Dynamics:
         except NotImplementedError as error:
             raise UnsupportedModel(f"this model: MJX says {str(error).rstrip('.')!r}") from None
 
-    def __call__(self, state: PhysicsState, ctrl: jax.Array) -> PhysicsState:
-        def substep(state: PhysicsState, _: None) -> tuple[PhysicsState, None]:
-            if self._runge_kutta:
-                return runge_kutta.step(self._source, lambda stage: self._forward(stage, ctrl).qacc, state), None
-            data = _INTEGRATORS[self._source.opt.integrator](self._model, self._forward(state, ctrl))
-            return PhysicsState(data.qpos, data.qvel, data.act, data.qacc_warmstart), None
+    def step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]:
+        def accelerate(stage: PhysicsState) -> tuple[jax.Array, Derived]:
+            data = self._forward(stage, ctrl)
+            return data.qacc, self._read(data)
 
-        # By default, newer GPUs multiply matrices with a 10-bit mantissa.
-        with jax.default_matmul_precision("highest"), jax.enable_x64(False):
-            return jax.lax.scan(substep, state, length=self._substeps)[0]
+        def substep(carry: tuple[PhysicsState, Derived], _: None) -> tuple[tuple[PhysicsState, Derived], None]:
+            if self._runge_kutta:
+                return runge_kutta.step(self._source, accelerate, *carry), None
+            before = self._forward(carry[0], ctrl)
+            data = _INTEGRATORS[self._source.opt.integrator](self._model, before)
+            return (PhysicsState(data.qpos, data.qvel, data.act, data.qacc_warmstart), self._read(before)), None
+
+        with _precisely():
+            return jax.lax.scan(substep, (state, blank_derived(self._source, self._reads)), length=self._substeps)[0]
+
+    def derive(self, state: PhysicsState) -> Derived:
+        data = self._blank.replace(**state._asdict())
+        with _precisely():
+            for stage in (mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.transmission, mjx.fwd_velocity):
+                data = stage(self._model, data)
+            return self._read(mjx.fwd_actuation(self._model, data), contact_forces=False)
+
+    def _read(self, data: Any, contact_forces: bool = True) -> Derived:
+        if contact_forces and "cfrc_ext" in self._reads:
+            data = mjx.rne_postconstraint(self._model, data)
+        blank = blank_derived(self._source, self._reads)
+        return {name: mjx_private.field(data, name).reshape(zeros.shape) for name, zeros in blank.items()}
 
     def _forward(self, state: PhysicsState, ctrl: jax.Array) -> Any:
         model, data = self._model, self._blank.replace(**state._asdict(), ctrl=ctrl)
@@ -71,6 +90,7 @@ class Dynamics:
             return mjx.solve(model, data)
         mass = mjx.full_m(model, data)
         qacc = solver.solve(mass, data.qfrc_smooth, rows, data.qacc_warmstart)
+        data = mjx_private.with_row_forces(data, rows.stiffness * jnp.maximum(rows.target - rows.jacobian @ qacc, 0))
         return data.replace(qacc=qacc, qfrc_constraint=mass @ qacc - data.qfrc_smooth)
 
     def _align_capsule_frames(self, _: Any, data: Any) -> Any:
@@ -91,3 +111,10 @@ class Dynamics:
         frame = jnp.stack([normal, tangent, jnp.cross(normal, tangent)], axis=1)
         frame = jnp.where(on_plane[:, None, None], frame, contacts.frame)
         return mjx_private.with_contacts(data, contacts.replace(frame=frame))
+
+
+@contextlib.contextmanager
+def _precisely() -> Iterator[None]:
+    """By default, newer GPUs multiply matrices with a 10-bit mantissa."""
+    with jax.default_matmul_precision("highest"), jax.enable_x64(False):
+        yield

@@ -3,17 +3,21 @@
 import jax
 import mujoco
 
-from jaxrl.physics.base import Physics, PhysicsState
+from jaxrl.physics.base import Derived, Physics, PhysicsState
 from jaxrl.physics.dynamics import Dynamics
 
 
 class MjxPhysics(Physics):
     name = "mjx"
 
-    def __init__(self, model: mujoco.MjModel, substeps: int) -> None:
-        super().__init__(model, substeps)
+    def __init__(self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = ()) -> None:
+        super().__init__(model, substeps, reads)
+        dynamics = Dynamics(model, substeps, reads, lean_solver=False)
         # Under `jit`, training and evaluation share one trace, which takes seconds.
-        self._dynamics = jax.jit(Dynamics(model, substeps, lean_solver=False))
+        self._stepper, self._deriver = jax.jit(dynamics.step), jax.jit(dynamics.derive)
 
-    def _step(self, state: PhysicsState, ctrl: jax.Array) -> PhysicsState:
-        return self._dynamics(state, ctrl)
+    def _step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]:
+        return self._stepper(state, ctrl)
+
+    def _derive(self, state: PhysicsState) -> Derived:
+        return self._deriver(state)

@@ -9,7 +9,7 @@ import jax
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that its optional Warp back end is missing.
     from mujoco import mjx
 
-__all__ = ["Rows", "constraint_rows", "contacts", "mjx", "with_contacts"]
+__all__ = ["Rows", "constraint_rows", "contacts", "field", "mjx", "with_contacts", "with_row_forces"]
 
 
 class Rows(NamedTuple):
@@ -30,3 +30,12 @@ def contacts(data: Any) -> Any:
 
 def with_contacts(data: Any, new: Any) -> Any:
     return data.tree_replace({"_impl.contact": new})
+
+
+def with_row_forces(data: Any, forces: jax.Array) -> Any:
+    return data.tree_replace({"_impl.efc_force": forces})
+
+
+def field(data: Any, name: str) -> jax.Array:
+    """A field of MjData. MJX keeps some of them apart."""
+    return getattr(data if name in vars(data) else data._impl, name)

@@ -1,10 +1,8 @@
 """The `mujoco` back end: C MuJoCo's thread pool, called from the compiled step."""
 
-import contextlib
 import copy
+import functools
 import math
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -12,60 +10,64 @@ import mujoco
 import numpy as np
 from mujoco import batch
 
-from jaxrl.physics.base import Physics, PhysicsState, without_gradient
-
-# Callbacks from several devices or threads can overlap. A `Batch` forbids that, and MuJoCo's warning handler is global.
-_LOCK = threading.Lock()
+from jaxrl.physics import models
+from jaxrl.physics.base import Derived, Physics, PhysicsState, blank_derived, without_gradient
 
 
 class MujocoPhysics(Physics):
     name = "mujoco"
 
-    def __init__(self, model: mujoco.MjModel, substeps: int) -> None:
-        super().__init__(copy.copy(model), substeps)
+    def __init__(self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = ()) -> None:
+        super().__init__(copy.copy(model), substeps, reads)
         # By default a state that blows up is silently replaced by the reference pose.
         self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
-        self._batches: dict[int, batch.Batch] = {}
+        self._batches: dict[tuple[int, bool], batch.Batch] = {}
+        self._scratch = mujoco.MjData(self.model)
 
-    def _step(self, state: PhysicsState, ctrl: jax.Array) -> PhysicsState:
-        def call(state: PhysicsState, ctrl: jax.Array) -> PhysicsState:
-            shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), state)
-            return jax.pure_callback(self._on_host, shapes, state, ctrl, vmap_method="broadcast_all")
+    def _step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]:
+        return self._call(state, ctrl, stepping=True)
+
+    def _derive(self, state: PhysicsState) -> Derived:
+        return self._call(state, np.zeros(self.model.nu, np.float32), stepping=False)[1]
+
+    def _call(self, state: PhysicsState, ctrl: Any, stepping: bool) -> tuple[PhysicsState, Derived]:
+        def call(state: PhysicsState, ctrl: jax.Array) -> Any:
+            shapes = jax.eval_shape(lambda: (state, blank_derived(self.model, self.reads)))
+            on_host = functools.partial(self._on_host, stepping)
+            return jax.pure_callback(on_host, shapes, state, ctrl, vmap_method="broadcast_all")
 
         return without_gradient(self.name, call)(state, ctrl)
 
-    def _on_host(self, state: PhysicsState, ctrl: jax.Array) -> Any:
-        count = math.prod(ctrl.shape[:-1])
+    def _on_host(self, stepping: bool, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Any]:
+        axes, count = ctrl.shape[:-1], math.prod(ctrl.shape[:-1])
         inputs = {
             name: np.asarray(value).reshape(count, value.shape[-1])
             for name, value in {**state._asdict(), "ctrl": ctrl}.items()
         }
-        with _LOCK, _no_warning_log():
-            if count not in self._batches:
-                self._batches[count] = batch.Batch(self.model, count)
-            sims = self._batches[count]
+        # Callbacks from several devices or threads can overlap, which a `Batch` forbids. This also keeps them apart.
+        with models.quietly(), np.errstate(over="ignore"):
+            contact_forces = stepping and "cfrc_ext" in self.reads
+            if (count, stepping) not in self._batches:
+                self._batches[count, stepping] = batch.Batch(self.model, count, persistent=contact_forces)
+            sims = self._batches[count, stepping]
+            fields = {name: sims.bind(name) for name in (*inputs, *self.reads)}
             for name, value in inputs.items():
-                sims.bind(name)[:] = value
+                fields[name][:] = value
             # MuJoCo takes a NaN control for zero, and leaves a simulation that fails where it was.
             failed = ~np.isfinite(np.concatenate(list(inputs.values()), axis=1)).all(axis=1)
             try:
-                sims.step(nstep=self.substeps)
+                sims.step(nstep=self.substeps) if stepping else sims.forward()
             except batch.SimulationError as error:
                 failed[error.ids] = True
-            names = PhysicsState._fields
-            outputs: list[Any] = [np.where(failed[:, None], np.nan, sims.bind(name)) for name in names]
-        with np.errstate(over="ignore"):
-            return jax.tree.map(
-                lambda new, old: new.astype(old.dtype).reshape(old.shape), PhysicsState(*outputs), state
-            )
+            outputs = {name: value.astype(np.float32) for name, value in fields.items()}
+            if "cfrc_ext" in outputs:
+                outputs["cfrc_ext"][:] = [self._contact_forces(sims, i) for i in range(count)] if stepping else 0
+        for name, value in outputs.items():
+            value[failed] = np.nan
+            outputs[name] = value.reshape(axes + value.shape[1:])
+        return PhysicsState(*map(outputs.get, PhysicsState._fields)), {name: outputs[name] for name in self.reads}
 
-
-@contextlib.contextmanager
-def _no_warning_log() -> Iterator[None]:
-    """Without a handler, MuJoCo prints each warning and appends it to MUJOCO_LOG.TXT in the current folder."""
-    previous = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda _: None)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(previous)
+    def _contact_forces(self, sims: batch.Batch, index: int) -> np.ndarray:
+        """`mj_step` leaves them out."""
+        mujoco.mj_rnePostConstraint(self.model, sims.get_data(index, self._scratch))
+        return self._scratch.cfrc_ext.copy()

@@ -8,26 +8,33 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics.base import PhysicsState
+from jaxrl.physics.base import Derived, PhysicsState
 
 _REACH = np.array([0, 1 / 2, 1 / 2, 1], np.float32)
 _WEIGHT = np.array([1 / 6, 1 / 3, 1 / 3, 1 / 6], np.float32)
 
 
-def step(model: mujoco.MjModel, accelerate: Callable[[PhysicsState], jax.Array], state: PhysicsState) -> PhysicsState:
+def step(
+    model: mujoco.MjModel,
+    accelerate: Callable[[PhysicsState], tuple[jax.Array, Derived]],
+    state: PhysicsState,
+    derived: Derived,
+) -> tuple[PhysicsState, Derived]:
+    """`accelerate` gives qacc and the derived fields. The last stage's replace `derived`."""
     dt = float(model.opt.timestep)
 
     def stage(carry: Any, tableau: Any) -> tuple[Any, None]:
-        (rate, qacc, mean_rate, mean_qacc), (reach, weight) = carry, tableau
+        (rate, qacc, mean_rate, mean_qacc, _), (reach, weight) = carry, tableau
         move = dt * reach * rate
         qvel = state.qvel + dt * reach * qacc
-        qacc = accelerate(PhysicsState(_moved(model, state.qpos, move), qvel, state.act, qacc))
+        qacc, derived = accelerate(PhysicsState(_moved(model, state.qpos, move), qvel, state.act, qacc))
         rate = _rate_of_move(model, move, qvel)
-        return (rate, qacc, mean_rate + weight * rate, mean_qacc + weight * qacc), None
+        return (rate, qacc, mean_rate + weight * rate, mean_qacc + weight * qacc, derived), None
 
     zeros = jnp.zeros_like(state.qvel)
-    (_, qacc, rate, mean_qacc), _ = jax.lax.scan(stage, (zeros, state.qacc_warmstart, zeros, zeros), (_REACH, _WEIGHT))
-    return PhysicsState(_moved(model, state.qpos, dt * rate), state.qvel + dt * mean_qacc, state.act, qacc)
+    start = (zeros, state.qacc_warmstart, zeros, zeros, derived)
+    (_, qacc, rate, mean_qacc, derived), _ = jax.lax.scan(stage, start, (_REACH, _WEIGHT))
+    return PhysicsState(_moved(model, state.qpos, dt * rate), state.qvel + dt * mean_qacc, state.act, qacc), derived
 
 
 def _rotations(model: mujoco.MjModel) -> Iterator[tuple[int, int]]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import mujoco
 import numpy as np
 
 from jaxrl import simd
-from jaxrl.physics.base import Physics, PhysicsState, UnsupportedModel, without_gradient
+from jaxrl.physics.base import Derived, Physics, PhysicsState, UnsupportedModel, blank_derived, rest, without_gradient
 from jaxrl.simd.compiler import fingerprint
 
 MAX_DEGREES_OF_FREEDOM = 32
@@ -18,32 +19,38 @@ MAX_DEGREES_OF_FREEDOM = 32
 class SimdPhysics(Physics):
     name = "simd"
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, target: simd.Target | None = None) -> None:
-        super().__init__(model, substeps)
+    def __init__(
+        self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = (), target: simd.Target | None = None
+    ) -> None:
+        super().__init__(model, substeps, reads)
         _check_features(model)
-        state = jax.eval_shape(self.rest)
-        arguments = (state, jax.ShapeDtypeStruct((model.nu,), np.float32))
-        try:
-            kernel = simd.cached_kernel(
-                self._identity(), self._dynamics, arguments, state, fast_math=True, target=target
-            )
-        except simd.Unsupported as error:
-            raise UnsupportedModel(str(error)) from None
-        self._kernel = without_gradient(self.name, kernel.__call__)
+        state, derived = jax.eval_shape(lambda: (rest(model), blank_derived(model, reads)))
+        ctrl = jax.ShapeDtypeStruct((model.nu,), np.float32)
+        self._stepper = self._kernel("step", (state, ctrl), (state, derived), target)
+        if reads:
+            self._deriver = self._kernel("derive", (state,), derived, target)
 
-    def _step(self, state: PhysicsState, ctrl: jax.Array) -> PhysicsState:
-        return self._kernel(state, ctrl)
+    def _step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]:
+        return self._stepper(state, ctrl)
 
-    def _identity(self) -> bytes:
+    def _derive(self, state: PhysicsState) -> Derived:
+        return self._deriver(state)
+
+    def _kernel(self, method: str, arguments: Any, result: Any, target: simd.Target | None) -> Callable[..., Any]:
+        def function() -> Any:
+            from jaxrl.physics.dynamics import Dynamics  # A cached kernel needs no MJX.
+
+            return getattr(Dynamics(self.model, self.substeps, self.reads, lean_solver=True), method)
+
         compiled_model = np.empty(mujoco.mj_sizeModel(self.model), np.uint8)
         mujoco.mj_saveModel(self.model, None, compiled_model)
-        code = fingerprint(Path(__file__).parent, ["mujoco-mjx"])
-        return compiled_model.tobytes() + code + f"{mujoco.__version__} {self.substeps}".encode()
-
-    def _dynamics(self) -> Callable[[PhysicsState, jax.Array], PhysicsState]:
-        from jaxrl.physics.dynamics import Dynamics  # A cached kernel needs no MJX.
-
-        return Dynamics(self.model, self.substeps, lean_solver=True)
+        identity = compiled_model.tobytes() + fingerprint(Path(__file__).parent, ["mujoco-mjx"])
+        identity += repr((mujoco.__version__, method, self.substeps, self.reads)).encode()
+        try:
+            kernel = simd.cached_kernel(identity, function, arguments, result, fast_math=True, target=target)
+        except simd.Unsupported as error:
+            raise UnsupportedModel(str(error)) from None
+        return without_gradient(self.name, kernel.__call__)
 
 
 def _check_features(model: mujoco.MjModel) -> None:

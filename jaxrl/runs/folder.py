@@ -19,6 +19,17 @@ if TYPE_CHECKING:
 _CONTENTS = ("config.yaml", "metrics.jsonl", "summary.json", "curves.png", "checkpoints")
 
 
+class _Dumper(yaml.SafeDumper):
+    """An env's option that was given from Python as an object is stored as its description."""
+
+
+_Dumper.add_multi_representer(object, lambda dumper, value: dumper.represent_data(_plain(value)))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """Refuses a folder that holds a run or cannot be written. It creates nothing and imports no JAX."""
@@ -36,7 +47,7 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with (self.path / "config.yaml").open("x", encoding="utf-8") as file:
-                yaml.safe_dump({"format": FORMAT, **config}, file, sort_keys=False)
+                yaml.dump({"format": FORMAT, **config}, file, _Dumper, sort_keys=False)
         except FileExistsError:
             raise self._taken("config.yaml") from None
         (self.path / "metrics.jsonl").touch()
@@ -50,8 +61,9 @@ class RunFolder:
         from jaxrl.runs import curves, policies
 
         summary = result.summary
-        if not result.diverged:
-            policies.save(self.path, summary["steps"], result.policy())
+        for checkpoint, step in {"last": summary["steps"], "best": summary["members"][0]["best_step"]}.items():
+            if policy := result._policies[checkpoint]:
+                policies.save(self.path, checkpoint, step, policy)
         (self.path / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
         title = f"{summary['env']}, {summary['algo']}, seed {summary['members'][0]['seed']}"
         curves.draw(self.path / "curves.png", title, result.metrics)

@@ -1,6 +1,8 @@
 """Turns the metrics of single iterations into the rows of a run's log."""
 
+import functools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 
 Row = dict[str, Any]
 
-_COUNTS = ("train/episodes", "env/nonfinite")
+_COUNTS = ("train/episodes", "train/updates", "env/nonfinite")
 _EPISODE_SUMS = {"train/return_sum": "train/return", "train/length_sum": "train/episode_length"}
 
 
@@ -18,21 +20,28 @@ class Window:
 
     def __init__(self) -> None:
         self.iterations = 0
-        self._values: dict[str, list[float]] = defaultdict(list)
+        self._totals: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, int] = defaultdict(int)
 
-    def add(self, metrics: Mapping[str, np.ndarray], count: int) -> None:
-        """Takes the first `count` entries of each metric."""
-        self.iterations += count
+    def add(self, metrics: Mapping[str, np.ndarray]) -> None:
+        """Takes one entry of each metric for each iteration."""
+        learning = metrics["train/updates"] > 0
+        self.iterations += len(learning)
         for name, values in metrics.items():
-            self._values[name] += values[:count].tolist()
+            if name.startswith("train/") and name not in (*_COUNTS, *_EPISODE_SUMS):
+                values = values[learning]
+            self._totals[name] = functools.reduce(
+                operator.add, values.tolist(), self._totals[name]
+            )  # Strictly in order.
+            self._counts[name] += len(values)
 
     def row(self, step: int, wall_seconds: float) -> Row:
         """Counts are summed, episodes averaged, and all else averaged over iterations. What has no value is None."""
-        totals = {name: sum(values) for name, values in self._values.items()}
-        episodes = totals["train/episodes"]
+        totals = dict(self._totals)
         row: Row = {"member": 0, "step": step, "wall_seconds": round(wall_seconds, 3)}
-        row |= {name: totals.pop(total) / (episodes or math.nan) for total, name in _EPISODE_SUMS.items()}
-        row |= {name: total if name in _COUNTS else total / self.iterations for name, total in totals.items()}
+        row |= {name: totals.pop(sums) / (totals["train/episodes"] or math.nan) for sums, name in _EPISODE_SUMS.items()}
+        for name, total in totals.items():
+            row[name] = int(total) if name in _COUNTS else total / (self._counts[name] or math.nan)
         return {name: value if math.isfinite(value) else None for name, value in row.items()}
 
 

@@ -19,6 +19,8 @@ class Outcome:
     nonfinite_steps: int = 0
     diverged: bool = False
     eval_return: float | None = None
+    best_return: float | None = None
+    best_step: int | None = None
 
     @property
     def steps_per_second(self) -> float:
@@ -29,6 +31,7 @@ def summarize(outcome: Outcome, setup: dict[str, Any], seed: int, wall_seconds: 
     """`setup` says what ran where, and for how many `total_steps`."""
     libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "mujoco-mjx", "gymnasium")}
     status = "diverged" if outcome.diverged else "ok"
+    scores = {"eval_return": outcome.eval_return, "best_return": outcome.best_return, "best_step": outcome.best_step}
     return {
         "format": FORMAT,
         "versions": {"jaxrl": jaxrl.__version__, "python": platform.python_version(), **libraries},
@@ -40,6 +43,6 @@ def summarize(outcome: Outcome, setup: dict[str, Any], seed: int, wall_seconds: 
         "train_seconds": outcome.train_seconds,
         "wall_seconds": wall_seconds,
         "steps_per_second": outcome.steps_per_second,
-        "members": [{"seed": seed, "overrides": {}, "eval_return": outcome.eval_return, "status": status}],
+        "members": [{"seed": seed, "overrides": {}, **scores, "status": status}],
         "groups": [{"overrides": {}, "iqm": outcome.eval_return, "ci": None}],
     }

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.algorithms.policy import Policy
-from jaxrl.envs.autoreset import AutoReset
+from jaxrl.envs.batched import Batched
 
 MAX_EPISODE_STEPS = 100_000
 """An episode is scored as it stands after this many steps, so that an env with no time limit cannot hang a run."""
 
 
-def evaluate(policy: Policy, envs: AutoReset, key: jax.Array) -> jax.Array:
+def evaluate(policy: Policy, envs: Batched, key: jax.Array) -> jax.Array:
     """The return of one deterministic episode in each env. Later episodes do not count: short ones would weigh more."""
     reset_key, step_key = jax.random.split(key)
 

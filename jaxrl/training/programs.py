@@ -8,12 +8,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
 from jaxrl.algorithms.base import Algorithm
 from jaxrl.algorithms.policy import Policy
-from jaxrl.config.errors import ConfigError
-from jaxrl.envs.autoreset import AutoReset
+from jaxrl.envs.batched import Batched
+from jaxrl.envs.loading import AnyEnv, batch, raise_failure
+from jaxrl.training import memory
 from jaxrl.training.evaluation import evaluate
 from jaxrl.training.state import TrainState, init
 from jaxrl.training.step import chunk
@@ -38,57 +38,62 @@ class Programs:
     """Start, train and score. Another seed, rate or length of run reuses what the process has compiled."""
 
     def __init__(
-        self, device: Any, algo: Algorithm, envs: AutoReset, iterations: int, seed: int, eval_episodes: int
+        self, device: Any, algo: Algorithm, envs: Batched, iterations: int, seed: int, eval_episodes: int
     ) -> None:
-        self._device = device
+        self._device, self._env = device, envs.env
         self._start_arguments = (algo, envs, np.int32(iterations), np.int32(seed))
-        self._score_arguments = (envs.replace(num_envs=eval_episodes), np.int32(seed))
+        self._score_arguments = (batch(envs.env, eval_episodes, for_evaluation=True), np.int32(seed))
         with on(device), ThreadPoolExecutor() as pool:  # One program compiles while the next is traced.
 
             def build(function: Callable[..., Any], *arguments: Any) -> Any:
                 return pool.submit(_jit(function, device.platform).lower(*arguments).compile)
 
             state = _start.eval_shape(*self._start_arguments)
+            memory.check(device, state)
             jobs = [build(_start, *self._start_arguments), build(chunk, state, np.int32(0))]
             jobs += [build(_score, state.agent.policy, *self._score_arguments)] if eval_episodes else []
             self._start, self._chunk, *self._score = (job.result() for job in jobs)
-        self._check_memory()
+        memory.check(device, state, self._chunk.memory_analysis().temp_size_in_bytes)
 
     def start(self) -> TrainState:
-        with on(self._device):
-            return jax.block_until_ready(self._start(*self._start_arguments))
+        return self._finished(self._start, *self._start_arguments)
 
     def train(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, np.ndarray]]:
-        """Runs a chunk, and waits for it."""
+        """Runs a chunk, and waits for it. The old state is used up, so that a replay buffer is never copied."""
         state, metrics = self._chunk(state, np.int32(iterations))
         return jax.block_until_ready(state), jax.device_get(metrics)
 
-    def score(self, policy: Policy) -> float | None:
-        """The mean return of the evaluation episodes, if there are any."""
-        with on(self._device):
-            return float(self._score[0](policy, *self._score_arguments)) if self._score else None
+    def score(self, policy: Policy) -> float:
+        """The mean return of the evaluation episodes."""
+        return float(np.asarray(self._finished(self._score[0], policy, *self._score_arguments), np.float64).mean())
 
-    def _check_memory(self) -> None:
-        sizes = self._chunk.memory_analysis()
-        needed = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
-        limit = (self._device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
-        if needed > limit:
-            raise ConfigError(
-                f"this run needs {needed / 1e9:,.1f} GB of memory, and the device has {limit / 1e9:,.1f}:"
-                " lower num_envs, algo.rollout_steps or algo.hidden"
-            )
+    def _finished(self, program: Callable[..., Any], *arguments: Any) -> Any:
+        with on(self._device):
+            result = jax.block_until_ready(program(*arguments))
+        raise_failure(self._env)
+        return result
+
+
+def score_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> np.ndarray:
+    """The returns of the episodes that a run with this seed is evaluated on."""
+    with on(device):
+        arguments = (jax.device_get(policy), batch(env, episodes, for_evaluation=True), np.int32(seed))
+        returns = np.asarray(_jit(_score, device.platform)(*arguments), np.float64)
+    raise_failure(env)
+    return returns
 
 
 @functools.cache
 def _jit(function: Callable[..., Any], platform: str) -> Any:
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if platform == "cpu" else None)
+    options = _CPU_OPTIONS if platform == "cpu" else None
+    return jax.jit(function, compiler_options=options, donate_argnums=0 if function is chunk else ())
 
 
 @jax.jit
-def _start(algo: Algorithm, envs: AutoReset, iterations: jax.Array, seed: jax.Array) -> TrainState:
+def _start(algo: Algorithm, envs: Batched, iterations: jax.Array, seed: jax.Array) -> TrainState:
     return init(algo, envs, iterations, jax.random.key(seed))
 
 
-def _score(policy: Policy, envs: AutoReset, seed: jax.Array) -> jax.Array:
+def _score(policy: Policy, envs: Batched, seed: jax.Array) -> jax.Array:
     # Training takes the first splits of the seed's key, and those equal its first folds.
-    return evaluate(policy, envs, jax.random.fold_in(jax.random.key(seed), 2**31 - 1)).mean()
+    return evaluate(policy, envs, jax.random.fold_in(jax.random.key(seed), 2**31 - 1))

@@ -15,7 +15,7 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
     def one_step(carry: tuple[Any, Any], keys: jax.Array) -> tuple[Any, Any]:
         before, memory = carry
         action, memory, extras = state.algo.act(state.agent, memory, before.obs, keys[0])
-        after, timestep, ended = state.envs.step(keys[1], before, state.agent.policy.clip(action))
+        after, timestep, ended = state.envs.step(keys[1], before, state.agent.policy.to_env(action))
         transition = Transition(
             before.obs, action, extras, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.algorithms.base import Algorithm, Spec
-from jaxrl.envs.autoreset import AutoReset, BatchState, strongly_typed
+from jaxrl.envs.batched import Batched, BatchState, strongly_typed
 
 
 class TrainState(struct.PyTreeNode):
@@ -17,7 +17,7 @@ class TrainState(struct.PyTreeNode):
     """
 
     algo: Algorithm
-    envs: AutoReset
+    envs: Batched
     agent: Any
     memory: Any
     env_state: BatchState
@@ -28,7 +28,7 @@ class TrainState(struct.PyTreeNode):
 
 
 @jax.jit
-def init(algo: Algorithm, envs: AutoReset, total_iterations: int | jax.Array, key: jax.Array) -> TrainState:
+def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key: jax.Array) -> TrainState:
     agent_key, env_key, loop_key = jax.random.split(key, 3)
     algo, envs = strongly_typed((algo, envs))
     spec = Spec(envs.env.observation_space, envs.env.action_space, envs.num_envs)

@@ -1,7 +1,7 @@
 # The best return per second. For each algorithm, `default` applies first, then the env's section, then, on a GPU or
 # TPU, `ENV-accelerator`.
 ppo:
-  default:
+  "*":
     num_envs: 64
     total_steps: 1_000_000
     algo:

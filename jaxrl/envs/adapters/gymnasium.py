@@ -1,0 +1,46 @@
+"""`gymnasium/ID`: finds a registered env, and explains why it cannot be made. Workers import this, so it needs no JAX."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.fields import Rule, Setting
+from jaxrl.config.options import call_with, typed
+from jaxrl.config.registry import import_module
+
+
+def recipe(name: str, values: Mapping[str, Any]) -> tuple[Callable[[], gymnasium.Env], gymnasium.Env, dict[str, Any]]:
+    """A function that makes the env, one that it made, and its options. `name` is `ID` or `module:ID`."""
+    module, _, id_ = name.rpartition(":")
+    if module:
+        import_module(module, f"env 'gymnasium/{name}'")
+    if id_ not in gymnasium.registry:
+        newest_last = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+        if unversioned := [spec.id for spec in newest_last if spec.id.rpartition("-v")[0].lower() == id_.lower()]:
+            raise ConfigError(f"env 'gymnasium/{name}' needs a version: did you mean `gymnasium/{unversioned[-1]}`?")
+        hint = unknown("env", f"gymnasium/{id_}", [f"gymnasium/{known}" for known in gymnasium.registry])
+        raise ConfigError(f"{hint} (for one that a package registers, write gymnasium/package:ID)")
+    spec = gymnasium.registry[id_]
+    try:
+        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        options = typed(values, creator)
+        if (limit := options.get("max_episode_steps")) is not None:
+            options["max_episode_steps"] = Setting(int, 0, Rule(minimum=1)).parse("env.max_episode_steps", limit)
+        example = call_with(functools.partial(_make, spec), options, creator, also=["max_episode_steps", "workers"])
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise ConfigError(f"env 'gymnasium/{name}' needs a package that is missing: {error}") from None
+    return functools.partial(_make, spec, **options), example, options
+
+
+def _make(spec: EnvSpec, **options: Any) -> gymnasium.Env:
+    with contextlib.ExitStack() as stack:
+        if str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+            from jaxrl.physics.models import quietly
+
+            stack.enter_context(quietly())  # Its half-cheetah model draws a deprecation warning.
+        return gymnasium.make(spec, **options)

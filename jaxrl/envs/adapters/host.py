@@ -1,0 +1,91 @@
+"""The host's side of Gymnasium envs: their slots, their workers, and what they raise."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from jaxrl.envs.adapters.instances import Instances
+from jaxrl.envs.adapters.workers import Worker
+from jaxrl.envs.observations import Layout
+
+
+class Host:
+    """All the instances of one env. A handle, [slot, turn], stands for one's state in the compiled step.
+
+    Each step takes a handle and gives the next. That orders the calls, which JAX's ordered callbacks cannot under `vmap`.
+    """
+
+    def __init__(self, make: Callable[[], gymnasium.Env], example: gymnasium.Env, workers: int) -> None:
+        self.observation_space, self.action_space = example.observation_space, example.action_space
+        self.layout = Layout.from_space(self.observation_space)
+        self._here = Instances(make, self.layout)
+        self._worker_count = workers
+        self._workers: list[Worker] = []
+        self._turns: dict[int, int] = {}
+        self._lock = threading.Lock()
+        self._deferring = False
+        self._failure: BaseException | None = None
+
+    def reset(self, spare: bool, seeds: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Starts new instances, or with `spare` those that evaluation keeps for itself."""
+        first = -len(seeds) if spare else max([-1, *self._turns]) + 1
+        slots = list(range(first, first + len(seeds)))
+        self._turns |= dict.fromkeys(slots, 0)
+        return np.array([[slot, 0] for slot in slots], np.int32), self._call("reset", slots, seeds)
+
+    def step(self, handles: np.ndarray, actions: np.ndarray) -> tuple[Any, ...]:
+        for slot, turn in handles.tolist():
+            if self._turns.get(slot) != turn:
+                raise RuntimeError("a Gymnasium env cannot go back: step each state once, and not after its run")
+            self._turns[slot] = (turn + 1) % 2**31
+        slots = handles[:, 0].tolist()
+        results = self._call("step", slots, np.array(actions, self.action_space.dtype))
+        return np.array([[slot, self._turns[slot]] for slot in slots], np.int32), *results
+
+    def guarded(self, function: Callable[[], Any], stand_in: Callable[[], Any]) -> Any:
+        """Runs a callback. In a `session`, an exception is kept for `raise_failure`, and the program gets stand-ins.
+
+        Raised through XLA it would lose its type and its traceback, and the run would lose its state.
+        """
+        with self._lock:
+            if self._failure is None:
+                try:
+                    return function()
+                except BaseException as error:
+                    if not self._deferring:
+                        raise
+                    self._failure = error
+            return stand_in()
+
+    def raise_failure(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        """Defers exceptions, and at the end closes every instance and worker."""
+        self._deferring = True
+        try:
+            yield
+        finally:
+            self._deferring, self._failure = False, None
+            self._turns = dict.fromkeys(self._turns, -1)  # No old handle may fit again.
+            while self._workers:
+                self._workers.pop().close()
+            self._here.close()
+
+    def _call(self, method: str, slots: list[int], values: np.ndarray) -> Any:
+        if not self._worker_count:
+            return getattr(self._here, method)(slots, values)
+        self._workers = self._workers or [Worker(self._here) for _ in range(self._worker_count)]
+        numbers, owners = np.array(slots), np.array(slots) % self._worker_count
+        shares = {self._workers[owner]: np.flatnonzero(owners == owner) for owner in np.unique(owners)}
+        for worker, share in shares.items():
+            worker.send((method, numbers[share].tolist(), values[share]))
+        order = np.argsort(np.concatenate(list(shares.values())))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *(worker.receive() for worker in shares))

@@ -1,0 +1,77 @@
+"""Gymnasium's envs, stepped on the host from inside the compiled step."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnasium import spaces
+from jax.experimental import io_callback
+
+from jaxrl.config.fields import internal
+from jaxrl.configurable import Configurable
+from jaxrl.envs.adapters.host import Host
+from jaxrl.envs.base import TimeStep
+from jaxrl.envs.batched import Batched
+
+_HANDLE = jax.ShapeDtypeStruct((2,), np.int32)
+
+
+class HostEnv(Configurable):
+    """A Gymnasium env. It has no pure `reset` or `step`, only the batched form."""
+
+    host: Host = internal()
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        return self.host.observation_space
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self.host.action_space
+
+
+class HostBatch(Batched):
+    """Ended envs are reset on the host. With `spare`, each `reset` takes the same instances, which training never has."""
+
+    spare: bool = struct.field(pytree_node=False, default=False)
+
+    def _reset(self, key: jax.Array) -> tuple[Any, Any]:
+        seeds = jax.random.bits(key, (self.num_envs,), jnp.uint32)
+        return self._on_host(functools.partial(self.env.host.reset, self.spare), (_HANDLE, self._obs()), seeds)
+
+    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
+        reward, flag = jax.ShapeDtypeStruct((), np.float32), jax.ShapeDtypeStruct((), np.bool_)
+        types = (_HANDLE, self._obs(), reward, flag, flag, self._obs())
+        handles, *timestep, going = self._on_host(self.env.host.step, types, inner, action)
+        return handles, TimeStep(*timestep), (handles, going)
+
+    def _obs(self) -> Any:
+        return self.env.host.layout.map(lambda part: jax.ShapeDtypeStruct(part.shape, np.dtype(part.dtype)))
+
+    def _on_host(self, function: Callable[..., Any], types: Any, *arguments: jax.Array) -> Any:
+        """Calls `function` on all the envs at once, also under `vmap`. `types` are those of one env's results."""
+        host = self.env.host
+
+        def callback(*arrays: jax.Array) -> Any:
+            def stand_in() -> Any:  # Its episodes have ended, so that an evaluation stops.
+                return jax.tree.map(lambda one: np.ones((len(arrays[0]), *one.shape), one.dtype), types)
+
+            return host.guarded(lambda: function(*map(np.asarray, arrays)), stand_in)
+
+        @jax.custom_batching.custom_vmap
+        def call(*arrays: jax.Array) -> Any:
+            shapes = jax.tree.map(lambda one: jax.ShapeDtypeStruct((len(arrays[0]), *one.shape), one.dtype), types)
+            return io_callback(callback, shapes, *arrays)
+
+        @call.def_vmap
+        def as_more_envs(size: int, mapped: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
+            whole = [x if has else jnp.broadcast_to(x, (size, *x.shape)) for x, has in zip(arrays, mapped, strict=True)]
+            results = call(*(jax.lax.collapse(x, 0, 2) for x in whole))
+            results = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), results)
+            return results, jax.tree.map(lambda _: True, results)
+
+        return call(*arguments)

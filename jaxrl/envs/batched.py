@@ -1,0 +1,101 @@
+"""The batched, auto-resetting env that the driver sees, and the wrapper that makes one of any pure env."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxrl.envs.base import TimeStep
+from jaxrl.envs.observations import BLOWN_UP, Layout
+
+
+class BatchState(struct.PyTreeNode):
+    """Envs in mid-episode. Every leaf has the env axis first."""
+
+    inner: Any
+    obs: Any
+    episode_return: jax.Array
+    episode_length: jax.Array
+
+
+class Episodes(struct.PyTreeNode):
+    """For each env, the episode that a step ended; zeros where it ended none."""
+
+    total_reward: jax.Array
+    length: jax.Array
+    nonfinite: jax.Array
+
+
+class Batched(struct.PyTreeNode, abc.ABC):
+    """`num_envs` instances of an env. Each starts afresh, from a new random state, when its episode ends."""
+
+    env: Any
+    num_envs: int = struct.field(pytree_node=False)
+
+    @abc.abstractmethod
+    def _reset(self, key: jax.Array) -> tuple[Any, Any]:
+        """The first states and observations."""
+
+    @abc.abstractmethod
+    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
+        """The next states, what the step gave, and the states and observations to restart from if it ended."""
+
+    def reset(self, key: jax.Array) -> BatchState:
+        return self._fresh(*self._reset(key))
+
+    def step(self, key: jax.Array, state: BatchState, action: jax.Array) -> tuple[BatchState, TimeStep, Episodes]:
+        """Steps every env. Where an episode ends, the time step keeps its last observation and the state is new.
+
+        A step whose observation or reward is not finite is replaced by a truncation on the spot with no reward. As a
+        termination it would teach the policy to seek or avoid the fault.
+        """
+        inner, timestep, restart = self._step(key, state.inner, action)
+        obs = self._cast(timestep.obs)
+        sound = jnp.abs(timestep.reward) < BLOWN_UP
+        for leaf in jax.tree.leaves(obs):
+            if leaf.dtype == jnp.float32:
+                sound &= (jnp.abs(leaf) < BLOWN_UP).reshape(self.num_envs, -1).all(axis=1)
+        timestep = TimeStep(
+            obs=_where(sound, obs, state.obs),
+            reward=jnp.where(sound, timestep.reward, 0).astype(jnp.float32),
+            terminated=jnp.logical_and(timestep.terminated, sound),
+            truncated=jnp.logical_or(timestep.truncated, ~sound),
+            metrics={name: jnp.where(sound, value, 0) for name, value in timestep.metrics.items()},
+        )
+        done = timestep.terminated | timestep.truncated
+        going = BatchState(inner, timestep.obs, state.episode_return + timestep.reward, state.episode_length + 1)
+        ended = Episodes(jnp.where(done, going.episode_return, 0), jnp.where(done, going.episode_length, 0), ~sound)
+        return _where(done, self._fresh(*restart), going), timestep, ended
+
+    def _fresh(self, inner: Any, obs: Any) -> BatchState:
+        zeros = jnp.zeros(self.num_envs, jnp.float32)
+        return BatchState(strongly_typed(inner), self._cast(obs), zeros, zeros.astype(jnp.int32))
+
+    def _cast(self, obs: Any) -> Any:
+        return Layout.from_space(self.env.observation_space).map(lambda part, leaf: leaf.astype(part.dtype), obs)
+
+
+class AutoReset(Batched):
+    """Batches a pure `Env`."""
+
+    def _reset(self, key: jax.Array) -> tuple[Any, Any]:
+        return jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
+
+    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
+        step_key, reset_key = jax.random.split(key)
+        inner, timestep = jax.vmap(self.env.step)(jax.random.split(step_key, self.num_envs), inner, action)
+        return inner, timestep, self._reset(reset_key)
+
+
+def strongly_typed(tree: Any) -> Any:
+    """Makes every leaf an array of a definite type. A weak type that turns strong in a loop costs a second compile."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def _where(mask: jax.Array, chosen: Any, otherwise: Any) -> Any:
+    def select(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jax.lax.select(jax.lax.broadcast_in_dim(mask, a.shape, (0,)), a, b.astype(a.dtype))
+
+    return jax.tree.map(select, chosen, otherwise)

@@ -1,0 +1,80 @@
+"""Builds an env from its name and its `env.KEY` settings."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+
+from jaxrl import configurable
+from jaxrl.config import options
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import Rule, Setting, parse_all
+from jaxrl.config.registry import ENVS, split_adapter
+from jaxrl.envs.adapters.host import Host
+from jaxrl.envs.adapters.host_env import HostBatch, HostEnv
+from jaxrl.envs.base import Env
+from jaxrl.envs.batched import AutoReset, Batched
+
+AnyEnv = Env | HostEnv
+
+WORKERS = Setting(int, 0, Rule("processes that step the envs; with 0 the trainer's own does", minimum=0, maximum=1024))
+
+
+def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[AnyEnv, dict[str, Any]]:
+    """Returns the env, and the settings that build it again. `given` is the object that `name` stands for, if at hand."""
+    adapter, rest = split_adapter(name)
+    if adapter in ("gymnax", "brax"):
+        chosen = options.typed(values)
+        return importlib.import_module(f"jaxrl.envs.adapters.{adapter}").make(rest, chosen), chosen
+    source = None if adapter else given or ENVS.load(name)
+    if isinstance(source, AnyEnv):
+        env: AnyEnv = source.replace(**parse_all("env.", type(source), values))
+        return env, configurable.settings(env)
+    if isinstance(source, type) and issubclass(source, Env):
+        if missing := sorted(source.__abstractmethods__):
+            raise ConfigError(f"env {name!r} lacks {', '.join(missing)}: an Env must define them")
+        env = source(**parse_all("env.", source, values))
+        return env, configurable.settings(env)
+    return _from_function(name, source, values)
+
+
+def batch(env: AnyEnv, num_envs: int, for_evaluation: bool = False) -> Batched:
+    return HostBatch(env, num_envs, for_evaluation) if isinstance(env, HostEnv) else AutoReset(env, num_envs)
+
+
+def session(env: AnyEnv) -> contextlib.AbstractContextManager[None]:
+    """Spans a run. Within it, call `raise_failure` after each program."""
+    return env.host.session() if isinstance(env, HostEnv) else contextlib.nullcontext()
+
+
+def raise_failure(env: AnyEnv) -> None:
+    """Raises what a host-stepped env raised, if it did. The program's results are then meaningless."""
+    if isinstance(env, HostEnv):
+        env.host.raise_failure()
+
+
+def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[AnyEnv, dict[str, Any]]:
+    """A user's factory, or without one a registered Gymnasium env."""
+    workers = WORKERS.parse("env.workers", values.get("workers", WORKERS.default))
+    values = {key: value for key, value in values.items() if key != "workers"}
+    make: Callable[[], Any]
+    if factory is None:
+        from jaxrl.envs.adapters.gymnasium import recipe
+
+        make, made, chosen = recipe(split_adapter(name)[1], values)
+    elif callable(factory):
+        chosen = options.typed(values, factory)
+        make, made = functools.partial(factory, **chosen), options.call_with(factory, chosen, also=["workers"])
+    else:
+        raise ConfigError(f"env {name!r} is no class or function, but a {type(factory).__name__}")
+    if isinstance(made, gymnasium.Env):
+        with contextlib.closing(made):
+            return HostEnv(host=Host(make, made, workers)), {**chosen, "workers": workers}
+    if not isinstance(made, Env):
+        raise ConfigError(f"env {name!r} must give a jaxrl.Env or one gymnasium.Env, not a {type(made).__name__}")
+    if workers:
+        raise ConfigError(f"env.workers is for Gymnasium envs, and {name!r} gives a JAX env: remove it")
+    return made, chosen

@@ -1,0 +1,18 @@
+"""Gymnasium's Walker2d-v5."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.envs.mujoco_task import Data
+from jaxrl.envs.tasks.hopper import Hopper
+from jaxrl.physics.models import gymnasium_model
+
+
+class Walker2d(Hopper):
+    """The hopper's task on two legs. It sees 8 positions and 9 velocities, and sets 6 torques."""
+
+    model_file = gymnasium_model("walker2d_v5")
+
+    def _healthy(self, data: Data) -> jax.Array:
+        height, angle = data.qpos[1:3]
+        return (height > 0.8) & (height < 2) & (jnp.abs(angle) < 1)

@@ -1,0 +1,70 @@
+"""The layers that all our networks are made of."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.networks.matmul import matmul
+
+_ATARI_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+"""Channels, kernel size and stride (Mnih et al. 2015), for images of at least `_ATARI_SIDE` pixels a side."""
+_ATARI_SIDE = 36
+_MINATAR_CONVOLUTIONS = ((16, 3, 1),)
+"""For smaller images (Young and Tian 2019)."""
+
+
+def dense(x: jax.Array, width: int, gain: float | None) -> jax.Array:
+    """A new dense layer on x [batch, inputs]. With a gain its weights are orthogonal, and without they are PyTorch's."""
+
+    def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(x.shape[-1])
+
+    weights, bias = (uniform, uniform) if gain is None else (nn.initializers.orthogonal(gain), nn.initializers.zeros)
+    return nn.Dense(width, kernel_init=weights, bias_init=bias, dot_general=lambda x, w, *_, **__: matmul(x, w))(x)
+
+
+class MLP(nn.Module):
+    """Hidden layers and a linear head. With a `head_gain`, all weights are orthogonal."""
+
+    hidden: tuple[int, ...]
+    outputs: int
+    activation: Callable[[jax.Array], jax.Array] = nn.relu
+    head_gain: float | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for width in self.hidden:
+            x = self.activation(dense(x, width, self.head_gain and math.sqrt(2)))
+        return dense(x, self.outputs, self.head_gain)
+
+
+class Encoder(nn.Module):
+    """Joins the arrays of an observation into features [batch, n]. Images, [batch, h, w, c], go through convolutions."""
+
+    gain: float | None = None
+
+    @nn.compact
+    def __call__(self, obs: Any) -> jax.Array:
+        return jnp.concatenate([self._image(x) if x.ndim == 4 else x for x in jax.tree.leaves(obs)], axis=1)
+
+    def _image(self, x: jax.Array) -> jax.Array:
+        large = min(x.shape[1:3]) >= _ATARI_SIDE
+        for channels, size, stride in _ATARI_CONVOLUTIONS if large else _MINATAR_CONVOLUTIONS:
+            patches = _patches(x, size, stride)
+            x = nn.relu(dense(jax.lax.collapse(patches, 0, 3), channels, self.gain)).reshape(*patches.shape[:3], -1)
+        return nn.relu(dense(x.reshape(len(x), -1), 512 if large else 128, self.gain))
+
+
+def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
+    """[batch, rows, columns, size × size × c], which makes a convolution one product of matrices.
+
+    Inside a loop, XLA's CPU back end runs the gradient of its own convolution far slower than that.
+    """
+    for axis in (2, 1):
+        reach = x.shape[axis] - size + 1
+        x = jnp.concatenate([jax.lax.slice_in_dim(x, start, start + reach, stride, axis) for start in range(size)], -1)
+    return x

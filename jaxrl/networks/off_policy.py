@@ -1,0 +1,57 @@
+"""The networks of SAC, TD3 and DQN, shaped and initialised as in Stable-Baselines3. Continuous actions lie in ±1."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.networks.distributions import Categorical, Point, SquashedGaussian
+from jaxrl.networks.layers import MLP, Encoder
+
+_LOG_STD_RANGE = (-20, 2)
+
+
+class GaussianActor(nn.Module):
+    hidden: tuple[int, ...]
+    action_shape: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, obs: Any) -> tuple[SquashedGaussian]:
+        out = MLP(self.hidden, 2 * math.prod(self.action_shape), name="actor")(Encoder(name="encoder")(obs))
+        mean, log_std = (half.reshape(-1, *self.action_shape) for half in jnp.split(out, 2, axis=1))
+        return (SquashedGaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE)),)
+
+
+class DeterministicActor(nn.Module):
+    hidden: tuple[int, ...]
+    action_shape: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, obs: Any) -> tuple[Point]:
+        out = MLP(self.hidden, math.prod(self.action_shape), name="actor")(Encoder(name="encoder")(obs))
+        return (Point(jnp.tanh(out).reshape(-1, *self.action_shape)),)
+
+
+class TwinCritic(nn.Module):
+    """Maps observations and actions to two independent values, each [batch]."""
+
+    hidden: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, obs: Any, action: jax.Array) -> tuple[jax.Array, ...]:
+        x = jnp.concatenate([Encoder(name="encoder")(obs), action.reshape(len(action), -1)], axis=1)
+        return tuple(MLP(self.hidden, 1, name=name)(x)[:, 0] for name in ("first", "second"))
+
+
+class QNetwork(nn.Module):
+    """Maps observations to a distribution whose mode is the greedy action, and the values [batch, actions]."""
+
+    hidden: tuple[int, ...]
+    actions: int
+
+    @nn.compact
+    def __call__(self, obs: Any) -> tuple[Categorical, jax.Array]:
+        values = MLP(self.hidden, self.actions, name="q")(Encoder(name="encoder")(obs))
+        return Categorical(values), values
