@@ -45,7 +45,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
         if isinstance(made, Env):
             check_interface(made)
         first, again = _play(made, moves), _play(made, moves)
-    start, timesteps, episodes = first
+    start, _, episodes = first
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(start)):
         raise ConfigError("the env's reset gives an observation that is not finite")
     if episodes.nonfinite.any():
@@ -64,7 +64,7 @@ def _play(env: loading.AnyEnv, moves: np.ndarray) -> tuple[Any, Any, Any]:
     """Traced anew on each call, so that what an env takes from Python while it is traced shows as a difference."""
     envs = loading.batch(env, _ENVS, for_evaluation=True)
 
-    def one_step(state: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+    def one_step(state: Any, inputs: tuple[jax.Array, Any]) -> tuple[Any, Any]:
         state, *results = envs.step(inputs[0], state, inputs[1])
         return state, results
 
@@ -83,7 +83,7 @@ def _doubts(layout: Layout, space: Any, start: Any, timesteps: Any, episodes: An
             yield f"{part.name} ranges from {seen.min():g} to {seen.max():g}, and leaves its space {box}"
     lengths = episodes.length[episodes.length > 0]
     if not lengths.size:
-        yield f"no episode ended in {len(episodes.length)} steps: without a time limit (`truncated`), runs log no return"
+        yield f"no episode ended in {len(episodes.length)} steps: with no time limit (`truncated`), no return is logged"
     elif lengths.min() == lengths.max() > 1 and np.array_equal(timesteps.terminated, episodes.length > 0):
         yield f"every episode is `terminated` after {lengths[0]} steps: if that is a time limit, it must be `truncated`"
     if all((leaf == leaf[0]).all() for leaf in jax.tree.leaves(start)):

@@ -40,7 +40,7 @@ class SAC(OffPolicy):
         self, params: Any, network: nn.Module, batch: Sample, target: jax.Array
     ) -> tuple[jax.Array, Metrics]:
         """The soft Bellman residual (equation 5 of the paper), for both critics."""
-        values = jnp.stack(network.apply(params, batch.obs, batch.action))
+        values = jnp.asarray(network.apply(params, batch.obs, batch.action))
         loss = jnp.square(values - target).mean()
         return loss, {"critic_loss": loss, "q_value": values.mean()}
 

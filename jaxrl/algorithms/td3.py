@@ -47,7 +47,7 @@ class TD3(OffPolicy):
         self, params: Any, network: nn.Module, batch: Sample, target: jax.Array
     ) -> tuple[jax.Array, Metrics]:
         """The sum of both critics' mean squared errors."""
-        values = jnp.stack(network.apply(params, batch.obs, batch.action))
+        values = jnp.asarray(network.apply(params, batch.obs, batch.action))
         loss = jnp.square(values - target).mean(axis=1).sum()
         return loss, {"critic_loss": loss, "q_value": values.mean()}
 

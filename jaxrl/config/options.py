@@ -40,7 +40,7 @@ def typed(values: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
 def call_with(
     function: Callable[..., Any], options: Mapping[str, Any], declared_by: Any = None, also: Iterable[str] = ()
 ) -> Any:
-    """Calls `function(**options)`. An option that is unknown or missing is bad input; other errors are the function's."""
+    """Calls `function(**options)`. An unknown or missing option is bad input; other errors are the function's."""
     parameters = _parameters(declared_by or function)
     for name, parameter in parameters.items():
         if declared_by is None and parameter.default is parameter.empty and name not in options:

@@ -75,7 +75,7 @@ def split_adapter(name: str) -> tuple[str | None, str]:
 
 
 def import_module(module: str, wanted: str) -> ModuleType:
-    """Looks in the current folder last. What the module itself raises keeps its traceback, but for a missing package."""
+    """Looks in the current folder last. What the module raises keeps its traceback, but for a missing package."""
     if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
         raise ConfigError(f"cannot import {wanted}: write package.module:name, with dots and without .py")
     try:

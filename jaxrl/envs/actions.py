@@ -38,7 +38,7 @@ def bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
         return space.low.astype(np.float32), space.high.astype(np.float32)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        last = space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+        last = np.add(space.start, space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
         return np.asarray(space.start, np.int32), np.asarray(last, np.int32)
     raise ConfigError(f"actions must be a Box of floats, Discrete or MultiDiscrete, and this env has {space}: wrap it")
 

@@ -27,8 +27,9 @@ def check_interface(env: Env) -> None:
     for name, value in {**scalars, **{f"metrics[{name!r}]": value for name, value in timestep.metrics.items()}}.items():
         if getattr(value, "shape", None) != ():
             problems.append(f"{name} must be a scalar, not of shape {getattr(value, 'shape', None)}")
-    if jax.tree.structure(state) != jax.tree.structure(after):
-        problems.append(f"reset's state is {jax.tree.structure(state)} and step's is {jax.tree.structure(after)}")
+    structures: Any = jax.tree.structure(state), jax.tree.structure(after)
+    if structures[0] != structures[1]:
+        problems.append("reset's state is {} and step's is {}".format(*structures))
     else:
         for (path, old), new in zip(jax.tree.leaves_with_path(state), jax.tree.leaves(after), strict=True):
             if (old.shape, old.dtype) != (new.shape, new.dtype):

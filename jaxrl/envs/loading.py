@@ -24,7 +24,7 @@ WORKERS = Setting(int, 0, Rule("processes that step the envs; with 0 the trainer
 
 
 def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[AnyEnv, dict[str, Any]]:
-    """Returns the env, and the settings that build it again. `given` is the object that `name` stands for, if at hand."""
+    """Returns the env, and the settings that build it again. `given` is what `name` stands for, if at hand."""
     adapter, rest = split_adapter(name)
     if adapter in ("gymnax", "brax"):
         chosen = options.typed(values)

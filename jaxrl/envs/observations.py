@@ -70,7 +70,7 @@ def _parts(space: spaces.Space, path: tuple[str, ...]) -> Iterator[Part]:
         for key in sorted(space):
             yield from _parts(space[key], (*path, key))
     elif isinstance(space, spaces.Discrete):
-        yield Part(path, "discrete", (), "int32", int(space.start), int(space.start + space.n - 1))
+        yield Part(path, "discrete", (), "int32", int(space.start), int(space.start) + int(space.n) - 1)
     elif isinstance(space, spaces.Box):
         shape, of_bytes = space.shape, space.dtype == np.uint8
         if not ((len(shape) == 3 or (len(shape) == 2 and of_bytes)) and min(_sides(shape)) >= _SMALLEST_IMAGE):

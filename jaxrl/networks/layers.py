@@ -18,7 +18,7 @@ _MINATAR_CONVOLUTIONS = ((16, 3, 1),)
 
 
 def dense(x: jax.Array, width: int, gain: float | None) -> jax.Array:
-    """A new dense layer on x [batch, inputs]. With a gain its weights are orthogonal, and without they are PyTorch's."""
+    """A new dense layer on x [batch, inputs]. Its weights are orthogonal with a gain, and else PyTorch's."""
 
     def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
         return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(x.shape[-1])
@@ -43,7 +43,7 @@ class MLP(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Joins the arrays of an observation into features [batch, n]. Images, [batch, h, w, c], go through convolutions."""
+    """Joins the arrays of an observation into features [batch, n]. Images, [batch, h, w, c], are convolved."""
 
     gain: float | None = None
 

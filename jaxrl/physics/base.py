@@ -44,7 +44,7 @@ class Physics(abc.ABC):
         return self._step(*_float32((state, ctrl)))
 
     def derive(self, state: PhysicsState) -> Derived:
-        """The derived fields of a state as `mj_forward` gives them after a reset: with no control, and no `cfrc_ext`."""
+        """The derived fields of a state as `mj_forward` gives them after a reset: no control, no `cfrc_ext`."""
         return self._derive(_float32(state)) if self.reads else {}
 
     @abc.abstractmethod

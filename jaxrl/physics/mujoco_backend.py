@@ -65,7 +65,7 @@ class MujocoPhysics(Physics):
         for name, value in outputs.items():
             value[failed] = np.nan
             outputs[name] = value.reshape(axes + value.shape[1:])
-        return PhysicsState(*map(outputs.get, PhysicsState._fields)), {name: outputs[name] for name in self.reads}
+        return PhysicsState._make(outputs[name] for name in state._fields), {name: outputs[name] for name in self.reads}
 
     def _contact_forces(self, sims: batch.Batch, index: int) -> np.ndarray:
         """`mj_step` leaves them out."""

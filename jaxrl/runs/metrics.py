@@ -30,9 +30,8 @@ class Window:
         for name, values in metrics.items():
             if name.startswith("train/") and name not in (*_COUNTS, *_EPISODE_SUMS):
                 values = values[learning]
-            self._totals[name] = functools.reduce(
-                operator.add, values.tolist(), self._totals[name]
-            )  # Strictly in order.
+            # Strictly in order, which `sum` is not.
+            self._totals[name] = functools.reduce(operator.add, values.tolist(), self._totals[name])
             self._counts[name] += len(values)
 
     def row(self, step: int, wall_seconds: float) -> Row:

@@ -1,4 +1,4 @@
-"""`gymnasium/ID`: finds a registered env, and explains why it cannot be made. Workers import this, so it needs no JAX."""
+"""`gymnasium/ID`: finds a registered env, or says why it cannot be made. Workers import this, so it needs no JAX."""
 
 import contextlib
 import functools

@@ -17,7 +17,7 @@ from jaxrl.envs.observations import Layout
 class Host:
     """All the instances of one env. A handle, [slot, turn], stands for one's state in the compiled step.
 
-    Each step takes a handle and gives the next. That orders the calls, which JAX's ordered callbacks cannot under `vmap`.
+    Each step takes a handle and gives the next. That orders the calls: JAX's ordered callbacks refuse `vmap`.
     """
 
     def __init__(self, make: Callable[[], gymnasium.Env], example: gymnasium.Env, workers: int) -> None:

@@ -1,7 +1,7 @@
 """`Instances` in worker processes.
 
-They are plain subprocesses. Forking a process that runs JAX can deadlock, and `multiprocessing`'s other ways of starting
-run the user's script again.
+They are plain subprocesses. Forking a process that runs JAX can deadlock, and `multiprocessing`'s other ways of
+starting run the user's script again.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxrl.envs.adapters.instances import Instances
 
-_START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import jaxrl.envs.adapters.workers as w; w.serve()"
+_START = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
 _SECONDS_TO_CLOSE = 10
 
 

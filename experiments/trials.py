@@ -1,0 +1,103 @@
+"""One training run scored in Gymnasium, and the file that keeps finished ones so that an experiment can resume."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+import jaxrl
+from jaxrl.config.registry import ENVS
+from jaxrl.physics.models import quietly
+from jaxrl.runs import statistics
+from jaxrl.simd import Target
+
+RESULTS = Path(__file__).parent / "results"
+EPISODES, CURVE_POINTS = 30, 25
+
+Record = dict[str, Any]
+
+
+class Trial(NamedTuple):
+    trainer: str
+    algo: str
+    env: str
+    seed: int
+
+
+def score(env: str, policy: Callable[[np.ndarray], np.ndarray]) -> float:
+    """The mean return in Gymnasium's own env over deterministic episodes, each with its own seed."""
+    with quietly():
+        envs = [gymnasium.make(ENVS.entries[env].gymnasium_id) for _ in range(EPISODES)]
+    obs = np.array([one.reset(seed=10_000 + index)[0] for index, one in enumerate(envs)])
+    playing, total = dict(enumerate(envs)), 0.0
+    while playing:
+        actions = policy(obs)
+        for index, one in list(playing.items()):
+            obs[index], reward, terminated, truncated, _ = one.step(actions[index])
+            total += float(reward)
+            if terminated or truncated:
+                del playing[index]
+    return total / EPISODES
+
+
+def curve(steps: np.ndarray, returns: np.ndarray, total_steps: int) -> list[float | None]:
+    """The mean return while exploring, in each of equal parts of the run."""
+    part = np.ceil(steps / total_steps * CURVE_POINTS) - 1
+    parts = [returns[(part == index) & np.isfinite(returns)] for index in range(CURVE_POINTS)]
+    return [round(float(values.mean()), 1) if len(values) else None for values in parts]
+
+
+def train(trial: Trial, preset: str) -> Record:
+    result = jaxrl.Trainer(trial.env, trial.algo, preset=preset, seed=trial.seed).run()
+    summary, metrics = result.summary, result.metrics
+    return {
+        "score": score(trial.env, result.policy()),
+        "own_score": summary["members"][0]["eval_return"],
+        "steps": summary["steps"],
+        "seconds": summary["train_seconds"],
+        "compile_seconds": summary["compile_seconds"],
+        "device": summary["device_kind"],
+        "version": f"jax {metadata.version('jax')}",
+        "curve": curve(metrics["step"][0], metrics["train/return"][0], summary["steps"]),
+    }
+
+
+def read(path: Path) -> dict[Trial, Record]:
+    records = map(json.loads, path.read_text(encoding="utf-8").splitlines()) if path.exists() else ()
+    return {Trial(*map(record.get, Trial._fields)): record for record in records}
+
+
+def complete(path: Path, trials: Iterable[Trial], run: Callable[[Trial], Record]) -> None:
+    """Runs each trial that the file lacks, and adds its line. Processes with different trials may share the file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    machine = {"cpu": Target.host().cpu, "cores": len(os.sched_getaffinity(0))}
+    for trial in trials:
+        if trial not in read(path):
+            record = {key: round(value, 1) if isinstance(value, float) else value for key, value in run(trial).items()}
+            with path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(trial._asdict() | machine | record) + "\n")
+            print(*trial, f"scored {record['score']} after {record['seconds']} s", flush=True)
+
+
+def of_cell(records: dict[Trial, Record], trainer: str, algo: str, env: str) -> list[Record]:
+    return [record for trial, record in sorted(records.items()) if trial[:3] == (trainer, algo, env)]
+
+
+def estimate(records: list[Record]) -> tuple[float, float, float]:
+    """The IQM over seeds, and the ends of its 95% interval. For one seed all three are its score."""
+    scores = [record["score"] for record in records]
+    middle = float(statistics.iqm(scores))
+    return middle, *(statistics.interval([scores]) or (middle, middle))
+
+
+def describe(records: list[Record]) -> str:
+    if not records:
+        return "not run"
+    middle, low, high = estimate(records)
+    text = f"{middle:.0f} [{low:.0f}, {high:.0f}]" if len(records) > 1 else f"{middle:.0f}"
+    return text if len(records) == 5 else f"{text} ({len(records)} seed{'s' * (len(records) > 1)})"
