@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,22 @@ from tests.toys import assert_same, rows_of
 
 TRAIN = [sys.executable, "-m", "jaxrl.train"]
 SMALL = ["env=hopper", "num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "total_steps=1e4"]
+
+BREAKING_ENV = """
+import gymnasium
+
+class Breaking(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        self.left -= 1
+        if self.left < 0:
+            raise FileNotFoundError("the level is missing")
+        return reward
+
+def make(after: int):
+    env = Breaking(gymnasium.make("CartPole-v1"))
+    env.left = after
+    return env
+"""
 
 
 def run(*command, cwd=None, **env):
@@ -51,6 +68,26 @@ def test_a_run_says_where_it_runs_shows_progress_and_sums_up(first):
         assert summary["wall_seconds"] > summary["compile_seconds"] + summary["train_seconds"]
         assert summary["groups"] == [{"overrides": {}, "iqm": summary["members"][0]["eval_return"], "ci": None}]
         assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_eval_repeats_the_runs_own_score_and_scores_it_in_gymnasium(first):
+    folder = next((first[0] / "runs").iterdir())
+    expected = json.loads((folder / "summary.json").read_text())["members"][0]["eval_return"]
+    own, other = (
+        run(sys.executable, "-m", "jaxrl", "eval", folder, *words) for words in ([], ["env=gymnasium/Hopper-v5"])
+    )
+    assert (own.returncode, own.stderr, other.returncode, other.stderr) == (0, "", 0, "")
+    assert f"30 deterministic episodes\nMean return: {expected:,.1f} " in own.stdout and "95% interval" in own.stdout
+    assert float(re.search(r"Mean return: (\S+)", other.stdout)[1]) == pytest.approx(expected, rel=0.1)
+
+
+def test_an_exception_in_an_env_from_the_current_folder_keeps_its_traceback_and_the_run(tmp_path):
+    (tmp_path / "mine.py").write_text(BREAKING_ENV)
+    words = ["env=mine:make", "env.after=200", "num_envs=4", "algo.rollout_steps=16", "algo.batch_size=64", "out=run"]
+    done = run(Path(sys.executable).with_name("jaxrl"), "train", *words, cwd=tmp_path)
+    assert done.returncode == 1 and done.stderr.endswith("FileNotFoundError: the level is missing\n")
+    assert re.search(r'mine.py", line \d+, in reward', done.stderr) and "JaxRuntimeError" not in done.stderr
+    assert 0 < rows_of(tmp_path / "run")[-1]["step"] <= 800 and jaxrl.load(tmp_path / "run")(np.zeros(4)) in (0, 1)
 
 
 def test_the_same_seed_gives_the_same_bits_in_another_process_and_in_python(first):
@@ -92,6 +129,10 @@ def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
         ("trian env=hopper", "did you mean `train`?", False),
         ("env=hopper", "did you mean `jaxrl train`?", False),
         ("list envs", "takes no arguments", False),
+        ("eval", "takes one run folder", False),
+        ("eval taken env=hoper", "did you mean `hopper`?", False),
+        ("eval taken", "holds no policy", True),
+        ("train env=hopper algo=dqn", "use algo=sac", True),
         ("train env=hopper algo.lr=-1", "at least 0", True),
         ("train env=hopper algo.batch_size=1e6", "larger than the rollout", True),
     ],
@@ -156,8 +197,10 @@ def test_a_terminal_gets_a_bar_and_a_path_stays_text(tmp_path):
 
 def test_help_shows_every_setting_and_list_every_name():
     shown = run(*TRAIN, "--help").stdout
-    classes = [("", RunSettings), ("algo.", jaxrl.PPO), *(("env.", ENVS.load(name)) for name in ENVS.entries)]
+    classes = [("", RunSettings)]
+    classes += [(f"{kind.kind}.", kind.load(name)) for kind in (ALGORITHMS, ENVS) for name in kind.entries]
+    others = {"env", "algo", "config", "out", "env.KEY", "env.workers"}
     keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)} - {"env.backend"}
-    assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | {"env", "algo", "config", "out"}
+    assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | others
     listed = run(sys.executable, "-m", "jaxrl", "list").stdout.split()
     assert {*ENVS.entries, *ALGORITHMS.entries, "fast", "sb3", "simd", "mujoco", "mjx"} <= set(listed)

@@ -3,8 +3,9 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl.config import sources
+from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import Request
-from jaxrl.envs.hopper import Hopper
+from jaxrl.envs.tasks.hopper import Hopper
 from tests.toys import Steady
 
 
@@ -84,13 +85,13 @@ def test_broken_files(tmp_path, saved, message):
     ("words", "message"),
     [
         ("env=hoper", "unknown env 'hoper': did you mean `hopper`?"),
-        ("env=zzz", "choose from hopper, cartpole"),
+        ("env=zzz", "choose from hopper, halfcheetah"),
         ("algo=pop", "did you mean `ppo`?"),
         ("total_step=5", "did you mean `total_steps`?"),
         ("algo.gama=0.9", "did you mean `algo.gamma`?"),
         ("algo.seed=1", "did you mean `seed`?"),
         ("lr=0.1", "did you mean `algo.lr`?"),
-        ("algo.zzz=1", "choose from algo.rollout_steps, algo.lr"),
+        ("algo.zzz=1", "choose from algo.lr, algo.anneal_lr"),
         ("env.healthy_rewards=1", "did you mean `env.healthy_reward`?"),
         ("env.backend=mjx", "unknown setting 'env.backend'"),
         ("physics=smid", "did you mean `simd`?"),
@@ -113,7 +114,26 @@ def test_broken_files(tmp_path, saved, message):
         ("device=tpu", "device=tpu is not available"),
         ("env=no.such:Env", "cannot import env"),
         ("env=:", "cannot import env"),
-        ("env=os:getcwd", "must be a name from `jaxrl list` or an Env"),
+        ("env=os:getcwd", "must give a jaxrl.Env or one gymnasium.Env, not a str"),
+        ("env=Hopper-v5", "did you mean `hopper` (ours, compiled) or `gymnasium/Hopper-v5`"),
+        ("env=gym/Hopper-v5", "did you mean `gymnasium`?"),
+        ("env=gymnasium/Hopper", "did you mean `gymnasium/Hopper-v5`?"),
+        ("env=gymnasium/CartPol-v1", "did you mean `gymnasium/CartPole-v1`?"),
+        ("env=gymnasium/Pendulum-v1 env.gravity=3", "unknown setting 'env.gravity'"),
+        ("env=gymnasium/Pendulum-v1 env.max_episode_steps=0", "must be at least 1"),
+        ("env=gymnasium/Pendulum-v1 physics=simd", "is for MuJoCo tasks"),
+        ("env=gymnasium/Blackjack-v1", "FlattenObservation"),
+        ("env=gymnax/Breakout", "did you mean `gymnax/Breakout-MinAtar`?"),
+        ("env=gymnax/Pendulum-v1 env.max_torqe=3", "did you mean `env.max_torque`?"),
+        ("env=brax/antt", "did you mean `brax/ant`?"),
+        ("env=brax/ant env.backend=spring", "choose it with physics="),
+        ("algo=dqn", "DQN needs Discrete actions, and this env's are bounded Box: use algo=sac, algo=td3, algo=ppo"),
+        ("env=cartpole algo=sac", "SAC needs bounded Box actions, and this env's are Discrete: use algo=dqn, algo=ppo"),
+        ("env=cartpole algo=td3", "use algo=dqn"),
+        ("algo=sac algo.clip_range=0.1", "unknown setting 'algo.clip_range'"),
+        ("algo=sac algo.n_steps=0", "must be at least 1"),
+        ("algo=sac preset=parity", "preset=parity has no sac on hopper"),
+        ("eval_every=100 eval_episodes=0", "raise eval_episodes"),
         ("--seed=3", "write 'seed=3'"),
         ("seed 3", "expected key=value"),
         ("seed=", "has no value"),
@@ -137,7 +157,7 @@ def test_bad_arguments_in_python():
         (lambda: jaxrl.PPO().replace(epochs=0), "epochs must be at least 1"),
         (lambda: jaxrl.Trainer("hopper", jaxrl.PPO), "or an Algorithm"),
         (lambda: jaxrl.Trainer("hopper", out="x"), "Trainer.run"),
-        (lambda: jaxrl.Trainer(Wordy()), "PPO needs Box actions"),
+        (lambda: jaxrl.Trainer(Wordy()), "actions must be a Box of floats, Discrete or MultiDiscrete"),
     ]:
         with pytest.raises(jaxrl.ConfigError, match=message):
             call()
@@ -145,5 +165,14 @@ def test_bad_arguments_in_python():
 
 def test_an_accelerator_gets_its_own_preset():
     request = Request.read({"env": "hopper"})
-    on_cpu, on_gpu = (request.resolve(Hopper, jaxrl.PPO, platform)[0] for platform in ("cpu", "gpu"))
+    on_cpu, on_gpu = (request.resolve(jaxrl.PPO, platform)[0] for platform in ("cpu", "gpu"))
     assert on_gpu.num_envs >= 16 * on_cpu.num_envs
+
+
+@pytest.mark.parametrize("env", [*ENVS.entries, "gymnasium/Hopper-v5", "gymnax/Breakout-MinAtar"])
+def test_each_pair_that_the_actions_allow_has_settings_that_work_together(env):
+    discrete = isinstance(jaxrl.Trainer(env)._env.action_space, spaces.Discrete)
+    for algo in set(ALGORITHMS.entries) - ({"sac", "td3"} if discrete else {"dqn"}):
+        trainer = jaxrl.Trainer(env, algo)
+        assert trainer._iterations >= 50
+        assert getattr(trainer.algo, "learning_starts", 0) <= trainer._settings.total_steps / 10

@@ -9,8 +9,9 @@ from scipy import special, stats
 from jaxrl.algorithms.normalizers import Moments, RewardScaler
 from jaxrl.algorithms.returns import gae
 from jaxrl.algorithms.shuffle import permutations
-from jaxrl.networks.distributions import Categorical, Gaussian
+from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical, SquashedGaussian
 from jaxrl.networks.matmul import matmul
+from jaxrl.runs import statistics
 
 KEY = jax.random.key(0)
 
@@ -93,6 +94,41 @@ def test_categorical():
     np.testing.assert_array_equal(ours.mode(), [1, 2])
     counts = np.bincount(jax.vmap(ours.sample)(jax.random.split(KEY, 5000))[:, 0])
     assert stats.chisquare(counts, 5000 * chances[0]).pvalue > 1e-3
+
+
+def test_multi_categorical():
+    ours = MultiCategorical(jnp.array([[0.0, 2.0, -1.0, 1.0, 0.5]]), (3, 2), (2,))
+    joint = np.outer(special.softmax([0.0, 2.0, -1.0]), special.softmax([1.0, 0.5]))
+    assert ours.log_prob(jnp.array([[2, 1]]))[0] == pytest.approx(np.log(joint[2, 1]), rel=1e-5)
+    assert ours.entropy()[0] == pytest.approx(stats.entropy(joint.ravel()), rel=1e-5)
+    np.testing.assert_array_equal(ours.mode(), [[1, 0]])
+    counts = np.bincount(np.asarray(jax.vmap(ours.sample)(jax.random.split(KEY, 5000)))[:, 0] @ [2, 1])
+    assert stats.chisquare(counts, 5000 * joint.ravel()).pvalue > 1e-3
+
+
+def test_squashed_gaussian():
+    action, log_prob = SquashedGaussian(jnp.full((2000, 2), 0.3), jnp.full((2000, 2), -0.5)).sample_and_log_prob(KEY)
+    before, normal = np.arctanh(np.float64(action)), stats.norm(0.3, np.exp(-0.5))
+    assert stats.kstest(before.ravel(), normal.cdf).pvalue > 1e-3
+    np.testing.assert_allclose(log_prob, np.log(normal.pdf(before) * np.cosh(before) ** 2).sum(axis=1), atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 5, 30])
+def test_iqm_is_the_trimmed_mean(count):
+    scores = np.random.default_rng(count).exponential(size=(3, count))
+    np.testing.assert_allclose(statistics.iqm(scores), stats.trim_mean(scores, 0.25, axis=1))
+
+
+def test_the_interval_is_scipys_bootstrap_within_each_stratum():
+    strata = np.random.default_rng(0).normal([[0], [5], [9]], 1, (3, 12))
+    theirs = stats.bootstrap(
+        strata,
+        lambda *parts, axis: stats.trim_mean(np.concatenate(parts, axis), 0.25, axis),
+        method="percentile",
+        rng=0,
+    )
+    np.testing.assert_allclose(statistics.interval(strata), theirs.confidence_interval, atol=0.03)
+    assert statistics.interval([[1.0], [2.0]]) is None
 
 
 @pytest.mark.parametrize("transform", [jax.grad, jax.jacfwd, jax.hessian])

@@ -1,27 +1,11 @@
-"""What PPO learns, on envs whose values are known and in Gymnasium."""
+"""What is PPO's own, and what it learns as Gymnasium scores it."""
 
-import gymnasium
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxrl
-from tests.toys import Aim, Clock, Steady, small_trainer
-
-
-def learned_values(env, obs):
-    algo = {"gamma": 0.9, "lr": 0.03, "normalize_reward": False}
-    return small_trainer(env, algo, total_steps=60_000).run().policy().forward(jnp.array(obs)[:, None])[1]
-
-
-def test_a_time_limit_is_not_the_end_of_the_world():
-    np.testing.assert_allclose(learned_values(Steady(), [-1.0, 0.0, 1.0]), 1 / (1 - 0.9), rtol=0.02)
-
-
-def test_no_return_crosses_an_ending():
-    values = learned_values(Clock(length=3, terminates=True), [0.0, 1.0, 2.0])
-    np.testing.assert_allclose(values, [1 + 0.9 * 2 + 0.81 * 3, 2 + 0.9 * 3, 3], rtol=0.02)
+from tests.toys import Aim, Steady, gymnasium_return, small_trainer
 
 
 def test_the_first_minibatch_has_ratio_1_while_the_statistics_move():
@@ -50,16 +34,6 @@ def test_any_batch_size_up_to_the_rollout_works(batch_size):
     state, metrics = trainer.step(trainer.init(jax.random.key(0)))
     assert not metrics["diverged"]
     assert state.agent.optimizer[1][0].count == 2 * (256 // batch_size)
-
-
-def gymnasium_return(name, policy, episodes=10):
-    env, total = gymnasium.make(name), 0.0
-    for seed in range(episodes):
-        (obs, _), done = env.reset(seed=seed), False
-        while not done:
-            obs, reward, terminated, truncated, _ = env.step(policy(obs))
-            total, done = total + reward, terminated or truncated
-    return total / episodes
 
 
 def test_cartpole_is_solved_in_gymnasium():

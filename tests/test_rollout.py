@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxrl.envs.batched import AutoReset
-from jaxrl.envs.hopper import Hopper
+from jaxrl.envs.tasks.hopper import Hopper
 from jaxrl.training import evaluation
 from jaxrl.training.rollout import collect
 from tests.toys import Clock, Fragile, Steady, small_trainer

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.envs.hopper import Hopper
+from jaxrl.envs.tasks.hopper import Hopper
 from jaxrl.runs.recorder import Recorder
 from jaxrl.training.programs import Programs
 from tests.toys import Aim, Steady, assert_same, rows_of, small_trainer
@@ -151,7 +151,7 @@ def test_a_run_folder_repeats_the_run_and_holds_its_policy(tmp_path, env):
     obs = np.random.default_rng(0).normal(size=(2, 5, *trainer.env.observation_space.shape))
     np.testing.assert_array_equal(policy(obs), result.policy()(obs))
     assert trainer.env.action_space.contains(policy(100 * obs[0, 0]))
-    with pytest.raises(ValueError, match="takes observations of shape"):
+    with pytest.raises(ValueError, match="takes obs of shape"):
         policy(np.zeros(7))
 
 
@@ -172,7 +172,7 @@ def test_a_stored_format_1_run_opens():
 def test_loading_what_is_no_whole_run_says_why(tmp_path):
     with pytest.raises(jaxrl.ConfigError, match="holds no policy"):
         jaxrl.load(tmp_path)
-    (checkpoint,) = (shutil.copytree(STORED_RUN, tmp_path / "run") / "checkpoints").iterdir()
+    checkpoint = shutil.copytree(STORED_RUN, tmp_path / "run") / "checkpoints" / "6144"
     shutil.rmtree(checkpoint / "policy" / "d")
     with pytest.raises(jaxrl.ConfigError, match="damaged"):
         jaxrl.load(tmp_path / "run")
@@ -212,7 +212,8 @@ def test_a_run_that_is_cut_short_is_saved(tmp_path, monkeypatch, stop, raised):
 
 def test_a_run_that_diverges_stops_and_gives_no_result(tmp_path):
     result = small_trainer(Aim(), {"lr": 1e30}).run(tmp_path)
-    assert result.summary["members"] == [{"seed": 0, "overrides": {}, "eval_return": None, "status": "diverged"}]
+    scores = dict.fromkeys(["eval_return", "best_return", "best_step"])
+    assert result.summary["members"] == [{"seed": 0, "overrides": {}, **scores, "status": "diverged"}]
     assert (result.summary["steps"], result.summary["interrupted"]) == (256, False)
     assert rows_of(tmp_path)[-1]["train/policy_loss"] is None
     with pytest.raises(RuntimeError, match="diverged"):

@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,3 +96,13 @@ def rows_of(folder):
 def assert_same(tree, other):
     for a, b in zip(jax.tree.leaves(tree), jax.tree.leaves(other), strict=True):
         np.testing.assert_array_equal(a, b)
+
+
+def gymnasium_return(name, policy, episodes=10):
+    env, total = gymnasium.make(name), 0.0
+    for seed in range(episodes):
+        (obs, _), done = env.reset(seed=seed), False
+        while not done:
+            obs, reward, terminated, truncated, _ = env.step(policy(obs))
+            total, done = total + reward, terminated or truncated
+    return total / episodes

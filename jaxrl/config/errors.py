@@ -13,8 +13,10 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> ConfigError:
     by_lower = {option.lower(): option for option in valid}
     # Within a section, compare what follows the dot or slash: the shared prefix would make every key look near.
     mark = "/" if "/" in name else "."
-    section, dot, leaf = name.lower().rpartition(mark)
-    leaves = {key.rpartition(mark)[2]: key for key in sorted(by_lower, key=lambda key: key.startswith(section + dot))}
+    section, _, leaf = name.lower().rpartition(mark)
+    leaves = {
+        key.rpartition(mark)[2]: key for key in sorted(by_lower, key=lambda key: key.rpartition(mark)[0] == section)
+    }
     near = difflib.get_close_matches(leaf, leaves, n=1, cutoff=0.55)
     if near:
         return ConfigError(f"unknown {kind} {name!r}: did you mean `{by_lower[leaves[near[0]]]}`?")

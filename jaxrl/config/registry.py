@@ -40,7 +40,7 @@ class Registry:
         prefix, slash, rest = name.partition("/")
         if self.kind == "env" and slash and (prefix.lower() in _PREFIXES or ":" not in name):
             if prefix.lower() not in _PREFIXES:
-                hint = unknown("adapter", prefix, _PREFIXES)
+                hint = unknown("adapter", prefix, ["gymnasium"] if prefix.lower() == "gym" else _PREFIXES)
                 raise ConfigError(f"{hint} (Gymnasium's {name} would be gymnasium/{name})")
             return f"{prefix.lower()}/{rest}"
         if ":" in name:

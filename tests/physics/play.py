@@ -24,5 +24,5 @@ def random_play(model, substeps, count, episode_steps=60):
 
 def errors(physics, state, ctrl, after):
     """The largest difference from C in each state's positions and velocities."""
-    result = jax.jit(jax.vmap(physics.step))(state, ctrl)
+    result, _ = jax.jit(jax.vmap(physics.step))(state, ctrl)
     return np.abs(np.concatenate([result.qpos, result.qvel], axis=1) - after).max(axis=1)

@@ -6,14 +6,15 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.envs.mujoco_task import gymnasium_model
+from jaxrl.config.registry import ENVS
 from jaxrl.physics import backends
-from jaxrl.physics.base import PhysicsState
+from jaxrl.physics.base import READABLE, PhysicsState
+from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.simd_backend import SimdPhysics
 from jaxrl.simd import Target
 from tests.physics.play import errors, random_play
 
-HOPPER = gymnasium_model("hopper")
+HOPPER = load(gymnasium_model("hopper"))
 
 TUMBLER = """
 <mujoco>
@@ -29,6 +30,7 @@ TUMBLER = """
         <body pos=".1 0 .2">
           <joint type="ball" damping=".05" armature=".01"/>
           <geom type="sphere" size=".04" pos="0 .05 .05" contype="0" conaffinity="0"/>
+          <site pos="0 .1 0" euler="20 0 0"/>
         </body>
       </body>
     </body>
@@ -40,7 +42,7 @@ TUMBLER = """
 
 @pytest.fixture(scope="module")
 def hopper_play():
-    return random_play(mujoco.MjModel.from_xml_path(str(HOPPER)), 4, 1000, episode_steps=200)
+    return random_play(HOPPER, 4, 1000, episode_steps=200)
 
 
 @pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx"])
@@ -52,14 +54,38 @@ def test_hopper_standing_falling_and_lying(hopper_play, backend):
 @pytest.mark.parametrize("width", [4, 8, 16])
 def test_hopper_at_forced_widths(hopper_play, width):
     target = dataclasses.replace(Target.host(), width=width)
-    physics = SimdPhysics(mujoco.MjModel.from_xml_path(str(HOPPER)), 4, target)
+    physics = SimdPhysics(HOPPER, 4, target=target)
     assert np.quantile(errors(physics, *hopper_play), 0.99) <= 1e-4
 
 
-@pytest.mark.parametrize(("name", "substeps"), [("half_cheetah", 5), ("ant", 5), ("inverted_double_pendulum", 5)])
-def test_other_gymnasium_models(name, substeps):
-    physics = backends.load(gymnasium_model(name), substeps, "simd").physics
-    assert np.quantile(errors(physics, *random_play(physics.model, substeps, 1000)), 0.99) <= 1e-3
+@pytest.mark.parametrize("name", ["halfcheetah", "walker2d", "ant"])
+def test_the_other_tasks_models(name):
+    physics = ENVS.load(name)(backend="simd").physics
+    assert np.quantile(errors(physics, *random_play(physics.model, physics.substeps, 1000)), 0.99) <= 1e-3
+
+
+def test_a_model_that_never_touches_anything():
+    physics = SimdPhysics(load(gymnasium_model("inverted_double_pendulum")), 5)
+    assert np.quantile(errors(physics, *random_play(physics.model, 5, 1000)), 0.99) <= 1e-3
+
+
+@pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx"])
+def test_every_readable_field_is_as_c_leaves_it(backend):
+    model = mujoco.MjModel.from_xml_string(TUMBLER.format(integrator="Euler", dynamics=""))
+    physics, data = backends.load(model, 2, backend, reads=READABLE).physics, mujoco.MjData(model)
+    data.ctrl = 0.5
+    while not data.ncon:
+        mujoco.mj_step(model, data)
+    state = PhysicsState(*(np.float32(getattr(data, name)) for name in PhysicsState._fields))
+    mujoco.mj_step(model, data, 2)
+    mujoco.mj_rnePostConstraint(model, data)
+    assert data.cfrc_ext.any()
+    fresh = mujoco.MjData(model)
+    fresh.qpos, fresh.qvel = state.qpos, state.qvel
+    mujoco.mj_forward(model, fresh)
+    for derived, expected in [(physics.step(state, np.float32([0.5]))[1], data), (physics.derive(state), fresh)]:
+        for name in READABLE:
+            np.testing.assert_allclose(derived[name], getattr(expected, name), atol=1e-3, rtol=1e-3, err_msg=name)
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 from jaxrl import ConfigError
-from jaxrl.envs.mujoco_task import gymnasium_model
 from jaxrl.physics import backends
+from jaxrl.physics.base import rest
+from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.simd_backend import SimdPhysics
 from tests.physics.play import errors, random_play
 
-HOPPER = gymnasium_model("hopper")
+HOPPER = load(gymnasium_model("hopper"))
 
 PENDULUM = """
 <mujoco>
@@ -36,7 +37,7 @@ def pendulum(**parts):
 
 @pytest.fixture(scope="module")
 def play():
-    return random_play(mujoco.MjModel.from_xml_path(str(HOPPER)), 4, 42)[:2]
+    return random_play(HOPPER, 4, 42)[:2]
 
 
 @pytest.fixture(params=["simd", "mujoco"])
@@ -45,10 +46,10 @@ def physics(request):
 
 
 def test_one_env_and_nested_batches_agree_bit_for_bit(physics, play):
-    flat = jax.vmap(physics.step)(*play)
-    nested = jax.vmap(jax.vmap(physics.step))(*jax.tree.map(lambda x: x.reshape(6, 7, x.shape[-1]), play))
+    flat, _ = jax.vmap(physics.step)(*play)
+    nested, _ = jax.vmap(jax.vmap(physics.step))(*jax.tree.map(lambda x: x.reshape(6, 7, x.shape[-1]), play))
     np.testing.assert_array_equal(nested.qvel.reshape(42, 6), flat.qvel)
-    np.testing.assert_array_equal(physics.step(*jax.tree.map(lambda x: x[20], play)).qvel, flat.qvel[20])
+    np.testing.assert_array_equal(physics.step(*jax.tree.map(lambda x: x[20], play))[0].qvel, flat.qvel[20])
 
 
 def test_a_broken_env_stays_broken_silently_and_alone(physics, play, tmp_path, monkeypatch, capfd):
@@ -56,7 +57,7 @@ def test_a_broken_env_stays_broken_silently_and_alone(physics, play, tmp_path, m
     state, ctrl = jax.tree.map(np.copy, play)
     state.qpos[1, 3], state.qvel[5, 2], ctrl[9, 0], state.qvel[17] = np.nan, np.inf, np.nan, 1e18
     broken = np.isin(np.arange(42), [1, 5, 9, 17])
-    result, clean = (np.asarray(jax.vmap(physics.step)(*inputs).qvel) for inputs in ((state, ctrl), play))
+    result, clean = (np.asarray(jax.vmap(physics.step)(*inputs)[0].qvel) for inputs in ((state, ctrl), play))
     assert not (np.abs(result[broken]) < 1e10).all(axis=1).any()
     np.testing.assert_array_equal(result[~broken], clean[~broken])
     assert (list(tmp_path.iterdir()), capfd.readouterr()) == ([], ("", ""))
@@ -66,19 +67,19 @@ def test_calls_from_several_threads_do_not_mix(physics, play):
     step = jax.jit(jax.vmap(physics.step))
     scales = np.linspace(-1, 1, 24, dtype=np.float32)
     with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(lambda scale: np.asarray(step(play[0], scale * play[1]).qvel), scales))
-    np.testing.assert_array_equal(together, [step(play[0], scale * play[1]).qvel for scale in scales])
+        together = list(pool.map(lambda scale: np.asarray(step(play[0], scale * play[1])[0].qvel), scales))
+    np.testing.assert_array_equal(together, [step(play[0], scale * play[1])[0].qvel for scale in scales])
 
 
 def test_a_gradient_is_refused_with_the_reason(physics):
     with pytest.raises(NotImplementedError, match=f"gradients through `{physics.name}` physics"):
-        jax.grad(lambda ctrl: physics.step(physics.rest(), ctrl).qpos[0])(jnp.zeros(3))
+        jax.grad(lambda ctrl: physics.step(rest(HOPPER), ctrl)[0].qpos[0])(jnp.zeros(3))
 
 
 def test_mjx_multiplies_at_highest_precision_whatever_the_default():
     physics = backends.load(HOPPER, 4, "mjx").physics
     with jax.default_matmul_precision("tensorfloat32"):
-        program = jax.jit(physics.step).lower(physics.rest(), jnp.zeros(3)).as_text()
+        program = jax.jit(physics.step).lower(rest(HOPPER), jnp.zeros(3)).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", program)
     assert len(products) > 20 and all("[HIGHEST, HIGHEST]" in product for product in products)
 
@@ -108,12 +109,11 @@ def test_simd_on_a_gpu_is_refused():
         ),
     ],
 )
-def test_an_unsupported_feature_is_named_and_auto_moves_on(tmp_path, parts, named):
-    path = tmp_path / "model.xml"
-    path.write_text(pendulum(**parts))
+def test_an_unsupported_feature_is_named_and_auto_moves_on(parts, named):
+    model = mujoco.MjModel.from_xml_string(pendulum(**parts))
     with pytest.raises(ConfigError, match=f"physics=simd does not support .*{named}.*use physics=mujoco"):
-        backends.load(path, 1, "simd")
-    physics, note = backends.load(path, 1, "auto", "cpu")
+        backends.load(model, 1, "simd")
+    physics, note = backends.load(model, 1, "auto", "cpu")
     assert physics.name == "mujoco" and named in note
     assert errors(physics, *random_play(physics.model, 1, 20)).max() < 1e-5
 

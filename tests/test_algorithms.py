@@ -1,0 +1,208 @@
+"""What holds for every algorithm, on a tiny env whose values are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import jaxrl
+from jaxrl.algorithms.replay import Sample
+from jaxrl.envs.loading import batch
+from jaxrl.networks.off_policy import TwinCritic
+from jaxrl.runs.recorder import Recorder
+from jaxrl.training import memory
+from jaxrl.training.programs import Programs
+from tests.toys import assert_same
+
+OFF_POLICY = {"lr": 0.01, "batch_size": 64, "buffer_size": 4000, "learning_starts": 320, "n_steps": 2, "tau": 0.1}
+SETTINGS = {
+    "PPO": {"lr": 0.03, "rollout_steps": 16, "batch_size": 64, "epochs": 2},
+    "A2C": {"lr": 0.01, "rollout_steps": 2},
+    "SAC": {**OFF_POLICY, "temperature": 1e-4, "target_entropy_per_dim": -50},
+    "TD3": OFF_POLICY,
+    "DQN": {**OFF_POLICY, "rollout_steps": 1, "target_interval": 16, "double_q": True},
+}
+OBS = {"clock": np.array([1, 2, 3]), "view": {"noise": np.full((3, 1), 500.0)}}
+
+every_algorithm = pytest.mark.parametrize("name", SETTINGS)
+off_policy = pytest.mark.parametrize("name", ["SAC", "TD3", "DQN"])
+
+
+class Ladder(jaxrl.Env):
+    """Three steps, on which a clock shows 1, 2 and 3. Each pays 1, less `aim` for each unit that the action is off.
+
+    The right action is the clock plus 3. Its settings are traced, so all the tests of an algorithm share one program.
+    """
+
+    discrete: bool = False
+    terminates: float = 0.0
+    aim: float = 0.0
+    fault_rate: float = 0.0
+
+    @property
+    def observation_space(self):
+        view = spaces.Dict({"noise": spaces.Box(-np.inf, np.inf, (1,))})
+        return spaces.Dict({"clock": spaces.Discrete(3, start=1), "view": view})
+
+    @property
+    def action_space(self):
+        return spaces.Discrete(5, start=3) if self.discrete else spaces.Box(3, 7, (1,))
+
+    def reset(self, key):
+        return 1, {"clock": jnp.int32(1), "view": {"noise": 500 + 100 * jax.random.normal(key, (1,))}}
+
+    def step(self, key, state, action):
+        broken = jax.random.uniform(jax.random.fold_in(key, 1)) < self.fault_rate
+        view = {"noise": jnp.where(broken, jnp.nan, self.reset(key)[1]["view"]["noise"])}
+        reward, end = 1 - self.aim * jnp.square(action.sum() - state - 3), state == 3
+        outside = (action.sum() < 3) | (action.sum() > 7)
+        flags = end & (self.terminates > 0), end & (self.terminates == 0)
+        return state + 1, jaxrl.TimeStep({"clock": state % 3 + 1, "view": view}, reward, *flags, {"outside": outside})
+
+
+def trainer(name, env=None, algo=None, **settings):
+    common = {"gamma": 0.9, "hidden": (32,), "anneal_lr": True, "normalize_obs": True}
+    algo = getattr(jaxrl, name)(**common | SETTINGS[name] | (algo or {}))
+    sizes = {"preset": "sb3", "num_envs": 16, "total_steps": 64_000, "eval_episodes": 4}
+    return jaxrl.Trainer(Ladder(discrete=name == "DQN", **env or {}), algo, **sizes | settings)
+
+
+def values(name, result):
+    policy = result.policy()
+    outputs = policy.forward(OBS)
+    if name in ("SAC", "TD3"):
+        return TwinCritic((32,)).apply(result.state.agent.learner.critic, policy.normalize(OBS), outputs[0].mode())[0]
+    return outputs[1].max(axis=1) if name == "DQN" else outputs[1]
+
+
+@every_algorithm
+def test_a_time_limit_is_not_the_end_of_the_world(name):
+    np.testing.assert_allclose(values(name, trainer(name).run()), 1 / (1 - 0.9), rtol=0.02)
+
+
+@every_algorithm
+def test_no_return_crosses_an_ending(name):
+    result = trainer(name, {"terminates": 1}).run()
+    np.testing.assert_allclose(values(name, result), [1 + 0.9 + 0.81, 1 + 0.9, 1], rtol=0.02)
+
+
+@every_algorithm
+def test_the_best_action_is_learned_in_the_envs_units_and_saved(name, tmp_path):
+    result = trainer(name, {"terminates": 1, "aim": 1}).run(tmp_path)
+    np.testing.assert_allclose(result.policy()(OBS).ravel(), [4, 5, 6], atol=0.2)
+    assert not result.metrics["env/outside"].any()
+    moments = result.policy().obs_moments["view"]["noise"]
+    np.testing.assert_allclose([moments.mean, moments.var], [[500], [100**2]], rtol=0.03)
+    assert_same(jaxrl.load(tmp_path), result.policy())
+    np.testing.assert_array_equal(jaxrl.load(tmp_path)(OBS), result.policy()(OBS))
+
+
+@every_algorithm
+def test_a_broken_env_is_counted_and_poisons_nothing(name):
+    result = trainer(name, {"fault_rate": 0.02}, total_steps=12_800).run()
+    assert result.summary["nonfinite_steps"] == pytest.approx(0.02 * 12_800, rel=0.25) and not result.diverged
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.state))
+
+
+@every_algorithm
+def test_only_the_seed_decides_the_run_not_evaluations_or_chunks(name, monkeypatch):
+    first, other = (trainer(name, {"aim": 1}, seed=seed, total_steps=5120).run() for seed in (1, 2))
+    monkeypatch.setattr(Recorder, "next_chunk", lambda _: 1)
+    again = trainer(name, {"aim": 1}, seed=1, total_steps=5120, eval_every=1024).run()
+    assert_same(first.state, again.state)
+    assert np.isfinite(again.metrics["eval/return"]).sum() == 5
+    assert first.summary["groups"] == again.summary["groups"]
+    assert not np.array_equal(*(result.state.env_state.obs["view"]["noise"] for result in (first, other)))
+
+
+@every_algorithm
+def test_a_run_that_diverges_says_so(name):
+    assert trainer(name, algo={"lr": 1e30}).run().diverged
+
+
+@every_algorithm
+def test_members_under_vmap_learn_as_they_do_alone(name):
+    one = trainer(name, {"aim": 1}, total_steps=512, seed=1)
+
+    def train(seed):
+        start = one.init(jax.random.key(seed))
+        return jax.lax.scan(lambda state, _: (one.step(state)[0], None), start, length=one._iterations)[0].agent.policy
+
+    together = jax.jit(jax.vmap(train))(np.arange(2))
+    for member, alone in zip(jax.tree.leaves(together), jax.tree.leaves(one.run().policy()), strict=True):
+        np.testing.assert_allclose(member[1], alone, atol=1e-3, rtol=1e-3)
+
+
+@off_policy
+def test_updates_start_after_the_warm_up_of_uniform_actions(name):
+    result = trainer(name, algo={"gradient_steps": 3}, total_steps=480).run()
+    np.testing.assert_array_equal(result.metrics["train/updates"][0], [0] * 20 + [3] * 10)
+    assert np.isnan(result.metrics["train/critic_loss"][0, :20]).all()
+    actions = result.state.agent.policy.to_env(result.state.agent.replay.steps.action[:20])
+    assert np.histogram(actions, 5, (3, 7))[0].min() > 0.7 * 320 / 5
+
+
+@off_policy
+def test_the_buffer_is_never_copied(name):
+
+    big = trainer(name, algo={"buffer_size": 4_000_000})
+    used = Programs(big._device, big.algo, batch(big.env, 16), 1, 0, 0)._chunk.memory_analysis()
+    # The smallest array in the buffer has a byte for each slot.
+    assert used.temp_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes < 2_000_000
+
+
+@off_policy
+def test_a_buffer_that_cannot_fit_is_refused_with_a_size_that_does(name, monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "available", lambda _: 10**8)
+    with pytest.raises(jaxrl.ConfigError, match=r"algo.buffer_size=\d+ fits") as refusal:
+        trainer(name, algo={"buffer_size": 10**9}).run(tmp_path)
+    assert not list(tmp_path.iterdir())
+    fitting = trainer(name, algo={"buffer_size": int(str(refusal.value).split("=")[1].split()[0])})
+    shapes = jax.tree.leaves(jax.eval_shape(fitting.init, jax.random.key(0)))
+    assert 0.5e8 < sum(leaf.size * leaf.dtype.itemsize for leaf in shapes) < 1e8
+
+
+def test_sac_holds_the_entropy_at_its_target():
+    result = trainer("SAC", {"aim": 1}, {"temperature": 1, "target_entropy_per_dim": -0.5}).run()
+    assert result.metrics["train/entropy"][0, -10:].mean() == pytest.approx(-0.5, abs=0.05)
+
+
+def test_dqns_epsilon_falls_linearly_and_then_stays():
+    result = trainer("DQN", algo={"exploration_fraction": 0.5, "epsilon_end": 0.2}).run()
+    middles = (np.arange(100) + 0.5) / 100
+    np.testing.assert_allclose(result.metrics["train/epsilon"][0], np.maximum(1 - 1.6 * middles, 0.2), atol=0.01)
+
+
+@pytest.mark.parametrize(("double_q", "next_value"), [(False, 5), (True, 1)])
+def test_double_q_lets_the_learning_network_choose(double_q, next_value):
+
+    one = trainer("DQN", algo={"double_q": double_q})
+    state = trainer("DQN").init(jax.random.key(0)).agent
+
+    def constant(q_values):
+        params = jax.tree.map(jnp.zeros_like, state.policy.params)
+        params["params"]["q"]["Dense_1"]["bias"] = jnp.float32(q_values)
+        return params
+
+    policy, learner = state.policy.replace(params=constant([0, 9, 0, 0, 0])), state.learner
+    sample = Sample(policy.example(), jnp.int32([0]), jnp.ones(1), jnp.ones(1), policy.example())
+    metrics = jax.jit(one.algo._learn)(policy, learner.replace(target=constant([2, 1, 5, 0, 0])), sample, None, 0.0)[2]
+    assert metrics["critic_loss"] == 1 + next_value - 0.5  # The Huber loss, where it is linear.
+
+
+@pytest.mark.parametrize("name", ["PPO", "A2C"])
+def test_multi_discrete_actions_are_learned(name, tmp_path):
+    class Dials(Ladder):
+        @property
+        def action_space(self):
+            return spaces.MultiDiscrete([2, 4], start=[-1, 0])
+
+        def step(self, key, state, action):
+            after, timestep = super().step(key, state, action)
+            return after, timestep.replace(reward=jnp.sum(action == jnp.array([state % 2 - 1, state])))
+
+    jaxrl.Trainer(Dials(), trainer(name).algo, num_envs=16, total_steps=20_000, eval_episodes=0).run(tmp_path)
+    np.testing.assert_array_equal(jaxrl.load(tmp_path)(OBS), [[0, 1], [-1, 2], [0, 3]])
+    with pytest.raises(jaxrl.ConfigError, match="MultiDiscrete: use algo=ppo or algo=a2c"):
+        jaxrl.Trainer(Dials(), "dqn")
