@@ -1,58 +1,70 @@
-"""Trains a task on several seeds, and scores each policy in Gymnasium's own env.
+"""Trains the `fast` presets, scores them in Gymnasium, and sets them beside their targets.
 
-python experiments/gymnasium_scores.py hopper --plot hopper.png
-python experiments/gymnasium_scores.py cartpole preset=sb3 total_steps=1e5
+    python experiments/fast.py                 # every pair
+    python experiments/fast.py ppo:hopper      # only these, or any other ALGO:ENV with a short name
+    python experiments/fast.py --report        # the table of what is finished
+
+Finished seeds are kept in the results file, and are not run again. Give a new `--results` to start afresh.
 """
 
 import argparse
-from collections.abc import Callable
+import functools
+import statistics
+from pathlib import Path
 
-import gymnasium
-import numpy as np
-from matplotlib.figure import Figure
-from scipy import stats
+import trials
+from trials import Trial
 
-import jaxrl
+TARGETS = {
+    "ppo:hopper": 3000,
+    "ppo:halfcheetah": 6000,
+    "ppo:walker2d": 5500,
+    "ppo:ant": None,
+    "ppo:humanoid": None,
+    "ppo:cartpole": 500,
+    "ppo:acrobot": -85,
+    "ppo:pendulum": None,
+    "ppo:mountaincar": None,
+    "a2c:cartpole": 500,
+    "a2c:acrobot": -85,
+    "dqn:cartpole": 500,
+    "dqn:acrobot": -85,
+    "dqn:mountaincar": -115,
+    "sac:pendulum": -160,
+    "td3:pendulum": None,
+}
+LONG = ("ppo:ant", "ppo:humanoid")
 
-GYMNASIUM_NAMES = {"hopper": "Hopper-v5", "cartpole": "CartPole-v1"}
 
-
-def score(name: str, policy: Callable[[np.ndarray], np.ndarray], episodes: int = 30) -> float:
-    """The mean return of deterministic episodes, each with its own seed."""
-    env, total = gymnasium.make(name), 0.0
-    for seed in range(episodes):
-        (obs, _), done = env.reset(seed=seed), False
-        while not done:
-            obs, reward, terminated, truncated, _ = env.step(policy(obs))
-            total, done = total + float(reward), terminated or truncated
-    return total / episodes
+def report(path: Path) -> None:
+    records = trials.read(path)
+    print("| pair | steps | training, s | cores | IQM [95% interval] | target |\n|" + "---|" * 6)
+    for name in dict.fromkeys([*TARGETS, *(f"{trial.algo}:{trial.env}" for trial in records)]):
+        if runs := trials.of_cell(records, "jaxrl", *name.split(":")):
+            seconds, target = statistics.median(run["seconds"] for run in runs), TARGETS.get(name)
+            verdict = (
+                "" if target is None else f"{target}{'' if trials.estimate(runs)[0] >= target else ', **missed**'}"
+            )
+            cells = [name, f"{runs[0]['steps']:,}", f"{seconds:.0f}", runs[0]["cores"], trials.describe(runs), verdict]
+            print("|", " | ".join(map(str, cells)), "|")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("env", choices=GYMNASIUM_NAMES)
-    parser.add_argument("settings", nargs="*", metavar="key=value")
-    parser.add_argument("--seeds", type=int, default=5, help="seeds 0 to this, less one")
-    parser.add_argument("--plot", help="a PNG file for the learning curves")
-    args = parser.parse_intermixed_args()
-    settings = dict(word.split("=", 1) for word in args.settings)
-
-    figure, scores = Figure(figsize=(7, 3.6), layout="constrained"), []
-    axes = figure.subplots()
-    print(f"| seed | return in {GYMNASIUM_NAMES[args.env]} | in jaxrl's env | training, s |\n|---|---|---|---|")
-    for seed in range(args.seeds):
-        result = jaxrl.Trainer(args.env, seed=seed, **settings).run()
-        summary, metrics = result.summary, result.metrics
-        scores.append(score(GYMNASIUM_NAMES[args.env], result.policy()))
-        own = summary["members"][0]["eval_return"]
-        print(f"| {seed} | {scores[-1]:.0f} | {own:.0f} | {summary['train_seconds']:.1f} |", flush=True)
-        axes.plot(metrics["wall_seconds"][0] - summary["compile_seconds"], metrics["train/return"][0], linewidth=1)
-    # The interquartile mean leaves out the best and the worst quarter: of five seeds, one at each end.
-    print(f"\nIQM {stats.trim_mean(scores, 0.25):.0f}, lowest {min(scores):.0f}, highest {max(scores):.0f}")
-    if args.plot:
-        axes.set(title=f"{args.env}, {args.seeds} seeds", xlabel="seconds of training", ylabel="return while exploring")
-        axes.grid(alpha=0.3)
-        figure.savefig(args.plot, dpi=100)
+    parser.add_argument("pairs", nargs="*", metavar="ALGO:ENV", help=", ".join(TARGETS))
+    parser.add_argument("--report", action="store_true", help="train nothing")
+    parser.add_argument("--seeds", type=int, help="seeds 0 to this, less one; by default five, or one for long runs")
+    parser.add_argument("--results", type=Path, default=trials.RESULTS / "fast.jsonl")
+    args = parser.parse_args()
+    if strays := [name for name in args.pairs if name.count(":") != 1]:
+        parser.error(f"{strays[0]!r} is no pair: write ALGO:ENV, such as ppo:hopper")
+    wanted = [
+        Trial("jaxrl", *name.split(":"), seed)
+        for name in args.pairs or TARGETS
+        for seed in range(args.seeds or (1 if name in LONG else 5))
+    ]
+    trials.complete(args.results, [] if args.report else wanted, functools.partial(trials.train, preset="fast"))
+    report(args.results)
 
 
 if __name__ == "__main__":

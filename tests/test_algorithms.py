@@ -20,7 +20,7 @@ SETTINGS = {
     "PPO": {"lr": 0.03, "rollout_steps": 16, "batch_size": 64, "epochs": 2},
     "A2C": {"lr": 0.01, "rollout_steps": 2},
     "SAC": {**OFF_POLICY, "temperature": 1e-4, "target_entropy_per_dim": -50},
-    "TD3": OFF_POLICY,
+    "TD3": {**OFF_POLICY, "exploration_noise": 0.5},  # Wide enough to try the actions that the target asks about.
     "DQN": {**OFF_POLICY, "rollout_steps": 1, "target_interval": 16, "double_q": True},
 }
 OBS = {"clock": np.array([1, 2, 3]), "view": {"noise": np.full((3, 1), 500.0)}}

@@ -15,7 +15,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/library.md", "docs/envs.md"])
+@pytest.mark.parametrize("page", ["docs/library.md", "docs/own-envs.md"])
 def test_python_examples_run(page):
     assert blocks(page, "python")
     exec("\n".join(blocks(page, "python")), {"__name__": __name__})

@@ -63,7 +63,7 @@ def weights_of(model):
         )
         others = {
             "target_critic": critic(model.critic_target),
-            "log_temperature": np.float32(model.log_ent_coef.item()),
+            "log_temperature": np.float64(model.log_ent_coef.item()),
         }
     return {"params": {"actor": actor}}, {"critic": critic(model.critic), **others}
 
@@ -85,14 +85,19 @@ def test_the_sb3_preset_is_sb3s_defaults(name):
 
 
 @pytest.mark.parametrize("name", ENVS)
+@jax.enable_x64(True)  # In 32 bits, Adam makes a whole step of a gradient that is only rounding.
 def test_updates_agree_with_sb3s(name, monkeypatch):
     algo, state, model = pair(name)
+    state = jax.tree.map(lambda leaf: np.float64(leaf) if leaf.dtype == np.float32 else leaf, state)
+    model.policy.double()
+    monkeypatch.setattr(torch.Tensor, "float", torch.Tensor.double)
     params, others = weights_of(model)
     policy, learner = state.policy.replace(params=params), state.learner.replace(**others)
     data = model.replay_buffer.sample(64)
+    data = type(data)(*(part.double() for part in data[:5]))
     assert data.dones.any() and not data.dones.all()
     obs, action, next_obs, done, reward = (jnp.asarray(part.numpy()) for part in data[:5])
-    action = action[:, 0] if name == "DQN" else action
+    action = action[:, 0].astype(int) if name == "DQN" else action
     batch = Sample(obs, action, reward[:, 0], algo.gamma * (1 - done[:, 0]), next_obs)
     noises, learn = [], jax.jit(algo._learn)
     monkeypatch.setattr(model.replay_buffer, "sample", lambda *_, **__: data)
@@ -112,5 +117,4 @@ def test_updates_agree_with_sb3s(name, monkeypatch):
 
     mine = params, {field: getattr(learner, field) for field in others}
     for a, b in zip(jax.tree.leaves(mine), jax.tree.leaves(weights_of(model)), strict=True):
-        # Adam makes a whole step of a gradient that is only rounding, so a rare weight may differ.
-        assert np.quantile(np.abs(a - b), 0.999) < 1e-6
+        np.testing.assert_allclose(a, b, rtol=0, atol=1e-6)

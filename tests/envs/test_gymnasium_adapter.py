@@ -18,7 +18,7 @@ from tests.toys import assert_same, small_trainer
 class Counter(gymnasium.Env):
     """Pays 1 for ever, and shows its steps and a number drawn at the start. Step `fail_at` gives NaN, or raises."""
 
-    observation_space = spaces.Dict({"steps": spaces.Discrete(9), "draw": spaces.Box(0, 1, (1,), np.float64)})
+    observation_space = spaces.Dict({"steps": spaces.Discrete(3), "draw": spaces.Box(0, 1, (1,), np.float64)})
     action_space = spaces.Box(-1, 1, (1,))
 
     def __init__(self, fail_at, failure):
@@ -36,7 +36,8 @@ class Counter(gymnasium.Env):
             os._exit(7)
         if self.steps == self.fail_at and self.failure == "raise":
             raise LookupError("the level is missing")
-        return {"steps": self.steps, "draw": self.draw}, np.nan if self.steps == self.fail_at else 1, False, False, {}
+        reward = np.nan if self.steps == self.fail_at else 1
+        return {"steps": self.steps % 3, "draw": self.draw}, reward, False, False, {}
 
 
 def counter(fail_at: int = 0, failure: str = "nan"):
@@ -77,7 +78,7 @@ def test_a_hundred_episodes_have_a_hundred_starts_also_under_vmap():
 
 
 def test_a_time_limit_is_not_the_end_of_the_world():
-    algo = jaxrl.TD3(gamma=0.5, lr=0.02, anneal_lr=True, hidden=(16,), batch_size=32, buffer_size=8000, tau=0.2)
+    algo = jaxrl.TD3(gamma=0.5, lr=0.02, anneal_lr=True, hidden=(16,), batch_size=32, tau=0.2, exploration_noise=0.5)
     result = jaxrl.Trainer(counter, algo, preset="sb3", num_envs=8, total_steps=8000, eval_episodes=0).run()
     assert result.metrics["train/q_value"][0, -1] == pytest.approx(1 / (1 - 0.5), rel=0.02)
 

@@ -59,7 +59,7 @@ def test_a_model_and_three_functions_run_on_every_back_end_as_in_c(arm, physics)
     assert data.nefc and timestep.terminated
 
 
-@pytest.mark.parametrize(("text", "message"), [(None, "arm.xml"), ("<mujoco><body/></mujoco>", "arm.xml.*body")])
+@pytest.mark.parametrize(("text", "message"), [(None, "arm.xml"), ("<mujoco><elbow/></mujoco>", "arm.xml.*elbow")])
 def test_a_missing_or_broken_model_is_bad_input(tmp_path, text, message):
     if text:
         (tmp_path / "arm.xml").write_text(text)

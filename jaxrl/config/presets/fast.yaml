@@ -1,5 +1,5 @@
-# The best return per second. For each algorithm, `default` applies first, then the env's section, then, on a GPU or
-# TPU, `ENV-accelerator`.
+# The best return per second. The sections that match apply in order (see preset.py). They were tuned on seeds from
+# 100 up, and experiments/fast.py scores them on others.
 ppo:
   "*":
     num_envs: 64
@@ -30,5 +30,81 @@ ppo:
       rollout_steps: 128
       batch_size: 4096
       epochs: 8
+  halfcheetah:
+    total_steps: 10_000_000
+    algo: {gamma: 0.98, log_std_init: -0.7}
+  walker2d:
+    total_steps: 12_000_000
+    algo: {rollout_steps: 128, batch_size: 1024, gamma: 0.995, log_std_init: -0.5}
+  ant:
+    num_envs: 128
+    total_steps: 10_000_000
+    algo: {rollout_steps: 32, batch_size: 1024, lr: 6e-4, gamma: 0.98, log_std_init: -1}
+  humanoid:
+    num_envs: 128
+    total_steps: 3_000_000
+    algo: {rollout_steps: 32, batch_size: 1024, lr: 4e-4, gamma: 0.98, log_std_init: -1.5, hidden: [128, 128]}
+  halfcheetah-accelerator, walker2d-accelerator, ant-accelerator, humanoid-accelerator:
+    # Not measured on a GPU.
+    num_envs: 1024
+    total_steps: 30_000_000
+    algo: {rollout_steps: 32, batch_size: 4096}
   cartpole:
     total_steps: 300_000
+  pendulum:
+    total_steps: 1_500_000
+    algo: {gamma: 0.95, epochs: 8}
+  mountaincar:
+    total_steps: 2_000_000
+    algo: {rollout_steps: 16, batch_size: 256, gae_lambda: 0.98}
+  gymnax/*-MinAtar:
+    total_steps: 2_000_000
+    algo: {entropy_coef: 0.01}
+a2c:
+  "*":
+    num_envs: 64
+    total_steps: 2_000_000
+    algo: {rollout_steps: 8, lr: 2e-3, anneal_lr: true, normalize_obs: true, normalize_reward: true}
+  cartpole:
+    total_steps: 1_000_000
+dqn:
+  "*":
+    num_envs: 16
+    total_steps: 200_000
+    algo:
+      lr: 2e-3
+      anneal_lr: true
+      rollout_steps: 1
+      gradient_steps: 4
+      batch_size: 128
+      buffer_size: 100_000
+      learning_starts: 1_000
+      target_interval: 600
+      epsilon_end: 0.07
+      exploration_fraction: 0.2
+      n_steps: 3
+      double_q: true
+      normalize_obs: true
+  gymnax/*-MinAtar:
+    total_steps: 500_000
+    algo: {lr: 1e-3, gradient_steps: 1, target_interval: 2_000}
+sac:
+  "*": &actor_critic
+    num_envs: 16
+    total_steps: 300_000
+    algo: {lr: 1e-3, anneal_lr: true, gradient_steps: 8, hidden: [128, 128], learning_starts: 5_000, tau: 0.01}
+  pendulum: &pendulum
+    num_envs: 8
+    total_steps: 30_000
+    algo:
+      lr: 3e-3
+      gradient_steps: 4
+      hidden: [64, 64]
+      batch_size: 128
+      buffer_size: 100_000
+      learning_starts: 1_000
+      gamma: 0.98
+      tau: 0.02
+td3:
+  "*": *actor_critic
+  pendulum: *pendulum
