@@ -41,7 +41,7 @@ def test_cartpole_is_solved_in_gymnasium():
 
 
 def test_hopper_learns_and_gymnasium_gives_the_same_score():
-    result = jaxrl.Trainer("hopper", total_steps=300_000).run()
+    result = jaxrl.Trainer("hopper", total_steps=600_000).run()
     ours = result.summary["members"][0]["eval_return"]
-    assert ours > 400  # A random policy gets about 20.
+    assert ours > 1500  # A random policy gets about 20.
     assert gymnasium_return("Hopper-v5", result.policy(), 30) == pytest.approx(ours, rel=0.1)

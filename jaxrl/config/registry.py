@@ -39,8 +39,10 @@ class Registry:
             raise ConfigError(f"{self.kind} takes one name, such as {next(iter(self.entries))}, not {name!r}")
         prefix, slash, rest = name.partition("/")
         if self.kind == "env" and slash and (prefix.lower() in _PREFIXES or ":" not in name):
+            if prefix.lower() == "gym":
+                raise ConfigError(f"unknown adapter {prefix!r}: did you mean `gymnasium`?")
             if prefix.lower() not in _PREFIXES:
-                hint = unknown("adapter", prefix, ["gymnasium"] if prefix.lower() == "gym" else _PREFIXES)
+                hint = unknown("adapter", prefix, _PREFIXES)
                 raise ConfigError(f"{hint} (Gymnasium's {name} would be gymnasium/{name})")
             return f"{prefix.lower()}/{rest}"
         if ":" in name:
