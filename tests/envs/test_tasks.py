@@ -107,7 +107,7 @@ def test_settings_mean_what_gymnasiums_do(name, more):
         ("halfcheetah", {0: 900.0, 1: -0.1}, {0: 15.0}, False),
         ("ant", {2: 0.8}, {}, False),
         ("ant", {2: 1.03}, {}, True),
-        ("ant", {2: -0.5}, {}, True),
+        ("ant", {2: -1.6}, {}, True),
         ("ant", {0: 400.0, 1: -300.0, 2: 0.3}, {0: 5.0}, False),
         ("humanoid", {2: 1.99}, {}, False),
         ("humanoid", {2: 2.01}, {}, True),

@@ -31,18 +31,18 @@ ppo:
       batch_size: 4096
       epochs: 8
   halfcheetah:
-    total_steps: 10_000_000
+    total_steps: 8_000_000
     algo: {gamma: 0.98, log_std_init: -0.7}
   walker2d:
     total_steps: 12_000_000
-    algo: {rollout_steps: 128, batch_size: 1024, gamma: 0.995, log_std_init: -0.5}
+    algo: {rollout_steps: 128, batch_size: 1024, log_std_init: -0.5}
   ant:
     num_envs: 128
-    total_steps: 10_000_000
+    total_steps: 12_000_000
     algo: {rollout_steps: 32, batch_size: 1024, lr: 6e-4, gamma: 0.98, log_std_init: -1}
   humanoid:
     num_envs: 128
-    total_steps: 3_000_000
+    total_steps: 3_400_000
     algo: {rollout_steps: 32, batch_size: 1024, lr: 4e-4, gamma: 0.98, log_std_init: -1.5, hidden: [128, 128]}
   halfcheetah-accelerator, walker2d-accelerator, ant-accelerator, humanoid-accelerator:
     # Not measured on a GPU.
@@ -85,6 +85,14 @@ dqn:
       n_steps: 3
       double_q: true
       normalize_obs: true
+  acrobot:
+    total_steps: 400_000
+    algo: {lr: 1e-3, target_interval: 2_000, epsilon_end: 0.02, exploration_fraction: 0.1}
+  mountaincar:
+    # Values start too high, so the greedy policy seeks out what it has not seen. A slow target keeps them so until it
+    # has found the goal: with target_interval 600, most seeds never do.
+    total_steps: 300_000
+    algo: {lr: 4e-3, n_steps: 5, buffer_size: 10_000, target_interval: 4_000, epsilon_end: 0.02, exploration_fraction: 0.05}
   gymnax/*-MinAtar:
     total_steps: 500_000
     algo: {lr: 1e-3, gradient_steps: 1, target_interval: 2_000}
