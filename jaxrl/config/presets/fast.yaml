@@ -85,6 +85,9 @@ dqn:
       n_steps: 3
       double_q: true
       normalize_obs: true
+  cartpole:
+    # With shorter returns, or a buffer that forgets the early falls, the score comes and goes.
+    algo: {lr: 1e-3, n_steps: 10, buffer_size: 200_000, target_interval: 300, exploration_fraction: 0.5}
   acrobot:
     total_steps: 400_000
     algo: {lr: 1e-3, target_interval: 2_000, epsilon_end: 0.02, exploration_fraction: 0.1}
