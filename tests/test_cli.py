@@ -202,5 +202,8 @@ def test_help_shows_every_setting_and_list_every_name():
     others = {"env", "algo", "config", "out", "env.KEY", "env.workers"}
     keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)} - {"env.backend"}
     assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | others
+    narrow = run(*TRAIN, "env=pendulum", "algo=TD3", "--help").stdout
+    assert re.findall(r"with (\w+=\w+):", narrow) == ["algo=td3", "env=pendulum"]
+    assert f"algo.lr={jaxrl.Trainer('pendulum', 'td3').algo.lr} " in narrow
     listed = run(sys.executable, "-m", "jaxrl", "list").stdout.split()
     assert {*ENVS.entries, *ALGORITHMS.entries, "fast", "sb3", "simd", "mujoco", "mjx"} <= set(listed)

@@ -14,7 +14,7 @@ def main(arguments: Sequence[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         from jaxrl.cli.train_help import train_help
 
-        print(train_help())
+        print(train_help(sources.from_arguments(word for word in arguments if "=" in word)))
         return 0
     # JAX takes a second or two to import, so all that can be refused without it is checked first.
     overrides = sources.from_arguments(arguments)

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxrl.config import preset
 from jaxrl.config.fields import settings_of
-from jaxrl.config.registry import ADAPTERS, ALGORITHMS, ENVS
+from jaxrl.config.registry import ADAPTERS, ALGORITHMS, ENVS, Registry
 from jaxrl.config.settings import RunSettings
 from jaxrl.envs.loading import WORKERS
 
@@ -13,12 +13,14 @@ _HEAD = """\
 usage: jaxrl train env=NAME [key=value ...] [config=FILE.yaml] [out=DIR]
 
 Later wins: defaults, preset, config file, command line. Counts may be typed 1000000, 1e6 or 1_000_000.
-The values shown are those of `env={env}` on a CPU, where an env does not have its own.
+The values shown are the `fast` preset's for `env={env}` on a CPU. Add env= or algo= to see only those.
 """
 
 
-def train_help() -> str:
-    env, algo = next(iter(ENVS.entries)), next(iter(ALGORITHMS.entries))
+def train_help(given: Mapping[str, Any]) -> str:
+    """An `env` or `algo` among the given settings narrows the text to it."""
+    envs, algos = _chosen(ENVS, given), _chosen(ALGORITHMS, given)
+    env, algo = envs[0], algos[0]
     lines = [
         _HEAD.format(env=env),
         _line("env=NAME", ", ".join([*ENVS.entries, *ADAPTERS])),
@@ -27,10 +29,10 @@ def train_help() -> str:
         _line("out=DIR", "the run folder; by default runs/ENV-ALGO-TIME"),
         *_settings("", RunSettings, preset.read("fast", algo, env, "cpu")),
     ]
-    for name in ALGORITHMS.entries:
+    for name in filter(ALGORITHMS.entries.__contains__, algos):
         values = preset.read("fast", name, env, "cpu")
         lines += [f"\nwith algo={name}:", *_settings("algo.", ALGORITHMS.load(name), values)]
-    for name in ENVS.entries:
+    for name in filter(ENVS.entries.__contains__, envs):
         lines += [f"\nwith env={name}:", *_settings("env.", ENVS.load(name), {})]
     lines += [
         "\nwith an adapter or your own factory:",
@@ -38,6 +40,10 @@ def train_help() -> str:
         _line(f"env.workers={WORKERS.default}", f"for Gymnasium envs: {WORKERS.rule.help}"),
     ]
     return "\n".join(lines)
+
+
+def _chosen(registry: Registry, given: Mapping[str, Any]) -> list[str]:
+    return [registry.canonical(given[registry.kind])] if registry.kind in given else list(registry.entries)
 
 
 def _settings(prefix: str, cls: type, values: Mapping[str, Any]) -> Iterator[str]:
