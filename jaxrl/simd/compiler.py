@@ -30,7 +30,8 @@ def lower(function: Callable[..., Any], arguments: Sequence[Any], width: int, fa
         outputs = spoil_unless_finite(graph, outputs)
     program = schedule(graph, outputs)
     sizes = [[leaf.size for leaf in jax.tree.leaves(tree) if leaf.size] for tree in (arguments, result)]
-    return emit(graph, program, outputs, width) + emit_handler(sizes[0], sizes[1], width, cost(graph, program)), result
+    handler = emit_handler(sizes[0], sizes[1], width, cost(graph, program))
+    return emit(graph, program, outputs, width, fast_math) + handler, result
 
 
 def compile_kernel(
@@ -39,7 +40,8 @@ def compile_kernel(
     """Compiles `function` for arguments shaped like `arguments`: pytrees of small float32, int32 or bool arrays.
 
     Results are JAX's, up to rounding and the sign of zero. `fast_math` also takes every intermediate value to be finite
-    and every angle to be below 10⁴; a lane with an input that is not finite then gives NaN for every float.
+    and every angle to be below 10⁴; a lane with an input that is not finite then gives NaN for every float. Such a
+    lane's comparisons may go either way, so each loop needs a limit on its rounds.
 
     Raises:
         Unsupported: The function uses a primitive or a type that the compiler lacks.

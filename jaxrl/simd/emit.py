@@ -7,12 +7,9 @@ from jaxrl.simd.graph import BOOL, FLOAT, INT, Graph, Node
 from jaxrl.simd.schedule import Block
 
 _ELEMENTS = {FLOAT: "float", INT: "i32", BOOL: "i1"}
-_FLAGS = "contract nsz"  # Fused multiply-adds, and no care for the sign of zero.
+_ARITHMETIC = ("add", "sub", "mul", "div", "rem", "neg")
 _INSTRUCTIONS = {
-    FLOAT: {
-        **{op: f"f{op} {_FLAGS}" for op in ("add", "sub", "mul", "div", "rem", "neg")},
-        **{"eq": "fcmp oeq", "ne": "fcmp une", "lt": "fcmp olt", "le": "fcmp ole"},
-    },
+    FLOAT: {"eq": "fcmp oeq", "ne": "fcmp une", "lt": "fcmp olt", "le": "fcmp ole"},
     INT: {
         **{op: op for op in ("add", "sub", "mul", "and", "or", "xor")},
         **{"eq": "icmp eq", "ne": "icmp ne", "lt": "icmp slt", "le": "icmp sle"},
@@ -30,9 +27,9 @@ _INTRINSICS = {
 }
 
 
-def emit(graph: Graph, program: Block, outputs: Sequence[int], width: int) -> str:
+def emit(graph: Graph, program: Block, outputs: Sequence[int], width: int, fast_math: bool = False) -> str:
     """The function `@kernel(ptr inputs, ptr outputs)`. Both are arrays of slots, each `width` 32-bit lanes."""
-    writer = _Writer(graph, width)
+    writer = _Writer(graph, width, fast_math)
     writer.block(program)
     for slot, value in enumerate(outputs):
         stored = writer.typed(value)
@@ -45,8 +42,10 @@ def emit(graph: Graph, program: Block, outputs: Sequence[int], width: int) -> st
 
 
 class _Writer:
-    def __init__(self, graph: Graph, width: int) -> None:
+    def __init__(self, graph: Graph, width: int, fast_math: bool) -> None:
         self.graph, self.width = graph, width
+        # Fused multiply-adds, and no care for the sign of zero. `nnan` makes physics about 15% faster with AVX-512.
+        self.flags = "contract nsz nnan" if fast_math else "contract nsz"
         self.types = {kind: f"<{width} x {element}>" for kind, element in _ELEMENTS.items()}
         self.lines: list[str] = []
         self.declarations: set[str] = set()
@@ -106,6 +105,8 @@ class _Writer:
         kind, first = self.graph.kind(node.args[0]), self.typed(node.args[0])
         if op == "select":
             return f"select {', '.join(map(self.typed, node.args))}"
+        if kind == FLOAT and op in _ARITHMETIC:
+            return ", ".join([f"f{op} {self.flags} {first}", *map(self.name, node.args[1:])])
         if op in _INSTRUCTIONS[kind]:
             return ", ".join([f"{_INSTRUCTIONS[kind][op]} {first}", *map(self.name, node.args[1:])])
         if op == "not":
