@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl.algorithms.replay import Sample
+from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.loading import batch
 from jaxrl.networks.off_policy import TwinCritic
 from jaxrl.runs.recorder import Recorder
@@ -17,8 +18,8 @@ from tests.toys import assert_same
 
 OFF_POLICY = {"lr": 0.01, "batch_size": 64, "buffer_size": 4000, "learning_starts": 320, "n_steps": 2, "tau": 0.1}
 SETTINGS = {
-    "PPO": {"lr": 0.03, "rollout_steps": 16, "batch_size": 64, "epochs": 2},
-    "A2C": {"lr": 0.01, "rollout_steps": 2},
+    "PPO": {"lr": 0.01, "rollout_steps": 16, "batch_size": 64, "epochs": 2, "scale_actions": True},
+    "A2C": {"lr": 0.01, "rollout_steps": 2, "scale_actions": True},
     "SAC": {**OFF_POLICY, "temperature": 1e-4, "target_entropy_per_dim": -50},
     "TD3": {**OFF_POLICY, "exploration_noise": 0.5},  # Wide enough to try the actions that the target asks about.
     "DQN": {**OFF_POLICY, "rollout_steps": 1, "target_interval": 16, "double_q": True},
@@ -98,6 +99,19 @@ def test_the_best_action_is_learned_in_the_envs_units_and_saved(name, tmp_path):
     np.testing.assert_array_equal(jaxrl.load(tmp_path)(OBS), result.policy()(OBS))
 
 
+@pytest.mark.parametrize("name", ["ppo", "a2c"])
+@pytest.mark.parametrize(("preset", "first_action"), [("fast", 5), ("sb3", 3)])
+def test_actions_start_in_the_middle_of_their_range_unless_as_in_sb3(name, preset, first_action):
+    policy = jaxrl.Trainer(Ladder(), name, preset=preset).init(jax.random.key(0)).agent.policy
+    np.testing.assert_allclose(policy(OBS), first_action, atol=0.3)
+
+
+def test_scaling_leaves_alone_what_is_unbounded_or_already_within_one():
+    action = np.float32([1e-9, 0.3])
+    for space in (spaces.Box(-1, 1, (2,)), spaces.Box(np.float32([0, 0]), np.float32([4, np.inf]))):
+        np.testing.assert_array_equal(ActionMap.create(space, scale=True)(action), action)
+
+
 @every_algorithm
 def test_a_broken_env_is_counted_and_poisons_nothing(name):
     result = trainer(name, {"fault_rate": 0.02}, total_steps=12_800).run()
@@ -145,7 +159,6 @@ def test_updates_start_after_the_warm_up_of_uniform_actions(name):
 
 @off_policy
 def test_the_buffer_is_never_copied(name):
-
     big = trainer(name, algo={"buffer_size": 4_000_000})
     used = Programs(big._device, big.algo, batch(big.env, 16), 1, 0, 0)._chunk.memory_analysis()
     # The smallest array in the buffer has a byte for each slot.

@@ -44,6 +44,7 @@ class OnPolicy(Algorithm):
     value_coef: float = setting(0.5, "weight of the value loss", minimum=0)
     max_grad_norm: float = setting(0.5, "limit on the norm of the whole gradient", above=0)
     log_std_init: float = setting(0.0, "log of the first standard deviation of continuous actions")
+    scale_actions: bool = setting(False, "stretch continuous actions from ±1 to the env's bounds, if those are finite")
     normalize_advantage: bool = setting(True, "standardise the advantages in each batch")
     normalize_reward: bool = setting(False, "divide rewards by the spread of the discounted return")
 
@@ -63,7 +64,8 @@ class OnPolicy(Algorithm):
         actions.bounds(spec.action_space)
 
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
-        to_env, layout = actions.ActionMap.create(spec.action_space), Layout.from_space(spec.observation_space)
+        to_env = actions.ActionMap.create(spec.action_space, self.scale_actions)
+        layout = Layout.from_space(spec.observation_space)
         network = ActorCritic(self.hidden, to_env.low.shape, actions.choices(spec.action_space))
         policy = Policy.create(key, network, layout, to_env, self.normalize_obs)
         if not network.choices:

@@ -21,15 +21,16 @@ class ActionMap(struct.PyTreeNode):
 
     @classmethod
     def create(cls, space: spaces.Space, scale: bool = False) -> Self:
+        """`scale` applies only where every bound is finite."""
         low, high = bounds(space)
-        kind = "count" if low.dtype == np.int32 else "scale" if scale else "clip"
+        kind = "count" if low.dtype == np.int32 else "scale" if scale and np.isfinite([low, high]).all() else "clip"
         return cls(kind, jnp.asarray(low), jnp.asarray(high))
 
     def __call__(self, action: jax.Array) -> jax.Array:
         if self.kind == "count":
             return self.low + action
         if self.kind == "scale":
-            action = self.low + (action + 1) / 2 * (self.high - self.low)
+            action = (self.high + self.low) / 2 + action * ((self.high - self.low) / 2)
         return jnp.clip(action, self.low, self.high)
 
 

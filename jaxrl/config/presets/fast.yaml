@@ -12,6 +12,7 @@ ppo:
       epochs: 4
       normalize_obs: true
       normalize_reward: true
+      scale_actions: true
   hopper:
     # Short rollouts or a lower gae_lambda leave some seeds standing still for a return of 1000. A lower gamma leaves
     # some running so fast that they fall.
@@ -43,7 +44,14 @@ ppo:
   humanoid:
     num_envs: 128
     total_steps: 3_400_000
-    algo: {rollout_steps: 32, batch_size: 1024, lr: 4e-4, gamma: 0.98, log_std_init: -1.5, hidden: [128, 128]}
+    algo:
+      rollout_steps: 32
+      batch_size: 1024
+      lr: 4e-4
+      gamma: 0.98
+      log_std_init: -1.5
+      scale_actions: false
+      hidden: [128, 128]
   halfcheetah-accelerator, walker2d-accelerator, ant-accelerator, humanoid-accelerator:
     # Not measured on a GPU.
     num_envs: 1024
@@ -53,7 +61,7 @@ ppo:
     total_steps: 300_000
   pendulum:
     total_steps: 1_500_000
-    algo: {gamma: 0.95, epochs: 8}
+    algo: {gamma: 0.95, epochs: 8, scale_actions: false}
   mountaincar:
     total_steps: 2_000_000
     algo: {rollout_steps: 16, batch_size: 256, gae_lambda: 0.98}
@@ -64,7 +72,7 @@ a2c:
   "*":
     num_envs: 64
     total_steps: 2_000_000
-    algo: {rollout_steps: 8, lr: 2e-3, anneal_lr: true, normalize_obs: true, normalize_reward: true}
+    algo: {rollout_steps: 8, lr: 2e-3, anneal_lr: true, normalize_obs: true, normalize_reward: true, scale_actions: true}
   cartpole:
     total_steps: 1_000_000
 dqn:

@@ -13,6 +13,7 @@ ppo:
       value_coef: 0.5
       max_grad_norm: 0.5
       log_std_init: 0
+      scale_actions: false
       hidden: [64, 64]
       rollout_steps: 2048
       batch_size: 64
@@ -36,6 +37,7 @@ a2c:
       value_coef: 0.5
       max_grad_norm: 0.5
       log_std_init: 0
+      scale_actions: false
       normalize_advantage: false
       normalize_reward: false
 sac:
