@@ -1,6 +1,16 @@
 import signal
 
+import jax
 import pytest
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Most tests spend their time compiling, so LLVM skips its optimisations unless they are marked `optimised`."""
+    quick = not item.get_closest_marker("optimised")
+    if quick != jax.config.read("jax_disable_most_optimizations"):
+        jax.config.update("jax_disable_most_optimizations", quick)
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,6 +18,8 @@ from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import RunSettings
 from tests.toys import assert_same, rows_of
 
+pytestmark = pytest.mark.optimised
+
 TRAIN = [sys.executable, "-m", "jaxrl.train"]
 SMALL = ["env=hopper", "num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "total_steps=1e4"]
 

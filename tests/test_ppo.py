@@ -7,6 +7,8 @@ import pytest
 import jaxrl
 from tests.toys import Aim, Steady, gymnasium_return, small_trainer
 
+pytestmark = pytest.mark.optimised
+
 
 def test_the_first_minibatch_has_ratio_1_while_the_statistics_move():
     result = small_trainer(Aim(), {"epochs": 1, "batch_size": 256, "lr": 0.05}).run()

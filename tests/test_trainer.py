@@ -155,6 +155,7 @@ def test_a_run_folder_repeats_the_run_and_holds_its_policy(tmp_path, env):
         policy(np.zeros(7))
 
 
+@pytest.mark.optimised
 def test_a_new_process_gives_the_same_actions_from_the_folder_alone(tmp_path):
     result = small_trainer("hopper").run(tmp_path)
     assert result.policy().obs_moments.batches == 20  # Evaluation added none.
