@@ -98,7 +98,7 @@ dqn:
     algo: {lr: 1e-3, n_steps: 10, buffer_size: 200_000, target_interval: 300, exploration_fraction: 0.5}
   acrobot:
     total_steps: 400_000
-    algo: {lr: 1e-3, target_interval: 2_000, epsilon_end: 0.02, exploration_fraction: 0.1}
+    algo: {gamma: 0.98, buffer_size: 400_000, target_interval: 1_000, epsilon_end: 0.1, exploration_fraction: 0.3}
   mountaincar:
     # Values start too high, so the greedy policy seeks out what it has not seen. A slow target keeps them so until it
     # has found the goal: with target_interval 600, most seeds never do.
