@@ -17,6 +17,8 @@ def pytest_runtest_setup(item):
 def cache_dir(tmp_path_factory):
     """One empty cache for the whole session, which subprocesses inherit. The user's own is never touched."""
     folder = tmp_path_factory.mktemp("cache")
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXRL_CACHE_DIR", str(folder))
         yield folder
