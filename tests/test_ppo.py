@@ -1,11 +1,13 @@
 """What is PPO's own, and what it learns as Gymnasium scores it."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 
 import jaxrl
-from tests.toys import Aim, Steady, gymnasium_return, small_trainer
+from tests.toys import Aim, Steady, assert_same, gymnasium_return, small_trainer
 
 pytestmark = pytest.mark.optimised
 
@@ -49,3 +51,16 @@ def test_hopper_learns_and_gymnasium_gives_the_same_score():
     assert np.median(ours) > 1500  # A random policy gets about 20.
     theirs = [gymnasium_return("Hopper-v5", result.policy(), 30) for result in results]
     assert np.mean(theirs) == pytest.approx(np.mean(ours), rel=0.1)
+
+
+def test_runs_under_vmap_start_as_they_do_alone_and_without_a_batched_qr():
+    """Batched QRs can deadlock XLA's CPU threads, but too rarely for a test to wait for it."""
+    trainer, keys = small_trainer(Aim(), {}), jax.random.split(jax.random.key(0), 4)
+
+    def weights(key):
+        return trainer.init(key).agent.policy.params
+
+    together = jax.jit(jax.vmap(weights))
+    shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", together.lower(keys).as_text())
+    assert {len(shape.split("x")) for shape in shapes} == {2}
+    assert_same(jax.tree.map(lambda leaf: leaf[2], together(keys)), jax.jit(weights)(keys[2]))

@@ -23,8 +23,21 @@ def dense(x: jax.Array, width: int, gain: float | None) -> jax.Array:
     def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
         return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(x.shape[-1])
 
-    weights, bias = (uniform, uniform) if gain is None else (nn.initializers.orthogonal(gain), nn.initializers.zeros)
+    weights, bias = (uniform, uniform) if gain is None else (_orthogonal(gain), nn.initializers.zeros)
     return nn.Dense(width, kernel_init=weights, bias_init=bias, dot_general=lambda x, w, *_, **__: matmul(x, w))(x)
+
+
+def _orthogonal(gain: float) -> Callable[..., jax.Array]:
+    """Orthogonal weights, factorised one matrix at a time under `vmap`.
+
+    On a CPU, jaxlib's batched QR holds one of XLA's threads while it waits for others. With as many layers as threads,
+    all of them may wait for ever.
+    """
+
+    def draw(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+        return jax.custom_batching.sequential_vmap(lambda key: nn.initializers.orthogonal(gain)(key, shape, dtype))(key)
+
+    return draw
 
 
 class MLP(nn.Module):
