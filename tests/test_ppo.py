@@ -49,8 +49,7 @@ def test_hopper_learns_and_gymnasium_gives_the_same_score():
     results = [jaxrl.Trainer("hopper", total_steps=600_000, seed=seed).run() for seed in range(3)]
     ours = [result.summary["members"][0]["eval_return"] for result in results]
     assert np.median(ours) > 1500  # A random policy gets about 20.
-    theirs = [gymnasium_return("Hopper-v5", result.policy(), 30) for result in results]
-    assert np.mean(theirs) == pytest.approx(np.mean(ours), rel=0.1)
+    assert [gymnasium_return("Hopper-v5", result.policy(), 30) for result in results] == pytest.approx(ours, rel=0.1)
 
 
 def test_runs_under_vmap_start_as_they_do_alone_and_without_a_batched_qr():
