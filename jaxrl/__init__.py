@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from jaxrl.config.errors import ConfigError
     from jaxrl.envs.base import Env, TimeStep
     from jaxrl.envs.mujoco_task import MujocoTask
-    from jaxrl.runs.policies import load
+    from jaxrl.runs.stored import load
     from jaxrl.scoring import evaluate
     from jaxrl.trainer import Trainer
 
@@ -50,7 +50,7 @@ _HOMES = {
     "Trainer": "jaxrl.trainer",
     "check_env": "jaxrl.checking",
     "evaluate": "jaxrl.scoring",
-    "load": "jaxrl.runs.policies",
+    "load": "jaxrl.runs.stored",
 }
 
 

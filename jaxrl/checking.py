@@ -70,7 +70,7 @@ def _play(env: loading.AnyEnv, moves: np.ndarray) -> tuple[Any, Any, Any]:
 
     state = jax.jit(lambda key: envs.reset(key))(jax.random.key(0))
     results = jax.device_get(jax.lax.scan(one_step, state, (jax.random.split(jax.random.key(1), len(moves)), moves))[1])
-    loading.raise_failure(env)
+    loading.settle(env)
     return jax.device_get(state.obs), *results
 
 

@@ -1,21 +1,49 @@
-"""Decides where an env runs: the device, and the back end of its physics."""
+"""Decides where a run goes: its devices, and the back end of its physics."""
 
+import os
 import warnings
 from typing import Any
 
 import jax
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.envs.loading import AnyEnv
+from jaxrl.envs.loading import AnyEnv, on_host
 from jaxrl.envs.simulated import Simulated
+from jaxrl.training.sharding import Spread
 
 
 def find_device(name: str) -> Any:
     try:
-        return jax.devices(None if name == "auto" else name)[0]
+        return jax.local_devices(backend=None if name == "auto" else name)[0]
     except RuntimeError as error:
         cause = " ".join(str(error).split())
         raise ConfigError(f"device={name} is not available: use device=cpu, or fix what JAX reports: {cause}") from None
+
+
+def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: AnyEnv) -> Spread:
+    """`wanted` is `num_devices`, with 0 for `auto`, and `members` is how many train side by side."""
+    devices = jax.devices(device.platform)
+    if wanted > len(devices):
+        force = f", or split the CPU with JAX_NUM_CPU_DEVICES={wanted}" * (device.platform == "cpu")
+        raise ConfigError(
+            f"num_devices={wanted} is more than the {len(devices)} {device.platform} device{'s' * (len(devices) > 1)}"
+            f" here: use num_devices={len(devices)}{force}"
+        )
+    if jax.process_count() > 1:
+        if wanted not in (0, len(devices)):
+            raise ConfigError(f"a run on several hosts takes all their {len(devices)} devices: use num_devices=auto")
+        return Spread(tuple(devices), stacked)
+    # Envs on the host, and C MuJoCo, which has its own threads, take one call at a time.
+    in_program = not on_host(env) and getattr(env, "backend", None) != "mujoco"
+    count = wanted or (min(len(devices), cores()) if stacked and device.platform == "cpu" and in_program else 1)
+    if stacked:  # The fewest devices that leave none with more members.
+        count = -(-members // -(-members // count))
+    return Spread(tuple(devices[:count]), stacked)
+
+
+def cores() -> int:
+    """Those that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def check_physics(env: AnyEnv, name: str, physics: str) -> None:

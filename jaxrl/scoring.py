@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,12 @@ from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request
 from jaxrl.config.settings import EVALUATION_KEYS
+from jaxrl.config.sweeps import Sweep
 from jaxrl.envs import actions, loading
 from jaxrl.envs.observations import Layout
 from jaxrl.placement import check_physics, find_device, place
-from jaxrl.runs import policies, statistics
+from jaxrl.runs import statistics, trust
+from jaxrl.runs.stored import StoredRun
 from jaxrl.trainer import describe
 from jaxrl.training.programs import score_once
 
@@ -32,10 +34,16 @@ class Score:
     iqm: float
     ci: tuple[float, float] | None
     returns: np.ndarray = dataclasses.field(repr=False)
+    member: int = 0
 
 
 def evaluate(
-    run: str | os.PathLike[str] | Policy, env: Any = None, *, checkpoint: str = "last", **settings: Any
+    run: str | os.PathLike[str] | Policy,
+    env: Any = None,
+    *,
+    checkpoint: str = "last",
+    member: int | None = None,
+    **settings: Any,
 ) -> Score:
     """Plays deterministic episodes.
 
@@ -43,29 +51,58 @@ def evaluate(
         run: A run folder, or a policy.
         env: As for `Trainer`, with the policy's spaces. By default the run's own, with its settings.
         checkpoint: The folder's `last` or `best` policy.
-        **settings: `eval_episodes` (30), `seed` (the run's, or 0), `device`, `physics` and `env.KEY`.
+        member: Of a sweep; by default the first seed of the best setting.
+        **settings: `eval_episodes` (30), `seed` (the member's, or 0), `device`, `physics` and `env.KEY`.
     """
-    given, values = describe(ENVS, env)
-    values |= sources.flatten(settings)
-    for key in values:
-        if key.partition(".")[0] != "env" and key not in EVALUATION_KEYS:
-            raise unknown("setting", key, ["env", "checkpoint", *EVALUATION_KEYS])
-    policy = run if isinstance(run, Policy) else policies.load(run, checkpoint)
-    if not isinstance(run, Policy):
-        stored = sources.from_file(Path(run) / "config.yaml")
-        kept = ["seed"] if "env" in values else ["seed", "env"]
-        values = {key: value for key, value in stored.items() if key.partition(".")[0] in kept} | values
-    request = Request.read(values)
-    if not request.get("eval_episodes"):
-        raise ConfigError("eval_episodes must be at least 1, not 0")
-    device, (made, _) = find_device(request.get("device")), loading.make_env(request.env, request.env_values, given)
-    check_physics(made, request.env, request.get("physics"))
-    _check_spaces(policy, made, request.env)
-    made, where = place(made, request.get("physics"), device)
-    with loading.session(made):
-        returns = score_once(device, policy, made, request.get("eval_episodes"), request.get("seed"))
-    iqm, interval = float(statistics.iqm(returns)), statistics.interval([returns])
-    return Score(request.env, where["device"], where["physics"], float(returns.mean()), iqm, interval, returns)
+    scorer = Scorer(env, settings)
+    if isinstance(run, Policy):
+        return scorer.score(run)
+    stored = StoredRun(run, checkpoint)
+    return scorer.score_member(stored, stored.roster.choose(member))
+
+
+class Scorer:
+    """Scores policies with one set of settings. Those that play the same env share it, and its compiled program."""
+
+    def __init__(self, env: Any, settings: Mapping[str, Any]) -> None:
+        self._given, values = describe(ENVS, env)
+        self._values = values | sources.flatten(settings)
+        self._envs: dict[str, tuple[loading.AnyEnv, dict[str, Any]]] = {}
+        self._requests: dict[StoredRun, Request] = {}
+        for key in self._values:
+            if key.partition(".")[0] != "env" and key not in EVALUATION_KEYS:
+                raise unknown("setting", key, ["env", "checkpoint", "member", *EVALUATION_KEYS])
+
+    def score_member(self, run: StoredRun, member: int) -> Score:
+        policy, outcome = run.policy(member), run.roster.outcomes[member]
+        if run not in self._requests:
+            self._requests[run] = run.folder.request()
+            if "env" not in self._values:
+                trust.check(ENVS, self._requests[run], run.folder.path)
+        request = self._requests[run]
+        stored = request.choose(outcome.overrides).values
+        kept = {key: value for key, value in stored.items() if key.partition(".")[0] == "env"}
+        seed = request.seeds[member % len(request.seeds)]
+        return self.score(policy, {"seed": seed} | ({} if "env" in self._values else kept), member)
+
+    def score(self, policy: Policy, defaults: Mapping[str, Any] | None = None, member: int = 0) -> Score:
+        request = Request.read({**(defaults or {}), **self._values})
+        if swept := [key for key, value in request.values.items() if isinstance(value, Sweep)]:
+            raise ConfigError(f"an evaluation takes one value of {swept[0]}: run it once for each")
+        if not request.get("eval_episodes"):
+            raise ConfigError("eval_episodes must be at least 1, not 0")
+        device, identity = find_device(request.get("device")), repr((request.env, request.env_values))
+        if identity not in self._envs:
+            made, _ = loading.make_env(request.env, request.env_values, self._given)
+            check_physics(made, request.env, request.get("physics"))
+            _check_spaces(policy, made, request.env)
+            self._envs[identity] = place(made, request.get("physics"), device)
+        env, where = self._envs[identity]
+        _check_spaces(policy, env, request.env)
+        with loading.session(env):
+            returns = score_once(device, policy, env, request.get("eval_episodes"), request.get("seed"))
+        estimates = float(returns.mean()), float(statistics.iqm(returns)), statistics.interval([returns])
+        return Score(request.env, where["device"], where["physics"], *estimates, returns, member)
 
 
 def _check_spaces(policy: Policy, env: loading.AnyEnv, name: str) -> None:

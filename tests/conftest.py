@@ -1,7 +1,12 @@
+import os
 import signal
 
 import jax
 import pytest
+
+# Two devices to shard over, here and in subprocesses. More would add threads, and with them other roundings.
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+jax.config.update("jax_num_cpu_devices", 2)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -15,9 +20,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_dir(tmp_path_factory):
-    """One empty cache for the whole session, which subprocesses inherit. The user's own is never touched."""
-    folder = tmp_path_factory.mktemp("cache")
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
+    """One empty cache for the whole session, its workers and their subprocesses. The user's own is never touched."""
+    home = tmp_path_factory.getbasetemp()
+    home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home
+    folder = home / "cache"
+    jax.config.update("jax_compilation_cache_dir", str(home / "xla"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXRL_CACHE_DIR", str(folder))

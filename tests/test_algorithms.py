@@ -8,65 +8,13 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl.algorithms.replay import Sample
+from jaxrl.driving.fitting import programs_for
 from jaxrl.envs.actions import ActionMap
-from jaxrl.envs.loading import batch
 from jaxrl.networks.off_policy import TwinCritic
 from jaxrl.runs.recorder import Recorder
 from jaxrl.training import memory
-from jaxrl.training.programs import Programs
+from tests.ladder import OBS, Ladder, every_algorithm, off_policy, trainer
 from tests.toys import assert_same
-
-OFF_POLICY = {"lr": 0.01, "batch_size": 64, "buffer_size": 4000, "learning_starts": 320, "n_steps": 2, "tau": 0.1}
-SETTINGS = {
-    "PPO": {"lr": 0.01, "rollout_steps": 16, "batch_size": 64, "epochs": 2, "scale_actions": True},
-    "A2C": {"lr": 0.01, "rollout_steps": 2, "scale_actions": True},
-    "SAC": {**OFF_POLICY, "temperature": 1e-4, "target_entropy_per_dim": -50},
-    "TD3": {**OFF_POLICY, "exploration_noise": 0.5},  # Wide enough to try the actions that the target asks about.
-    "DQN": {**OFF_POLICY, "rollout_steps": 1, "target_interval": 16, "double_q": True},
-}
-OBS = {"clock": np.array([1, 2, 3]), "view": {"noise": np.full((3, 1), 500.0)}}
-
-every_algorithm = pytest.mark.parametrize("name", SETTINGS)
-off_policy = pytest.mark.parametrize("name", ["SAC", "TD3", "DQN"])
-
-
-class Ladder(jaxrl.Env):
-    """Three steps, on which a clock shows 1, 2 and 3. Each pays 1, less `aim` for each unit that the action is off.
-
-    The right action is the clock plus 3. Its settings are traced, so all the tests of an algorithm share one program.
-    """
-
-    discrete: bool = False
-    terminates: float = 0.0
-    aim: float = 0.0
-    fault_rate: float = 0.0
-
-    @property
-    def observation_space(self):
-        view = spaces.Dict({"noise": spaces.Box(-np.inf, np.inf, (1,))})
-        return spaces.Dict({"clock": spaces.Discrete(3, start=1), "view": view})
-
-    @property
-    def action_space(self):
-        return spaces.Discrete(5, start=3) if self.discrete else spaces.Box(3, 7, (1,))
-
-    def reset(self, key):
-        return 1, {"clock": jnp.int32(1), "view": {"noise": 500 + 100 * jax.random.normal(key, (1,))}}
-
-    def step(self, key, state, action):
-        broken = jax.random.uniform(jax.random.fold_in(key, 1)) < self.fault_rate
-        view = {"noise": jnp.where(broken, jnp.nan, self.reset(key)[1]["view"]["noise"])}
-        reward, end = 1 - self.aim * jnp.square(action.sum() - state - 3), state == 3
-        outside = (action.sum() < 3) | (action.sum() > 7)
-        flags = end & (self.terminates > 0), end & (self.terminates == 0)
-        return state + 1, jaxrl.TimeStep({"clock": state % 3 + 1, "view": view}, reward, *flags, {"outside": outside})
-
-
-def trainer(name, env=None, algo=None, **settings):
-    common = {"gamma": 0.9, "hidden": (32,), "anneal_lr": True, "normalize_obs": True}
-    algo = getattr(jaxrl, name)(**common | SETTINGS[name] | (algo or {}))
-    sizes = {"preset": "sb3", "num_envs": 16, "total_steps": 64_000, "eval_episodes": 4}
-    return jaxrl.Trainer(Ladder(discrete=name == "DQN", **env or {}), algo, **sizes | settings)
 
 
 def values(name, result):
@@ -141,7 +89,9 @@ def test_members_under_vmap_learn_as_they_do_alone(name):
 
     def train(seed):
         start = one.init(jax.random.key(seed))
-        return jax.lax.scan(lambda state, _: (one.step(state)[0], None), start, length=one._iterations)[0].agent.policy
+        return jax.lax.scan(lambda state, _: (one.step(state)[0], None), start, length=one._first.iterations)[
+            0
+        ].agent.policy
 
     together = jax.jit(jax.vmap(train))(np.arange(2))
     for member, alone in zip(jax.tree.leaves(together), jax.tree.leaves(one.run().policy()), strict=True):
@@ -157,10 +107,11 @@ def test_updates_start_after_the_warm_up_of_uniform_actions(name):
     assert np.histogram(actions, 5, (3, 7))[0].min() > 0.7 * 320 / 5
 
 
-@off_policy
-def test_the_buffer_is_never_copied(name):
-    big = trainer(name, algo={"buffer_size": 4_000_000})
-    used = Programs(big._device, big.algo, batch(big.env, 16), 1, 0, 0)._chunk.memory_analysis()
+@pytest.mark.parametrize(("name", "num_seeds"), [("SAC", 1), ("TD3", 1), ("DQN", 1), ("TD3", 2)])
+def test_the_buffer_is_never_copied(name, num_seeds):
+    big = trainer(name, algo={"buffer_size": 4_000_000}, num_seeds=num_seeds, num_devices=1, eval_episodes=0)
+    population = big._first
+    used = programs_for(population, population.members, num_seeds).compile()._chunk.memory_analysis()
     # The smallest array in the buffer has a byte for each slot.
     assert used.temp_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes < 2_000_000
 

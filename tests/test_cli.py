@@ -15,7 +15,7 @@ import pytest
 
 import jaxrl
 from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.settings import RunSettings
+from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
 from tests.toys import assert_same, rows_of
 
 pytestmark = pytest.mark.optimised
@@ -199,9 +199,9 @@ def test_a_terminal_gets_a_bar_and_a_path_stays_text(tmp_path):
 
 def test_help_shows_every_setting_and_list_every_name():
     shown = run(*TRAIN, "--help").stdout
-    classes = [("", RunSettings)]
+    classes = [("", RunSettings), ("", OriginSettings), ("", LaunchSettings)]
     classes += [(f"{kind.kind}.", kind.load(name)) for kind in (ALGORITHMS, ENVS) for name in kind.entries]
-    others = {"env", "algo", "config", "out", "env.KEY", "env.workers"}
+    others = {"env", "algo", "config", "env.KEY", "env.workers"}
     keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)} - {"env.backend"}
     assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | others
     narrow = run(*TRAIN, "env=pendulum", "algo=TD3", "--help").stdout

@@ -10,8 +10,11 @@ from tests.toys import Steady
 
 
 def resolved(words, config=None):
-    trainer = jaxrl.Trainer(config=config, **sources.from_arguments(words.split()))
-    return trainer._settings, trainer._env, trainer.algo
+    return first_of(jaxrl.Trainer(config=config, **sources.from_arguments(words.split())))
+
+
+def first_of(trainer):
+    return trainer._first.settings, trainer._first.unplaced_env, trainer.algo
 
 
 def test_later_wins(tmp_path):
@@ -23,7 +26,7 @@ def test_later_wins(tmp_path):
 def test_an_object_gives_only_the_settings_it_was_given():
     trainer = jaxrl.Trainer(Hopper(healthy_reward=2), jaxrl.PPO(lr=3e-4).replace(epochs=10))
     expected = resolved("env=hopper env.healthy_reward=2 algo.lr=3e-4 algo.epochs=10")
-    assert (trainer._settings, trainer._env, trainer.algo) == expected
+    assert first_of(trainer) == expected
     assert jaxrl.Trainer("cartpole", trainer.algo, preset="sb3", num_envs=64).algo == trainer.algo
 
 
@@ -70,7 +73,7 @@ def test_files_as_people_save_them(tmp_path, saved):
         (b"env: hopper\nseed: [1, 2]\n", "seed takes one value"),
         (b"env: [hopper, cartpole]\n", "env takes one name"),
         (b"env: hopper\nout: [a]\n", "out takes the path"),
-        (b"env: hopper\nformat: 2\n", "upgrade jaxrl"),
+        (b"env: hopper\nformat: 3\n", "upgrade jaxrl"),
         (b"env: !!python/object/apply:os.getcwd []\n", "env takes one name"),
         (b"", "no env is given"),
     ],
@@ -100,7 +103,26 @@ def test_broken_files(tmp_path, saved, message):
         ("algo.lr=-1", "algo.lr must be at least 0, not -1"),
         ("algo.lr=nan", "algo.lr must be a number"),
         ("algo.lr=1e99", "algo.lr must be at most"),
-        ("algo.lr=1e-4,3e-4", "algo.lr must be a number"),
+        ("algo.lr=[1e-4,3e-4]", "a sweep takes commas and no brackets"),
+        ("algo.lr=1e-4,x", "algo.lr must be a number"),
+        ("algo.lr=1e-4,-1", "algo.lr must be at least 0"),
+        ("algo.lr=1e-4,", "algo.lr has an empty value"),
+        ("algo.lr=1e-4,0.0001", "algo.lr=0.0001 is in the sweep twice"),
+        ("env=hopper,walker", "did you mean `walker2d`?"),
+        ("algo=ppo,dqn", "DQN needs Discrete actions"),
+        ("device=cpu,gpu", "device cannot be swept"),
+        ("seed=1,5 num_seeds=3", "remove one of the two"),
+        ("seed=2147483647 num_seeds=2", "the last seed must be at most"),
+        ("num_seeds=1e9", "1,000,000,000 members (settings times seeds), and the limit is 10,000"),
+        ("num_seeds=6000 algo.lr=0.1,0.2", "12,000 members"),
+        ("num_devices=3", "more than the 2 cpu devices here: use num_devices=2"),
+        ("num_devices=0", "must be at least 1"),
+        ("num_devices=2 num_envs=33", "use num_envs=34"),
+        ("num_devices=2 algo.batch_size=63", "use algo.batch_size=64"),
+        ("checkpoint_every=10M", "or a time such as 30s, 10m or 2h"),
+        ("member=3", "picks the policy that init_from=DIR starts from"),
+        ("resume=nowhere", "holds no run"),
+        ("coordinator=slurm", "call jax.distributed.initialize"),
         ("algo.gamma=1.5", "algo.gamma must be at most 1"),
         ("algo.clip_range=0", "algo.clip_range must be above 0"),
         ("algo.hidden=64,64", "a list in brackets"),
@@ -171,8 +193,8 @@ def test_an_accelerator_gets_its_own_preset():
 
 @pytest.mark.parametrize("env", [*ENVS.entries, "gymnasium/Hopper-v5", "gymnax/Breakout-MinAtar"])
 def test_each_pair_that_the_actions_allow_has_settings_that_work_together(env):
-    discrete = isinstance(jaxrl.Trainer(env)._env.action_space, spaces.Discrete)
+    discrete = isinstance(jaxrl.Trainer(env)._first.unplaced_env.action_space, spaces.Discrete)
     for algo in set(ALGORITHMS.entries) - ({"sac", "td3"} if discrete else {"dqn"}):
         trainer = jaxrl.Trainer(env, algo)
-        assert trainer._iterations >= 50
-        assert getattr(trainer.algo, "learning_starts", 0) <= trainer._settings.total_steps / 10
+        assert trainer._first.iterations >= 50
+        assert getattr(trainer.algo, "learning_starts", 0) <= trainer._first.total_steps / 10

@@ -1,5 +1,6 @@
 """Evaluation during a run, the best policy, and `jaxrl.evaluate`."""
 
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -18,9 +19,9 @@ def run(tmp_path_factory):
 def test_the_best_policy_is_kept_beside_the_last(tmp_path, monkeypatch):
     scores, seen = iter([1.0, 7.0, 3.0, 2.0]), []
 
-    def score(_, policy):
-        seen.append(policy.copied())
-        return next(scores)
+    def score(_, state):
+        seen.append(jax.tree.map(np.array, state.agent.policy))
+        return np.array([next(scores)])
 
     monkeypatch.setattr(Programs, "score", score)
     (member,) = small_trainer(Aim(), eval_every=1500).run(tmp_path).summary["members"]

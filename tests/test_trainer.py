@@ -16,13 +16,9 @@ import jaxrl
 from jaxrl.envs.tasks.hopper import Hopper
 from jaxrl.runs.recorder import Recorder
 from jaxrl.training.programs import Programs
-from tests.toys import Aim, Steady, assert_same, rows_of, small_trainer
+from tests.toys import Aim, Steady, assert_same, compiles, rows_of, small_trainer, untimed
 
 STORED_RUN = Path(__file__).parent / "stored" / "format-1"
-
-
-def untimed(result):
-    return {name: values for name, values in result.metrics.items() if name != "wall_seconds"}
 
 
 def test_it_prints_and_writes_nothing(tmp_path, monkeypatch, capfd):
@@ -55,18 +51,9 @@ def test_the_seed_decides_the_run_and_the_chunk_length_does_not(monkeypatch):
 
 
 def test_one_compile_serves_all_chunks_seeds_rates_and_lengths():
-    compiled = []
-
-    def listen(event, _, **details):
-        if event == "/jax/core/compile/backend_compile_duration":
-            compiled.append(details["fun_name"])
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with compiles() as compiled:
         small_trainer(Steady(length=7)).run()
         small_trainer(Steady(length=7), {"lr": 0.1, "gamma": 0.5}, seed=3, total_steps=100_000).run()
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
     assert sorted(compiled) == ["jit(_score)", "jit(_start)", "jit(chunk)"]
 
 
@@ -178,7 +165,7 @@ def test_loading_what_is_no_whole_run_says_why(tmp_path):
     shutil.rmtree(checkpoint / "policy" / "d")
     with pytest.raises(jaxrl.ConfigError, match="damaged"):
         jaxrl.load(tmp_path / "run")
-    (checkpoint / "description" / "metadata").write_text('{"format": 2}')
+    (checkpoint / "description" / "metadata").write_text('{"format": 3}')
     with pytest.raises(jaxrl.ConfigError, match="upgrade jaxrl"):
         jaxrl.load(tmp_path / "run")
 

@@ -1,5 +1,6 @@
 """Tiny envs whose values are known, and helpers for training on them."""
 
+import contextlib
 import json
 
 import gymnasium
@@ -85,6 +86,35 @@ def small_trainer(env, algo=None, **settings):
     """One set of shapes for most tests, so that they share compiled code."""
     algo = jaxrl.PPO(**{"rollout_steps": 16, "batch_size": 64, "epochs": 2, "hidden": (16,), **(algo or {})})
     return jaxrl.Trainer(env, algo, **{"num_envs": 16, "total_steps": 5120, "eval_episodes": 4, **settings})
+
+
+@contextlib.contextmanager
+def compiles():
+    """Collects the names of the programs that are compiled, or fetched from the disk cache."""
+    names = []
+
+    def listen(event, _, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def untimed(result):
+    return {name: values for name, values in result.metrics.items() if name != "wall_seconds"}
+
+
+def stop_at(step):
+    """A callback that cuts a run short, with ZeroDivisionError."""
+    return lambda progress: progress.step >= step and 1 / 0
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
 def rows_of(folder):

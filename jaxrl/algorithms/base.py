@@ -10,6 +10,7 @@ import optax
 from flax import struct
 from gymnasium import spaces
 
+from jaxrl.algorithms import shards
 from jaxrl.config.fields import setting
 from jaxrl.configurable import Configurable
 
@@ -70,6 +71,14 @@ class Algorithm(Configurable, abc.ABC):
         The metric `updates` counts the gradient steps. Where it is 0, the other metrics are ignored.
         """
 
+    def _after_restart(self, state: Any) -> Any:
+        """The state after every env's episode was cut short, as a resume does to envs on the host."""
+        return state
+
+    def _with_policy(self, state: Any, policy: Any) -> Any:
+        """A first state that starts from another run's policy."""
+        return state.replace(policy=policy)
+
     def _rate(self, progress: jax.Array) -> jax.Array:
         return self.lr * (1 - progress) if self.anneal_lr else jnp.asarray(self.lr)
 
@@ -78,6 +87,6 @@ def descend(
     loss: Callable[..., tuple[jax.Array, Metrics]], optimizer: Any, params: Any, optimizer_state: Any, *arguments: Any
 ) -> tuple[Any, Any, Metrics]:
     """One gradient step on `loss(params, *arguments)`. Returns the new parameters and state, and the loss's metrics."""
-    gradient, metrics = jax.grad(loss, has_aux=True)(params, *arguments)
+    gradient, metrics = shards.mean(jax.grad(loss, has_aux=True)(params, *arguments))
     updates, optimizer_state = optimizer.update(gradient, optimizer_state)
     return optax.apply_updates(params, updates), optimizer_state, metrics

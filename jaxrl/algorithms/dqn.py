@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.algorithms import shards
 from jaxrl.algorithms.base import Metrics, Spec, Transition, descend
 from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState, random_actions
 from jaxrl.algorithms.policy import Policy
@@ -53,7 +54,7 @@ class DQN(OffPolicy):
         self, state: OffPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> tuple[OffPolicyState, Metrics]:
         """Moves the target as often as it fell due during the rollout, and lowers ε for the next."""
-        before, period = state.learner, max(self.target_interval // rollout.reward.shape[1], 1)
+        before, period = state.learner, max(self.target_interval // (rollout.reward.shape[1] * shards.count()), 1)
         moves, age = jnp.divmod(before.target_age + self.rollout_steps, period)
         target = optax.incremental_update(state.policy.params, before.target, 1 - (1 - self.tau) ** moves)
         fallen = jnp.minimum(progress / self.exploration_fraction, 1)
@@ -68,6 +69,9 @@ class DQN(OffPolicy):
     def _learner(self, key: jax.Array, policy: Policy) -> Learner:
         optimizer = self._optimizer(self.lr).init(policy.params)
         return Learner(policy.params, optimizer, jnp.asarray(self.epsilon_start), jnp.int32(0))
+
+    def _with_policy(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
+        return state.replace(policy=policy, learner=state.learner.replace(target=policy.params))
 
     def _explore(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
         (coin_key, action_key), greedy = jax.random.split(key), state.policy.forward(obs)[0].mode()

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from jaxrl.algorithms import roles, shards
 from jaxrl.algorithms.returns import running_returns
 
 _EPSILON = 1e-8
@@ -30,8 +31,9 @@ class Moments(struct.PyTreeNode):
         """Merges in `batch`, which is [samples, *shape] (Chan, Golub and LeVeque's pairwise formula)."""
         chex.assert_shape(batch, (None, *self.mean.shape))
         weight = 1 / (self.batches.astype(jnp.float32) + 1)
-        shift = batch.mean(axis=0) - self.mean
-        var = (1 - weight) * (self.var + weight * shift**2) + weight * batch.var(axis=0)
+        batch_mean, batch_var = shards.moments(batch)
+        shift = batch_mean - self.mean
+        var = (1 - weight) * (self.var + weight * shift**2) + weight * batch_var
         return self.replace(mean=self.mean + weight * shift, var=var, batches=self.batches + 1)
 
     def normalize(self, x: jax.Array) -> jax.Array:
@@ -44,8 +46,8 @@ class Moments(struct.PyTreeNode):
 class RewardScaler(struct.PyTreeNode):
     """Divides rewards by the spread of the discounted return, which keeps values near 1 whatever the task pays."""
 
-    moments: Moments
-    returns: jax.Array
+    moments: Moments = roles.learned()
+    returns: jax.Array = roles.per_env(0)
 
     @classmethod
     def create(cls, num_envs: int) -> Self:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.algorithms import roles, shards
 from jaxrl.algorithms.base import Algorithm, Metrics, Spec, Transition
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.replay import Replay, Sample
@@ -22,7 +23,7 @@ class OffPolicyState(struct.PyTreeNode):
     learner: Any
     """The algorithm's other networks and its optimisers."""
     replay: Replay
-    warm_up: jax.Array
+    warm_up: jax.Array = roles.counter()
     """Env steps left until learning starts. It stops at −1, so it cannot wrap."""
 
 
@@ -62,7 +63,8 @@ class OffPolicy(Algorithm):
         steps = (self.rollout_steps, spec.num_envs)
         obs, flags = layout.map(lambda part: jnp.zeros(steps + part.shape, part.dtype)), jnp.zeros(steps, bool)
         action = jnp.zeros(steps + to_env.low.shape, to_env.low.dtype)
-        replay = Replay.create(Transition(obs, action, None, jnp.zeros(steps), obs, flags, flags), self.buffer_size)
+        example = Transition(obs, action, None, jnp.zeros(steps), obs, flags, flags)
+        replay = Replay.create(example, -(-self.buffer_size // shards.count()))
         return OffPolicyState(policy, self._learner(learner_key, policy), replay, jnp.int32(self.learning_starts))
 
     def act(self, state: OffPolicyState, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, None]:
@@ -74,12 +76,12 @@ class OffPolicy(Algorithm):
         self, state: OffPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> tuple[OffPolicyState, Metrics]:
         replay, policy, lr = state.replay.add(rollout), state.policy.observe(rollout.obs), self._rate(progress)
-        warm_up = jnp.maximum(state.warm_up - rollout.reward.size, -1)
+        warm_up = jnp.maximum(state.warm_up - rollout.reward.size * shards.count(), -1)
 
         @jax.jit  # Traced once, for the metrics' shapes and for the loop.
         def learn(index: jax.Array, params: Any, learner: Any) -> tuple[Any, Any, Metrics]:
             sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
-            batch = replay.sample(sample_key, self.batch_size, self.n_steps, self.gamma)
+            batch = replay.sample(sample_key, self.batch_size // shards.count(), self.n_steps, self.gamma)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
             return self._learn(policy.replace(params=params), learner, batch, learn_key, lr)
 
@@ -93,6 +95,9 @@ class OffPolicy(Algorithm):
         params, learner, metrics = jax.lax.fori_loop(jnp.int32(0), updates, add_up, (*start, zeros))
         state = OffPolicyState(policy.replace(params=params), learner, replay, warm_up)
         return state, {**metrics, "lr": lr, "updates": updates}
+
+    def _after_restart(self, state: OffPolicyState) -> OffPolicyState:
+        return state.replace(replay=state.replay.cut())
 
     def _optimizer(self, lr: Any) -> optax.GradientTransformation:
         return optax.adam(lr)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.algorithms import shards
 from jaxrl.algorithms.base import Algorithm, Metrics, Spec, Transition, descend
 from jaxrl.algorithms.normalizers import RewardScaler
 from jaxrl.algorithms.policy import Policy
@@ -54,7 +55,7 @@ class OnPolicy(Algorithm):
 
     @abc.abstractmethod
     def _batches(self, key: jax.Array, count: int) -> jax.Array:
-        """Indices [gradient steps, batch] into the `count` samples of a rollout."""
+        """Indices [gradient steps, batch] into the `count` samples that this device has of a rollout."""
 
     @abc.abstractmethod
     def _step_rule(self, lr: Any) -> optax.GradientTransformation:
@@ -108,9 +109,15 @@ class OnPolicy(Algorithm):
         return Batch(flat.obs, flat.next_obs, flat.action, flat.extras["log_prob"], advantage.ravel(), target)
 
     def _advantage(self, batch: Batch) -> jax.Array:
-        if self.normalize_advantage and len(batch.advantage) > 1:
-            return (batch.advantage - batch.advantage.mean()) / (batch.advantage.std(ddof=1) + 1e-8)
-        return batch.advantage
+        size = len(batch.advantage) * shards.count()
+        if not self.normalize_advantage or size == 1:
+            return batch.advantage
+        centred = batch.advantage - shards.mean(batch.advantage.mean())
+        return centred / (jnp.sqrt(shards.total(jnp.square(centred).sum()) / (size - 1)) + 1e-8)
+
+    def _after_restart(self, state: OnPolicyState) -> OnPolicyState:
+        scaler = state.reward_scaler
+        return state.replace(reward_scaler=scaler and scaler.replace(returns=jnp.zeros_like(scaler.returns)))
 
     def _optimizer(self, lr: Any) -> optax.GradientTransformation:
         return optax.flatten(optax.chain(optax.clip_by_global_norm(self.max_grad_norm), self._step_rule(lr)))

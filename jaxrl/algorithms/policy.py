@@ -62,10 +62,6 @@ class Policy(struct.PyTreeNode):
 
         return self.replace(obs_moments=self.layout.map(update, obs, self.obs_moments))
 
-    def copied(self) -> Self:
-        """With arrays of its own, on the host. Those in a training state are used up by the next chunk."""
-        return jax.tree.map(np.array, self)
-
     def _checked(self, part: Part, leaf: Any) -> Any:
         array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf, part.dtype)
         if array.shape[array.ndim - len(part.shape) :] != part.shape:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxrl.algorithms import shards
 from jaxrl.algorithms.base import Metrics, Spec
 from jaxrl.algorithms.on_policy import Batch, OnPolicy
 from jaxrl.algorithms.shuffle import permutations
@@ -53,8 +54,8 @@ class PPO(OnPolicy):
 
     def _batches(self, key: jax.Array, count: int) -> jax.Array:
         """A new order in each epoch. Samples that fill no batch sit out that epoch."""
-        orders = permutations(key, self.epochs, count)
-        return orders[:, : count - count % self.batch_size].reshape(-1, self.batch_size)
+        orders, size = permutations(key, self.epochs, count), self.batch_size // shards.count()
+        return orders[:, : count - count % size].reshape(-1, size)
 
     def _step_rule(self, lr: Any) -> optax.GradientTransformation:
         return optax.adam(lr, eps=1e-5)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from jaxrl.algorithms import roles
 from jaxrl.algorithms.base import Transition
 
 
@@ -23,11 +24,11 @@ class Sample(struct.PyTreeNode):
 class Replay(struct.PyTreeNode):
     """A ring of rows, each with one step of every env. No `cond` or `where` may take it: either would copy it whole."""
 
-    steps: Transition
+    steps: Transition = roles.per_env(1)
     """Every leaf is [rows, envs, ...]."""
-    cursor: jax.Array
+    cursor: jax.Array = roles.counter()
     """The row to write next."""
-    filled: jax.Array
+    filled: jax.Array = roles.counter()
 
     @classmethod
     def create(cls, example: Transition, size: int) -> Self:
@@ -45,6 +46,10 @@ class Replay(struct.PyTreeNode):
 
         steps = jax.tree.map(write, self.steps, rollout)
         return type(self)(steps, (self.cursor + length) % rows, jnp.minimum(self.filled + length, rows))
+
+    def cut(self) -> Self:
+        """Marks the newest row as the end of its episodes, so that no return runs on into the next."""
+        return self.replace(steps=self.steps.replace(truncated=self.steps.truncated.at[self.cursor - 1].set(True)))
 
     def sample(self, key: jax.Array, size: int, n_steps: int, gamma: ArrayLike) -> Sample:
         """`size` uniform draws, with replacement."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.algorithms import roles
 from jaxrl.algorithms.base import Metrics, Spec, descend
 from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState
 from jaxrl.algorithms.policy import Policy
@@ -19,9 +20,9 @@ from jaxrl.networks.off_policy import GaussianActor, TwinCritic
 
 
 class Learner(struct.PyTreeNode):
-    critic: Any
-    target_critic: Any
-    log_temperature: jax.Array
+    critic: Any = roles.learned()
+    target_critic: Any = roles.learned()
+    log_temperature: jax.Array = roles.learned()
     optimizers: tuple[optax.OptState, optax.OptState, optax.OptState]
     """Of the actor, the critic and the temperature."""
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.algorithms import roles
 from jaxrl.algorithms.base import Metrics, Spec, descend
 from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState
 from jaxrl.algorithms.policy import Policy
@@ -19,12 +20,12 @@ from jaxrl.networks.off_policy import DeterministicActor, TwinCritic
 
 
 class Learner(struct.PyTreeNode):
-    critic: Any
+    critic: Any = roles.learned()
     critic_optimizer: optax.OptState
     actor_optimizer: optax.OptState
-    targets: tuple[Any, Any]
+    targets: tuple[Any, Any] = roles.learned()
     """Of the actor and the critic."""
-    waited: jax.Array
+    waited: jax.Array = roles.counter()
     """Gradient steps since the actor's last."""
     actor_metrics: Metrics
     """Of the actor's last step."""
@@ -67,6 +68,10 @@ class TD3(OffPolicy):
         _, metrics = self.actor_loss(policy.params, policy.network, Sample(obs, action, one, one, obs), lambda *_: one)
         metrics = jax.tree.map(jnp.zeros_like, metrics)
         return Learner(critic, start(critic), start(policy.params), (policy.params, critic), jnp.int32(0), metrics)
+
+    def _with_policy(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
+        learner = state.learner.replace(targets=(policy.params, state.learner.targets[1]))
+        return state.replace(policy=policy, learner=learner)
 
     def _explore(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
         action = state.policy.forward(obs)[0].mode()

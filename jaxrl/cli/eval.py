@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from jaxrl.cli import report
 from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ENVS
+from jaxrl.config.sweeps import label
+
+if TYPE_CHECKING:
+    from jaxrl.runs.stored import StoredRun
+    from jaxrl.scoring import Score, Scorer
 
 _HELP = """\
 usage: jaxrl eval DIR [key=value ...]
@@ -14,9 +21,10 @@ Scores a run's policy over deterministic episodes.
 
   env=NAME          another env with the same spaces, such as gymnasium/Hopper-v5; by default the run's own
   env.KEY=VALUE     a setting of the env
+  member=all        one member of a sweep, by its number; by default each is scored, and the settings are ranked
   checkpoint=last   the `last` policy, or the `best` of those evaluated during training
   eval_episodes=30  how many episodes
-  seed=N            decides the episodes; by default the run's, which repeats those of its own evaluation
+  seed=N            decides the episodes; by default the member's, which repeats those of its own evaluation
   device=auto       auto, cpu, gpu, tpu
   physics=auto      auto, simd, mujoco, mjx"""
 
@@ -35,13 +43,42 @@ def main(arguments: Sequence[str]) -> int:
         ENVS.canonical(settings["env"])  # Refused before JAX is imported.
 
     from jaxrl.cli import xla_cache
-    from jaxrl.scoring import evaluate
+    from jaxrl.runs.stored import StoredRun
+    from jaxrl.scoring import Scorer
 
     xla_cache.enable()
-    score = evaluate(folders[0], **settings)
-    episodes = f"{len(score.returns):,} deterministic episode{'s' * (len(score.returns) > 1)}"
-    print(f"{score.env}: device {score.device}, physics {score.physics or 'built into the env'}, {episodes}")
+    checkpoint, member = settings.pop("checkpoint", "last"), settings.pop("member", "all")
+    scorer, run = Scorer(settings.pop("env", None), settings), StoredRun(folders[0], checkpoint)
+    if member == "all" and len(run.roster.outcomes) > 1:
+        _score_all(scorer, run)
+        return 0
+    outcome = run.roster.outcomes[run.roster.choose(None if member == "all" else member)]
+    score = scorer.score_member(run, outcome.member)
+    print(_heading(score))
+    if member != "all" or outcome.overrides:
+        print(f"Member {outcome.member}: {label({**outcome.overrides, 'seed': outcome.seed})}")
     print(f"Mean return: {score.mean:,.1f} (lowest {score.returns.min():,.1f}, highest {score.returns.max():,.1f})")
     if score.ci:
         print(f"IQM: {score.iqm:,.1f}, 95% interval over episodes [{score.ci[0]:,.1f}, {score.ci[1]:,.1f}]")
     return 0
+
+
+def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
+    from jaxrl.runs import ranking
+
+    outcomes = run.roster.outcomes
+    # Where no member has such a policy, the first one says why.
+    scores = {member: scorer.score_member(run, member) for member in list(filter(run.has_policy, outcomes)) or [0]}
+    print(*dict.fromkeys(map(_heading, scores.values())), sep="\n")
+    rows, members = [["member", "seed", "mean return", "setting"]], []
+    for number, outcome in outcomes.items():
+        mean = scores[number].mean if number in scores else None
+        members.append({**outcome.summary(), "member": number, "eval_return": mean})
+        shown = f"{mean:,.1f}" if mean is not None else "diverged" if outcome.diverged else "no policy"
+        rows.append([str(number), str(outcome.seed), shown, label(outcome.overrides) or "-"])
+    print(*report.table(rows), *report.rankings(ranking.rankings(members), members), sep="\n")
+
+
+def _heading(score: "Score") -> str:
+    episodes = f"{len(score.returns):,} deterministic episode{'s' * (len(score.returns) > 1)}"
+    return f"{score.env}: device {score.device}, physics {score.physics or 'built into the env'}, {episodes}"

@@ -5,22 +5,25 @@ import datetime
 import sys
 from collections.abc import Callable, Iterator
 
+from jaxrl.cli.report import members
 from jaxrl.runs.result import Progress
 
 _PLAIN_LINES = 20
 
 
 @contextlib.contextmanager
-def display() -> Iterator[Callable[[Progress], None]]:
-    """Yields a callback for `Trainer.run`."""
-    latest_return = "-"
+def display(sweeping: bool) -> Iterator[Callable[[Progress], None]]:
+    """Yields a callback for `Trainer.run`. In a sweep it shows each batch in turn, with its members' mean return."""
+    latest_returns: dict[range, str] = {}
 
     def figures(progress: Progress) -> str:
-        nonlocal latest_return
         if progress.metrics.get("train/return") is not None:
-            latest_return = f"{progress.metrics['train/return']:,.1f}"
-        left = datetime.timedelta(seconds=round((progress.total_steps - progress.step) / progress.steps_per_second))
-        return f"return {latest_return}  {progress.steps_per_second:,.0f} steps/s  {left} left"
+            latest_returns[progress.members] = f"{progress.metrics['train/return']:,.1f}"
+        steps_left = (progress.total_steps - progress.step) * len(progress.members)
+        left = datetime.timedelta(seconds=round(steps_left / progress.steps_per_second))
+        who = f"{members(progress.members)}  " * sweeping
+        latest = latest_returns.get(progress.members, "-")
+        return f"{who}return {latest}  {progress.steps_per_second:,.0f} steps/s  {left} left"
 
     with (_bar if sys.stdout.isatty() else _lines)() as show:
         yield lambda progress: show(progress, figures(progress))
@@ -38,12 +41,11 @@ def _bar() -> Iterator[Callable[[Progress, str], None]]:
 
 @contextlib.contextmanager
 def _lines() -> Iterator[Callable[[Progress, str], None]]:
-    shown = 0
+    shown: dict[range, int] = {}
 
     def show(progress: Progress, text: str) -> None:
-        nonlocal shown
-        if (due := _PLAIN_LINES * progress.step // progress.total_steps) > shown:
-            shown = due
+        if (due := _PLAIN_LINES * progress.step // progress.total_steps) > shown.get(progress.members, 0):
+            shown[progress.members] = due
             print(f"{progress.step / progress.total_steps:4.0%}  step {progress.step:,}  {text}", flush=True)
 
     yield show

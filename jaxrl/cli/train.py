@@ -3,11 +3,15 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from jaxrl.cli import devices, report
 from jaxrl.config import sources
 from jaxrl.config.request import Request
-from jaxrl.runs.folder import RunFolder, default_path
+from jaxrl.runs.folder import RunFolder, default_path, destination
+
+if TYPE_CHECKING:
+    from jaxrl.trainer import Trainer
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -18,54 +22,92 @@ def main(arguments: Sequence[str]) -> int:
         return 0
     # JAX takes a second or two to import, so all that can be refused without it is checked first.
     overrides = sources.from_arguments(arguments)
-    config, out = overrides.pop("config", None), overrides.pop("out", None)
-    request = Request.read(overrides, config)
-    out = RunFolder(out or request.out or default_path(request.env, request.algo)).path
+    config = overrides.pop("config", None)
+    request = Request.read(overrides, config, launching=True)
+    launch, resume = request.launch, request.get("resume")
+    devices.check(launch)
+    folder = destination(request, launch.out or (None if resume else default_path(request.env, request.algo)))
+    assert folder
+    resumed = bool(resume) and folder.holds_run
+    if resumed and not launch.coordinator:
+        with folder.locked():
+            pass
 
     from jaxrl.cli import progress, xla_cache
-    from jaxrl.trainer import Trainer
 
     xla_cache.enable()
-    trainer = Trainer(request.env, request.algo, **request.values)
-    print(_first_line(trainer._setup()), flush=True)
-    try:
-        with progress.display() as show:
-            result = trainer.run(out, show)
-    finally:
-        if trainer.last_result and (out / "summary.json").exists():
-            _report(trainer.last_result.summary, out)
+    with devices.started(launch) as leading:
+        from jaxrl.trainer import Trainer
+
+        trainer = Trainer(**request.values | ({"resume": str(folder.path)} if resumed else {}))
+        _announce(trainer, folder if resumed else None)
+        try:
+            with progress.display(sweeping=len(trainer._plan.members) > 1) as show:
+                result = trainer.run(folder.path, show)
+        finally:
+            if leading and trainer.last_result and folder.summary() == trainer.last_result.summary:
+                _report(trainer.last_result.summary, folder.path)
     return 1 if result.diverged else 0
 
 
-def _first_line(setup: dict[str, Any]) -> str:
-    device = (
-        setup["device"] if setup["device"] == setup["device_kind"] else f"{setup['device']} ({setup['device_kind']})"
-    )
-    return (
-        f"{setup['env']} with {setup['algo']}: device {device}, physics {setup['physics'] or 'built into the env'},"
-        f" {setup['num_envs']:,} envs, {setup['total_steps']:,} steps"
-    )
+def _announce(trainer: "Trainer", resumed: RunFolder | None) -> None:
+    from jaxrl.driving import stored_config
+
+    plan = trainer._plan
+    changed = stored_config.changes(plan, resumed) if resumed else {}
+    origin = f"Starting from {trainer._inheritance}" if plan.request.get("init_from") and not resumed else None
+    for population in plan.populations:
+        spread = population.spread(len(population.members))
+        print(report.heading(population.setup(), len(spread.devices), len(plan.members) > 1), flush=True)
+    if resumed:
+        print(
+            ", with ".join(
+                [f"Resuming {resumed}", *(stored_config.describe(key, *pair) for key, pair in changed.items())]
+            )
+        )
+        if "total_steps" in changed and any(
+            one.algo.anneal_lr or hasattr(one.algo, "epsilon_end") for one in plan.populations
+        ):
+            print("Its schedules now stand where they would in a run that had this length from the start")
+    elif origin:
+        print(origin)
 
 
 def _report(summary: dict[str, Any], out: Path) -> None:
-    (member,), steps = summary["members"], summary["steps"]
+    members, steps = summary["members"], summary["steps"]
     if summary["nonfinite_steps"]:
         print(
             f"warning: {summary['nonfinite_steps']:,} env steps were not finite, and reset their env", file=sys.stderr
         )
-    if member["status"] == "diverged":
-        cause = f"the run diverged at step {steps:,}: its losses or weights are no longer finite"
+    diverged = [number for number, member in enumerate(members) if member["status"] == "diverged"]
+    if len(diverged) == len(members):
+        who = "the run diverged at" if len(members) == 1 else "every member diverged by"
+        cause = f"{who} step {steps:,}: its losses or weights are no longer finite"
         print(f"error: {cause}. Try a lower algo.lr. The metrics so far are in {out}", file=sys.stderr)
         return
+    if diverged:
+        which = ", ".join(map(str, diverged[:20])) + ", ..." * (len(diverged) > 20)
+        print(
+            f"warning: {len(diverged):,} of {len(members):,} members diverged, and were frozen: {which}",
+            file=sys.stderr,
+        )
+    each = f" {'each' if summary['total_steps'] else 'at most'}" * (len(members) > 1 and not summary["interrupted"])
     print(
-        f"{'Stopped after' if summary['interrupted'] else 'Trained for'} {steps:,} steps in"
+        f"{'Stopped after' if summary['interrupted'] else 'Trained for'} {steps:,} steps{each} in"
         f" {summary['train_seconds']:.1f} s ({summary['steps_per_second']:,.0f} steps/s),"
         f" after {summary['compile_seconds']:.1f} s of compiling"
     )
+    if len(members) == 1:
+        _report_scores(members[0], steps)
+    elif any(member["eval_return"] is not None for member in members):
+        print(*report.rankings(summary["rankings"], members), "", sep="\n")
+    print(f"Saved in {out}" + f": go on with resume={out}" * summary["interrupted"])
+
+
+def _report_scores(member: dict[str, Any], steps: int) -> None:
     if member["eval_return"] is not None:
         print(f"Return of the deterministic policy: {member['eval_return']:,.1f}")
     if member["best_step"] is not None and (member["best_step"] != steps or member["eval_return"] is None):
         print(
             f"The best evaluation was {member['best_return']:,.1f}, at step {member['best_step']:,} (checkpoint=best)"
         )
-    print(f"Saved in {out}")

@@ -6,15 +6,23 @@ from typing import Any
 from jaxrl.config import preset
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ADAPTERS, ALGORITHMS, ENVS, Registry
-from jaxrl.config.settings import RunSettings
+from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
+from jaxrl.config.sweeps import split
 from jaxrl.envs.loading import WORKERS
 
 _HEAD = """\
 usage: jaxrl train env=NAME [key=value ...] [config=FILE.yaml] [out=DIR]
+       jaxrl train resume=DIR [total_steps=NEW_TOTAL]
 
+Values with commas between them make a sweep: algo.lr=1e-4,3e-4. A list in brackets is one value: algo.hidden=[64,64].
 Later wins: defaults, preset, config file, command line. Counts may be typed 1000000, 1e6 or 1_000_000.
 The values shown are the `fast` preset's for `env={env}` on a CPU. Add env= or algo= to see only those.
 """
+_WITHOUT_DEFAULT = {
+    **dict.fromkeys(("out", "resume", "init_from"), "DIR"),
+    **dict.fromkeys(("member", "num_processes", "process_id"), "N"),
+    "coordinator": "HOST:PORT",
+}
 
 
 def train_help(given: Mapping[str, Any]) -> str:
@@ -26,8 +34,9 @@ def train_help(given: Mapping[str, Any]) -> str:
         _line("env=NAME", ", ".join([*ENVS.entries, *ADAPTERS])),
         _line(f"algo={algo}", ", ".join(ALGORITHMS.entries)),
         _line("config=FILE.yaml", "read settings from a file, such as a run's config.yaml"),
-        _line("out=DIR", "the run folder; by default runs/ENV-ALGO-TIME"),
         *_settings("", RunSettings, preset.read("fast", algo, env, "cpu")),
+        *_settings("", OriginSettings, {}),
+        *_settings("", LaunchSettings, {}),
     ]
     for name in filter(ALGORITHMS.entries.__contains__, algos):
         values = preset.read("fast", name, env, "cpu")
@@ -43,14 +52,15 @@ def train_help(given: Mapping[str, Any]) -> str:
 
 
 def _chosen(registry: Registry, given: Mapping[str, Any]) -> list[str]:
-    return [registry.canonical(given[registry.kind])] if registry.kind in given else list(registry.entries)
+    return list(map(registry.canonical, split(given[registry.kind])) if registry.kind in given else registry.entries)
 
 
 def _settings(prefix: str, cls: type, values: Mapping[str, Any]) -> Iterator[str]:
     for name, setting in settings_of(cls).items():
         key = prefix + name
-        value = setting.parse(key, values.get(key, setting.default))
+        value = setting.parse(key, values[key]) if key in values else setting.default
         typed = str(list(value) if isinstance(value, tuple) else value).lower().replace(" ", "")
+        typed = _WITHOUT_DEFAULT.get(key) or setting.rule.zero or typed
         choices = f": {', '.join(setting.rule.choices)}" if setting.rule.choices else ""
         yield _line(f"{key}={typed}", setting.rule.help + choices)
 

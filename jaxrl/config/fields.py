@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import decimal
+import functools
 import numbers
 import typing
 from collections.abc import Iterable, Mapping
@@ -28,6 +29,8 @@ class Rule:
     above: float | None = None
     maximum: float | None = None
     choices: tuple[str, ...] = ()
+    zero: str = ""
+    """A word that a count takes in place of a number, and holds as 0."""
 
 
 def setting(default: T, help: str, **limits: Any) -> T:
@@ -53,7 +56,12 @@ class Setting:
         if self.kind == tuple[int, ...]:
             return tuple(self._number(key, item, int) for item in _items(key, value))
         if isinstance(value, list | tuple):
-            raise ConfigError(f"{key} takes one value, not the list {list(value)!r}: start one run for each")
+            raise ConfigError(
+                f"{key} takes one value, not the list {list(value)!r}: for a sweep, write {','.join(map(str, value))}"
+                " without brackets, or put the list under `sweep`"
+            )
+        if self.rule.zero and (str(value).lower() == self.rule.zero or value == 0):
+            return 0
         if self.kind is bool:
             if str(value).lower() not in _BOOLEANS:
                 raise unknown(f"{key} value", str(value), ["true", "false"])
@@ -70,7 +78,8 @@ class Setting:
             number = decimal.Decimal(str(value))
         if not number.is_finite() or (kind is int and number != number.to_integral_value()):
             examples = "a whole number such as 64, 1e6 or 1_000_000" if kind is int else "a number such as 0.5 or 3e-4"
-            raise ConfigError(f"{key} must be {examples}, not {value!r}")
+            hint = ": a sweep takes commas and no brackets, or `sweep`" if str(value).startswith("[") else ""
+            raise ConfigError(f"{key} must be {examples}, not {value!r}{hint}")
         rule, size = self.rule, float(number)
         limit = _INT32_MAX if kind is int else _FLOAT32_MAX
         minimum = -limit if rule.minimum is None else rule.minimum
@@ -97,6 +106,7 @@ def _items(key: str, value: Any) -> list[Any]:
     return [text]
 
 
+@functools.cache
 def settings_of(cls: type) -> Mapping[str, Setting]:
     """The fields of a dataclass that can be written as text: floats, ints, flags, strings and lists of ints."""
     kinds = typing.get_type_hints(cls)

@@ -37,6 +37,12 @@ def typed(values: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
     return nested({key: read(key, value) for key, value in values.items()})
 
 
+def takes_text(function: Any, key: str) -> bool:
+    """Whether the annotation or the default of an option says that it is text."""
+    parameter = _parameters(function).get(key)
+    return parameter is not None and (parameter.annotation in (str, "str") or isinstance(parameter.default, str))
+
+
 def call_with(
     function: Callable[..., Any], options: Mapping[str, Any], declared_by: Any = None, also: Iterable[str] = ()
 ) -> Any:

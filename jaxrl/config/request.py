@@ -5,55 +5,83 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.config import preset, sources
+from jaxrl.config import preset, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import parse_all, settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.settings import RunSettings
+from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, checkpoint_interval
+from jaxrl.config.sweeps import Sweep
+
+PINNED = "pinned"
+"""In the config.yaml of a sweep: a list of the resolved settings that differ between its envs, algos or presets."""
+PINNED_BY = ("env", "algo", "preset")
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
     """What the user asked for, with the names and the run's own settings checked. Reading one imports no JAX."""
 
-    env: str
-    algo: str
     values: sources.Flat
-    out: str | None
-    """The run folder that the config file names. Only the command line uses it: the library writes when asked."""
+    """Only those that were given. One that is swept is a `Sweep`."""
+    launch: LaunchSettings = dataclasses.field(default_factory=LaunchSettings)
+    """Only the command line uses these: the library writes when asked, and starts no processes."""
 
     @classmethod
-    def read(cls, overrides: Mapping[str, Any], file: str | os.PathLike[str] | None = None) -> "Request":
-        values = {} if file is None else sources.from_file(file)
-        out = values.pop("out", None)
-        if not isinstance(out, str | None):
-            raise ConfigError(f"out takes the path of one folder, not {out!r}")
-        values |= sources.flatten(overrides)
-        env, algo = values.pop("env", None), ALGORITHMS.canonical(values.pop("algo", "ppo"))
-        env = None if env is None else ENVS.canonical(env)
-        table = settings_of(RunSettings)
-        for key in [key for key in values if not key.startswith(("env.", "algo."))]:
-            if key in ("config", "out"):
-                raise ConfigError(f"`{key}` cannot be set here: give it on the command line, or `out` to Trainer.run")
-            if key not in table:
-                # `lr=` is more likely `algo.lr=` than a slip of the finger, so look there too.
-                others = settings_of(ALGORITHMS.load(algo)) if algo in ALGORITHMS.entries else {}
-                raise unknown(
-                    "setting", key, ["env", "algo", "config", "out", *table, *(f"algo.{name}" for name in others)]
-                )
-            values[key] = table[key].parse(key, values[key])
-        if env is None:
-            raise ConfigError("no env is given: add one from `jaxrl list`, such as env=hopper")
-        return cls(env, algo, values, out)
+    def read(
+        cls, overrides: Mapping[str, Any], file: str | os.PathLike[str] | None = None, launching: bool = False
+    ) -> "Request":
+        overrides = sweeps.marked(sources.flatten(overrides))
+        for key in overrides.keys() & {"config", *([] if launching else settings_of(LaunchSettings))}:
+            ours = "`out` to Trainer.run" if key in ("config", "out") else "call jax.distributed.initialize first"
+            raise ConfigError(f"`{key}` cannot be set here: give it on the command line, or {ours}")
+        values = ({} if file is None else sweeps.marked(sources.from_file(file))) | overrides
+        if not isinstance(values.get("out"), str | None):
+            raise ConfigError(f"out takes the path of one folder, not {values['out']!r}")
+        launch = {key: values.pop(key) for key in settings_of(LaunchSettings) if key in values}
+        for key in ("env", "algo"):
+            if key in values:
+                values[key] = _parsed(key, values[key], (ENVS if key == "env" else ALGORITHMS).canonical)
+        request = cls(values, LaunchSettings(**parse_all("", LaunchSettings, launch)))
+        request._parse()
+        request._check()
+        return request
 
-    def get(self, key: str) -> Any:
-        """A setting of the run that no preset changes."""
-        return self.values.get(key, settings_of(RunSettings)[key].default)
+    @property
+    def env(self) -> str:
+        """The first, if there are several."""
+        return str(sweeps.each(self.values["env"])[0])
+
+    @property
+    def algo(self) -> str:
+        return str(sweeps.each(self.values.get("algo", "ppo"))[0])
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        seed = self.get("seed")
+        return seed.values if isinstance(seed, Sweep) else tuple(range(seed, seed + self.get("num_seeds")))
 
     @property
     def env_values(self) -> dict[str, Any]:
         """The `env.KEY` settings, by KEY. Only the env can check them."""
         return _section("env.", self.values)
+
+    def get(self, key: str) -> Any:
+        """A setting of the run that no preset changes."""
+        return self.values.get(key, _OWN[key].default)
+
+    def over(self, stored: "Request") -> "Request":
+        """These settings, with a stored run's for those that are not given."""
+        merged = dataclasses.replace(self, values=stored.values | self.values)
+        merged._check()
+        return merged
+
+    def choose(self, overrides: Mapping[str, Any]) -> "Request":
+        """One setting of a sweep, with its first seed."""
+        values = {**self.values, **overrides, "seed": self.seeds[0]}
+        for pinned in values.pop(PINNED, ()):
+            if all(pinned[key] == values.get(key) for key in PINNED_BY if key in pinned):
+                values = pinned | values
+        return Request.read(values)
 
     def resolve(self, algo_class: type, platform: str) -> tuple[RunSettings, dict[str, Any]]:
         """Applies the preset, and returns the run's settings and the values for the algorithm's."""
@@ -61,9 +89,48 @@ class Request:
         ancestors = [f"{parent.__module__}:{parent.__qualname__}" for parent in algo_class.__mro__]
         family = next((name for name, entry in ALGORITHMS.entries.items() if entry.path in ancestors), self.algo)
         values = preset.read(self.get("preset"), family, self.env, platform) | self.values
-        own = parse_all("", RunSettings, {key: value for key, value in values.items() if "." not in key})
+        own = parse_all("", RunSettings, {key: values[key] for key in settings_of(RunSettings) if key in values})
         algo = parse_all("algo.", algo_class, _section("algo.", values), also=settings_of(RunSettings))
         return RunSettings(**own), algo
+
+    def _parse(self) -> None:
+        values = self.values
+        for key in [key for key in values if key.partition(".")[0] not in ("env", "algo")]:
+            if key == PINNED and isinstance(values[key], list) and all(isinstance(one, dict) for one in values[key]):
+                values[key] = [sources.flatten(one) for one in values[key]]
+            elif key not in _OWN:
+                # `lr=` is more likely `algo.lr=` than a slip of the finger, so look there too.
+                others = settings_of(ALGORITHMS.load(self.algo)) if self.algo in ALGORITHMS.entries else {}
+                known = ["env", "algo", "config", *settings_of(LaunchSettings), *_OWN]
+                raise unknown("setting", key, [*known, *(f"algo.{name}" for name in others)])
+            elif key in settings_of(OriginSettings) and values[key] is None:
+                del values[key]
+            elif key in ("resume", "init_from"):  # A path may have commas.
+                values[key] = _OWN[key].parse(key, values[key])
+            else:
+                values[key] = _parsed(key, values[key], lambda value, key=key: _OWN[key].parse(key, value))
+
+    def _check(self) -> None:
+        values, seed = self.values, self.get("seed")
+        if "env" not in values and self.get("resume") in ("", "auto"):
+            raise ConfigError("no env is given: add one from `jaxrl list`, such as env=hopper")
+        if isinstance(seed, Sweep) and self.get("num_seeds") > 1:
+            raise ConfigError("num_seeds counts up from one seed, and seed lists several: remove one of the two")
+        sweeps.check_size(sweeps.count(values))
+        _OWN["seed"].parse("the last seed", self.seeds[-1])
+        checkpoint_interval(self.get("checkpoint_every"))
+        if not self.get("init_from") and (strays := values.keys() & {"member", "checkpoint"}):
+            raise ConfigError(f"{min(strays)} picks the policy that init_from=DIR starts from: add that, or remove it")
+
+
+_OWN = {**settings_of(RunSettings), **settings_of(OriginSettings)}
+
+
+def _parsed(key: str, value: Any, parse: Any) -> Any:
+    value = sweeps.of(key, value) if sweeps.has_commas(value) else value
+    if not isinstance(value, Sweep):
+        return parse(value)
+    return sweeps.distinct(key, map(parse, value.values))
 
 
 def _section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

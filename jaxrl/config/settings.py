@@ -1,8 +1,10 @@
 """The settings of a run that belong to neither its env nor its algorithm."""
 
 import dataclasses
+import re
 
-from jaxrl.config.fields import setting
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import Rule, Setting, setting
 
 PRESETS = {
     "fast": "the best return per second on this kind of device; may be retuned between releases",
@@ -21,12 +23,47 @@ PHYSICS = {
 @dataclasses.dataclass(frozen=True)
 class RunSettings:
     preset: str = setting("fast", "the values to start from", choices=tuple(PRESETS))
-    seed: int = setting(0, "fixes every random number in the run", minimum=0)
+    seed: int = setting(0, "fixes every random number in the run; the first of num_seeds", minimum=0)
+    num_seeds: int = setting(1, "seeds to train each setting with, side by side", minimum=1, maximum=10**15)
     total_steps: int = setting(
         1_000_000, "env steps to train for, rounded up to whole iterations", minimum=1, maximum=10**15
     )
     num_envs: int = setting(1, "envs stepped side by side", minimum=1, maximum=2**20)
     device: str = setting("auto", "where to train", choices=("auto", "cpu", "gpu", "tpu"))
+    num_devices: int = setting(0, "devices that share the members, or a lone member's envs", minimum=1, zero="auto")
     physics: str = setting("auto", "the back end of a MuJoCo task", choices=("auto", *PHYSICS))
     eval_episodes: int = setting(30, "deterministic episodes that score a policy", minimum=0, maximum=2**20)
     eval_every: int = setting(0, "env steps between evaluations; with 0, only at the end", minimum=0, maximum=10**15)
+    checkpoint_every: str = setting("5m", "env steps, or a time such as 30s, 5m or 2h; with 0, only at the end")
+
+
+@dataclasses.dataclass(frozen=True)
+class OriginSettings:
+    """The other run that this one goes on from, if any."""
+
+    resume: str = setting("", "a run folder to go on in; `auto` goes on in `out` if that holds a run")
+    init_from: str = setting("", "a run folder whose weights and normalisers a new run starts from")
+    member: int = setting(-1, "of that run; by default the first seed of its best setting", minimum=0)
+    checkpoint: str = setting("last", "of that member", choices=CHECKPOINTS)
+
+
+@dataclasses.dataclass(frozen=True)
+class LaunchSettings:
+    """What the command line does around a run. None of it is stored."""
+
+    out: str = setting("", "the run folder; by default runs/ENV-ALGO-TIME")
+    coordinator: str = setting("", "for several hosts: HOST:PORT of process 0, or `slurm`")
+    num_processes: int = setting(0, "how many processes meet there", minimum=1)
+    process_id: int = setting(-1, "which of them this is, from 0", minimum=0)
+
+
+def checkpoint_interval(text: str) -> tuple[int, float]:
+    """Reads `checkpoint_every` as env steps and seconds, of which at least one is 0."""
+    if time := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(s|m|min|h)", text):
+        return 0, float(time[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[time[2]]
+    try:
+        return Setting(int, 0, Rule(minimum=0, maximum=10**15)).parse("", text), 0
+    except ConfigError:
+        raise ConfigError(
+            f"checkpoint_every must be env steps such as 1e6, or a time such as 30s, 10m or 2h, not {text!r}"
+        ) from None

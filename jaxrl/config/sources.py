@@ -13,7 +13,7 @@ import yaml
 
 from jaxrl.config.errors import ConfigError
 
-FORMAT = 1
+FORMAT = 2
 """The version of the run folder, written into its config.yaml, summary.json and checkpoints."""
 
 Flat = dict[str, Any]
@@ -51,11 +51,7 @@ def from_file(path: str | os.PathLike[str]) -> Flat:
     """Reads a YAML config file."""
     where = f"config file {os.fspath(path)!r}"
     try:
-        document = yaml.load(Path(path).expanduser().read_bytes(), _TextLoader) or {}
-        if not isinstance(document, dict):
-            raise ConfigError("expected lines of `key: value`, such as `env: hopper`")
-        flat = flatten(document)
-        check_format(flat.pop("format", FORMAT))
+        return from_yaml(Path(path).expanduser().read_bytes())
     except OSError as error:
         raise ConfigError(f"cannot read {where}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -65,14 +61,22 @@ def from_file(path: str | os.PathLike[str]) -> Flat:
         raise ConfigError(f"{where} is not UTF-8 text: save it as UTF-8") from None
     except ConfigError as error:
         raise ConfigError(f"{where}: {error}") from None
+
+
+def from_yaml(data: bytes) -> Flat:
+    document = yaml.load(data, _TextLoader) or {}
+    if not isinstance(document, dict):
+        raise ConfigError("expected lines of `key: value`, such as `env: hopper`")
+    flat = flatten(document)
+    check_format(flat.pop("format", FORMAT))
     # A section whose lines are all commented out reads as empty text.
     return {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
 
 
 def check_format(version: Any) -> None:
     """Refuses what a later release stored."""
-    if str(version) != str(FORMAT):
-        raise ConfigError(f"it has format {version!r}, and this jaxrl reads format {FORMAT}: upgrade jaxrl")
+    if str(version) not in map(str, range(1, FORMAT + 1)):
+        raise ConfigError(f"it has format {version!r}, and this jaxrl reads up to format {FORMAT}: upgrade jaxrl")
 
 
 class _TextLoader(yaml.BaseLoader):

@@ -41,19 +41,34 @@ def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[A
     return _from_function(name, source, values)
 
 
+def declaration(name: str, given: Any = None) -> Any:
+    """The class or function whose fields or arguments are the env's `env.KEY` settings. None if we cannot tell."""
+    adapter, rest = split_adapter(name)
+    if adapter == "gymnasium":
+        from jaxrl.envs.adapters.gymnasium import creator
+
+        return creator(rest)
+    source = None if adapter else given or ENVS.load(name)
+    return type(source) if isinstance(source, AnyEnv) else source if callable(source) else None
+
+
+def on_host(env: AnyEnv) -> bool:
+    return isinstance(env, HostEnv)
+
+
 def batch(env: AnyEnv, num_envs: int, for_evaluation: bool = False) -> Batched:
     return HostBatch(env, num_envs, for_evaluation) if isinstance(env, HostEnv) else AutoReset(env, num_envs)
 
 
 def session(env: AnyEnv) -> contextlib.AbstractContextManager[None]:
-    """Spans a run. Within it, call `raise_failure` after each program."""
+    """Spans a run. Within it, call `settle` after each program."""
     return env.host.session() if isinstance(env, HostEnv) else contextlib.nullcontext()
 
 
-def raise_failure(env: AnyEnv) -> None:
+def settle(env: AnyEnv) -> None:
     """Raises what a host-stepped env raised, if it did. The program's results are then meaningless."""
     if isinstance(env, HostEnv):
-        env.host.raise_failure()
+        env.host.settle()
 
 
 def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[AnyEnv, dict[str, Any]]:

@@ -1,17 +1,17 @@
-"""Keeps the books of a run on the host: where log points and evaluations fall, the rows, and the totals."""
+"""Keeps a batch's books on the host: where log points and evaluations fall, the rows, and the best policies."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.algorithms.policy import Policy
-from jaxrl.config.settings import RunSettings
-from jaxrl.runs.folder import RunFolder
+from jaxrl.config.settings import RunSettings, checkpoint_interval
+from jaxrl.runs.books import Books, Outcome
+from jaxrl.runs.log import Log
 from jaxrl.runs.metrics import Row, Window
-from jaxrl.runs.result import Progress
-from jaxrl.runs.summary import Outcome
-from jaxrl.training.state import TrainState
 from jaxrl.training.step import MAX_CHUNK
 
 _LOG_POINTS = 100
@@ -20,79 +20,120 @@ _CHUNK_SECONDS = 0.25
 
 
 class Recorder:
+    """What falls due when depends on the iteration alone, so a resumed run logs and scores as an unbroken one does."""
+
     def __init__(
-        self, iterations: int, iteration_steps: int, settings: RunSettings, folder: RunFolder | None, started: float
+        self,
+        books: Books,
+        iterations: int,
+        iteration_steps: int,
+        settings: RunSettings,
+        log: Log,
+        clock: Callable[[], float],
     ) -> None:
-        """`started` is when the run began, by `time.perf_counter`."""
-        self.outcome = Outcome()
-        self.rows: list[Row] = []
-        self.best_policy: Policy | None = None
+        """`clock` gives the run's wall time."""
+        self.books, self._log, self._clock = books, log, clock
         self._total, self._iteration_steps, self._settings = iterations, iteration_steps, settings
-        self._folder, self._started = folder, started
         self._log_interval = min(-(-iterations // _LOG_POINTS), -(-_MOST_STEPS_IN_A_ROW // iteration_steps))
-        self._iterations = 0
+        self._checkpoint_steps, self._checkpoint_seconds = checkpoint_interval(settings.checkpoint_every)
         self._iteration_seconds = _CHUNK_SECONDS
-        self._next_evaluation = self._evaluation_after(0)
-        self._window = Window()
-        self._score: float | None = None
+        self._next_evaluation = self._after(settings.eval_every)
+        self._scores: dict[int, float] = {}
+        self.checkpointed()
+        if not self.trained:  # A run that is extended has a new last policy to score.
+            for outcome in books.outcomes:
+                outcome.eval_return = None
 
     @property
-    def wall_seconds(self) -> float:
-        return time.perf_counter() - self._started
+    def total_steps(self) -> int:
+        return self._total * self._iteration_steps
 
     @property
-    def finished(self) -> bool:
-        return self._iterations == self._total or self.outcome.diverged
+    def trained(self) -> bool:
+        return self._iterations == self._total or not self.books.live
 
     @property
     def evaluation_due(self) -> bool:
-        possible = self._settings.eval_episodes > 0 and not self.outcome.diverged
-        return possible and self._iterations == self._next_evaluation
+        if not (self._settings.eval_episodes and self.books.live):
+            return False
+        return self.books.live[0].eval_return is None if self.trained else self._iterations == self._next_evaluation
+
+    @property
+    def finished(self) -> bool:
+        return self.trained and not self.evaluation_due
+
+    @property
+    def checkpoint_due(self) -> bool:
+        late = 0 < self._checkpoint_seconds <= time.perf_counter() - self._last_checkpoint
+        return not self.trained and (late or self._iterations == self._next_checkpoint)
+
+    def stamp(self) -> None:
+        self.books.wall_seconds = self._clock()
+
+    def checkpointed(self) -> None:
+        self._next_checkpoint, self._last_checkpoint = self._after(self._checkpoint_steps), time.perf_counter()
 
     def next_chunk(self) -> int:
-        """How many iterations to run now: up to the next row, but few enough to answer Ctrl-C promptly."""
+        """How many iterations to run now: up to the next thing due, but few enough to answer Ctrl-C promptly."""
         # Speed is judged by the latest chunk, since an off-policy run slows down a hundredfold after its warm-up.
         prompt = int(_CHUNK_SECONDS / self._iteration_seconds)
         to_row = self._log_interval - self._iterations % self._log_interval
-        return min(max(prompt, 1), to_row, self._next_evaluation - self._iterations, MAX_CHUNK)
+        to_stop = min(self._next_evaluation, self._next_checkpoint) - self._iterations
+        return min(max(prompt, 1), to_row, to_stop, MAX_CHUNK)
 
-    def add(self, metrics: Mapping[str, np.ndarray], count: int, seconds: float) -> None:
-        """Takes in a chunk, as far as the iteration that diverged if one did."""
-        metrics = dict(metrics)
+    def add(self, metrics: Mapping[str, Any], count: int, seconds: float) -> None:
+        """Takes in a chunk's metrics [members, iterations], for each member as far as the iteration that diverged."""
         self._iteration_seconds = seconds / count
-        diverged = metrics.pop("diverged")[:count]
-        self.outcome.diverged = bool(diverged.any())
-        count = int(diverged.argmax()) + 1 if diverged.any() else count
-        self._iterations += count
-        self._window.add({name: values[:count] for name, values in metrics.items()})
-        self.outcome.steps = self._iterations * self._iteration_steps
-        self.outcome.train_seconds += seconds
-        self.outcome.nonfinite_steps += int(metrics["env/nonfinite"][:count].sum())
+        self.books.train_seconds += seconds
+        for index, outcome in enumerate(self.books.outcomes):
+            if not outcome.diverged:
+                diverged = metrics["diverged"][index, :count]
+                outcome.diverged = bool(diverged.any())
+                taken = int(diverged.argmax()) + 1 if outcome.diverged else count
+                outcome.window.add({name: one[index, :taken] for name, one in metrics.items() if name != "diverged"})
+                outcome.steps += taken * self._iteration_steps
+                outcome.nonfinite_steps += int(metrics["env/nonfinite"][index, :taken].sum())
 
-    def add_score(self, score: float, policy: Policy) -> None:
-        outcome, self._score = self.outcome, score
-        self._next_evaluation = self._evaluation_after(outcome.steps)
-        if self.finished:
-            outcome.eval_return = score
-        if outcome.best_return is None or score >= outcome.best_return:
-            outcome.best_return, outcome.best_step, self.best_policy = score, outcome.steps, policy
+    def add_scores(self, scores: np.ndarray, policies: Policy, best: Policy) -> Policy:
+        """Returns each member's best policy so far."""
+        improved, trained = np.zeros(len(scores), bool), self.trained
+        self._next_evaluation = self._after(self._settings.eval_every)
+        for index, (outcome, score) in enumerate(zip(self.books.outcomes, scores.tolist(), strict=True)):
+            if not outcome.diverged:
+                self._scores[outcome.member] = score
+                outcome.eval_return = score if trained else None
+                if outcome.best_return is None or score >= outcome.best_return:
+                    outcome.best_return, outcome.best_step, improved[index] = score, outcome.steps, True
+        return jax.tree.map(lambda new, old: np.where(improved, new.T, old.T).T, policies, best)
 
-    def flush(self, only_if_due: bool = False) -> None:
-        """Logs a row for the iterations since the last one, if there are any."""
-        due = self.finished or self._score is not None or self._iterations % self._log_interval == 0
-        if not self._window.iterations or (only_if_due and not due):
-            return
-        row = self._window.row(self.outcome.steps, self.wall_seconds)
-        self.rows.append(row if self._score is None else {**row, "eval/return": self._score})
-        self._window, self._score = Window(), None
-        if self._folder:
-            self._folder.log(self.rows[-1])
+    def log_due(self) -> None:
+        due = self.finished or self._scores or self._iterations % self._log_interval == 0
+        logged = [one for one in self.books.outcomes if one.steps > one.logged_steps and (due or one.diverged)]
+        self._log.add([self._row(outcome) for outcome in logged])
+        for outcome in logged:
+            outcome.window, outcome.logged_steps = Window(), outcome.steps
+        self._scores = {}
 
-    def progress(self, state: TrainState) -> Progress:
-        outcome, row = self.outcome, dict(self.rows[-1]) if self.rows else {}
-        return Progress(outcome.steps, self._total * self._iteration_steps, outcome.steps_per_second, row, state)
+    def log_rest(self) -> None:
+        """Logs the iterations since the last row of a run that stops early. A resume takes those rows back."""
+        self._log.add([self._row(outcome) for outcome in self.books.outcomes if outcome.steps > outcome.logged_steps])
 
-    def _evaluation_after(self, steps: int) -> int:
-        """The first iteration to reach the next multiple of `eval_every`, or the last of the run."""
-        every = self._settings.eval_every
-        return min(-(-(steps // every + 1) * every // self._iteration_steps), self._total) if every else self._total
+    def latest_rows(self) -> list[Row]:
+        """Of the members that have not diverged, or of all if none is left."""
+        return [
+            row for outcome in self.books.live or self.books.outcomes for row in self._log.rows[outcome.member][-1:]
+        ]
+
+    @property
+    def _iterations(self) -> int:
+        return self.books.steps // self._iteration_steps
+
+    def _row(self, outcome: Outcome) -> Row:
+        row = outcome.window.row(outcome.member, outcome.steps, self._clock())
+        return row | {"eval/return": self._scores[outcome.member]} if outcome.member in self._scores else row
+
+    def _after(self, every: int) -> int:
+        """The first iteration to reach the next multiple of `every` steps, or the last of the run."""
+        if not every:
+            return self._total
+        return min(-(-(self.books.steps // every + 1) * every // self._iteration_steps), self._total)

@@ -3,12 +3,10 @@
 import dataclasses
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.algorithms.policy import Policy
-from jaxrl.config.errors import unknown
+from jaxrl.runs.roster import Roster, check_checkpoint
 from jaxrl.training.state import TrainState
 
 
@@ -19,10 +17,13 @@ class Progress:
     step: int
     total_steps: int
     steps_per_second: float
+    """Of all the members that are training."""
     metrics: dict[str, Any]
-    """The latest row of the log; empty before the first."""
+    """The latest row of the log, or the mean of those members' latest rows; empty before the first."""
     state: TrainState = dataclasses.field(repr=False)
     """Valid until the callback returns: the next chunk reuses its memory."""
+    members: range = range(1)
+    """Those that are training side by side."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,17 +33,17 @@ class Result:
     metrics: dict[str, np.ndarray] = dataclasses.field(repr=False)
     """Each column of metrics.jsonl as [members, log points], with NaN for null."""
     state: TrainState = dataclasses.field(repr=False)
-    _policies: dict[str, Policy | None] = dataclasses.field(repr=False)
+    """Of the members that trained last. A population's has the member axis first."""
+    _roster: Roster = dataclasses.field(repr=False)
 
     @property
     def diverged(self) -> bool:
-        return bool(self.summary["members"][0]["status"] == "diverged")
+        """Whether every member did."""
+        return all(member["status"] == "diverged" for member in self.summary["members"])
 
-    def policy(self, checkpoint: str = "last") -> Policy:
-        """The `last` policy, or the `best` that was evaluated: call it with raw observations for its actions."""
-        if checkpoint not in self._policies:
-            raise unknown("checkpoint", str(checkpoint), self._policies)
-        if (policy := self._policies[checkpoint]) is None:
-            why = f"diverged at step {self.summary['steps']:,}" if checkpoint == "last" else "was never evaluated"
-            raise RuntimeError(f"the run {why}, so it has no {checkpoint} policy")
-        return jax.tree.map(jnp.asarray, policy)
+    def policy(self, checkpoint: str = "last", member: int | None = None) -> Policy:
+        """The `last` policy, or the `best` that was evaluated: call it with raw observations for its actions.
+
+        Of a sweep it gives that of `member`, by default the first seed of the best setting.
+        """
+        return self._roster.policy(check_checkpoint(checkpoint), self._roster.choose(member))

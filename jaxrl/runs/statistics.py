@@ -1,4 +1,4 @@
-"""The interquartile mean and its stratified bootstrap interval (Agarwal et al. 2021)."""
+"""The interquartile mean, its stratified bootstrap interval (Agarwal et al. 2021), and a test between two of them."""
 
 from collections.abc import Sequence
 
@@ -31,3 +31,29 @@ def interval(strata: Sequence[ArrayLike]) -> tuple[float, float] | None:
     ]
     low, high = np.percentile(estimates, [2.5, 97.5])
     return float(low), float(high)
+
+
+def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
+    """How often two settings with one true IQM would differ by this much. None if either has under two scores.
+
+    It is Yuen's test (1974), which is Welch's t-test for trimmed means. Bootstrap intervals of a handful of seeds are
+    too narrow to judge by: those of two equal settings with two seeds each are apart one time in three.
+    """
+    from scipy.special import stdtr
+
+    if min(len(first), len(second)) < 2:
+        return None
+    gap = abs(float(iqm(first) - iqm(second)))
+    variances, degrees = np.array([_variance_of_iqm(first), _variance_of_iqm(second)]).T
+    if not variances.any():
+        return float(gap == 0)
+    freedom = variances.sum() ** 2 / (variances**2 / degrees).sum()
+    return float(2 * stdtr(freedom, -gap / np.sqrt(variances.sum())))
+
+
+def _variance_of_iqm(scores: Sequence[float]) -> tuple[float, int]:
+    """With its degrees of freedom. It comes from the scores with the outer quarters moved in to the quartiles."""
+    ordered, cut = np.sort(np.asarray(scores, np.float64)), len(scores) // 4
+    kept = len(scores) - 2 * cut
+    winsorised = np.clip(ordered, ordered[cut], ordered[-1 - cut])
+    return float(winsorised.var() * len(scores) / (kept * (kept - 1))), kept - 1

@@ -1,48 +1,41 @@
 """The contents of summary.json."""
 
-import dataclasses
 import platform
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from typing import Any
 
 import jaxrl
 from jaxrl.config.sources import FORMAT
+from jaxrl.runs import ranking
+from jaxrl.runs.books import Books, Outcome
 
 
-@dataclasses.dataclass
-class Outcome:
-    """How far a run has got."""
-
-    steps: int = 0
-    compile_seconds: float = 0.0
-    train_seconds: float = 0.0
-    nonfinite_steps: int = 0
-    diverged: bool = False
-    eval_return: float | None = None
-    best_return: float | None = None
-    best_step: int | None = None
-
-    @property
-    def steps_per_second(self) -> float:
-        return self.steps / self.train_seconds if self.train_seconds else 0.0
-
-
-def summarize(outcome: Outcome, setup: dict[str, Any], seed: int, wall_seconds: float) -> dict[str, Any]:
-    """`setup` says what ran where, and for how many `total_steps`."""
+def summarize(
+    setups: Sequence[Mapping[str, Any]], outcomes: Sequence[Outcome], books: Sequence[Books]
+) -> dict[str, Any]:
+    """`setups` says for each population what ran where, and for how many `total_steps`."""
     libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "mujoco-mjx", "gymnasium")}
-    status = "diverged" if outcome.diverged else "ok"
-    scores = {"eval_return": outcome.eval_return, "best_return": outcome.best_return, "best_step": outcome.best_step}
+    shared = {key: value if all(one[key] == value for one in setups) else None for key, value in setups[0].items()}
+    del shared["members"]
+    planned = [setup["total_steps"] for setup in setups for _ in setup["members"]]
+    members, train_seconds = [outcome.summary() for outcome in outcomes], sum(one.train_seconds for one in books)
     return {
         "format": FORMAT,
         "versions": {"jaxrl": jaxrl.__version__, "python": platform.python_version(), **libraries},
-        **setup,
-        "steps": outcome.steps,
-        "interrupted": outcome.steps < setup["total_steps"] and not outcome.diverged,
-        "nonfinite_steps": outcome.nonfinite_steps,
-        "compile_seconds": outcome.compile_seconds,
-        "train_seconds": outcome.train_seconds,
-        "wall_seconds": wall_seconds,
-        "steps_per_second": outcome.steps_per_second,
-        "members": [{"seed": seed, "overrides": {}, **scores, "status": status}],
-        "groups": [{"overrides": {}, "iqm": outcome.eval_return, "ci": None}],
+        **shared,
+        "num_devices": max(one.num_devices for one in books),
+        "steps": max(outcome.steps for outcome in outcomes),
+        "interrupted": any(
+            one.steps < total and not one.diverged for one, total in zip(outcomes, planned, strict=True)
+        ),
+        "nonfinite_steps": sum(outcome.nonfinite_steps for outcome in outcomes),
+        "compile_seconds": sum(one.compile_seconds for one in books),
+        "train_seconds": train_seconds,
+        "wall_seconds": max(one.wall_seconds for one in books),
+        "steps_per_second": sum(outcome.steps for outcome in outcomes) / train_seconds if train_seconds else 0.0,
+        "members": members,
+        "groups": ranking.groups(members),
+        "rankings": ranking.rankings(members),
+        "populations": [dict(setup) for setup in setups],
     }

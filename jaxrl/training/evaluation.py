@@ -10,10 +10,14 @@ from jaxrl.envs.batched import Batched
 
 MAX_EPISODE_STEPS = 100_000
 """An episode is scored as it stands after this many steps, so that an env with no time limit cannot hang a run."""
+MEMBERS = "members"
 
 
-def evaluate(policy: Policy, envs: Batched, key: jax.Array) -> jax.Array:
-    """The return of one deterministic episode in each env. Later episodes do not count: short ones would weigh more."""
+def evaluate(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = False) -> jax.Array:
+    """The return of one deterministic episode in each env. Later episodes do not count: short ones would weigh more.
+
+    With `among_members` it is under a `vmap` over MEMBERS, whose members stop together, as calls to the host require.
+    """
     reset_key, step_key = jax.random.split(key)
 
     def one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -22,5 +26,9 @@ def evaluate(policy: Policy, envs: Batched, key: jax.Array) -> jax.Array:
         returns += jnp.where(playing, timestep.reward, 0)
         return playing & ~(timestep.terminated | timestep.truncated), returns, state, time + 1
 
+    def unfinished(carry: tuple[Any, ...]) -> jax.Array:
+        playing = carry[0].sum()
+        return ((jax.lax.psum(playing, MEMBERS) if among_members else playing) > 0) & (carry[3] < MAX_EPISODE_STEPS)
+
     start = (jnp.ones(envs.num_envs, bool), jnp.zeros(envs.num_envs, jnp.float32), envs.reset(reset_key), 0)
-    return jax.lax.while_loop(lambda carry: carry[0].any() & (carry[3] < MAX_EPISODE_STEPS), one_step, start)[1]
+    return jax.lax.while_loop(unfinished, one_step, start)[1]

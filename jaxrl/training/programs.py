@@ -2,21 +2,22 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from jaxrl.algorithms.base import Algorithm
+from jaxrl.algorithms.base import Algorithm, Metrics
 from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.batched import Batched
-from jaxrl.envs.loading import AnyEnv, batch, raise_failure
-from jaxrl.training import memory
-from jaxrl.training.evaluation import evaluate
-from jaxrl.training.state import TrainState, init
-from jaxrl.training.step import chunk
+from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
+from jaxrl.training import hosts, population
+from jaxrl.training.evaluation import MEMBERS, evaluate
+from jaxrl.training.sharding import EVERYWHERE, Spread
+from jaxrl.training.state import TrainState, init, named, restart, stored
+from jaxrl.training.step import repeat, step
 
 _CPU_OPTIONS = {
     # By default XLA orders the operations so that threads can share them. A small network's operations take less time
@@ -34,43 +35,136 @@ def on(device: Any) -> Iterator[None]:
         yield
 
 
-class Programs:
-    """Start, train and score. Another seed, rate or length of run reuses what the process has compiled."""
+class Start(NamedTuple):
+    """All that a member's first state follows from."""
 
-    def __init__(
-        self, device: Any, algo: Algorithm, envs: Batched, iterations: int, seed: int, eval_episodes: int
-    ) -> None:
-        self._device, self._env = device, envs.env
-        self._start_arguments = (algo, envs, np.int32(iterations), np.int32(seed))
-        self._score_arguments = (batch(envs.env, eval_episodes, for_evaluation=True), np.int32(seed))
-        with on(device), ThreadPoolExecutor() as pool:  # One program compiles while the next is traced.
+    algo: Algorithm
+    envs: Batched
+    iterations: Any
+    seed: Any
+
+    @classmethod
+    def create(cls, algo: Algorithm, envs: Batched, iterations: int, seed: int) -> "Start":
+        def narrow(leaf: Any) -> np.ndarray:
+            return np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.result_type(leaf)))
+
+        with jax.enable_x64(False):
+            return jax.tree.map(narrow, cls(algo, envs, iterations, seed))
+
+    def shapes(self, device: Any) -> TrainState:
+        with on(device):
+            return _first_state.eval_shape(self)
+
+
+class Programs:
+    """Start, train and score some members. Other seeds, rates or lengths of run reuse what the process has compiled.
+
+    What the methods give the host has a member axis, also for one member.
+    """
+
+    def __init__(self, spread: Spread, starts: Sequence[Start], width: int, eval_episodes: int) -> None:
+        """The last member is repeated up to `width`, so that every batch, and every device, has the same shapes."""
+        self.env, self.width, self.num_devices = starts[0].envs.env, width, len(spread.devices)
+        self._spread, self._count, self._eval_episodes = spread, len(starts), eval_episodes
+        self._picks = np.minimum(np.arange(width), len(starts) - 1) if spread.stacked else np.array(0)
+        self._start = jax.tree.map(lambda leaf: leaf[self._picks], population.stack(starts))
+        shapes = starts[0].shapes(spread.device)
+        self._shapes = jax.tree.map(self._shape, shapes, spread.specs(shapes))
+        self._chunk: Any = None
+
+    def compile(self) -> Self:
+        """Only `restore` and the methods that read a state work without this."""
+        spread, eval_episodes = self._spread, self._eval_episodes
+        if self._chunk:
+            return self
+        with on(spread.device), ThreadPoolExecutor() as pool:  # One program compiles while the next is traced.
 
             def build(function: Callable[..., Any], *arguments: Any) -> Any:
-                return pool.submit(_jit(function, device.platform).lower(*arguments).compile)
+                return pool.submit(_jit(function, spread.device.platform).lower(spread, *arguments).compile)
 
-            state = _start.eval_shape(*self._start_arguments)
-            memory.check(device, state)
-            jobs = [build(_start, *self._start_arguments), build(chunk, state, np.int32(0))]
-            jobs += [build(_score, state.agent.policy, *self._score_arguments)] if eval_episodes else []
-            self._start, self._chunk, *self._score = (job.result() for job in jobs)
-        memory.check(device, state, self._chunk.memory_analysis().temp_size_in_bytes)
+            start = self._put_all(self._start)
+            self._score_arguments = (batch(start.envs.env, eval_episodes, for_evaluation=True), start.seed)
+            jobs = [build(_start, start), build(chunk, self._shapes, *self._chunk_arguments([False] * self.width, 0))]
+            jobs += [build(_score, self._shapes.agent.policy, *self._score_arguments)] if eval_episodes else []
+            self._first, self._chunk, *self._score = (job.result() for job in jobs)
+        return self
 
-    def start(self) -> TrainState:
-        return self._finished(self._start, *self._start_arguments)
+    @property
+    def working_bytes(self) -> int:
+        """What each member needs beside its state."""
+        on_each_device = max(program.memory_analysis().temp_size_in_bytes for program in (self._chunk, *self._score))
+        return int(on_each_device * self.num_devices // self.width)
 
-    def train(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, np.ndarray]]:
+    def start(self, inherited: Mapping[str, np.ndarray] | None = None) -> TrainState:
+        """The first state. Leaves that are `inherited`, by name, are the same for every member."""
+        state = self._finished(self._first, self._put_all(self._start))
+        shapes = named(self._shapes)
+        given = {name: np.broadcast_to(array, shapes[name].shape) for name, array in (inherited or {}).items()}
+        return self._assembled(given, named(state))
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> TrainState:
+        """The state of which `arrays` are the `snapshot`, with these members' settings."""
+        start = self._start
+        given = {name: array[self._picks] if self._spread.stacked else array for name, array in arrays.items()}
+        given |= named({"algo": start.algo, "envs": start.envs, "total_iterations": start.iterations})
+        state = self._assembled(given, {})
+        if not on_host(self.env):
+            return state
+        return self._finished(_jit(_restart, self._spread.device.platform), self._spread, state)
+
+    def train(self, state: TrainState, frozen: Sequence[bool], iterations: int) -> tuple[TrainState, Metrics]:
         """Runs a chunk, and waits for it. The old state is used up, so that a replay buffer is never copied."""
-        state, metrics = self._chunk(state, np.int32(iterations))
-        return jax.block_until_ready(state), jax.device_get(metrics)
+        state, metrics = jax.block_until_ready(self._chunk(state, *self._chunk_arguments(frozen, iterations)))
+        return state, self._fetch(metrics)
 
-    def score(self, policy: Policy) -> float:
-        """The mean return of the evaluation episodes."""
-        return float(np.asarray(self._finished(self._score[0], policy, *self._score_arguments), np.float64).mean())
+    def score(self, state: TrainState) -> np.ndarray:
+        """Each member's mean return over the evaluation episodes."""
+        returns = self._finished(self._score[0], state.agent.policy, *self._score_arguments)
+        return self._fetch(returns).astype(np.float64).mean(axis=1)
+
+    def policies(self, state: TrainState) -> Policy:
+        """A copy. The arrays in a state are used up by the next chunk."""
+        return self._fetch(state.agent.policy)
+
+    def snapshot(self, state: TrainState, copy: bool) -> dict[str, np.ndarray]:
+        """What a checkpoint stores. Without `copy`, let go of it before the next chunk."""
+        members = slice(self._count) if self._spread.stacked else ...
+        with on(self._spread.device):
+            return {name: hosts.fetch(leaf, copy)[members] for name, leaf in stored(state).items()}
+
+    def trimmed(self, state: TrainState) -> TrainState:
+        """The state without the members that only pad it."""
+        return jax.tree.map(lambda leaf: leaf[: self._count], state) if self._picks.size > self._count else state
+
+    def _shape(self, leaf: Any, spec: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self._picks.shape + leaf.shape, leaf.dtype, sharding=self._spread.sharding(spec))
+
+    def _chunk_arguments(self, frozen: Sequence[bool], iterations: int) -> tuple[Any, Any]:
+        return self._put_all(np.array(frozen)[self._picks]), np.int32(iterations)
+
+    def _put_all(self, tree: Any) -> Any:
+        sharding = self._spread.sharding(self._spread.each_member)
+        return jax.tree.map(lambda leaf: _put(np.asarray(leaf), sharding), tree)
+
+    def _assembled(self, given: Mapping[str, np.ndarray], others: Mapping[str, jax.Array]) -> TrainState:
+        def leaf(name: str, shape: jax.ShapeDtypeStruct) -> jax.Array:
+            if name in others and name not in given:
+                return others[name]
+            array = _put(np.asarray(given[name]) if shape.size else np.zeros(shape.shape, shape.dtype), shape.sharding)
+            is_key = jax.dtypes.issubdtype(shape.dtype, jax.dtypes.prng_key)
+            return jax.random.wrap_key_data(array, impl=jax.random.key_impl(shape)) if is_key else array
+
+        with on(self._spread.device):
+            return jax.tree.structure(self._shapes).unflatten([leaf(*item) for item in named(self._shapes).items()])
+
+    def _fetch(self, tree: Any) -> Any:
+        members = slice(self._count) if self._spread.stacked else None
+        return jax.tree.map(lambda leaf: hosts.fetch(leaf)[members], tree)
 
     def _finished(self, program: Callable[..., Any], *arguments: Any) -> Any:
-        with on(self._device):
+        with on(self._spread.device):
             result = jax.block_until_ready(program(*arguments))
-        raise_failure(self._env)
+        settle(self.env)
         return result
 
 
@@ -78,22 +172,54 @@ def score_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: in
     """The returns of the episodes that a run with this seed is evaluated on."""
     with on(device):
         arguments = (jax.device_get(policy), batch(env, episodes, for_evaluation=True), np.int32(seed))
-        returns = np.asarray(_jit(_score, device.platform)(*arguments), np.float64)
-    raise_failure(env)
+        returns = np.asarray(_jit(_score, device.platform)(Spread((device,)), *arguments), np.float64)
+    settle(env)
     return returns
+
+
+def _put(array: np.ndarray, sharding: Any) -> jax.Array:
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
 
 @functools.cache
 def _jit(function: Callable[..., Any], platform: str) -> Any:
     options = _CPU_OPTIONS if platform == "cpu" else None
-    return jax.jit(function, compiler_options=options, donate_argnums=0 if function is chunk else ())
+    donated = 1 if function in (chunk, _restart) else ()
+    return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=options)
 
 
 @jax.jit
-def _start(algo: Algorithm, envs: Batched, iterations: jax.Array, seed: jax.Array) -> TrainState:
-    return init(algo, envs, iterations, jax.random.key(seed))
+def _first_state(start: Start) -> TrainState:
+    return init(start.algo, start.envs, start.iterations, jax.random.key(start.seed))
 
 
-def _score(policy: Policy, envs: Batched, seed: jax.Array) -> jax.Array:
-    # Training takes the first splits of the seed's key, and those equal its first folds.
-    return evaluate(policy, envs, jax.random.fold_in(jax.random.key(seed), 2**31 - 1))
+def _start(spread: Spread, start: Start) -> TrainState:
+    each = spread.each_member
+    if spread.stacked:
+        return spread.run(jax.vmap(_first_state), each, each, start)
+    return spread.run(_first_state, each, spread.specs(_first_state.eval_shape(start)), start)
+
+
+def _restart(spread: Spread, state: TrainState) -> TrainState:
+    specs = spread.specs(state)
+    return spread.run(jax.vmap(restart) if spread.stacked else restart, (specs,), specs, state)
+
+
+def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics]:
+    specs, each = spread.specs(state), spread.each_member
+    loop = population.chunk if spread.stacked else lambda state, _, count: repeat(step, state, count)
+    return spread.run(loop, (specs, each, EVERYWHERE), (specs, each), state, frozen, count)
+
+
+def _score(spread: Spread, policy: Policy, envs: Batched, seed: jax.Array) -> jax.Array:
+    """Devices that share one member's envs each play all its episodes, so their number does not change the score."""
+
+    def returns(policy: Policy, env: AnyEnv, seed: jax.Array) -> jax.Array:
+        # Training takes the first splits of the seed's key, and those equal its first folds.
+        key = jax.random.fold_in(jax.random.key(seed), 2**31 - 1)
+        return evaluate(policy, envs.replace(env=env), key, among_members=spread.stacked)
+
+    each = spread.each_member
+    return spread.run(
+        jax.vmap(returns, axis_name=MEMBERS) if spread.stacked else returns, each, each, policy, envs.env, seed
+    )

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.algorithms import shards
 from jaxrl.algorithms.base import Metrics, Transition
 from jaxrl.training.state import TrainState
 
@@ -23,11 +24,11 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
 
     keys = jax.random.split(key, (state.algo.rollout_steps, 2))
     (env_state, memory), (rollout, ended, env_metrics) = jax.lax.scan(one_step, (state.env_state, state.memory), keys)
-    metrics = {
+    sums = {
         "train/episodes": jnp.sum(rollout.terminated | rollout.truncated),
         "train/return_sum": ended.total_reward.sum(),
         "train/length_sum": ended.length.sum(dtype=jnp.float32),
         "env/nonfinite": ended.nonfinite.sum(),
-        **{f"env/{name}": value.mean() for name, value in env_metrics.items()},
     }
+    metrics = shards.total(sums) | shards.mean({f"env/{name}": value.mean() for name, value in env_metrics.items()})
     return state.replace(env_state=env_state, memory=memory), rollout, metrics

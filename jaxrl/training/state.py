@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxrl.algorithms import roles, shards
 from jaxrl.algorithms.base import Algorithm, Spec
 from jaxrl.envs.batched import Batched, BatchState, strongly_typed
 
@@ -19,12 +20,16 @@ class TrainState(struct.PyTreeNode):
     algo: Algorithm
     envs: Batched
     agent: Any
-    memory: Any
-    env_state: BatchState
+    memory: Any = roles.per_env(0)
+    env_state: BatchState = roles.per_env(0)
     key_data: jax.Array
-    iteration: jax.Array
+    iteration: jax.Array = roles.counter()
     """Env steps are worked out from this on the host. Counted here, they would wrap an int32."""
-    total_iterations: jax.Array
+    total_iterations: jax.Array = roles.counter()
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
 
 
 @jax.jit
@@ -37,8 +42,28 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
         envs=envs,
         agent=strongly_typed(algo.init(agent_key, spec)),
         memory=None,
-        env_state=envs.reset(env_key),
+        env_state=envs.reset(shards.own(env_key)),
         key_data=jax.random.bits(loop_key, (2,), jnp.uint32),
         iteration=jnp.int32(0),
         total_iterations=jnp.asarray(total_iterations, jnp.int32),
     )
+
+
+def restart(state: TrainState) -> TrainState:
+    """Begins new episodes, with new seeds. A checkpoint cannot hold the state of an env on the host."""
+    key = jax.random.fold_in(state.key, 2**31 - 1)  # No iteration has that number.
+    env_state = state.envs.reset(shards.own(jax.random.fold_in(key, state.iteration)))
+    return state.replace(env_state=env_state, agent=state.algo._after_restart(state.agent))
+
+
+def named(tree: Any) -> dict[str, Any]:
+    """The leaves by their paths, such as `agent.replay.cursor`. Checkpoints store them under these names."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def stored(state: TrainState) -> dict[str, Any]:
+    """The leaves that a checkpoint holds: all but those that follow from the settings, and empty ones."""
+    leaves = named(state.replace(algo=None, envs=None, total_iterations=None))
+    return {name: leaf for name, leaf in leaves.items() if leaf.size}

@@ -113,7 +113,7 @@ def test_a_state_cannot_be_stepped_twice():
     jax.block_until_ready(envs.step(key, state, action))
     with envs.env.host.session(), pytest.raises(RuntimeError, match="cannot go back"):
         jax.block_until_ready(envs.step(key, state, action))
-        loading.raise_failure(envs.env)
+        loading.settle(envs.env)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_a_brax_env_on_our_physics_steps_as_on_its_own(name):
             np.r_[timestep.obs, timestep.reward], np.r_[expected.obs, expected.reward], atol=1e-3
         )
         assert timestep.terminated == expected.done
-    assert trainer._setup()["physics"] == "simd"
+    assert trainer._first.setup()["physics"] == "simd"
 
 
 @pytest.mark.parametrize(

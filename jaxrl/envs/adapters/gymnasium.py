@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -16,6 +16,23 @@ from jaxrl.config.registry import import_module
 
 def recipe(name: str, values: Mapping[str, Any]) -> tuple[Callable[[], gymnasium.Env], gymnasium.Env, dict[str, Any]]:
     """A function that makes the env, one that it made, and its options. `name` is `ID` or `module:ID`."""
+    spec, declared_by = _find(name), creator(name)
+    with _installed(name):
+        options = typed(values, declared_by)
+        if (limit := options.get("max_episode_steps")) is not None:
+            options["max_episode_steps"] = Setting(int, 0, Rule(minimum=1)).parse("env.max_episode_steps", limit)
+        example = call_with(functools.partial(_make, spec), options, declared_by, ["max_episode_steps", "workers"])
+    return functools.partial(_make, spec, **options), example, options
+
+
+def creator(name: str) -> Any:
+    """The class or function that the env is registered with."""
+    entry_point = _find(name).entry_point
+    with _installed(name):
+        return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
+def _find(name: str) -> EnvSpec:
     module, _, id_ = name.rpartition(":")
     if module:
         import_module(module, f"env 'gymnasium/{name}'")
@@ -25,16 +42,15 @@ def recipe(name: str, values: Mapping[str, Any]) -> tuple[Callable[[], gymnasium
             raise ConfigError(f"env 'gymnasium/{name}' needs a version: did you mean `gymnasium/{unversioned[-1]}`?")
         hint = unknown("env", f"gymnasium/{id_}", [f"gymnasium/{known}" for known in gymnasium.registry])
         raise ConfigError(f"{hint} (for one that a package registers, write gymnasium/package:ID)")
-    spec = gymnasium.registry[id_]
+    return gymnasium.registry[id_]
+
+
+@contextlib.contextmanager
+def _installed(name: str) -> Iterator[None]:
     try:
-        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        options = typed(values, creator)
-        if (limit := options.get("max_episode_steps")) is not None:
-            options["max_episode_steps"] = Setting(int, 0, Rule(minimum=1)).parse("env.max_episode_steps", limit)
-        example = call_with(functools.partial(_make, spec), options, creator, also=["max_episode_steps", "workers"])
+        yield
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise ConfigError(f"env 'gymnasium/{name}' needs a package that is missing: {error}") from None
-    return functools.partial(_make, spec, **options), example, options
 
 
 def _make(spec: EnvSpec, **options: Any) -> gymnasium.Env:

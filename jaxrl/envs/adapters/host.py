@@ -27,13 +27,15 @@ class Host:
         self._worker_count = workers
         self._workers: list[Worker] = []
         self._turns: dict[int, int] = {}
+        self._spares_taken = 0
         self._lock = threading.Lock()
         self._deferring = False
         self._failure: BaseException | None = None
 
     def reset(self, spare: bool, seeds: np.ndarray) -> tuple[np.ndarray, Any]:
         """Starts new instances, or with `spare` those that evaluation keeps for itself."""
-        first = -len(seeds) if spare else max([-1, *self._turns]) + 1
+        self._spares_taken += len(seeds) * spare  # Each device's evaluation takes its own.
+        first = -self._spares_taken if spare else max([-1, *self._turns]) + 1
         slots = list(range(first, first + len(seeds)))
         self._turns |= dict.fromkeys(slots, 0)
         return np.array([[slot, 0] for slot in slots], np.int32), self._call("reset", slots, seeds)
@@ -48,7 +50,7 @@ class Host:
         return np.array([[slot, self._turns[slot]] for slot in slots], np.int32), *results
 
     def guarded(self, function: Callable[[], Any], stand_in: Callable[[], Any]) -> Any:
-        """Runs a callback. In a `session`, an exception is kept for `raise_failure`, and the program gets stand-ins.
+        """Runs a callback. In a `session`, an exception is kept for `settle`, and the program gets stand-ins.
 
         Raised through XLA it would lose its type and its traceback, and the run would lose its state.
         """
@@ -62,7 +64,9 @@ class Host:
                     self._failure = error
             return stand_in()
 
-    def raise_failure(self) -> None:
+    def settle(self) -> None:
+        """Ends a program: the next evaluation may reuse the spare instances, and a failure is raised."""
+        self._spares_taken = 0
         if self._failure is not None:
             raise self._failure
 

@@ -35,7 +35,7 @@ class HostEnv(Configurable):
 
 
 class HostBatch(Batched):
-    """Ended envs are reset on the host. With `spare`, each `reset` takes the same instances, apart from training's."""
+    """Ended envs are reset on the host. With `spare`, each program takes the same instances, apart from training's."""
 
     spare: bool = struct.field(pytree_node=False, default=False)
 

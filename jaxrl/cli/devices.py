@@ -1,0 +1,93 @@
+"""Starts JAX's devices: one for each core of a CPU, or those of several hosts."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any, NoReturn
+from unittest import mock
+
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.settings import LaunchSettings
+
+_SLURM_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
+_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\]):\d+")
+_LOST = (
+    "lost contact with another process of this run, which was killed, failed or never started. The checkpoints so far"
+    " are whole: start every process again, with resume=auto beside out=DIR"
+)
+
+
+def check(launch: LaunchSettings) -> None:
+    """Imports no JAX."""
+    given = launch.num_processes > 0, launch.process_id >= 0
+    if launch.coordinator.lower() == "slurm":
+        if missing := [name for name in _SLURM_VARIABLES if name not in os.environ]:
+            raise ConfigError(f"coordinator=slurm needs {missing[0]}, which is not set: start the line with srun")
+    elif launch.coordinator or any(given):
+        address = re.fullmatch(r"[\w.:\[\]-]+:(\d{1,5})", launch.coordinator)
+        if not (all(given) and address and 0 < int(address[1]) < 2**16):
+            raise ConfigError(
+                "a run on several hosts needs coordinator=HOST:PORT, num_processes=N and process_id=I,"
+                " or coordinator=slurm"
+            )
+        if launch.process_id >= launch.num_processes:
+            raise ConfigError(f"process_id counts from 0, so it must be below num_processes={launch.num_processes}")
+
+
+@contextlib.contextmanager
+def started(launch: LaunchSettings) -> Iterator[bool]:
+    """Yields whether this is the process that reports. The others' standard output goes nowhere."""
+    import jax
+
+    if not launch.coordinator:
+        from jaxrl.placement import cores
+
+        chosen = jax.config.jax_num_cpu_devices > 0 or "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+        if not chosen:
+            with contextlib.suppress(RuntimeError):  # The devices exist already if a program has called this.
+                jax.config.update("jax_num_cpu_devices", cores())
+        yield True
+        return
+    try:
+        _connect(launch)
+        if jax.process_index():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        yield jax.process_index() == 0
+    except Exception as error:
+        if isinstance(error, ConfigError | OSError):
+            _leave(str(error), 2 if isinstance(error, ConfigError) else 1)
+        if re.search(r"Gloo|NCCL|DEADLINE_EXCEEDED|UNAVAILABLE", str(error)):
+            _leave(_LOST)
+        traceback.print_exc()
+        _leave("this process failed, and the others will stop")
+
+
+def _connect(launch: LaunchSettings) -> None:
+    import jax
+    from jaxlib import _jax
+
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
+    slurm = launch.coordinator.lower() == "slurm"
+    options: dict[str, Any] = {
+        "coordinator_address": None if slurm else launch.coordinator,
+        "num_processes": launch.num_processes or None,
+        "process_id": launch.process_id if launch.process_id >= 0 else None,
+        "cluster_detection_method": "slurm" if slurm else "deactivate",
+        # JAX listens on every interface. Processes that meet on one machine need not.
+        "coordinator_bind_address": launch.coordinator if _LOOPBACK.fullmatch(launch.coordinator) else None,
+    }
+    # When a process goes, JAX aborts the others with a C++ stack trace. It has no public way to do anything else.
+    connect = functools.partial(_jax.get_distributed_runtime_client, missed_heartbeat_callback=lambda *_: _leave(_LOST))
+    with mock.patch.object(_jax, "get_distributed_runtime_client", connect):
+        jax.distributed.initialize(**options)
+
+
+def _leave(message: str, status: int = 1) -> NoReturn:
+    """At once: on a normal exit, JAX would wait five minutes for the other processes."""
+    sys.stdout.flush()
+    print(f"error: {message}", file=sys.stderr, flush=True)
+    os._exit(status)

@@ -1,0 +1,77 @@
+"""The words and tables for what a run is and how it came out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxrl.config.sweeps import label
+
+_MOST_ROWS = 30
+
+
+def members(numbers: Sequence[int]) -> str:
+    return f"members {numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else f"member {numbers[0]}"
+
+
+def heading(setup: Mapping[str, Any], num_devices: int, sweeping: bool) -> str:
+    """Says what a population runs where."""
+    device = setup["device"] + f" ({setup['device_kind']})" * (setup["device"] != setup["device_kind"])
+    line = (
+        f"{setup['env']} with {setup['algo']}: device {device}{f' x {num_devices}' * (num_devices > 1)},"
+        f" physics {setup['physics'] or 'built into the env'},"
+        f" {setup['num_envs']:,} envs, {setup['total_steps']:,} steps"
+    )
+    return f"{line}, {members(setup['members'])}" if sweeping else line
+
+
+def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """A table for each of a summary's `rankings`, with its verdict. `scored` are the summary's `members`."""
+    numbers: dict[str, list[int]] = {}
+    for number, member in enumerate(scored):
+        numbers.setdefault(label(dict(sorted(member["overrides"].items()))), []).append(member.get("member", number))
+    for ranking in found:
+        task, settings = ranking["task"], ranking["settings"]
+        yield ""
+        if task is None:
+            yield "Over all tasks, with each task's returns scaled from 0 (its worst member) to 1 (its best):"
+        elif task:
+            yield f"{label(task)}:"
+        digits = 2 if task is None else 1
+        rows = [["rank", "IQM", "95% interval", "scored", "members", "setting"]]
+        for rank, setting in enumerate(settings[:_MOST_ROWS], 1):
+            own = None if task is None else numbers[label(dict(sorted((task | setting["overrides"]).items())))]
+            rows.append(
+                [
+                    str(rank),
+                    "-" if setting["iqm"] is None else f"{setting['iqm']:,.{digits}f}",
+                    "[{:,.{d}f}, {:,.{d}f}]".format(*setting["ci"], d=digits) if setting["ci"] else "-",
+                    str(setting["scored"]) + f" ({setting['diverged']} diverged)" * bool(setting["diverged"]),
+                    members(own).split()[1] if own else "-",
+                    label(setting["overrides"]) or "-",
+                ]
+            )
+        yield from table(rows)
+        if len(settings) > _MOST_ROWS:
+            yield f"... and {len(settings) - _MOST_ROWS:,} more"
+        if len(settings) > 1:
+            yield _verdict(ranking)
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The last column is ragged."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
+
+
+def _verdict(ranking: Mapping[str, Any]) -> str:
+    first, second = ranking["settings"][:2]
+    winner, runner_up = label(first["overrides"]), label(second["overrides"])
+    if first["diverged"] != second["diverged"]:
+        return f"{winner} ranks above {runner_up} because fewer of its seeds diverged."
+    if ranking["p_value"] is None:
+        return (
+            f"Whether {winner} is distinguishable from {runner_up} cannot be told: each needs scores of several seeds."
+        )
+    p_value = "p < 0.001" if ranking["p_value"] < 0.001 else f"p = {ranking['p_value']:.3f}"
+    if ranking["distinguishable"]:
+        return f"{winner} is distinguishable from the next, {runner_up} ({p_value})."
+    return f"{winner} is not distinguishable from the next, {runner_up} ({p_value}): more seeds may tell them apart."

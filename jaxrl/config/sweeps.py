@@ -1,0 +1,113 @@
+"""Settings with several values, and the combinations of them."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from jaxrl.config.errors import ConfigError
+
+MAX_MEMBERS = 10_000
+
+_SWEPT_RUN_KEYS = ("env", "algo", "preset", "seed", "total_steps", "num_envs", "physics")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """Stands for a setting's value, and has one for each run of it."""
+
+    values: tuple[Any, ...]
+
+
+def of(key: str, values: Any) -> Sweep:
+    """Reads a sweep from text with commas, a list or an array."""
+    if key not in _SWEPT_RUN_KEYS and not key.startswith(("env.", "algo.")):
+        raise ConfigError(f"{key} cannot be swept: only env.KEY, algo.KEY, {', '.join(_SWEPT_RUN_KEYS)} can")
+    if isinstance(values, str):
+        values = split(values)
+        if "" in values:
+            raise ConfigError(f"{key} has an empty value: put commas only between values, and no spaces")
+    elif hasattr(values, "__array__") and values.ndim == 1:
+        # By way of text, a float32 0.001 stays 0.001.
+        values = [float(str(one)) if one.dtype.kind == "f" else one.item() for one in values.__array__()]
+    elif hasattr(values, "tolist"):
+        values = values.tolist()
+    if not isinstance(values, list | tuple | range) or not values:
+        raise ConfigError(f"a sweep of {key} takes a list of values, not {values!r}")
+    check_size(len(values))
+    return Sweep(tuple(values))
+
+
+def distinct(key: str, values: Iterable[Any]) -> Sweep:
+    """Refuses a repeat. Its members would be the same runs, and pass for more evidence."""
+    seen: dict[str, Any] = {}
+    for value in values:
+        if repr(value) in seen:
+            fix = "remove one" + ", or for one value write a list in brackets" * isinstance(value, tuple)
+            raise ConfigError(f"{label({key: value})} is in the sweep twice: {fix}")
+        seen[repr(value)] = value
+    return Sweep(tuple(seen.values()))
+
+
+def split(text: str) -> list[str]:
+    """Splits at the commas that are outside brackets."""
+    pieces, depth = [""], 0
+    for token in re.split(r"([\[\](){},])", text):
+        depth += (token in ("[", "(", "{")) - (token in ("]", ")", "}"))
+        if token == "," and not depth:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    return [piece.strip() for piece in pieces]
+
+
+def has_commas(value: Any) -> bool:
+    return isinstance(value, str) and len(split(value)) > 1
+
+
+def marked(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns each `sweep.KEY` into a `Sweep` at KEY, which replaces a single value there."""
+    if "sweep" in values and values["sweep"] not in ("", None):
+        raise ConfigError("sweep takes settings, each with a list of values, such as {algo.lr: [1e-4, 3e-4]}")
+    single = {key: value for key, value in values.items() if key.partition(".")[0] != "sweep"}
+    swept = {key.removeprefix("sweep."): value for key, value in values.items() if key.startswith("sweep.")}
+    swept = {{"env.name": "env", "algo.name": "algo"}.get(key, key): value for key, value in swept.items()}
+    return {key: value for key, value in single.items() if key not in swept} | {
+        key: of(key, value) for key, value in swept.items()
+    }
+
+
+def each(value: Any) -> tuple[Any, ...]:
+    return value.values if isinstance(value, Sweep) else (value,)
+
+
+def combinations(values: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """One value of each swept setting but the seed, in every way. The last setting changes fastest."""
+    swept = {key: value.values for key, value in values.items() if isinstance(value, Sweep) and key != "seed"}
+    return (dict(zip(swept, chosen, strict=True)) for chosen in itertools.product(*swept.values()))
+
+
+def count(values: Mapping[str, Any]) -> int:
+    """The number of members."""
+    return int(values.get("num_seeds", 1)) * math.prod(len(each(value)) for value in values.values())
+
+
+def check_size(members: int) -> None:
+    if members > MAX_MEMBERS:
+        raise ConfigError(
+            f"this sweep has {members:,} members (settings times seeds), and the limit is {MAX_MEMBERS:,}:"
+            " lower num_seeds, or sweep fewer values"
+        )
+
+
+def label(overrides: Mapping[str, Any]) -> str:
+    """As it is typed on the command line."""
+
+    def typed(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{','.join(map(typed, value))}]"
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    return " ".join(f"{key}={typed(value)}" for key, value in overrides.items())

@@ -1,0 +1,123 @@
+"""Drives the members that train side by side, chunk by chunk."""
+
+import contextlib
+import copy
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from jaxrl.envs import loading
+from jaxrl.runs.checkpoint_files import Checkpoint
+from jaxrl.runs.metrics import Row
+from jaxrl.runs.recorder import Recorder
+from jaxrl.runs.result import Progress
+from jaxrl.runs.saver import Saver
+from jaxrl.training import hosts, memory
+from jaxrl.training.programs import Programs
+from jaxrl.training.state import TrainState
+
+
+class Batch:
+    def __init__(self, programs: Programs, recorder: Recorder, state: TrainState, restored: Checkpoint | None) -> None:
+        self._programs, self._recorder, self._books = programs, recorder, recorder.books
+        self.state = state
+        self._last = programs.policies(state)
+        # A stored policy lacks its network if that is the user's own.
+        self._best = self._last if restored is None else restored.best.replace(network=self._last.network)
+        self._sound = True
+        """Whether the state is that of the books. A chunk that fails uses it up, or fills it with stand-ins."""
+        self._saved = self._position if restored else None
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        """Without the state."""
+        return Checkpoint(self._books, self._last, self._best)
+
+    def drive(
+        self, saver: Saver | None, saving: bool, signals: list[int], callback: Callable[[Progress], object] | None
+    ) -> None:
+        """Trains to the end or to a signal, and then saves, also after an exception.
+
+        With `saving` but no `saver`, this process only hands its part of the state to the one that writes.
+        """
+        self._saver, self._saving = saver, saving
+        try:
+            self._train(signals, callback)
+        except BaseException:
+            self._sound &= jax.process_count() == 1  # The other processes are not there to gather it.
+            with contextlib.suppress(OSError):  # It must not hide the cause.
+                self._close()
+            raise
+        self._close()
+
+    def _train(self, signals: list[int], callback: Callable[[Progress], object] | None) -> None:
+        programs, recorder = self._programs, self._recorder
+        self._keep_books()
+        while not recorder.finished:
+            caught, due = hosts.gather(signals[0] if signals else 0, recorder.checkpoint_due)
+            if caught.any():
+                signals.append(int(caught.max()))
+                return
+            if due[0]:
+                self._save(in_background=True)
+            count, before = int(hosts.gather(recorder.next_chunk()).min()), time.perf_counter()
+            self._sound, frozen = False, [outcome.diverged for outcome in self._books.outcomes]
+            self.state, metrics = programs.train(self.state, frozen, count)
+            loading.settle(programs.env)  # The chunk in which an env failed is dropped, with what it learned.
+            seconds, self._last = time.perf_counter() - before, programs.policies(self.state)
+            recorder.add(metrics, count, seconds)
+            self._sound = True
+            self._keep_books()
+            if self._saver:
+                self._saver.poll()
+            if callback:
+                callback(self._progress())
+
+    def _keep_books(self) -> None:
+        if self._recorder.evaluation_due:
+            self._best = self._recorder.add_scores(self._programs.score(self.state), self._last, self._best)
+        self._recorder.log_due()
+
+    def _close(self) -> None:
+        try:
+            self._recorder.log_rest()
+        finally:
+            self._save(in_background=False)
+
+    @property
+    def _position(self) -> tuple[int, bool]:
+        return self._books.steps, self._recorder.finished
+
+    def _save(self, in_background: bool) -> None:
+        self._recorder.checkpointed()
+        if self._saver:
+            self._saver.wait()
+        if self._position == self._saved:
+            return
+        self._saved = self._position
+        self._recorder.stamp()
+        if not self._saving:
+            return
+        # Where a copy would not fit, training waits while the state itself is written.
+        in_background &= 2 * memory.size(self.state) < memory.available_on_host()
+        state = self._programs.snapshot(self.state, copy=in_background) if self._sound else None
+        if self._saver:
+            self._saver.start(Checkpoint(copy.deepcopy(self._books), self._last, self._best, state))
+            if not in_background:
+                self._saver.wait()
+
+    def _progress(self) -> Progress:
+        books, recorder = self._books, self._recorder
+        members = range(books.outcomes[0].member, books.outcomes[-1].member + 1)
+        speed = books.steps * len(members) / books.train_seconds
+        return Progress(books.steps, recorder.total_steps, speed, _mean(recorder.latest_rows()), self.state, members)
+
+
+def _mean(rows: list[Row]) -> Row:
+    if len(rows) < 2:
+        return dict(*rows)
+    columns = {name: [row[name] for row in rows if row.get(name) is not None] for name in rows[0]}
+    means = {name: float(np.mean(values)) if values else None for name, values in columns.items()}
+    return means | {"member": None, "step": rows[0]["step"]}

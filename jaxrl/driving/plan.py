@@ -1,0 +1,208 @@
+"""Turns a request into populations: members that differ only in seed and traced settings, and so share one program."""
+
+import dataclasses
+import functools
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxrl import configurable
+from jaxrl.algorithms.base import Algorithm, Spec
+from jaxrl.config import options, sweeps
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import Setting, literal, settings_of
+from jaxrl.config.registry import ALGORITHMS
+from jaxrl.config.request import Request
+from jaxrl.envs import loading
+from jaxrl.envs.base import Env
+from jaxrl.envs.interface import check_interface
+from jaxrl.envs.observations import Layout
+from jaxrl.placement import check_physics, choose_spread, find_device, place
+from jaxrl.runs.books import Outcome
+from jaxrl.runs.folder import plain
+from jaxrl.training.programs import Start, on
+from jaxrl.training.sharding import Spread
+from jaxrl.training.state import TrainState
+
+_INT32_MAX = 2**31 - 1
+
+
+class Given(NamedTuple):
+    """The objects that a caller gave in place of names."""
+
+    env: Any = None
+    algo: Any = None
+
+
+class Member(NamedTuple):
+    number: int
+    seed: int
+    overrides: dict[str, Any]
+    algo: Algorithm
+    env_values: dict[str, float]
+
+    def outcome(self) -> Outcome:
+        """Before its first step."""
+        return Outcome(self.number, self.seed, json.loads(json.dumps(self.overrides, default=plain)))
+
+
+class Population:
+    """Making one checks its settings, and compiles nothing. `algo` and `env` are those of its first member."""
+
+    def __init__(self, request: Request, given: Given, chosen: Sequence[dict[str, Any]], first: int) -> None:
+        """`chosen` has the overrides of each of its settings, and `first` is the number of its first member."""
+        seeds, request = request.seeds, request.choose(chosen[0])
+        self.names = {"env": request.env, "algo": request.algo}
+        self.device = find_device(request.get("device"))
+        algo_class = _algo_class(request.algo, given)
+        self.settings, algo_values = request.resolve(algo_class, self.device.platform)
+        self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, given.env)
+        self.algo: Algorithm = algo_class(**algo_values) if given.algo is None else given.algo.replace(**algo_values)
+        self.iteration_steps = self.settings.num_envs * self.algo.rollout_steps
+        self.iterations = -(-self.settings.total_steps // self.iteration_steps)
+        self._loading_seconds = 0.0
+        self.members: list[Member] = []
+        self._check()
+        for overrides in chosen:
+            changes = {key: value for key, value in overrides.items() if value != chosen[0][key]}
+            algo = self.algo.replace(**_section("algo.", changes))
+            algo.check(self._spec)
+            for seed in seeds:
+                self.members.append(Member(first + len(self.members), seed, overrides, algo, _section("env.", changes)))
+        self.spread(len(self.members), self.unplaced_env)
+
+    @property
+    def total_steps(self) -> int:
+        return self.iterations * self.iteration_steps
+
+    @property
+    def env(self) -> loading.AnyEnv:
+        """The first use loads its physics, and compiles the kernel if it is not cached."""
+        return self._placed[0]
+
+    @functools.cached_property
+    def shapes(self) -> TrainState:
+        """Of one member's state."""
+        return self.start(self.members[0]).shapes(self.device)
+
+    def take_loading_seconds(self) -> float:
+        """How long the physics took to load, if it has been loaded since the last call."""
+        seconds, self._loading_seconds = self._loading_seconds, 0.0
+        return seconds
+
+    def start(self, member: Member) -> Start:
+        env = self.env.replace(**member.env_values) if member.env_values else self.env
+        return Start.create(member.algo, loading.batch(env, self.settings.num_envs), self.iterations, member.seed)
+
+    def spread(self, batch_size: int, env: loading.AnyEnv | None = None) -> Spread:
+        stacked = len(self.members) > 1
+        spread = choose_spread(self.device, self.settings.num_devices, batch_size, stacked, env or self.env)
+        for key, size in {
+            "num_envs": self.settings.num_envs,
+            "algo.batch_size": getattr(self.algo, "batch_size", 0),
+        }.items():
+            if size % spread.env_shards:
+                raise ConfigError(
+                    f"{key}={size} cannot be split evenly over {spread.env_shards} devices:"
+                    f" use {key}={size - size % spread.env_shards + spread.env_shards}, or another num_devices"
+                )
+        return spread
+
+    def setup(self) -> dict[str, Any]:
+        """What runs where, as the summary and the command line's first line give it."""
+        sizes = {"num_envs": self.settings.num_envs, "total_steps": self.total_steps}
+        return {**self.names, **self._placed[1], **sizes, "members": [member.number for member in self.members]}
+
+    def config(self) -> dict[str, Any]:
+        """Every setting of its first member."""
+        where = self._placed[1]
+        return {
+            "env": {"name": self.names["env"], **self._env_settings},
+            "algo": {"name": self.names["algo"], **configurable.settings(self.algo)},
+            **dataclasses.asdict(self.settings),
+            "device": where["device"],
+            "num_devices": self.settings.num_devices or "auto",
+            "physics": where["physics"] or "auto",
+        }
+
+    @property
+    def _spec(self) -> Spec:
+        return Spec(self.unplaced_env.observation_space, self.unplaced_env.action_space, self.settings.num_envs)
+
+    def _check(self) -> None:
+        check_physics(self.unplaced_env, self.names["env"], self.settings.physics)
+        if max(self.iteration_steps, self.iterations) > _INT32_MAX:
+            raise ConfigError(
+                f"{self.iterations:,} iterations of {self.iteration_steps:,} steps (num_envs times"
+                f" algo.rollout_steps) cannot be counted: keep both below {_INT32_MAX:,}"
+            )
+        if self.settings.eval_every and not self.settings.eval_episodes:
+            raise ConfigError("eval_every needs episodes to evaluate: raise eval_episodes from 0")
+        Layout.from_space(self._spec.observation_space)
+
+    @functools.cached_property
+    def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:
+        started = time.perf_counter()
+        env, where = place(self.unplaced_env, self.settings.physics, self.device)
+        if isinstance(env, Env) and not type(env).__module__.startswith("jaxrl."):
+            with on(self.device):
+                check_interface(env)
+        self._loading_seconds = time.perf_counter() - started
+        return env, where
+
+
+class Plan:
+    """Every member of a run. They are numbered by population, then by setting, then by seed."""
+
+    def __init__(self, request: Request, given: Given) -> None:
+        classes = {
+            "env": [loading.declaration(name, given.env) for name in sweeps.each(request.values["env"])],
+            "algo": [_algo_class(name, given) for name in sweeps.each(request.values.get("algo", request.algo))],
+        }
+        values, traced = dict(request.values), set()
+        for key, value in request.values.items():
+            kind, _, name = key.partition(".")
+            if isinstance(value, sweeps.Sweep) and getattr(given, key, None) is not None:
+                raise ConfigError(f"{key} is given as an object, and swept too: remove one")
+            if name:
+                declared = [_declared(cls, name) for cls in classes[kind]]
+                values[key] = _read(key, value, classes[kind][0], declared[0])
+                traced |= {key} if all(setting and setting.kind is float for setting in declared) else set()
+        sweeps.check_size(sweeps.count(values))
+        self.request = dataclasses.replace(request, values=values)
+        alike: dict[str, list[dict[str, Any]]] = {}
+        for overrides in sweeps.combinations(values):
+            alike.setdefault(repr([overrides[key] for key in overrides if key not in traced]), []).append(overrides)
+        self.populations: list[Population] = []
+        self.members: list[Member] = []
+        for chosen in alike.values():
+            self.populations.append(Population(self.request, given, chosen, len(self.members)))
+            self.members += self.populations[-1].members
+
+
+def _algo_class(name: str, given: Given) -> Any:
+    found = ALGORITHMS.load(name) if given.algo is None else type(given.algo)
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise ConfigError(f"algo must be a name from `jaxrl list` or an Algorithm, not {given.algo or name!r}")
+    return found
+
+
+def _declared(cls: Any, name: str) -> Setting | None:
+    return settings_of(cls).get(name) if isinstance(cls, type) and issubclass(cls, configurable.Configurable) else None
+
+
+def _read(key: str, value: Any, declaration: Any, setting: Setting | None) -> Any:
+    """Commas make a sweep, unless the setting takes text. Where its type is unknown, they do so between non-words."""
+    is_text = setting.kind is str if setting else options.takes_text(declaration, key.partition(".")[2])
+    pieces = sweeps.split(value) if sweeps.has_commas(value) and not is_text else []
+    if pieces and (setting or not any(isinstance(literal(piece), str) for piece in pieces)):
+        value = sweeps.of(key, value)
+    if not isinstance(value, sweeps.Sweep):
+        return value
+    parse = functools.partial(setting.parse, key) if setting else str if is_text else literal
+    return sweeps.distinct(key, map(parse, value.values))
+
+
+def _section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}

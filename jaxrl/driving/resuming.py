@@ -1,0 +1,72 @@
+"""Checks that a stored run can go on as it is asked to. Nothing here writes."""
+
+import json
+
+import jax
+
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.registry import ALGORITHMS, ENVS
+from jaxrl.config.request import Request
+from jaxrl.driving import stored_config
+from jaxrl.driving.plan import Plan, Population
+from jaxrl.runs import policies, trust
+from jaxrl.runs.checkpoint_files import Checkpoint
+from jaxrl.runs.checkpoints import Shelf, shelves
+from jaxrl.runs.folder import RunFolder
+from jaxrl.training.state import stored
+
+
+def request(given: Request, folder: RunFolder) -> Request:
+    """The stored settings, with the given ones over them."""
+    before = folder.request()
+    wanted = given.over(before)
+    stored_config.check_names(before, wanted, folder)
+    for registry in (ENVS, ALGORITHMS):
+        if registry.kind not in given.values:
+            trust.check(registry, before, folder.path)
+    return wanted
+
+
+def latest(plan: Plan, folder: RunFolder) -> list[tuple[Shelf, Checkpoint]]:
+    """The last checkpoint, without its state, of each batch that has one."""
+    changed = stored_config.changes(plan, folder)
+    found = [(shelf, checkpoint) for shelf in shelves(folder.path) if (checkpoint := shelf.latest())]
+    homes = {member.number: population for population in plan.populations for member in population.members}
+    for shelf, checkpoint in found:
+        books, planned = (
+            checkpoint.books,
+            [member.outcome() for member in plan.members[shelf.members.start : shelf.members.stop]],
+        )
+        if [(one.seed, one.overrides) for one in books.outcomes] != [(one.seed, one.overrides) for one in planned]:
+            raise ConfigError(f"cannot resume {folder}: {shelf.path} has other members than config.yaml describes")
+        population = homes[shelf.members[0]]
+        if books.steps > population.total_steps:
+            raise ConfigError(
+                f"cannot resume {folder} with total_steps={population.settings.total_steps}: it has taken"
+                f" {books.steps:,} steps already, so give at least that many"
+            )
+        if misfit := _misfit(checkpoint, population):
+            causes = [stored_config.describe(key, *pair) for key, pair in changed.items() if "." in key]
+            cause = f"with {', '.join(causes)}" if causes else "with this config.yaml, env and these library versions"
+            raise ConfigError(
+                f"cannot resume {folder} {cause}: that changes the shape of {misfit}. Leave it as it was, or start a"
+                " new run with init_from=DIR"
+            )
+    return found
+
+
+def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:
+    """The first part of the stored state that the population has no place for."""
+    policy = population.shapes.agent.policy
+    ours, theirs = (policies.describe(one) for one in (policy, checkpoint.last))
+    if json.dumps(ours) != json.dumps(theirs):
+        return "the policy"
+    members = [len(checkpoint.books.outcomes)] * (len(population.members) > 1)
+    wanted = {name: [*members, *_stored_shape(leaf)] for name, leaf in stored(population.shapes).items()}
+    names = wanted | checkpoint.shapes if checkpoint.shapes else ()
+    return next((f"the state's {name}" for name in names if wanted.get(name) != checkpoint.shapes.get(name)), None)
+
+
+def _stored_shape(leaf: jax.ShapeDtypeStruct) -> tuple[int, ...]:
+    is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return (jax.eval_shape(jax.random.key_data, leaf) if is_key else leaf).shape

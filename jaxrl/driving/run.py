@@ -1,0 +1,171 @@
+"""One call of `Trainer.run`: the batches of every population in turn, and the folder around them."""
+
+import contextlib
+import copy
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxrl.config.errors import ConfigError
+from jaxrl.driving import fitting, resuming, stored_config
+from jaxrl.driving.batch import Batch
+from jaxrl.driving.inheritance import Inheritance
+from jaxrl.driving.plan import Member, Plan, Population
+from jaxrl.envs import loading
+from jaxrl.runs import curves
+from jaxrl.runs.books import Books
+from jaxrl.runs.checkpoints import Shelf
+from jaxrl.runs.folder import RunFolder, replace
+from jaxrl.runs.log import Log
+from jaxrl.runs.recorder import Recorder
+from jaxrl.runs.result import Progress, Result
+from jaxrl.runs.roster import Roster
+from jaxrl.runs.saver import Saver
+from jaxrl.runs.summary import summarize
+from jaxrl.training import hosts
+
+
+class Run:
+    """Making one refuses all that can be known before compiling. Nothing is written until a first state exists."""
+
+    def __init__(
+        self, plan: Plan, folder: RunFolder | None, resumed: bool, inheritance: Callable[[], Inheritance]
+    ) -> None:
+        """A `resumed` folder is locked already. `inheritance` opens `init_from`."""
+        self.result: Result | None = None
+        self._plan, self._folder, self._resumed = plan, folder, resumed
+        self._writing = folder if hosts.leading() else None
+        self._log, self._roster = Log(), Roster()
+        self._shelves: dict[int, Shelf] = {}
+        self._state: Any = None
+        self._begun = False
+        started = time.perf_counter() - sum(population.take_loading_seconds() for population in plan.populations)
+        for shelf, checkpoint in resuming.latest(plan, folder) if folder and resumed else ():
+            self._shelves[shelf.members[0]] = shelf
+            self._roster.add(checkpoint)
+        self._idle_since = earlier = max((books.wall_seconds for books in self._roster.books), default=0.0)
+        self._clock = lambda: earlier + time.perf_counter() - started
+        self._inherited = lambda population: inheritance().arrays(population) if plan.request.get("init_from") else {}
+        for population in plan.populations:
+            fitting.check(population)
+            if population.members[-1].number not in self._roster.outcomes:
+                self._inherited(population)
+            population.take_loading_seconds()
+        self._check_hosts()
+
+    def execute(self, signals: list[int], callback: Callable[[Progress], object] | None) -> None:
+        """Sets `result`, also when a signal or an exception cuts the run short."""
+        with contextlib.ExitStack() as self._held:
+            try:
+                self._train(signals, callback)
+            except BaseException:
+                with contextlib.suppress(OSError):  # It must not hide the cause.
+                    self._finish()
+                raise
+            self._finish()
+
+    def _train(self, signals: list[int], callback: Callable[[Progress], object] | None) -> None:
+        for population in self._plan.populations:
+            started = self._roster.batches.get(population.members[0].number)
+            size = started.books.batch_size if started else fitting.batch_size(population)
+            for first in range(0, len(population.members), size):
+                members = population.members[first : first + size]
+                # A run that is complete still opens its last batch, for the result's state.
+                if (not self._begun and members[-1] is self._plan.members[-1]) or not self._done(population, members):
+                    self._state = None
+                    with loading.session(population.env):
+                        self._drive(population, members, size, signals, callback)
+                    self._idle_since = self._clock()
+                    if (caught := hosts.gather(signals[0] if signals else 0)).any():
+                        signals.append(int(caught.max()))
+                        return
+
+    def _done(self, population: Population, members: Sequence[Member]) -> bool:
+        stored = self._roster.batches.get(members[0].number)
+        return stored is not None and self._recorder(population, copy.deepcopy(stored.books)).finished
+
+    def _drive(
+        self,
+        population: Population,
+        members: Sequence[Member],
+        size: int,
+        signals: list[int],
+        callback: Callable[[Progress], object] | None,
+    ) -> None:
+        programs, shelf = fitting.programs_for(population, members, size), self._shelf(members)
+        if not self._done(population, members):
+            fitting.check(population, programs.compile())
+        restored = shelf.latest(with_state=True) if shelf and self._resumed else None
+        books = restored.books if restored else Books([member.outcome() for member in members], size)
+        recorder = self._recorder(population, books)
+        if not recorder.finished:
+            programs.compile()
+        state = (
+            programs.restore(restored.state)
+            if restored and restored.state
+            else programs.start(self._inherited(population))
+        )
+        batch = Batch(programs, recorder, state, restored)
+        if not recorder.finished:
+            books.num_devices = programs.num_devices
+            books.compile_seconds += self._clock() - self._idle_since
+        self._begin()
+        self._log.rewind({outcome.member: outcome.logged_steps for outcome in books.outcomes})
+        if shelf and self._writing:
+            shelf.rewind(books.steps if restored else -1)
+        del state, restored  # The stored arrays would double the memory.
+        try:
+            batch.drive(Saver(shelf, self._log) if shelf and self._writing else None, bool(shelf), signals, callback)
+        finally:
+            self._roster.add(batch.checkpoint)
+            self._state = batch.state
+        self._state = programs.trimmed(batch.state)
+
+    def _recorder(self, population: Population, books: Books) -> Recorder:
+        sizes = (population.iterations, population.iteration_steps)
+        return Recorder(books, *sizes, population.settings, self._log, self._clock)
+
+    def _shelf(self, members: Sequence[Member]) -> Shelf | None:
+        numbers = range(members[0].number, members[-1].number + 1) if len(self._plan.members) > 1 else None
+        return self._shelves.get(members[0].number) or (self._folder and Shelf(self._folder.path, numbers))
+
+    def _check_hosts(self) -> None:
+        """Processes that disagree would wait for each other for ever."""
+        config = stored_config.document(self._plan) | {"init_from": bool(self._plan.request.get("init_from"))}
+        settings = zlib.crc32(repr((config, bool(self._folder))).encode())
+        progress = zlib.crc32(repr([self._resumed, *(books.steps for books in self._roster.books)]).encode())
+        settings_agree, progress_agrees = (len(set(row)) == 1 for row in hosts.gather(settings >> 1, progress >> 1))
+        if not settings_agree:
+            raise ConfigError("the processes of this run have different settings: give each the same line")
+        if not progress_agrees:
+            raise ConfigError(f"the processes see different runs in {self._folder}: put it on a disk that they share")
+
+    def _begin(self) -> None:
+        if self._writing and not self._begun:
+            if not self._resumed:
+                self._writing.check(new=True)
+                self._held.enter_context(self._writing.locked())
+                self._writing.check(new=True)
+            if not self._resumed or stored_config.changes(self._plan, self._writing):
+                self._writing.write_config(stored_config.document(self._plan))
+            self._log.open(self._writing.path)
+        self._begun = True
+
+    def _finish(self) -> None:
+        if not (self._begun and self._roster.batches):
+            return
+        known, setups = self._roster.outcomes, [population.setup() for population in self._plan.populations]
+        outcomes = [known.get(member.number) or member.outcome() for member in self._plan.members]
+        summary, folder = summarize(setups, outcomes, self._roster.books), self._writing
+        stored = folder.summary() if folder else None
+        unchanged = isinstance(stored, dict) and all(stored.get(key) == summary[key] for key in _OUTCOME)
+        self.result = Result(
+            stored if unchanged else summary, self._log.as_arrays(len(outcomes)), self._state, self._roster
+        )
+        if folder and not (unchanged and (folder.path / "curves.png").exists()):
+            folder.write_summary(self.result.summary)
+            replace(folder.path / "curves.png", curves.draw(summary, self.result.metrics))
+
+
+_OUTCOME = ("members", "interrupted", "wall_seconds")

@@ -1,0 +1,61 @@
+"""Opens a run folder for reading."""
+
+import os
+from typing import Any
+
+from jaxrl.algorithms.policy import Policy
+from jaxrl.config.errors import ConfigError
+from jaxrl.runs.checkpoint_files import Damaged
+from jaxrl.runs.checkpoints import Shelf, shelves
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.roster import NoPolicy, Roster, check_checkpoint
+
+
+class StoredRun:
+    """The `last` or the `best` policy of each member that has reached a checkpoint."""
+
+    def __init__(self, run: str | os.PathLike[str], checkpoint: str = "last") -> None:
+        self.folder, self._checkpoint = RunFolder(run), check_checkpoint(checkpoint)
+        self._shelves = shelves(self.folder.path)
+        first, self.roster = self._shelves[0], Roster()
+        self._has_best_folder = (first.path / "best").is_dir()  # Format 1 keeps it apart.
+        if self._has_best_folder and checkpoint == "best":
+            try:
+                self.roster.add(first.read("best"))
+            except Damaged:
+                raise first.refusal("best") from None
+            self._checkpoint = "last"
+            return
+        for shelf in self._shelves:
+            if found := shelf.latest():
+                self.roster.add(found)
+        if not self.roster.outcomes and self._has_best_folder:
+            raise ConfigError(f"{self.folder} has no last policy, because it diverged: use checkpoint=best")
+        if not self.roster.outcomes:
+            raise ConfigError(f"{self.folder} holds no policy: give the folder of a run that reached a checkpoint")
+
+    def has_policy(self, member: int) -> bool:
+        outcome = self.roster.outcomes[member]
+        return not outcome.diverged if self._checkpoint == "last" else outcome.best_step is not None
+
+    def policy(self, member: int) -> Policy:
+        try:
+            policy = self.roster.policy(self._checkpoint, member)
+        except NoPolicy as error:
+            raise ConfigError(f"{self.folder} holds no policy to open: {error}") from None
+        if policy.network is None:
+            path = self.shelf(member).path
+            raise ConfigError(f"{self.folder} has a network of its own: read its weights from {path} with Orbax")
+        return policy
+
+    def shelf(self, member: int) -> Shelf:
+        return next(shelf for shelf in self._shelves if member in shelf.members)
+
+
+def load(run: str | os.PathLike[str], checkpoint: str = "last", member: Any = None) -> Policy:
+    """The `last` or the `best` policy of a run folder: call it with raw observations for deterministic actions.
+
+    Of a sweep it gives that of `member`, by default the first seed of the best setting.
+    """
+    stored = StoredRun(run, checkpoint)
+    return stored.policy(stored.roster.choose(member))

@@ -1,0 +1,37 @@
+"""What the processes of a run tell each other. All of them must make the same calls, in the same order."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def leading() -> bool:
+    """Whether this is the process that writes."""
+    return jax.process_index() == 0
+
+
+def gather(*numbers: int) -> np.ndarray:
+    """Each process's numbers, as [numbers, processes]. They must fit an int32."""
+    own = np.array(numbers, np.int32)
+    return own[:, None] if jax.process_count() == 1 else _from_all(own, tiled=False).T
+
+
+def fetch(array: jax.Array, copy: bool = True) -> np.ndarray:
+    """The whole of an array, in this process's memory. Without `copy`, it may be a view of the device's."""
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    if array.is_fully_replicated:
+        return np.array(array.addressable_data(0), copy=copy or None)
+    if not array.is_fully_addressable:
+        return _from_all(array, tiled=True)
+    whole = np.empty(array.shape, array.dtype)  # `np.array` would join the shards, keep that, and copy it again.
+    for shard in array.addressable_shards:
+        whole[shard.index] = shard.data
+    return whole
+
+
+def _from_all(array: Any, tiled: bool) -> np.ndarray:
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(array, tiled)
