@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable
 from importlib import metadata
 from pathlib import Path
@@ -17,6 +18,7 @@ from jaxrl.runs import statistics
 from jaxrl.simd import Target
 
 RESULTS = Path(__file__).parent / "results"
+UNFINISHED = Path(__file__).parents[1] / "runs" / "unfinished-trials"
 EPISODES, CURVE_POINTS = 30, 25
 
 Record = dict[str, Any]
@@ -53,9 +55,11 @@ def curve(steps: np.ndarray, returns: np.ndarray, total_steps: int) -> list[floa
 
 
 def train(trial: Trial, preset: str) -> Record:
-    result = jaxrl.Trainer(trial.env, trial.algo, preset=preset, seed=trial.seed).run()
+    """A trial that was stopped goes on from its last checkpoint."""
+    folder = UNFINISHED / f"{preset}-{trial.algo}-{trial.env}-{trial.seed}"
+    result = jaxrl.Trainer(trial.env, trial.algo, preset=preset, seed=trial.seed, resume="auto").run(folder)
     summary, metrics = result.summary, result.metrics
-    return {
+    record = {
         "score": score(trial.env, result.policy()),
         "own_score": summary["members"][0]["eval_return"],
         "steps": summary["steps"],
@@ -65,6 +69,8 @@ def train(trial: Trial, preset: str) -> Record:
         "version": f"jax {metadata.version('jax')}",
         "curve": curve(metrics["step"][0], metrics["train/return"][0], summary["steps"]),
     }
+    shutil.rmtree(folder)
+    return record
 
 
 def read(path: Path) -> dict[Trial, Record]:

@@ -249,7 +249,7 @@ def test_a_gymnasium_env_restarts_its_episode_and_no_return_crosses_the_gap(tmp_
 
 @pytest.mark.parametrize("iteration", [2**24 - 2, 2**31 // 256 - 2])
 def test_logs_schedules_and_normalisers_pass_where_float32_and_int32_counts_fail(stopped, iteration):
-    """The first start is where a float32 count of batches stalls, and the second where an int32 count of steps wraps."""
+    """The first start is where a float32 count of batches stalls, and the second where int32 steps wrap."""
     checkpoint = checkpoint_files.read(stopped / "checkpoints" / "4352", with_state=True)
     counts = {
         name: np.array(iteration, np.int32) for name in checkpoint.state if name.endswith(("iteration", "batches"))

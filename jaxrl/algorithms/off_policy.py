@@ -16,6 +16,7 @@ from jaxrl.algorithms.replay import Replay, Sample
 from jaxrl.config.fields import setting
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout
+from jaxrl.networks.sparse import skipping_zeros
 
 
 class OffPolicyState(struct.PyTreeNode):
@@ -83,7 +84,8 @@ class OffPolicy(Algorithm):
             sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
             batch = replay.sample(sample_key, self.batch_size // shards.count(), self.n_steps, self.gamma)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
-            return self._learn(policy.replace(params=params), learner, batch, learn_key, lr)
+            with skipping_zeros():
+                return self._learn(policy.replace(params=params), learner, batch, learn_key, lr)
 
         def add_up(index: jax.Array, carry: tuple[Any, Any, Metrics]) -> tuple[Any, Any, Metrics]:
             params, learner, metrics = learn(index, *carry[:2])

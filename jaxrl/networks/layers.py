@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.networks import sparse
 from jaxrl.networks.matmul import matmul
 
 _ATARI_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -17,14 +18,17 @@ _MINATAR_CONVOLUTIONS = ((16, 3, 1),)
 """For smaller images (Young and Tian 2019)."""
 
 
-def dense(x: jax.Array, width: int, gain: float | None) -> jax.Array:
+def dense(x: jax.Array, width: int, gain: float | None, between_relus: bool = False) -> jax.Array:
     """A new dense layer on x [batch, inputs]. Its weights are orthogonal with a gain, and else PyTorch's."""
 
     def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
         return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(x.shape[-1])
 
+    def product(x: jax.Array, weights: jax.Array, *_: Any, **__: Any) -> jax.Array:
+        return sparse.matmul(x, weights) if between_relus and sparse.pays(x, weights) else matmul(x, weights)
+
     weights, bias = (uniform, uniform) if gain is None else (_orthogonal(gain), nn.initializers.zeros)
-    return nn.Dense(width, kernel_init=weights, bias_init=bias, dot_general=lambda x, w, *_, **__: matmul(x, w))(x)
+    return nn.Dense(width, kernel_init=weights, bias_init=bias, dot_general=product)(x)
 
 
 def _orthogonal(gain: float) -> Callable[..., jax.Array]:
@@ -50,8 +54,9 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        for width in self.hidden:
-            x = self.activation(dense(x, width, self.head_gain and math.sqrt(2)))
+        for depth, width in enumerate(self.hidden):
+            between_relus = depth > 0 and self.activation is nn.relu
+            x = self.activation(dense(x, width, self.head_gain and math.sqrt(2), between_relus))
         return dense(x, self.outputs, self.head_gain)
 
 

@@ -21,16 +21,23 @@ _CLAIMED, _FINISHED, _OWNERS, _BLOCKS, _ROWS, _FRAME, _JOB_SIZE = range(0, 56, 8
 
 def emit_handler(input_sizes: Sequence[int], output_sizes: Sequence[int], width: int, cost: int) -> str:
     """`cost` is the operations in one call of `@kernel`. No size may be zero."""
+    copies = [_transposer("to_lanes", width), _transposer("from_lanes", width)]
+    block = _block(input_sizes, output_sizes, width)
+    return "\n".join([*copies, block, emit_entry(output_sizes[0], width, 1, cost)])
+
+
+def emit_entry(first_output_size: int, rows: int, blocks: int, cost: int) -> str:
+    """Calls `@block(frame, index, all_rows)`, which has this `cost`, `blocks` times for each `rows` of the batch."""
+    api = (_api_function(name, fields) for name, fields in xla_abi.ARGUMENTS.items())
     blocks_per_thread = -(-OPERATIONS_PER_THREAD // max(cost, 1))
+    return "\n".join([*api, _workers(), _entry(first_output_size, rows, blocks, blocks_per_thread)])
+
+
+def buffer_data(name: str, side: str, index: int) -> str:
+    """Sets `%name` to the data of one of the `%frame`'s "args" or "rets"."""
+    buffers = _load(f"{name}.all", "frame", f"CallFrame.{side}.{side}")
     return "\n".join(
-        [
-            _transposer("to_lanes", width),
-            _transposer("from_lanes", width),
-            _block(input_sizes, output_sizes, width),
-            *(_api_function(name, fields) for name, fields in xla_abi.ARGUMENTS.items()),
-            _workers(),
-            _entry(output_sizes[0], width, blocks_per_thread),
-        ]
+        [buffers, _load(f"{name}.one", f"{name}.all", 8 * index), _load(name, f"{name}.one", "Buffer.data")]
     )
 
 
@@ -178,7 +185,7 @@ define internal void @help(ptr %job) nounwind {{
 }}"""
 
 
-def _entry(first_output_size: int, width: int, blocks_per_thread: int) -> str:
+def _entry(first_output_size: int, width: int, blocks_per_group: int, blocks_per_thread: int) -> str:
     major, minor = xla_abi.version()
     return f"""
 define ptr @{SYMBOL}(ptr %frame) nounwind {{
@@ -212,7 +219,8 @@ multiply:
 plan:
   %rows = udiv i64 %elements, {first_output_size}
   %padded_rows = add i64 %rows, {width - 1}
-  %blocks = udiv i64 %padded_rows, {width}
+  %groups = udiv i64 %padded_rows, {width}
+  %blocks = mul i64 %groups, {blocks_per_group}
   %job = call ptr @malloc(i64 {_JOB_SIZE})
   {_store("i64 0", "claimed", "job", _CLAIMED)}
   {_store("i64 0", "finished", "job", _FINISHED)}

@@ -137,7 +137,8 @@ class Programs:
         return jax.tree.map(lambda leaf: leaf[: self._count], state) if self._picks.size > self._count else state
 
     def _shape(self, leaf: Any, spec: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(self._picks.shape + leaf.shape, leaf.dtype, sharding=self._spread.sharding(spec))
+        sharding = self._spread.sharding(spec if leaf.size else EVERYWHERE)  # XLA never splits an empty array.
+        return jax.ShapeDtypeStruct(self._picks.shape + leaf.shape, leaf.dtype, sharding=sharding)
 
     def _chunk_arguments(self, frozen: Sequence[bool], iterations: int) -> tuple[Any, Any]:
         return self._put_all(np.array(frozen)[self._picks]), np.int32(iterations)
