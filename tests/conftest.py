@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -9,10 +10,19 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 jax.config.update("jax_num_cpu_devices", 2)
 
 
+if jax.__version_info__ < (0, 11):
+    # With its older code generator, XLA compiles a quarter faster. It reads the flags once, so subprocesses lack them.
+    with pytest.MonkeyPatch.context() as flags:
+        flags.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1")
+        jax.jit(lambda: 0)()
+gc.set_threshold(100_000)  # Tracing makes many objects that live long.
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Most tests spend their time compiling, so LLVM skips its optimisations unless they are marked `optimised`."""
     quick = not item.get_closest_marker("optimised")
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)
     if quick != jax.config.read("jax_disable_most_optimizations"):
         jax.config.update("jax_disable_most_optimizations", quick)
         jax.clear_caches()

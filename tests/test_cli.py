@@ -16,7 +16,7 @@ import pytest
 import jaxrl
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
-from tests.toys import assert_same, rows_of
+from tests.toys import assert_same, contents, rows_of
 
 pytestmark = pytest.mark.optimised
 
@@ -92,11 +92,13 @@ def test_an_exception_in_an_env_from_the_current_folder_keeps_its_traceback_and_
     assert 0 < rows_of(tmp_path / "run")[-1]["step"] <= 800 and jaxrl.load(tmp_path / "run")(np.zeros(4)) in (0, 1)
 
 
-def test_the_same_seed_gives_the_same_bits_in_another_process_and_in_python(first):
+def test_the_same_seed_gives_the_same_bits_in_another_process_and_in_python(first, tmp_path):
     policies = [jaxrl.load(folder) for folder in (first[0] / "runs").iterdir()]
     assert len(policies) == 2
     assert_same(*policies)
-    assert_same(policies[0], jaxrl.Trainer(**dict(word.split("=") for word in SMALL)).run().policy())
+    settings = dict(word.split("=") for word in SMALL) | {"eval_episodes": 0}
+    run(sys.executable, "-c", f"import jaxrl; jaxrl.Trainer(**{settings}).run('run')", cwd=tmp_path)
+    assert_same(policies[0], jaxrl.load(tmp_path / "run"))
 
 
 def test_later_launches_compile_nothing_and_mend_a_damaged_cache(first, tmp_path):
@@ -134,6 +136,10 @@ def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
         ("eval", "takes one run folder", False),
         ("eval taken env=hoper", "did you mean `hopper`?", False),
         ("eval taken", "holds no policy", True),
+        ("train env=hopper num_seeds=1e9", "10,000", False),
+        ("train env=hopper resume=taken", "holds no run", False),
+        ("train env=hopper process_id=1", "needs coordinator=HOST:PORT", False),
+        ("train env=hopper num_devices=64", "use num_devices=2", True),
         ("train env=hopper algo=dqn", "use algo=sac", True),
         ("train env=hopper algo.lr=-1", "at least 0", True),
         ("train env=hopper algo.batch_size=1e6", "larger than the rollout", True),
@@ -168,12 +174,30 @@ def test_a_signal_keeps_the_metrics_and_the_policy(tmp_path, number, physics):
         text=True,
     ) as process:
         assert "physics" in process.stdout.readline() and "5%" in process.stdout.readline()
+        second = run(*TRAIN, "resume=run", cwd=tmp_path)
+        assert second.returncode == 2 and "another process is writing" in second.stderr
         process.send_signal(number)
         rest = process.stdout.read()
     assert process.returncode == 128 + number and "Stopped after" in rest and "Traceback" not in rest
+    assert rest.endswith("go on with resume=run\n")
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert summary["interrupted"] and rows_of(tmp_path / "run")[-1]["step"] == summary["steps"]
     assert np.abs(jaxrl.load(tmp_path / "run")(np.eye(11))).max() > 0.1
+
+
+def test_a_sweep_ends_with_a_table_and_a_verdict_and_the_same_line_again_trains_nothing(tmp_path):
+    line = [*TRAIN, "env=cartpole", "total_steps=3e4", "num_seeds=4", "algo.lr=0,3e-3,1e30", "out=run", "resume=auto"]
+    done = run(*line, cwd=tmp_path, JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+    assert (done.returncode, done.stderr) == (0, "warning: 4 of 12 members diverged, and were frozen: 8, 9, 10, 11\n")
+    table = done.stdout[done.stdout.index("rank") :]
+    assert re.findall(r"^ +(\d) .* (\d+-\d+)  algo.lr=(\S+)$", table, re.MULTILINE) == [
+        ("1", "4-7", "0.003"),
+        ("2", "0-3", "0.0"),
+        ("3", "8-11", "1e+30"),
+    ]
+    assert "distinguishable from the next, algo.lr=0.0 (p " in table
+    before, again = contents(tmp_path), run(*line, cwd=tmp_path)
+    assert again.returncode == 0 and again.stdout.endswith(table) and contents(tmp_path) == before
 
 
 def test_a_run_that_diverges_exits_1(tmp_path):

@@ -1,14 +1,14 @@
 """Starts JAX's devices: one for each core of a CPU, or those of several hosts."""
 
 import contextlib
-import functools
+import ctypes
 import os
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn
-from unittest import mock
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.settings import LaunchSettings
@@ -68,7 +68,6 @@ def started(launch: LaunchSettings) -> Iterator[bool]:
 
 def _connect(launch: LaunchSettings) -> None:
     import jax
-    from jaxlib import _jax
 
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
     slurm = launch.coordinator.lower() == "slurm"
@@ -80,10 +79,14 @@ def _connect(launch: LaunchSettings) -> None:
         # JAX listens on every interface. Processes that meet on one machine need not.
         "coordinator_bind_address": launch.coordinator if _LOOPBACK.fullmatch(launch.coordinator) else None,
     }
-    # When a process goes, JAX aborts the others with a C++ stack trace. It has no public way to do anything else.
-    connect = functools.partial(_jax.get_distributed_runtime_client, missed_heartbeat_callback=lambda *_: _leave(_LOST))
-    with mock.patch.object(_jax, "get_distributed_runtime_client", connect):
-        jax.distributed.initialize(**options)
+    ctypes.CDLL(None).signal(signal.SIGABRT, _aborted)
+    jax.distributed.initialize(**options)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_int)
+def _aborted(_: int) -> None:
+    """When process 0 goes, JAX aborts the others from a thread of its own. A Python handler would never be run."""
+    _leave(f"JAX stopped this process, for the reason above. Most likely it {_LOST}")
 
 
 def _leave(message: str, status: int = 1) -> NoReturn:

@@ -1,0 +1,91 @@
+"""One run in two processes that meet on loopback, and a run that is killed."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxrl
+from jaxrl.cli import devices
+from jaxrl.config.settings import LaunchSettings
+from tests.toys import assert_same, rows_of
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+
+TRAIN = [sys.executable, "-m", "jaxrl.train", "env=cartpole", "algo=a2c", "algo.hidden=[8]", "eval_episodes=2"]
+TRAIN += ["total_steps=2e5", "checkpoint_every=1e4", "resume=auto"]
+
+
+@contextlib.contextmanager
+def pair(folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        meeting = [f"coordinator=127.0.0.1:{probe.getsockname()[1]}", "num_processes=2", f"out={folder}"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": os.environ | {"JAX_NUM_CPU_DEVICES": "1"}}
+    processes = [subprocess.Popen([*TRAIN, *meeting, f"process_id={one}"], text=True, **options) for one in range(2)]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+def wait_for_a_checkpoint(folder, processes):
+    before = set(folder.glob("checkpoints/*[0-9]"))
+    while not set(folder.glob("checkpoints/*[0-9]")) - before:
+        for process in processes:
+            assert process.poll() is None, process.communicate()
+        time.sleep(0.01)
+
+
+def test_two_processes_outlive_a_kill_of_either_and_end_where_one_with_two_devices_does(tmp_path):
+    folder = tmp_path / "run"
+    for victim in (1, 0):
+        with pair(folder) as processes:
+            wait_for_a_checkpoint(folder, processes)
+            processes[victim].kill()
+            survivor = processes[1 - victim]
+            errors = survivor.communicate(timeout=200)[1]
+        assert survivor.returncode == 1 and "Traceback" not in errors, errors
+        assert re.search(r"^error: .*lost contact with another process.*resume=auto", errors, re.MULTILINE), errors
+    with pair(folder) as processes:
+        wait_for_a_checkpoint(folder, processes)
+        processes[1].terminate()
+        (first, _), (second, _) = (process.communicate(timeout=200) for process in processes)
+    assert [process.returncode for process in processes] == [128 + signal.SIGTERM] * 2
+    assert "device cpu x 2" in first and "Stopped after" in first and "cartpole" not in second
+    for out in (folder, tmp_path / "unbroken"):
+        subprocess.run([*TRAIN, "num_devices=2", f"out={out}"], check=True, capture_output=True)
+    assert_same(jaxrl.load(folder), jaxrl.load(out))
+    assert [row["step"] for row in rows_of(folder)] == [row["step"] for row in rows_of(out)]
+
+
+def test_slurm_gives_the_meeting_point_only_when_asked(monkeypatch):
+    with pytest.raises(jaxrl.ConfigError, match="needs SLURM_JOB_ID.*srun"):
+        monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+        devices.check(LaunchSettings(coordinator="slurm"))
+    for name in devices._SLURM_VARIABLES:
+        monkeypatch.setenv(name, "1")
+    calls = []
+    monkeypatch.setattr(devices, "_aborted", None)  # The default handler.
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **options: calls.append(options))
+    for coordinator in ("", "slurm"):
+        devices.check(LaunchSettings(coordinator=coordinator))
+        with devices.started(LaunchSettings(coordinator=coordinator)) as leading:
+            assert leading and len(calls) == bool(coordinator)
+    assert (calls[0]["cluster_detection_method"], calls[0]["coordinator_address"]) == ("slurm", None)
+
+
+def test_a_run_that_is_killed_twice_is_the_unbroken_one():
+    script = Path(__file__).parents[1] / "experiments" / "kills.py"
+    done = subprocess.run([sys.executable, script, "sac", "--kills", "2"], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "") and done.stdout.endswith("| yes | yes |\n")
