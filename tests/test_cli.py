@@ -200,6 +200,15 @@ def test_a_sweep_ends_with_a_table_and_a_verdict_and_the_same_line_again_trains_
     assert again.returncode == 0 and again.stdout.endswith(table) and contents(tmp_path) == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
+def test_a_checkpoint_that_cannot_be_written_gets_one_line(tmp_path):
+    done = run(
+        "sh", "-c", 'ulimit -f 64 && exec "$@"', "sh", *TRAIN, *SMALL, "total_steps=256", "out=run", cwd=tmp_path
+    )
+    assert done.returncode == 1 and "Saved" not in done.stdout
+    assert re.fullmatch(r"error: cannot write the checkpoint .*File too large.*resume=run\n", done.stderr)
+
+
 def test_a_run_that_diverges_exits_1(tmp_path):
     done = run(*TRAIN, *SMALL, "algo.lr=1e30", "out=run", cwd=tmp_path)
     assert done.returncode == 1 and "diverged at step 256" in done.stderr

@@ -26,6 +26,11 @@ def test_the_config_example_is_read(tmp_path):
     assert jaxrl.Trainer(config=tmp_path / "c.yaml").algo.hidden == (128, 128)
 
 
+def test_the_sweep_example_is_read(tmp_path):
+    (tmp_path / "c.yaml").write_text(*blocks("docs/sweeps.md", "yaml"))
+    assert [len(one.members) for one in jaxrl.Trainer(config=tmp_path / "c.yaml")._plan.populations] == [2, 2]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):

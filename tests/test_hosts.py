@@ -70,7 +70,7 @@ def test_two_processes_outlive_a_kill_of_either_and_end_where_one_with_two_devic
 
 
 def test_slurm_gives_the_meeting_point_only_when_asked(monkeypatch):
-    with pytest.raises(jaxrl.ConfigError, match="needs SLURM_JOB_ID.*srun"):
+    with pytest.raises(jaxrl.ConfigError, match=r"needs SLURM_JOB_ID.*srun"):
         monkeypatch.delenv("SLURM_JOB_ID", raising=False)
         devices.check(LaunchSettings(coordinator="slurm"))
     for name in devices._SLURM_VARIABLES:

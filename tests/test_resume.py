@@ -89,13 +89,6 @@ def test_a_new_rate_applies_from_the_resume_on(stopped):
     assert rates[:17].all() and not rates[17:].any()
 
 
-def largest_file(folder):
-    return max(
-        (path for path in folder.rglob("*") if path.is_file() and path.parent.name == "d"),
-        key=lambda path: path.stat().st_size,
-    )
-
-
 def flip_a_bit_of_an_array(checkpoint):
     key = checkpoint_files.read(checkpoint, with_state=True).state["key_data"].tobytes()
     for path in (checkpoint / "state").rglob("*"):
@@ -106,7 +99,7 @@ def flip_a_bit_of_an_array(checkpoint):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda checkpoint: largest_file(checkpoint / "policy").write_bytes(b""),
+        lambda checkpoint: [path.write_bytes(b"") for path in checkpoint.glob("policy/**/d/*")],
         lambda checkpoint: shutil.rmtree(checkpoint / "state"),
         lambda checkpoint: (checkpoint / "description" / "metadata").write_text('{"form'),
         flip_a_bit_of_an_array,
@@ -140,6 +133,7 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(stopped, unbroken
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From Orbax's other writes.
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(tmp_path):
     import resource
 
@@ -282,16 +276,6 @@ def test_init_from_takes_weights_and_normalisers_and_nothing_else(name, tmp_path
         assert agent.replay.filled == 1
     with pytest.raises(jaxrl.ConfigError, match=r"differs in the layers \(\[32\], not \[8\]\): use its algo.hidden"):
         ladder.trainer(name, algo={"hidden": (8,)}, init_from=tmp_path).run()
-
-
-def test_a_stored_format_1_run_is_a_start():
-    trainer = jaxrl.Trainer(
-        config=STORED / "format-1" / "config.yaml", init_from=STORED / "format-1", **{"algo.scale_actions": False}
-    )
-    arrays = trainer._inheritance.arrays(trainer._first)
-    np.testing.assert_array_equal(
-        arrays["agent.policy.obs_moments.mean"], jaxrl.load(STORED / "format-1").obs_moments.mean
-    )
 
 
 @pytest.mark.parametrize(

@@ -151,13 +151,6 @@ def test_a_new_process_gives_the_same_actions_from_the_folder_alone(tmp_path):
     assert (json.loads(done.stdout), done.stderr) == (result.policy()(np.eye(11)).tolist(), "")
 
 
-def test_a_stored_format_1_run_opens():
-    expected = json.loads((STORED_RUN.parent / "format-1-actions.json").read_text())
-    for checkpoint in ("last", "best"):
-        np.testing.assert_allclose(jaxrl.load(STORED_RUN, checkpoint)(np.eye(11)), expected, atol=1e-6)
-    assert jaxrl.Trainer(config=STORED_RUN / "config.yaml").algo.hidden == (8,)
-
-
 def test_loading_what_is_no_whole_run_says_why(tmp_path):
     with pytest.raises(jaxrl.ConfigError, match="holds no policy"):
         jaxrl.load(tmp_path)

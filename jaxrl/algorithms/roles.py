@@ -32,7 +32,7 @@ def marks(tree: Any, role: str) -> list[Any]:
         if not isinstance(node, struct.PyTreeNode):
             found.append(None)
             continue
-        for field in dataclasses.fields(node):
+        for field in dataclasses.fields(node):  # type: ignore[arg-type]
             if field.metadata.get("pytree_node", True):
                 inner = marks(getattr(node, field.name), role)
                 found += [field.metadata.get(role, mark) for mark in inner]

@@ -21,13 +21,13 @@ from jaxrl.networks.off_policy import DeterministicActor, TwinCritic
 
 class Learner(struct.PyTreeNode):
     critic: Any = roles.learned()
-    critic_optimizer: optax.OptState
-    actor_optimizer: optax.OptState
+    critic_optimizer: optax.OptState = struct.field()
+    actor_optimizer: optax.OptState = struct.field()
     targets: tuple[Any, Any] = roles.learned()
     """Of the actor and the critic."""
     waited: jax.Array = roles.counter()
     """Gradient steps since the actor's last."""
-    actor_metrics: Metrics
+    actor_metrics: Metrics = struct.field()
     """Of the actor's last step."""
 
 

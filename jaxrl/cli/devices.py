@@ -46,7 +46,9 @@ def started(launch: LaunchSettings) -> Iterator[bool]:
     if not launch.coordinator:
         from jaxrl.placement import cores
 
-        chosen = jax.config.jax_num_cpu_devices > 0 or "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+        chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.environ.get(
+            "XLA_FLAGS", ""
+        )
         if not chosen:
             with contextlib.suppress(RuntimeError):  # The devices exist already if a program has called this.
                 jax.config.update("jax_num_cpu_devices", cores())

@@ -42,11 +42,12 @@ def main(arguments: Sequence[str]) -> int:
     if "env" in settings:
         ENVS.canonical(settings["env"])  # Refused before JAX is imported.
 
-    from jaxrl.cli import xla_cache
+    from jaxrl.cli import quiet, xla_cache
     from jaxrl.runs.stored import StoredRun
     from jaxrl.scoring import Scorer
 
     xla_cache.enable()
+    quiet.orbax()
     checkpoint, member = settings.pop("checkpoint", "last"), settings.pop("member", "all")
     scorer, run = Scorer(settings.pop("env", None), settings), StoredRun(folders[0], checkpoint)
     if member == "all" and len(run.roster.outcomes) > 1:

@@ -33,19 +33,23 @@ def main(arguments: Sequence[str]) -> int:
         with folder.locked():
             pass
 
-    from jaxrl.cli import progress, xla_cache
+    from jaxrl.cli import progress, quiet, xla_cache
 
     xla_cache.enable()
+    quiet.orbax()
     with devices.started(launch) as leading:
+        from jaxrl.runs.checkpoints import WriteError
         from jaxrl.trainer import Trainer
 
-        trainer = Trainer(**request.values | ({"resume": str(folder.path)} if resumed else {}))
+        settings: dict[str, Any] = request.values | ({"resume": str(folder.path)} if resumed else {})
+        trainer = Trainer(**settings)
         _announce(trainer, folder if resumed else None)
         try:
             with progress.display(sweeping=len(trainer._plan.members) > 1) as show:
                 result = trainer.run(folder.path, show)
         finally:
-            if leading and trainer.last_result and folder.summary() == trainer.last_result.summary:
+            written = not isinstance(sys.exception(), WriteError)
+            if leading and written and trainer.last_result and folder.summary() == trainer.last_result.summary:
                 _report(trainer.last_result.summary, folder.path)
     return 1 if result.diverged else 0
 

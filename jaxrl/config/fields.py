@@ -106,9 +106,13 @@ def _items(key: str, value: Any) -> list[Any]:
     return [text]
 
 
-@functools.cache
 def settings_of(cls: type) -> Mapping[str, Setting]:
     """The fields of a dataclass that can be written as text: floats, ints, flags, strings and lists of ints."""
+    return _settings_of(cls)
+
+
+@functools.cache
+def _settings_of(cls: type) -> Mapping[str, Setting]:
     kinds = typing.get_type_hints(cls)
     # A subclass that only gives a setting a new default keeps its help text and limits.
     lineage = [parent for parent in reversed(cls.__mro__) if dataclasses.is_dataclass(parent)]

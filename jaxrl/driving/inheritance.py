@@ -49,10 +49,13 @@ class Inheritance:
         shelf = self._run.shelf(self.member)
         checkpoint = None if self._run.roster.outcomes[self.member].diverged else shelf.latest(with_state=True)
         state = (checkpoint and checkpoint.state) or {}
-        index: Any = self.member - shelf.members[0] if np.ndim(state.get("iteration")) else ...
+        index: Any = self.member - shelf.members[0] if np.ndim(state.get("iteration", 0)) else ...
         return {name: np.array(array[index]) for name, array in state.items() if not name.startswith("agent.replay.")}
 
     def _check(self, wanted: Policy) -> None:
+        bounds = self._policy.to_env
+        unit = np.all(bounds.low == -1) and np.all(bounds.high == 1)  # Scaling to ±1 changes nothing.
+
         def features(policy: Policy) -> dict[str, Any]:
             network = policy.network
             choices = getattr(network, "choices", None) or getattr(network, "actions", "none")
@@ -61,7 +64,7 @@ class Inheritance:
                 "the observations: use an env with its spaces": str(policy.layout),
                 "the actions: use an env with its spaces": f"shape {policy.to_env.low.shape}, choices {choices}",
                 "the layers: use its algo.hidden": list(getattr(network, "hidden", ())),
-                "the scaling of actions: use its algo.scale_actions": policy.to_env.kind,
+                "the scaling of actions: use its algo.scale_actions": unit or policy.to_env.kind,
                 "the normalising of observations: use its algo.normalize_obs": bool(
                     jax.tree.leaves(policy.obs_moments)
                 ),

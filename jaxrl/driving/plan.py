@@ -189,7 +189,8 @@ def _algo_class(name: str, given: Given) -> Any:
 
 
 def _declared(cls: Any, name: str) -> Setting | None:
-    return settings_of(cls).get(name) if isinstance(cls, type) and issubclass(cls, configurable.Configurable) else None
+    declares = isinstance(cls, type) and issubclass(cls, configurable.Configurable)
+    return settings_of(cls).get(name) if declares else None
 
 
 def _read(key: str, value: Any, declaration: Any, setting: Setting | None) -> Any:

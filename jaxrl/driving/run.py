@@ -128,7 +128,7 @@ class Run:
 
     def _shelf(self, members: Sequence[Member]) -> Shelf | None:
         numbers = range(members[0].number, members[-1].number + 1) if len(self._plan.members) > 1 else None
-        return self._shelves.get(members[0].number) or (self._folder and Shelf(self._folder.path, numbers))
+        return self._shelves.get(members[0].number) or (Shelf(self._folder.path, numbers) if self._folder else None)
 
     def _check_hosts(self) -> None:
         """Processes that disagree would wait for each other for ever."""
@@ -158,7 +158,7 @@ class Run:
         known, setups = self._roster.outcomes, [population.setup() for population in self._plan.populations]
         outcomes = [known.get(member.number) or member.outcome() for member in self._plan.members]
         summary, folder = summarize(setups, outcomes, self._roster.books), self._writing
-        stored = folder.summary() if folder else None
+        stored: Any = folder.summary() if folder else None
         unchanged = isinstance(stored, dict) and all(stored.get(key) == summary[key] for key in _OUTCOME)
         self.result = Result(
             stored if unchanged else summary, self._log.as_arrays(len(outcomes)), self._state, self._roster

@@ -15,6 +15,10 @@ FOLDER = "checkpoints"
 KEPT = 3
 
 
+class WriteError(OSError):
+    """A checkpoint could not be written."""
+
+
 class Shelf:
     """A folder with a checkpoint for each of some steps. Only a whole one ever has a number for its name."""
 
@@ -63,9 +67,9 @@ class Shelf:
             checkpoint_files.write(partial, checkpoint, self._member_axis)
         except Exception as error:
             self._sweep_up()
-            raise OSError(
-                f"cannot write the checkpoint {whole} ({_cause(error)}). The earlier ones are whole: once that is"
-                f" mended, go on with resume={self._run}"
+            raise WriteError(
+                f"cannot write the checkpoint {whole} ({_cause(error)}). The earlier ones are whole: make room or"
+                f" mend that, and go on with resume={self._run}"
             ) from error
         self._remove(whole)
         partial.rename(whole)

@@ -28,7 +28,7 @@ def chunk(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[Train
     axes = [None if shared else 0 for shared in roles.marks(state, "counter")]
 
     def one(carry: tuple[list[jax.Array], jax.Array]) -> tuple[tuple[list[jax.Array], jax.Array], Metrics]:
-        before = structure.unflatten(carry[0])
+        before = jax.tree.unflatten(structure, carry[0])
         after, metrics = step(before)
         frozen = carry[1] | metrics["diverged"]
         policy = jax.tree.map(lambda old, new: jnp.where(frozen, old, new), before.agent.policy, after.agent.policy)
@@ -37,4 +37,4 @@ def chunk(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[Train
     start = [leaf[0] if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
     (leaves, _), metrics = repeat(jax.vmap(one, ((axes, 0),), ((axes, 0), 0)), (start, frozen), count)
     leaves = [jnp.full(len(frozen), leaf) if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
-    return structure.unflatten(leaves), jax.tree.map(jnp.transpose, metrics)
+    return jax.tree.unflatten(structure, leaves), jax.tree.map(jnp.transpose, metrics)

@@ -153,10 +153,11 @@ class Programs:
                 return others[name]
             array = _put(np.asarray(given[name]) if shape.size else np.zeros(shape.shape, shape.dtype), shape.sharding)
             is_key = jax.dtypes.issubdtype(shape.dtype, jax.dtypes.prng_key)
-            return jax.random.wrap_key_data(array, impl=jax.random.key_impl(shape)) if is_key else array
+            return jax.random.wrap_key_data(array, dtype=shape.dtype) if is_key else array
 
         with on(self._spread.device):
-            return jax.tree.structure(self._shapes).unflatten([leaf(*item) for item in named(self._shapes).items()])
+            leaves = [leaf(*item) for item in named(self._shapes).items()]
+        return jax.tree.unflatten(jax.tree.structure(self._shapes), leaves)
 
     def _fetch(self, tree: Any) -> Any:
         members = slice(self._count) if self._spread.stacked else None

@@ -42,7 +42,7 @@ class Spread:
             self.each_member if self.stacked or axis is None else PartitionSpec(*[None] * axis, shards.AXIS)
             for axis in roles.marks(tree, "env_axis")
         ]
-        return jax.tree.structure(tree).unflatten(specs)
+        return jax.tree.unflatten(jax.tree.structure(tree), specs)
 
     def sharding(self, spec: PartitionSpec) -> jax.sharding.Sharding:
         return SingleDeviceSharding(self.device) if len(self.devices) == 1 else NamedSharding(self._mesh, spec)
