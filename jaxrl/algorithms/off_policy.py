@@ -16,7 +16,7 @@ from jaxrl.algorithms.replay import Replay, Sample
 from jaxrl.config.fields import setting
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout
-from jaxrl.networks.sparse import skipping_zeros
+from jaxrl.networks.fused import fusing
 
 
 class OffPolicyState(struct.PyTreeNode):
@@ -68,11 +68,13 @@ class OffPolicy(Algorithm):
         replay = Replay.create(example, -(-self.buffer_size // shards.count()))
         return OffPolicyState(policy, self._learner(learner_key, policy), replay, jnp.int32(self.learning_starts))
 
+    @fusing()
     def act(self, state: OffPolicyState, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, None]:
         explore_key, random_key = jax.random.split(key)
         action = self._explore(state, obs, explore_key)
         return jnp.where(state.warm_up > 0, random_actions(random_key, state.policy, len(action)), action), memory, None
 
+    @fusing()
     def update(
         self, state: OffPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> tuple[OffPolicyState, Metrics]:
@@ -84,8 +86,7 @@ class OffPolicy(Algorithm):
             sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
             batch = replay.sample(sample_key, self.batch_size // shards.count(), self.n_steps, self.gamma)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
-            with skipping_zeros():
-                return self._learn(policy.replace(params=params), learner, batch, learn_key, lr)
+            return self._learn(policy.replace(params=params), learner, batch, learn_key, lr)
 
         def add_up(index: jax.Array, carry: tuple[Any, Any, Metrics]) -> tuple[Any, Any, Metrics]:
             params, learner, metrics = learn(index, *carry[:2])

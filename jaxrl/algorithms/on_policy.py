@@ -18,6 +18,7 @@ from jaxrl.config.fields import setting
 from jaxrl.envs import actions
 from jaxrl.envs.observations import Layout
 from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.fused import fusing
 
 
 class OnPolicyState(struct.PyTreeNode):
@@ -74,11 +75,13 @@ class OnPolicy(Algorithm):
         scaler = RewardScaler.create(spec.num_envs) if self.normalize_reward else None
         return OnPolicyState(policy, self._optimizer(self.lr).init(policy.params), scaler)
 
+    @fusing()
     def act(self, state: OnPolicyState, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, Metrics]:
         distribution, _ = state.policy.forward(obs)
         action = distribution.sample(key)
         return action, memory, {"log_prob": distribution.log_prob(action)}
 
+    @fusing()
     def update(
         self, state: OnPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> tuple[OnPolicyState, Metrics]:

@@ -23,7 +23,7 @@ class Learner(struct.PyTreeNode):
     critic: Any = roles.learned()
     target_critic: Any = roles.learned()
     log_temperature: jax.Array = roles.learned()
-    optimizers: tuple[optax.OptState, optax.OptState, optax.OptState] = struct.field()
+    optimizers: tuple[optax.OptState, optax.OptState, optax.OptState]  # type: ignore[misc]
     """Of the actor, the critic and the temperature."""
 
 

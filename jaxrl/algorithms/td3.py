@@ -21,13 +21,13 @@ from jaxrl.networks.off_policy import DeterministicActor, TwinCritic
 
 class Learner(struct.PyTreeNode):
     critic: Any = roles.learned()
-    critic_optimizer: optax.OptState = struct.field()
-    actor_optimizer: optax.OptState = struct.field()
+    critic_optimizer: optax.OptState  # type: ignore[misc]
+    actor_optimizer: optax.OptState  # type: ignore[misc]
     targets: tuple[Any, Any] = roles.learned()
     """Of the actor and the critic."""
     waited: jax.Array = roles.counter()
     """Gradient steps since the actor's last."""
-    actor_metrics: Metrics = struct.field()
+    actor_metrics: Metrics  # type: ignore[misc]
     """Of the actor's last step."""
 
 

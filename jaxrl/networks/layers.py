@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.networks import sparse
+from jaxrl.networks import fused
 from jaxrl.networks.matmul import matmul
 
 _ATARI_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -18,14 +18,14 @@ _MINATAR_CONVOLUTIONS = ((16, 3, 1),)
 """For smaller images (Young and Tian 2019)."""
 
 
-def dense(x: jax.Array, width: int, gain: float | None, between_relus: bool = False) -> jax.Array:
+def dense(x: jax.Array, width: int, gain: float | None) -> jax.Array:
     """A new dense layer on x [batch, inputs]. Its weights are orthogonal with a gain, and else PyTorch's."""
 
     def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
         return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(x.shape[-1])
 
     def product(x: jax.Array, weights: jax.Array, *_: Any, **__: Any) -> jax.Array:
-        return sparse.matmul(x, weights) if between_relus and sparse.pays(x, weights) else matmul(x, weights)
+        return matmul(x, weights)
 
     weights, bias = (uniform, uniform) if gain is None else (_orthogonal(gain), nn.initializers.zeros)
     return nn.Dense(width, kernel_init=weights, bias_init=bias, dot_general=product)(x)
@@ -54,9 +54,14 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        for depth, width in enumerate(self.hidden):
-            between_relus = depth > 0 and self.activation is nn.relu
-            x = self.activation(dense(x, width, self.head_gain and math.sqrt(2), between_relus))
+        watched = self.is_initializing() or self.is_mutable_collection("intermediates")
+        if fused.wanted() and not watched and self.activation in fused.ACTIVATIONS:
+            layers = [self.get_variable("params", f"Dense_{depth}") for depth in range(len(self.hidden) + 1)]
+            weights, biases = ([layer[name] for layer in layers] for name in ("kernel", "bias"))
+            if fused.serves(x, weights, biases):
+                return fused.mlp(fused.ACTIVATIONS[self.activation], x, weights, biases)
+        for width in self.hidden:
+            x = self.activation(dense(x, width, self.head_gain and math.sqrt(2)))
         return dense(x, self.outputs, self.head_gain)
 
 

@@ -22,7 +22,7 @@ class TrainState(struct.PyTreeNode):
     agent: Any
     memory: Any = roles.per_env(0)
     env_state: BatchState = roles.per_env(0)
-    key_data: jax.Array = struct.field()
+    key_data: jax.Array  # type: ignore[misc]
     iteration: jax.Array = roles.counter()
     """Env steps are worked out from this on the host. Counted here, they would wrap an int32."""
     total_iterations: jax.Array = roles.counter()
