@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxrl.networks import fused
+from jaxrl.networks.flat import flatten
 from jaxrl.networks.layers import MLP
 from jaxrl.simd import Target, perceptron
 from jaxrl.simd.perceptron import Perceptron
@@ -75,7 +77,9 @@ def problem(hidden, activation, rows):
 
 
 @pytest.mark.parametrize(
-    "shape", [((200, 170, 130), nn.relu, 191), ((64, 33), jnp.tanh, 1100), ((), jnp.tanh, 1)], ids=["relu", "tanh", "none"]
+    "shape",
+    [((200, 170, 130), nn.relu, 191), ((64, 33), jnp.tanh, 1100), ((), jnp.tanh, 1)],
+    ids=["relu", "tanh", "none"],
 )
 def test_a_network_has_the_same_values_and_gradients(shape):
     _, loss, params, x = problem(*shape)
@@ -104,3 +108,19 @@ def test_the_plain_network_serves_those_who_watch_its_layers_or_share_its_weight
     shared = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=specs, out_specs=specs[0])
     assert_unchanged_by_fusing(lambda *same: shared(*same), params, x[0], kernels=False)
     assert_unchanged_by_fusing(lambda x: network.apply(params, x, capture_intermediates=True), x[0], kernels=False)
+
+
+def test_flat_weights_give_the_same_loss_and_gradient_for_each_member():
+    _, loss, params, x = problem((7, 2), jnp.tanh, 4)
+    vector, unflatten = flatten(params)
+    np.testing.assert_array_equal(vector, ravel_pytree(params)[0])
+
+    def each(unflatten):
+        return jax.jit(jax.vmap(jax.value_and_grad(lambda one: loss(unflatten(one), x[0]))))
+
+    members = jnp.stack([vector, -2 * vector, vector + 1])
+    assert "jaxrl_simd" in each(unflatten).lower(members).as_text()
+    jax.tree.map(
+        lambda *both: np.testing.assert_allclose(*both, rtol=1e-5),
+        *(each(way)(members) for way in (unflatten, ravel_pytree(params)[1])),
+    )

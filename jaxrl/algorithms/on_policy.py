@@ -18,6 +18,7 @@ from jaxrl.config.fields import setting
 from jaxrl.envs import actions
 from jaxrl.envs.observations import Layout
 from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.flat import flatten
 from jaxrl.networks.fused import fusing
 
 
@@ -90,16 +91,20 @@ class OnPolicy(Algorithm):
             scaler, reward = scaler(rollout.reward, rollout.terminated | rollout.truncated, self.gamma)
             rollout = rollout.replace(reward=reward)
         samples, batches = self._samples(policy, rollout), self._batches(key, rollout.reward.size)
+        flat, unflatten = flatten(policy.params)
+
+        def loss(flat: Any, batch: Batch) -> tuple[jax.Array, Metrics]:
+            return self.loss(unflatten(flat), policy.network, batch)
 
         def learn(carry: tuple[Any, Any], indices: jax.Array) -> tuple[tuple[Any, Any], Metrics]:
             batch = jax.tree.map(lambda leaf: leaf[indices], samples)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
-            params, optimizer_state, metrics = descend(self.loss, self._optimizer(lr), *carry, policy.network, batch)
-            return (params, optimizer_state), metrics
+            flat, optimizer_state, metrics = descend(loss, self._optimizer(lr), *carry, batch)
+            return (flat, optimizer_state), metrics
 
-        (params, optimizer_state), metrics = jax.lax.scan(learn, (policy.params, state.optimizer), batches)
+        (flat, optimizer_state), metrics = jax.lax.scan(learn, (flat, state.optimizer), batches)
         # The statistics move only now, so that the update saw the observations as the rollout did.
-        state = OnPolicyState(policy.replace(params=params).observe(rollout.obs), optimizer_state, scaler)
+        state = OnPolicyState(policy.replace(params=unflatten(flat)).observe(rollout.obs), optimizer_state, scaler)
         return state, {**jax.tree.map(jnp.mean, metrics), "lr": lr, "updates": jnp.int32(len(batches))}
 
     def _samples(self, policy: Policy, rollout: Transition) -> Batch:

@@ -1,28 +1,26 @@
 """A perceptron as JAX primitives that a CPU runs as generated kernels.
 
 XLA runs a small network as dozens of operations, and hands each product to its threads, which takes longer than the
-product. Here the values are one call and the gradients another. On other devices, without `jit`, and for derivatives
-beyond the gradient, each primitive stands for the plain function that it is made from.
+product. Here the values are one call and the gradients another.
 """
 
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad
 
-from jaxrl.simd import Target, Unsupported, loops, perceptron
+from jaxrl.networks import primitives
+from jaxrl.networks.primitives import Arrays, primitive
+from jaxrl.simd import Target, loops, perceptron
 
 ACTIVATIONS: dict[Any, str] = {jnp.tanh: "tanh", jax.nn.relu: "relu"}
 _SLOPES = {"tanh": lambda y: 1 - y * y, "relu": lambda y: y > 0}
 _WANTED = contextvars.ContextVar("fusing", default=False)
-
-Arrays = Sequence[jax.Array]
 
 
 @contextlib.contextmanager
@@ -36,37 +34,32 @@ def fusing() -> Iterator[None]:
 
 
 def wanted() -> bool:
-    return _WANTED.get() and not jax.sharding.get_abstract_mesh().explicit_axes
+    return _WANTED.get()
 
 
 def serves(x: jax.Array, weights: Arrays, biases: Arrays) -> bool:
-    """Not for values that `shard_map` tracks: their gradients need sums over the devices."""
-    types = [jax.typeof(array) for array in (x, *weights, *biases)]
-    plain = all(one.dtype == jnp.float32 and one.size and not one.manual_axis_type.varying for one in types)
-    return plain and x.ndim == 2 and max(max(one.shape) for one in weights) <= perceptron.MOST_WIDTH
+    narrow = max(max(one.shape) for one in weights) <= perceptron.MOST_WIDTH
+    return narrow and x.ndim == 2 and primitives.serves([x, *weights, *biases])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def mlp(activation: str, x: jax.Array, weights: Arrays, biases: Arrays) -> jax.Array:
     """The output for x [batch, inputs]. The last layer has no activation."""
-    return _values.bind(x, *weights, *biases, activation=activation)[-1]
+    return _values.bind(x, *weights, *biases, activation=activation, axes=0)[-1]
 
 
 @mlp.defjvp
 def _mlp_jvp(activation: str, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     x, weights, biases = primals
-    *hidden, y = _values.bind(x, *weights, *biases, activation=activation)
-    return y, _change.bind(x, *hidden, *weights, *jax.tree.leaves(tangents), activation=activation)[0]
-
-
-# The operands of a primitive may have leading axes, all the same.
+    *hidden, y = _values.bind(x, *weights, *biases, activation=activation, axes=0)
+    return y, _change.bind(x, *hidden, *weights, *jax.tree.leaves(tangents), activation=activation, axes=0)[0]
 
 
 def _plain_values(x: jax.Array, *params: jax.Array, activation: str) -> Arrays:
     """`params` are each layer's weights, then each one's bias. Returns each layer's values."""
     depth, values = len(params) // 2, [x]
     for layer in range(depth):
-        y = values[-1] @ params[layer] + params[depth + layer][..., None, :]
+        y = values[-1] @ params[layer] + params[depth + layer]
         values.append(y if layer == depth - 1 else getattr(jax.nn, activation)(y))
     return values[1:]
 
@@ -77,7 +70,7 @@ def _plain_change(*operands: jax.Array, activation: str) -> Arrays:
     inputs, weights, (change, *changes) = operands[:depth], operands[depth : 2 * depth], operands[2 * depth :]
     for layer in range(depth):
         change = change * _SLOPES[activation](inputs[layer]) if layer else change
-        change = change @ weights[layer] + inputs[layer] @ changes[layer] + changes[depth + layer][..., None, :]
+        change = change @ weights[layer] + inputs[layer] @ changes[layer] + changes[depth + layer]
     return [change]
 
 
@@ -87,21 +80,19 @@ def _plain_gradients(*operands: jax.Array, activation: str, of_input: bool, of_w
     weights: list[jax.Array] = []
     biases: list[jax.Array] = []
     for layer in reversed(range(depth)):
-        weights, biases = [operands[layer].mT @ gradient, *weights], [gradient.sum(axis=-2), *biases]
-        gradient = gradient @ operands[depth + layer].mT
+        weights, biases = [operands[layer].T @ gradient, *weights], [gradient.sum(axis=0), *biases]
+        gradient = gradient @ operands[depth + layer].T
         gradient = gradient * _SLOPES[activation](operands[layer]) if layer else gradient
     return [gradient] * of_input + (weights + biases) * of_weights
 
 
-def _transpose_change(cotangents: Any, *operands: Any, activation: str) -> list[Any]:
+def _transpose_change(cotangents: Any, *operands: Any, **options: Any) -> list[Any]:
     depth = len(operands) // 4
     asked = [ad.is_undefined_primal(one) for one in operands]
     of_input, of_weights = asked[2 * depth], any(asked[2 * depth + 1 :])
     if isinstance(cotangents[0], ad.Zero):
         return [None] * len(operands)
-    found = _gradients.bind(
-        *operands[: 2 * depth], *cotangents, activation=activation, of_input=of_input, of_weights=of_weights
-    )
+    found = _gradients.bind(*operands[: 2 * depth], *cotangents, of_input=of_input, of_weights=of_weights, **options)
     padded = [None] * (2 * depth + (not of_input)) + found + [None] * 2 * depth
     return [one if is_asked else None for one, is_asked in zip(padded, asked, strict=False)]
 
@@ -135,37 +126,7 @@ def _joined(blocks: jax.Array, rows: int) -> jax.Array:
     return jax.lax.collapse(blocks, 0, 2)[:rows]
 
 
-def _primitive(name: str, plain: Callable[..., Arrays], on_cpu: Callable[..., Arrays] | None = None) -> Primitive:
-    def shapes(*types: Any, **options: Any) -> Any:
-        return jax.make_jaxpr(functools.partial(plain, **options))(*types).out_avals
-
-    def jvp(primals: Any, tangents: Any, **options: Any) -> Any:
-        return jax.jvp(functools.partial(plain, **options), tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
-
-    def batch(operands: Any, axes: Any, **options: Any) -> Any:
-        results = primitive.bind(*jax.vmap(lambda *same: same, tuple(axes))(*operands), **options)
-        return results, [0] * len(results)
-
-    def lower(*operands: jax.Array, **options: Any) -> Arrays:
-        function = functools.partial(on_cpu or plain, **options)
-        for _ in operands[0].shape[:-2]:
-            function = functools.partial(jax.vmap(function))
-        try:
-            return function(*operands)
-        except Unsupported:
-            return plain(*operands, **options)
-
-    primitive = Primitive(f"jaxrl_mlp_{name}")
-    primitive.multiple_results = True
-    primitive.def_impl(plain)
-    primitive.def_abstract_eval(shapes)
-    ad.primitive_jvps[primitive], batching.primitive_batchers[primitive] = jvp, batch
-    mlir.register_lowering(primitive, mlir.lower_fun(plain))
-    mlir.register_lowering(primitive, mlir.lower_fun(lower), platform="cpu")
-    return primitive
-
-
-_values = _primitive("values", _plain_values, _kernel_values)
-_gradients = _primitive("gradients", _plain_gradients, _kernel_gradients)
-_change = _primitive("change", _plain_change)
+_values = primitive("mlp_values", _plain_values, _kernel_values)
+_gradients = primitive("mlp_gradients", _plain_gradients, _kernel_gradients)
+_change = primitive("mlp_change", _plain_change)
 ad.primitive_transposes[_change] = _transpose_change

@@ -56,7 +56,7 @@ class MLP(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         watched = self.is_initializing() or self.is_mutable_collection("intermediates")
         if fused.wanted() and not watched and self.activation in fused.ACTIVATIONS:
-            layers = [self.get_variable("params", f"Dense_{depth}") for depth in range(len(self.hidden) + 1)]
+            layers: list[Any] = [self.get_variable("params", f"Dense_{depth}") for depth in range(len(self.hidden) + 1)]
             weights, biases = ([layer[name] for layer in layers] for name in ("kernel", "bias"))
             if fused.serves(x, weights, biases):
                 return fused.mlp(fused.ACTIVATIONS[self.activation], x, weights, biases)

@@ -29,7 +29,9 @@ class _Vectors:
 
     def where(self, test: str, left: str, right: float, then: str | float, otherwise: str | float) -> str:
         flags = self.apply(f"fcmp {test}", left, right)
-        return self.new(f"select {self._flags} {flags}, {self.type} {_operand(then)}, {self.type} {_operand(otherwise)}")
+        return self.new(
+            f"select {self._flags} {flags}, {self.type} {_operand(then)}, {self.type} {_operand(otherwise)}"
+        )
 
     def clip(self, x: str, limit: float) -> str:
         x = self.where("ogt", x, limit, limit, x)

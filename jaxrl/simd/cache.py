@@ -8,12 +8,22 @@ from pathlib import Path
 
 import platformdirs
 
+from jaxrl.simd.target import Target
+
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
 def root() -> Path:
     """The folder of all jaxrl's caches."""
     return Path(os.environ.get("JAXRL_CACHE_DIR") or platformdirs.user_cache_dir("jaxrl")).expanduser()
+
+
+def machine_code(module: str, target: Target) -> bytes:
+    """For a module that takes no time to write, so that its text can be the key."""
+    key = hashlib.sha256(repr((module, target)).encode()).hexdigest()
+    if (code := read(key)) is None:
+        write(key, code := target.machine_code(module))
+    return code
 
 
 def read(key: str) -> bytes | None:

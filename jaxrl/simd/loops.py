@@ -17,7 +17,7 @@ def split(size: int, most: int, unit: int = 1) -> tuple[int, int]:
 
 
 def tiles(name: str, size: int, extent: int, body: str) -> str:
-    """Runs `body` with `%name` at the start of each tile. The last is moved back to end at `size`, so none is partial."""
+    """Runs `body` with `%name` at the start of each tile. The last is moved back to end at `size`."""
     return f"""
   br label %{name}.before
 {name}.before:

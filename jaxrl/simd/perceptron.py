@@ -4,7 +4,6 @@ The batch comes in blocks of rows, which threads share. A block goes through all
 """
 
 import functools
-import hashlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -34,7 +33,7 @@ class Perceptron(NamedTuple):
     widths: tuple[int, ...]
     """Of the input and of each layer. The last has no activation."""
     activation: str
-    """ "tanh" or "relu"."""
+    """Either "tanh" or "relu"."""
 
     @property
     def layers(self) -> list[tuple[int, int]]:
@@ -140,11 +139,10 @@ class _Block:
                 handler.emit_entry(math.prod(self._shapes["rets"][0]), 1, net.blocks, cost),
             ]
         )
-        key = hashlib.sha256(repr((module, target)).encode()).hexdigest()
-        if (code := cache.read(key)) is None:
-            cache.write(key, code := target.machine_code(module))
-        arguments, results = ([jax.ShapeDtypeStruct(one, jnp.float32) for one in side] for side in self._shapes.values())
-        return Kernel(code, arguments, results)
+        arguments, results = (
+            [jax.ShapeDtypeStruct(one, jnp.float32) for one in side] for side in self._shapes.values()
+        )
+        return Kernel(cache.machine_code(module, target), arguments, results)
 
     def _buffer(self, side: str, shape: _Shape, shared: bool) -> str:
         index, which = len(self._shapes[side]), "%instance" if shared else "%index"
