@@ -22,7 +22,9 @@ def flatten(params: Any) -> tuple[Any, Callable[[Any], Any]]:
     if not serves(leaves):
         return params, lambda same: same
     shapes = tuple(leaf.shape for leaf in leaves)
-    return jnp.concatenate([leaf.ravel() for leaf in leaves]), lambda flat: jax.tree.unflatten(structure, _parts(shapes, flat))
+    return jnp.concatenate([leaf.ravel() for leaf in leaves]), lambda flat: jax.tree.unflatten(
+        structure, _parts(shapes, flat)
+    )
 
 
 def _plain_parts(flat: jax.Array, *, shapes: _Shapes) -> Arrays:
