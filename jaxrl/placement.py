@@ -1,23 +1,38 @@
 """Decides where a run goes: its devices, and the back end of its physics."""
 
-import os
+import contextlib
 import warnings
 from typing import Any
 
 import jax
 
 from jaxrl.config.errors import ConfigError
+from jaxrl.diagnostics import backend, findings, machine
 from jaxrl.envs.loading import AnyEnv, on_host
 from jaxrl.envs.simulated import Simulated
 from jaxrl.training.sharding import Spread
 
 
 def find_device(name: str) -> Any:
-    try:
-        return jax.local_devices(backend=None if name == "auto" else name)[0]
-    except RuntimeError as error:
-        cause = " ".join(str(error).split())
-        raise ConfigError(f"device={name} is not available: use device=cpu, or fix what JAX reports: {cause}") from None
+    """After one refusal JAX would hand out the CPU as its default, so `auto` does not ask again."""
+    if backend.start().platform or name == "cpu":
+        with contextlib.suppress(RuntimeError, AssertionError):
+            return jax.local_devices(backend=None if name == "auto" else name)[0]
+    here = machine.describe()
+    if name == "cpu":
+        raise ConfigError(f"device=cpu is not available, because JAX_PLATFORMS={here.jax_platforms}: unset that")
+    if name == "tpu":
+        cause = here.backend_error or "JAX finds no TPU"
+        raise ConfigError(f'device=tpu is not available: {cause}. Fix: pip install "jax[tpu]", or use device=cpu')
+    raise ConfigError(f"device={name} is not available: {findings.why_no_gpu(here)}")
+
+
+def warn_of_findings(device: str) -> list[findings.Finding]:
+    """The platform check."""
+    found = findings.check(machine.describe(), device)
+    for finding in found:
+        warnings.warn(str(finding), stacklevel=1)
+    return found
 
 
 def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: AnyEnv) -> Spread:
@@ -35,15 +50,10 @@ def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: An
         return Spread(tuple(devices), stacked)
     # Envs on the host, and C MuJoCo, which has its own threads, take one call at a time.
     in_program = not on_host(env) and getattr(env, "backend", None) != "mujoco"
-    count = wanted or (min(len(devices), cores()) if stacked and device.platform == "cpu" and in_program else 1)
+    count = wanted or (min(len(devices), machine.cores()) if stacked and device.platform == "cpu" and in_program else 1)
     if stacked:  # The fewest devices that leave none with more members.
         count = -(-members // -(-members // count))
     return Spread(tuple(devices[:count]), stacked)
-
-
-def cores() -> int:
-    """Those that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def check_physics(env: AnyEnv, name: str, physics: str) -> None:

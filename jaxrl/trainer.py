@@ -1,6 +1,7 @@
 """`Trainer`: builds a run from settings, and runs it."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -16,8 +17,9 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
 from jaxrl.config.sweeps import Sweep
-from jaxrl.driving import resuming
+from jaxrl.driving import measuring, resuming
 from jaxrl.driving.inheritance import Inheritance
+from jaxrl.driving.measuring import Pace
 from jaxrl.driving.plan import Given, Plan
 from jaxrl.driving.run import Run
 from jaxrl.envs import loading
@@ -61,6 +63,7 @@ class Trainer:
         self.last_result: Result | None = None
         """The result of the latest `run`, also when Ctrl-C or an exception cut it short."""
         self._planned: Request | None = None
+        self._device_chosen = False
         self._make_plan(None if self._request.get("resume") in ("", "auto") else destination(self._request, None))
 
     @property
@@ -94,6 +97,7 @@ class Trainer:
         resumed = folder if folder and self._request.get("resume") and folder.holds_run else None
         with resumed.locked() if resumed and hosts.leading() else contextlib.nullcontext():
             self._make_plan(resumed)
+            self._choose_device(resumed=bool(resumed))
             run = Run(self._plan, folder, bool(resumed), lambda: self._inheritance)
             with signals.deferred() as received:
                 try:
@@ -106,6 +110,30 @@ class Trainer:
     @functools.cached_property
     def _inheritance(self) -> Inheritance:
         return Inheritance(self._plan.request)
+
+    def _choose_device(self, resumed: bool) -> tuple[str, Pace, Pace] | None:
+        """Runs the platform check. With `device=auto`, a doubtful accelerator is then timed against the CPU, once.
+
+        Returns the doubt, and the pace of the winner and of the other.
+        """
+        plan, findings = self._plan, self._plan.findings
+        doubts = [measuring.doubt(population, findings) for population in plan.populations]
+        free = plan.request.get("device") == "auto" and plan.request.get("num_devices") < 2 and jax.process_count() == 1
+        if self._device_chosen or resumed or not (free and doubts[0] and all(doubts)):
+            return None
+        self._device_chosen = True
+        on_cpu = dataclasses.replace(self._request, values=self._request.values | {"device": "cpu"})
+        try:
+            other = measuring.pace(Plan(on_cpu, self._given).populations[0])
+        except ConfigError:  # The run does not fit there, or JAX_PLATFORMS leaves the CPU out.
+            return None
+        own = measuring.pace(self._first)
+        if own.seconds <= other.seconds:
+            return doubts[0], own, other
+        self._request = on_cpu
+        self._make_plan(None)
+        self._plan.findings = findings
+        return doubts[0], other, own
 
     def _make_plan(self, resumed: RunFolder | None) -> None:
         request = resuming.request(self._request, resumed) if resumed else self._request

@@ -38,7 +38,8 @@ def test_no_return_crosses_an_ending(name):
 
 @every_algorithm
 def test_the_best_action_is_learned_in_the_envs_units_and_saved(name, tmp_path):
-    result = trainer(name, {"terminates": 1, "aim": 1}).run(tmp_path)
+    closer = {"exploration_noise": 0.3} if name == "TD3" else {}  # With more, its critic blurs the peak.
+    result = trainer(name, {"terminates": 1, "aim": 1}, closer).run(tmp_path)
     np.testing.assert_allclose(result.policy()(OBS).ravel(), [4, 5, 6], atol=0.2)
     assert not result.metrics["env/outside"].any()
     moments = result.policy().obs_moments["view"]["noise"]

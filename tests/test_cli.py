@@ -118,7 +118,8 @@ def test_later_launches_compile_nothing_and_mend_a_damaged_cache(first, tmp_path
 
 def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
     (tmp_path / "file").touch()
-    done = run(*TRAIN, *SMALL, f"out={tmp_path / 'run'}", JAXRL_CACHE_DIR=str(tmp_path / "file" / "cache"))
+    variables = {"JAXRL_CACHE_DIR": str(tmp_path / "file" / "cache"), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    done = run(*TRAIN, *SMALL, "eval_episodes=0", f"out={tmp_path / 'run'}", **variables)
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -173,7 +174,7 @@ def test_a_signal_keeps_the_metrics_and_the_policy(tmp_path, number, physics):
         stderr=subprocess.STDOUT,
         text=True,
     ) as process:
-        assert "physics" in process.stdout.readline() and "5%" in process.stdout.readline()
+        assert "physics" in process.stdout.readline() and any("5%" in line for line in process.stdout)
         second = run(*TRAIN, "resume=run", cwd=tmp_path)
         assert second.returncode == 2 and "another process is writing" in second.stderr
         process.send_signal(number)

@@ -193,15 +193,3 @@ def test_settings_that_differ_between_populations_are_pinned(tmp_path, monkeypat
     (tmp_path / "config.yaml").write_text(config_text(document(original._plan)))
     monkeypatch.setattr("jaxrl.config.preset.read", lambda *_: {})  # As if a later release had retuned them.
     assert resolved(jaxrl.Trainer(config=tmp_path / "config.yaml")) == resolved(original)
-
-
-def test_a_containers_limit_counts_as_the_memory(tmp_path):
-    (tmp_path / "own").write_text("4:memory:/job\n1:cpu:/\n0::/job/step\n")
-    for name, text in {
-        "job/step/memory.max": "max",
-        "job/memory.max": "700",
-        "memory/job/memory.limit_in_bytes": "900",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert sorted(memory._cgroup_limits(tmp_path / "own", tmp_path)) == [700, 900]

@@ -75,6 +75,10 @@ class Algorithm(Configurable, abc.ABC):
         """The state after every env's episode was cut short, as a resume does to envs on the host."""
         return state
 
+    def _warmed_up(self, state: Any) -> Any:
+        """A first state from which every iteration does its full work, for timing."""
+        return state
+
     def _with_policy(self, state: Any, policy: Any) -> Any:
         """A first state that starts from another run's policy."""
         return state.replace(policy=policy)

@@ -102,6 +102,9 @@ class OffPolicy(Algorithm):
     def _after_restart(self, state: OffPolicyState) -> OffPolicyState:
         return state.replace(replay=state.replay.cut())
 
+    def _warmed_up(self, state: OffPolicyState) -> OffPolicyState:
+        return state.replace(warm_up=jnp.minimum(state.warm_up, -1))
+
     def _optimizer(self, lr: Any) -> optax.GradientTransformation:
         return optax.adam(lr)
 
@@ -110,5 +113,5 @@ def random_actions(key: jax.Array, policy: Policy, count: int) -> jax.Array:
     """Uniform over the env's actions, in the algorithm's units."""
     to_env = policy.to_env
     if to_env.kind == "count":
-        return jax.random.randint(key, (count,), 0, to_env.high - to_env.low + 1)
+        return jax.random.randint(key, (count, *to_env.low.shape), 0, to_env.high - to_env.low + 1)
     return jax.random.uniform(key, (count, *to_env.low.shape), minval=-1, maxval=1)

@@ -15,6 +15,7 @@ from jaxrl.config.settings import LaunchSettings
 
 _SLURM_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\]):\d+")
+_MOST_CPU_DEVICES = 64
 _LOST = (
     "lost contact with another process of this run, which was killed, failed or never started. The checkpoints so far"
     " are whole: start every process again, with resume=auto beside out=DIR"
@@ -39,19 +40,22 @@ def check(launch: LaunchSettings) -> None:
 
 
 @contextlib.contextmanager
-def started(launch: LaunchSettings) -> Iterator[bool]:
+def started(launch: LaunchSettings, least_cpu_devices: int = 0) -> Iterator[bool]:
     """Yields whether this is the process that reports. The others' standard output goes nowhere."""
     import jax
 
-    if not launch.coordinator:
-        from jaxrl.placement import cores
+    from jaxrl.diagnostics import backend, machine
 
+    backend.silence()
+    if not launch.coordinator:
         chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.environ.get(
             "XLA_FLAGS", ""
         )
         if not chosen:
             with contextlib.suppress(RuntimeError):  # The devices exist already if a program has called this.
-                jax.config.update("jax_num_cpu_devices", cores())
+                jax.config.update(
+                    "jax_num_cpu_devices", max(machine.cores(), min(least_cpu_devices, _MOST_CPU_DEVICES))
+                )
         yield True
         return
     try:

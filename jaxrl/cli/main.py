@@ -13,12 +13,14 @@ from jaxrl.config.errors import ConfigError, unknown
 _COMMANDS = {
     "train": "train a policy",
     "eval": "score a saved run, in its own env or in another",
+    "bench": "time the env, the policy and the update, and name the bottleneck",
+    "doctor": "say what on this machine would slow training down",
     "list": "list the envs, algorithms, presets and physics back ends",
 }
 _USAGE = "\n".join(
     [
         "usage: jaxrl COMMAND [key=value ...]\n",
-        *(f"  {name:7}{about}" for name, about in _COMMANDS.items()),
+        *(f"  {name:8}{about}" for name, about in _COMMANDS.items()),
         "\nTry `jaxrl train env=hopper`. `jaxrl train --help` shows every setting.",
     ]
 )

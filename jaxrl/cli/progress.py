@@ -1,32 +1,46 @@
 """Shows a run's progress: a bar on a terminal, and plain lines anywhere else."""
 
 import contextlib
-import datetime
 import sys
 from collections.abc import Callable, Iterator
 
-from jaxrl.cli.report import members
+from jaxrl.cli.report import duration, members
 from jaxrl.runs.result import Progress
 
 _PLAIN_LINES = 20
+_WORTH_TELLING = 10
+"""The least seconds left for which a run says at the start how long it will take."""
 
 
 @contextlib.contextmanager
 def display(sweeping: bool) -> Iterator[Callable[[Progress], None]]:
     """Yields a callback for `Trainer.run`. In a sweep it shows each batch in turn, with its members' mean return."""
     latest_returns: dict[range, str] = {}
+    timed: set[range] = set()
 
     def figures(progress: Progress) -> str:
         if progress.metrics.get("train/return") is not None:
             latest_returns[progress.members] = f"{progress.metrics['train/return']:,.1f}"
-        steps_left = (progress.total_steps - progress.step) * len(progress.members)
-        left = datetime.timedelta(seconds=round(steps_left / progress.steps_per_second))
+        left = duration(_seconds_left(progress))
         who = f"{members(progress.members)}  " * sweeping
         latest = latest_returns.get(progress.members, "-")
         return f"{who}return {latest}  {progress.steps_per_second:,.0f} steps/s  {left} left"
 
+    def update(progress: Progress) -> None:
+        if progress._full_speed and progress.members not in timed:
+            timed.add(progress.members)
+            if (left := _seconds_left(progress)) >= _WORTH_TELLING:
+                who = f" for {members(progress.members)}" * sweeping
+                print(f"Measured {progress._full_speed:,.0f} steps/s{who}: expect {duration(left)} more", flush=True)
+        show(progress, figures(progress))
+
     with (_bar if sys.stdout.isatty() else _lines)() as show:
-        yield lambda progress: show(progress, figures(progress))
+        yield update
+
+
+def _seconds_left(progress: Progress) -> float:
+    speed = progress._full_speed or progress.steps_per_second
+    return (progress.total_steps - progress.step) * len(progress.members) / speed
 
 
 @contextlib.contextmanager

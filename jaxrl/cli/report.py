@@ -1,5 +1,6 @@
 """The words and tables for what a run is and how it came out."""
 
+import datetime
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,15 +13,33 @@ def members(numbers: Sequence[int]) -> str:
     return f"members {numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else f"member {numbers[0]}"
 
 
-def heading(setup: Mapping[str, Any], num_devices: int, sweeping: bool) -> str:
+def where(setup: Mapping[str, Any], num_devices: int) -> str:
     """Says what a population runs where."""
     device = setup["device"] + f" ({setup['device_kind']})" * (setup["device"] != setup["device_kind"])
-    line = (
+    return (
         f"{setup['env']} with {setup['algo']}: device {device}{f' x {num_devices}' * (num_devices > 1)},"
-        f" physics {setup['physics'] or 'built into the env'},"
-        f" {setup['num_envs']:,} envs, {setup['total_steps']:,} steps"
+        f" physics {setup['physics'] or 'built into the env'}, {setup['num_envs']:,} envs"
     )
+
+
+def heading(setup: Mapping[str, Any], num_devices: int, sweeping: bool) -> str:
+    line = f"{where(setup, num_devices)}, {setup['total_steps']:,} steps"
     return f"{line}, {members(setup['members'])}" if sweeping else line
+
+
+def race(doubt: str, *paces: tuple[str, float, float]) -> str:
+    """The winner comes first."""
+    timed = "; ".join(f"{name} {speed:,.0f} steps/s, {duration(seconds)} in all" for name, speed, seconds in paces)
+    return f"The accelerator may be slower than the CPU, as {doubt}. Timed: {timed}. Taking device={paces[0][0]}"
+
+
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def describe_hardware(hardware: Mapping[str, Any]) -> str:
+    cores, memory = f"{hardware['cores']} core{'s' * (hardware['cores'] > 1)}", hardware["memory_bytes"] / 1e9
+    return f"{hardware['cpu']}, {cores}, {hardware['vector_width']} vector lanes, {memory:.0f} GB"
 
 
 def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -57,6 +57,8 @@ def main(arguments: Sequence[str]) -> int:
 def _announce(trainer: "Trainer", resumed: RunFolder | None) -> None:
     from jaxrl.driving import stored_config
 
+    if race := trainer._choose_device(bool(resumed)):
+        print(report.race(*race))
     plan = trainer._plan
     changed = stored_config.changes(plan, resumed) if resumed else {}
     origin = f"Starting from {trainer._inheritance}" if plan.request.get("init_from") and not resumed else None

@@ -29,6 +29,7 @@ class Batch:
         self._sound = True
         """Whether the state is that of the books. A chunk that fails uses it up, or fills it with stand-ins."""
         self._saved = self._position if restored else None
+        self._learning_steps, self._learning_seconds = 0, 0.0
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -67,7 +68,11 @@ class Batch:
             self.state, metrics = programs.train(self.state, frozen, count)
             loading.settle(programs.env)  # The chunk in which an env failed is dropped, with what it learned.
             seconds, self._last = time.perf_counter() - before, programs.policies(self.state)
+            steps = self._books.steps
             recorder.add(metrics, count, seconds)
+            if metrics["train/updates"][:, 0].any():
+                self._learning_steps += self._books.steps - steps
+                self._learning_seconds += seconds
             self._sound = True
             self._keep_books()
             if self._saver:
@@ -112,7 +117,9 @@ class Batch:
         books, recorder = self._books, self._recorder
         members = range(books.outcomes[0].member, books.outcomes[-1].member + 1)
         speed = books.steps * len(members) / books.train_seconds
-        return Progress(books.steps, recorder.total_steps, speed, _mean(recorder.latest_rows()), self.state, members)
+        full = self._learning_steps * len(members) / self._learning_seconds if self._learning_seconds >= 1 else None
+        row = _mean(recorder.latest_rows())
+        return Progress(books.steps, recorder.total_steps, speed, row, self.state, members, full)
 
 
 def _mean(rows: list[Row]) -> Row:

@@ -14,11 +14,12 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Setting, literal, settings_of
 from jaxrl.config.registry import ALGORITHMS
 from jaxrl.config.request import Request
+from jaxrl.diagnostics.findings import Finding
 from jaxrl.envs import loading
 from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_interface
 from jaxrl.envs.observations import Layout
-from jaxrl.placement import check_physics, choose_spread, find_device, place
+from jaxrl.placement import check_physics, choose_spread, find_device, place, warn_of_findings
 from jaxrl.runs.books import Outcome
 from jaxrl.runs.folder import plain
 from jaxrl.training.programs import Start, on
@@ -179,6 +180,11 @@ class Plan:
         for chosen in alike.values():
             self.populations.append(Population(self.request, given, chosen, len(self.members)))
             self.members += self.populations[-1].members
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        """The first use runs the platform check, and warns of each."""
+        return warn_of_findings(self.request.get("device"))
 
 
 def _algo_class(name: str, given: Given) -> Any:

@@ -157,7 +157,7 @@ class Run:
             return
         known, setups = self._roster.outcomes, [population.setup() for population in self._plan.populations]
         outcomes = [known.get(member.number) or member.outcome() for member in self._plan.members]
-        summary, folder = summarize(setups, outcomes, self._roster.books), self._writing
+        summary, folder = summarize(setups, outcomes, self._roster.books, self._plan.findings), self._writing
         stored: Any = folder.summary() if folder else None
         unchanged = isinstance(stored, dict) and all(stored.get(key) == summary[key] for key in _OUTCOME)
         self.result = Result(

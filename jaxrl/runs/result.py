@@ -24,6 +24,8 @@ class Progress:
     """Valid until the callback returns: the next chunk reuses its memory."""
     members: range = range(1)
     """Those that are training side by side."""
+    _full_speed: float | None = dataclasses.field(default=None, repr=False)
+    """Steps per second after any warm-up, once there has been a second of them."""
 
 
 @dataclasses.dataclass(frozen=True)

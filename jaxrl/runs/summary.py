@@ -1,28 +1,29 @@
 """The contents of summary.json."""
 
-import platform
 from collections.abc import Mapping, Sequence
-from importlib import metadata
 from typing import Any
 
-import jaxrl
 from jaxrl.config.sources import FORMAT
+from jaxrl.diagnostics.findings import Finding
+from jaxrl.diagnostics.hardware import versions
 from jaxrl.runs import ranking
 from jaxrl.runs.books import Books, Outcome
 
 
 def summarize(
-    setups: Sequence[Mapping[str, Any]], outcomes: Sequence[Outcome], books: Sequence[Books]
+    setups: Sequence[Mapping[str, Any]],
+    outcomes: Sequence[Outcome],
+    books: Sequence[Books],
+    findings: Sequence[Finding],
 ) -> dict[str, Any]:
     """`setups` says for each population what ran where, and for how many `total_steps`."""
-    libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "mujoco-mjx", "gymnasium")}
     shared = {key: value if all(one[key] == value for one in setups) else None for key, value in setups[0].items()}
     del shared["members"]
     planned = [setup["total_steps"] for setup in setups for _ in setup["members"]]
     members, train_seconds = [outcome.summary() for outcome in outcomes], sum(one.train_seconds for one in books)
     return {
         "format": FORMAT,
-        "versions": {"jaxrl": jaxrl.__version__, "python": platform.python_version(), **libraries},
+        "versions": versions(),
         **shared,
         "num_devices": max(one.num_devices for one in books),
         "steps": max(outcome.steps for outcome in outcomes),
@@ -37,5 +38,6 @@ def summarize(
         "members": members,
         "groups": ranking.groups(members),
         "rankings": ranking.rankings(members),
+        "findings": [finding._asdict() for finding in findings],
         "populations": [dict(setup) for setup in setups],
     }

@@ -1,14 +1,12 @@
 """Works out how many members fit, from their shapes alone."""
 
-import contextlib
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
 
 from jaxrl.config.errors import ConfigError
+from jaxrl.training import cgroups
 from jaxrl.training.state import TrainState
 
 _SPARE = 0.8
@@ -41,18 +39,8 @@ def available(device: Any) -> int:
 def available_on_host() -> int:
     """The free memory, or what a container's or a cluster job's limit leaves of it."""
     used = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(limit - used for limit in _cgroup_limits())])
+    return min([psutil.virtual_memory().available, *(limit - used for limit in cgroups.memory_limits())])
 
 
 def size(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-def _cgroup_limits(own: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
-    """Linux's limits on this process's group and on those above it, in either version of the interface."""
-    for line in own.read_text().splitlines() if own.exists() else ():
-        _, controller, group = line.split(":", 2)
-        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
-            for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-                with contextlib.suppress(OSError, ValueError):  # No such file, or "max".
-                    yield int((root / controller / folder / name).read_text())

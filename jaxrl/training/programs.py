@@ -89,6 +89,24 @@ class Programs:
             self._first, self._chunk, *self._score = (job.result() for job in jobs)
         return self
 
+    def compile_loop(self, iteration: Callable[[TrainState], TrainState]) -> Callable[[TrainState, int], TrainState]:
+        """Like `train`, for another function of one member's state."""
+        spread, specs = self._spread, self._spread.specs(self._shapes)
+
+        def loop(state: TrainState, count: jax.Array) -> TrainState:
+            each = jax.vmap(iteration) if spread.stacked else iteration
+            return jax.lax.fori_loop(0, count, lambda _, state: each(state), state)
+
+        program = jax.jit(
+            functools.partial(spread.run, loop, (specs, EVERYWHERE), specs),
+            out_shardings=jax.tree.map(lambda shape: shape.sharding, self._shapes),
+            donate_argnums=0,
+            compiler_options=_options(spread.device.platform),
+        )
+        with on(spread.device):
+            compiled = program.lower(self._shapes, np.int32(0)).compile()
+        return lambda state, count: jax.block_until_ready(compiled(state, np.int32(count)))
+
     @property
     def working_bytes(self) -> int:
         """What each member needs beside its state."""
@@ -183,11 +201,14 @@ def _put(array: np.ndarray, sharding: Any) -> jax.Array:
     return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
 
+def _options(platform: str) -> Any:
+    return _CPU_OPTIONS if platform == "cpu" else None
+
+
 @functools.cache
 def _jit(function: Callable[..., Any], platform: str) -> Any:
-    options = _CPU_OPTIONS if platform == "cpu" else None
     donated = 1 if function in (chunk, _restart) else ()
-    return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=options)
+    return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=_options(platform))
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""rejax's side of sweeps.py, which runs this in rejax's own environment. It prints the steps per second.
+"""rejax's side of peers.py, which runs this in rejax's own environment. It prints the steps per second.
 
     python rejax_side.py SEEDS STEPS WAY
 

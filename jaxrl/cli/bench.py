@@ -1,0 +1,136 @@
+"""`jaxrl bench`."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.cli import bench_report
+from jaxrl.config import sources, sweeps
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import Rule, Setting
+from jaxrl.config.request import Request
+from jaxrl.config.settings import LaunchSettings
+from jaxrl.runs.folder import default_path, replace
+
+FORMAT = 1
+"""The version of the JSON file."""
+_MOST_SETTINGS = 100
+_REPEATS = Setting(int, 5, Rule(minimum=1, maximum=1000))
+_HELP = """\
+usage: jaxrl bench env=ENV [key=value ...] [out=FILE.json]
+
+Times the env alone, the env with the policy, and the whole of training, and names the bottleneck.
+
+  KEY=VALUE      any setting of `jaxrl train`, or config=FILE.yaml
+  KEY=A,B,C      a table and a plot over these values, such as num_envs=16,64,256, device=cpu,gpu or num_devices=1,2
+  repeats=5      timings of each figure; the median counts
+  out=FILE.json  writes the figures, and a table's plot as FILE.png; a table goes to runs/ by default"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    if {"-h", "--help"} & set(arguments):
+        print(_HELP)
+        return 0
+    given = sources.from_arguments(arguments)
+    out, repeats = given.pop("out", None), _REPEATS.parse("repeats", given.pop("repeats", _REPEATS.default))
+    if strays := given.keys() & {"resume", "init_from", "coordinator", "num_processes", "process_id"}:
+        raise ConfigError(f"`jaxrl bench` times a new run in one process: remove {min(strays)}")
+    varied = {key: _values(key, text) for key, text in given.items() if _is_varied(key, text)}
+    if math.prod(len(one.values) for one in varied.values()) > _MOST_SETTINGS:
+        raise ConfigError(f"`jaxrl bench` times at most {_MOST_SETTINGS} settings: list fewer values")
+    settings = list(sweeps.combinations(varied))
+    requests = [_request(given | setting) for setting in settings]
+    if varied:
+        default = default_path(f"bench-{requests[0].env}", requests[0].algo)
+        return _compare(given | {"repeats": repeats}, settings, _writable(out or f"{default}.json"))
+    path = _writable(out) if out else None
+    found = _measure(requests[0], repeats)
+    print(*bench_report.details(found), sep="\n")
+    if path:
+        _write(path, found)
+        print(f"Saved in {path}")
+    return 0
+
+
+def _is_varied(key: str, text: str) -> bool:
+    """Seeds train side by side, and only an env knows whether its own settings take commas."""
+    return sweeps.has_commas(text) and key not in ("seed", "config") and not key.startswith("env.")
+
+
+def _values(key: str, text: str) -> sweeps.Sweep:
+    if "" in (values := sweeps.split(text)):
+        raise ConfigError(f"{key} has an empty value: put commas only between values, and no spaces")
+    return sweeps.distinct(key, values)
+
+
+def _request(values: dict[str, Any]) -> Request:
+    config = values.pop("config", None)
+    return Request.read(values | {"eval_episodes": 0, "eval_every": 0}, config)
+
+
+def _writable(text: str) -> Path:
+    path = Path(os.path.expanduser(text))  # noqa: PTH111  # Unlike Path's, it leaves an unknown ~name alone.
+    try:
+        if path.is_dir() or path.suffix.lower() == ".png":
+            raise ConfigError(f"out={text!r} must name a JSON file, such as out=kpi.json")
+        nearest = next(folder for folder in path.absolute().parents if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise ConfigError(f"cannot write to out={text!r} ({error.strerror}): choose another") from None
+    return path
+
+
+def _write(path: Path, contents: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace(path, json.dumps({"format": FORMAT, **contents}, indent=2, allow_nan=False) + "\n")
+
+
+def _measure(request: Request, repeats: int) -> dict[str, Any]:
+    import psutil
+
+    from jaxrl.cli import devices, xla_cache
+    from jaxrl.diagnostics import hardware
+    from jaxrl.driving import measuring
+    from jaxrl.driving.plan import Given, Plan
+
+    xla_cache.enable()
+    with devices.started(LaunchSettings(), request.get("num_devices")):
+        plan = Plan(request, Given())
+        population, *others = plan.populations
+        if others:
+            raise ConfigError("this sweep needs several programs: time one at a time, with a single value of env.KEY")
+        findings = [finding._asdict() for finding in plan.findings]
+        startup_seconds = time.time() - psutil.Process().create_time()
+        return measuring.figures(population, repeats) | {
+            "startup_seconds": startup_seconds,
+            "hardware": hardware.hardware(),
+            "versions": hardware.versions(),
+            "findings": findings,
+        }
+
+
+def _compare(given: dict[str, Any], settings: list[dict[str, Any]], path: Path) -> int:
+    """Each setting has a process of its own, and so its own start-up and peak memory. One that fails leaves a gap."""
+    runs, worst = [], 0
+    with tempfile.TemporaryDirectory() as folder:
+        for index, setting in enumerate(settings):
+            print(f"Timing {sweeps.label(setting)}", flush=True)
+            words = [f"{key}={value}" for key, value in (given | setting | {"out": Path(folder, str(index))}).items()]
+            command = [sys.executable, "-m", "jaxrl", "bench", *words]
+            status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+            if status:
+                worst = max(worst, 2 if status == 2 else 1)
+                continue
+            runs.append({"setting": setting, **json.loads(Path(folder, str(index)).read_bytes())})
+            _write(path, {"runs": runs})
+    if runs:
+        replace(path.with_suffix(".png"), bench_report.plot(runs))
+        print("", *bench_report.table(runs), f"Saved in {path} and {path.with_suffix('.png')}", sep="\n")
+    return worst

@@ -1,0 +1,46 @@
+"""Starts JAX's back ends, and keeps the reason if one fails. JAX only logs it, once, and goes on with the CPU."""
+
+import functools
+import logging
+from typing import NamedTuple
+
+import jax
+
+_PLUGIN_TROUBLE = ("plugin configuration error", "backend failed to initialize")
+_OWN_WORDS = (*_PLUGIN_TROUBLE, "NVIDIA GPU may be present")
+
+
+class Backend(NamedTuple):
+    platform: str
+    """The default one; empty if JAX refused to start."""
+    error: str
+    """Why it refused, or why a plug-in did not load. That is unknown if the program had started JAX before."""
+
+
+@functools.cache
+def start() -> Backend:
+    errors: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        if any(words in str(record.msg) for words in _PLUGIN_TROUBLE):
+            errors.append(str(record.exc_info[1]) if record.exc_info else record.getMessage())
+        return True
+
+    _logger().filters.insert(0, keep)
+    try:
+        platform = jax.default_backend().lower()
+    except (RuntimeError, AssertionError) as error:  # The second comes when JAX_PLATFORMS leaves it nothing to start.
+        platform = ""
+        errors.append(str(error))
+    finally:
+        _logger().removeFilter(keep)
+    return Backend(platform, " ".join(" ".join(errors).split()))
+
+
+def silence() -> None:
+    """Drops JAX's own account of what the findings report, which comes with a traceback."""
+    _logger().addFilter(lambda record: not any(words in str(record.msg) for words in _OWN_WORDS))
+
+
+def _logger() -> logging.Logger:
+    return logging.getLogger("jax._src.xla_bridge")
