@@ -107,6 +107,7 @@ def test_auto_says_when_it_passes_over_simd(tmp_path):
     assert summary["physics"] == "mujoco" and "friction loss" in summary["physics_note"]
 
 
+@pytest.mark.filterwarnings("ignore:JAX's 64-bit mode is on")
 def test_64_bit_mode_changes_nothing():
     expected = small_trainer("hopper").run()
     with jax.enable_x64(True):
