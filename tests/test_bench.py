@@ -7,7 +7,7 @@ import gymnasium
 import pytest
 
 import jaxrl
-from jaxrl.cli import bench, report
+from jaxrl.cli import bench, words
 from jaxrl.diagnostics import kpi, timing
 from jaxrl.diagnostics.findings import Finding
 from jaxrl.driving import measuring
@@ -121,7 +121,7 @@ def test_auto_takes_the_faster_device_and_tells_both(monkeypatch, cpu_seconds, w
     monkeypatch.setattr(measuring, "pace", lambda population: paces[population.settings.device])
     trainer = jaxrl.Trainer("cartpole")
     assert trainer._choose_device(resumed=True) is None
-    line = report.race(*trainer._choose_device(resumed=False))
+    line = words.race(*trainer._choose_device(resumed=False))
     assert line.endswith(f"device={winner}") and "gpu 2,000 steps/s, 0:00:50" in line and "cpu " in line
     assert trainer._plan.request.get("device") == device
     assert trainer._choose_device(resumed=False) is None

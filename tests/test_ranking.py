@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxrl.cli import report
+from jaxrl.cli.words import rankings as ranking_lines
 from jaxrl.runs import ranking, statistics
 
 
@@ -49,7 +49,7 @@ def test_the_verdict(second, distinguishable, words):
     scored = members(({"algo.lr": 1}, [500, 500, 500]), ({"algo.lr": 2}, second))
     (found,) = ranking.rankings(scored)
     assert order(found) == [1, 2] and found["distinguishable"] is distinguishable
-    assert words in list(report.rankings([found], scored))[-1]
+    assert words in list(ranking_lines([found], scored))[-1]
 
 
 def test_several_tasks_are_ranked_apart_and_then_by_normalised_scores():

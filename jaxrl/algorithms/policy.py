@@ -12,12 +12,14 @@ from flax import struct
 from jaxrl.algorithms.normalizers import Moments
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part, channels_first
+from jaxrl.networks.recurrent import memory_size
 
 
 class Policy(struct.PyTreeNode):
     """A network with its weights, its observation statistics and the env's action bounds. Calling it changes nothing.
 
-    The network maps a batch of observations to a tuple whose first item is an action distribution.
+    The network maps a batch of observations to a tuple whose first item is an action distribution. A recurrent one
+    also takes a memory, and gives that tuple and the next memory.
     """
 
     network: nn.Module = struct.field(pytree_node=False)
@@ -31,16 +33,31 @@ class Policy(struct.PyTreeNode):
     def create(cls, key: jax.Array, network: nn.Module, layout: Layout, to_env: ActionMap, normalize: bool) -> Self:
         moments = layout.map(lambda part: Moments.create(part.shape) if normalize and part.kind == "vector" else None)
         policy = cls(network, layout, None, moments, to_env)
-        return policy.replace(params=network.init(key, policy.example()))
+        memory = [jnp.zeros((1, size))] if (size := memory_size(network)) else []
+        return policy.replace(params=network.init(key, policy.example(), *memory))
 
     def __call__(self, obs: Any) -> Any:
         """The deterministic action for one raw observation, or for a batch with any leading axes.
 
         JAX arrays give a JAX array. Anything else gives NumPy's, which Gymnasium's envs accept.
         """
-        arrays = self.layout.map(self._checked, obs)
-        action = _deterministic_action(self, arrays)
-        return action if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs)) else np.asarray(action)[()]
+        if memory_size(self.network):
+            raise ValueError("this policy is recurrent: call action, memory = policy.step(obs, memory), from None")
+        return self.step(obs)[0]
+
+    def step(self, obs: Any, memory: Any = None) -> tuple[Any, Any]:
+        """The action and the next memory, which is None unless the network is recurrent.
+
+        An episode starts with a `memory` of None, or of zeros.
+        """
+        results = _deterministic_step(self, self.layout.map(self._checked, obs), memory)
+        if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs)):
+            return results
+        return jax.tree.map(lambda result: np.asarray(result)[()], results)
+
+    def first_memory(self, count: int) -> jax.Array | None:
+        """For that many envs."""
+        return jnp.zeros((count, size), jnp.float32) if (size := memory_size(self.network)) else None
 
     def normalize(self, obs: Any) -> Any:
         """A batch of raw observations as the network takes them: [batch, n], or for an image [batch, h, w, c]."""
@@ -49,6 +66,13 @@ class Policy(struct.PyTreeNode):
     def forward(self, obs: Any) -> Any:
         """The network's outputs for a batch of raw observations."""
         return self.network.apply(self.params, self.normalize(obs))
+
+    def recall(self, obs: Any, memory: Any) -> tuple[Any, Any]:
+        """`forward` for a network that may be recurrent, with the next memory."""
+        if memory is None:
+            return self.forward(obs), None
+        outputs: Any = self.network.apply(self.params, self.normalize(obs), memory)
+        return outputs
 
     def example(self) -> Any:
         """An input of the network."""
@@ -79,9 +103,11 @@ def _network_input(part: Part, leaf: jax.Array, moments: Moments | None) -> jax.
 
 
 @jax.jit
-def _deterministic_action(policy: Policy, obs: Any) -> jax.Array:
+def _deterministic_step(policy: Policy, obs: Any, memory: Any) -> tuple[jax.Array, Any]:
     first = policy.layout.parts[0]
     batch_shape = first.of(obs).shape[: first.of(obs).ndim - len(first.shape)]
     flat = policy.layout.map(lambda part, leaf: leaf.reshape(-1, *part.shape), obs)
-    action = policy.to_env(policy.forward(flat)[0].mode())
-    return action.reshape(batch_shape + action.shape[1:])
+    zeros = policy.first_memory(len(first.of(flat)))
+    outputs, memory = policy.recall(flat, zeros if memory is None or zeros is None else memory.reshape(zeros.shape))
+    results = policy.to_env(outputs[0].mode()), memory
+    return jax.tree.map(lambda result: result.reshape(batch_shape + result.shape[1:]), results)

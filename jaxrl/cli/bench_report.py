@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrl.cli import report
+from jaxrl.cli import words
 from jaxrl.config.sweeps import label
 
 _RATES = {"env_fps": "the env alone", "env_inference_fps": "with the policy", "train_fps": "with the update too"}
@@ -13,8 +13,8 @@ Run = Mapping[str, Any]
 
 
 def details(run: Run) -> Iterator[str]:
-    yield report.where(run, run["num_devices"]) + f", {run['members']} members" * (run["members"] > 1)
-    yield report.describe_hardware(run["hardware"])
+    yield words.where(run, run["num_devices"]) + f", {run['members']} members" * (run["members"] > 1)
+    yield words.describe_hardware(run["hardware"])
     yield ""
     for name, about in _RATES.items():
         yield "{:18}{:>12,.0f}  ({min:,.0f} to {max:,.0f})  {}".format(name, run[name], about, **run["spread"][name])
@@ -37,10 +37,10 @@ def table(runs: Sequence[Run]) -> Iterator[str]:
         ]
         rates = [f"{run[name]:,.0f}" for name in _RATES]
         rows.append([*rates, f"{spread:.0%}", *costs, run["bottleneck"], label(run["setting"])])
-    yield from report.table(rows)
+    yield from words.table(rows)
     best = max(runs, key=lambda run: run["train_fps"])
     yield ""
-    yield report.describe_hardware(best["hardware"])
+    yield words.describe_hardware(best["hardware"])
     yield f"The fastest is {label(best['setting'])}. Its bottleneck is the {best['bottleneck']}: {best['advice']}"
 
 
@@ -56,7 +56,7 @@ def plot(runs: Sequence[Run]) -> bytes:
     axes.set_xticks(range(len(runs)), names, parse_math=False, rotation=90 * (len(runs) > 5))
     axes.set(yscale="log", ylabel="env steps per second", xlim=(-0.5, len(runs) - 0.5))
     pairs = dict.fromkeys(f"{run['env']} with {run['algo']}" for run in runs)
-    axes.set_title(f"{', '.join(pairs)}\n{report.describe_hardware(runs[0]['hardware'])}", parse_math=False, size=10)
+    axes.set_title(f"{', '.join(pairs)}\n{words.describe_hardware(runs[0]['hardware'])}", parse_math=False, size=10)
     axes.grid(alpha=0.3, which="both")
     axes.legend()
     figure.savefig(picture := io.BytesIO(), format="png", dpi=100)

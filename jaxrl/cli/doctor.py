@@ -74,7 +74,7 @@ def _cache() -> dict[str, Any]:
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
-    from jaxrl.cli.report import describe_hardware
+    from jaxrl.cli.words import describe_hardware
 
     kinds, cache, timing = [device["kind"] for device in found["devices"]], found["cache"], found["timing"]
     speeds = ", ".join(f"{speed:,.0f} steps/s on {name}" for name, speed in timing["steps_per_second"].items())

@@ -1,12 +1,9 @@
 """`jaxrl eval`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxrl.cli import report
-from jaxrl.config import sources
-from jaxrl.config.errors import ConfigError
+from jaxrl.cli import parsing, words
 from jaxrl.config.registry import ENVS
 from jaxrl.config.sweeps import label
 
@@ -33,12 +30,7 @@ def main(arguments: Sequence[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(_HELP)
         return 0
-    folders = [word for word in arguments if Path(word).is_dir() or not ("=" in word or word.startswith("-"))]
-    settings = sources.from_arguments(word for word in arguments if word not in folders)
-    if len(folders) != 1:
-        raise ConfigError(f"`jaxrl eval` takes one run folder and was given {len(folders)}: jaxrl eval DIR [env=OTHER]")
-    if "run" in settings:
-        raise ConfigError("the run folder takes no key: jaxrl eval DIR [env=OTHER]")
+    folder, settings = parsing.folder_and_settings(arguments, "jaxrl eval DIR [env=OTHER]")
     if "env" in settings:
         ENVS.canonical(settings["env"])  # Refused before JAX is imported.
 
@@ -49,7 +41,7 @@ def main(arguments: Sequence[str]) -> int:
     xla_cache.enable()
     quiet.orbax()
     checkpoint, member = settings.pop("checkpoint", "last"), settings.pop("member", "all")
-    scorer, run = Scorer(settings.pop("env", None), settings), StoredRun(folders[0], checkpoint)
+    scorer, run = Scorer(settings.pop("env", None), settings), StoredRun(folder, checkpoint)
     if member == "all" and len(run.roster.outcomes) > 1:
         _score_all(scorer, run)
         return 0
@@ -77,7 +69,7 @@ def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
         members.append({**outcome.summary(), "member": number, "eval_return": mean})
         shown = f"{mean:,.1f}" if mean is not None else "diverged" if outcome.diverged else "no policy"
         rows.append([str(number), str(outcome.seed), shown, label(outcome.overrides) or "-"])
-    print(*report.table(rows), *report.rankings(ranking.rankings(members), members), sep="\n")
+    print(*words.table(rows), *words.rankings(ranking.rankings(members), members), sep="\n")
 
 
 def _heading(score: "Score") -> str:

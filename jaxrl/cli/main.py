@@ -13,6 +13,9 @@ from jaxrl.config.errors import ConfigError, unknown
 _COMMANDS = {
     "train": "train a policy",
     "eval": "score a saved run, in its own env or in another",
+    "report": "compare runs on one HTML page",
+    "play": "film a saved policy, as .mp4 or .gif",
+    "export": "write a saved policy as ONNX",
     "bench": "time the env, the policy and the update, and name the bottleneck",
     "doctor": "say what on this machine would slow training down",
     "list": "list the envs, algorithms, presets and physics back ends",

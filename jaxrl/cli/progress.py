@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
-from jaxrl.cli.report import duration, members
+from jaxrl.cli.words import duration, members
 from jaxrl.runs.result import Progress
 
 _PLAIN_LINES = 20

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxrl.cli import devices, report
+from jaxrl.cli import devices, words
 from jaxrl.config import sources
 from jaxrl.config.request import Request
 from jaxrl.runs.folder import RunFolder, default_path, destination
@@ -58,13 +58,13 @@ def _announce(trainer: "Trainer", resumed: RunFolder | None) -> None:
     from jaxrl.driving import stored_config
 
     if race := trainer._choose_device(bool(resumed)):
-        print(report.race(*race))
+        print(words.race(*race))
     plan = trainer._plan
     changed = stored_config.changes(plan, resumed) if resumed else {}
     origin = f"Starting from {trainer._inheritance}" if plan.request.get("init_from") and not resumed else None
     for population in plan.populations:
         spread = population.spread(len(population.members))
-        print(report.heading(population.setup(), len(spread.devices), len(plan.members) > 1), flush=True)
+        print(words.heading(population.setup(), len(spread.devices), len(plan.members) > 1), flush=True)
     if resumed:
         print(
             ", with ".join(
@@ -106,7 +106,7 @@ def _report(summary: dict[str, Any], out: Path) -> None:
     if len(members) == 1:
         _report_scores(members[0], steps)
     elif any(member["eval_return"] is not None for member in members):
-        print(*report.rankings(summary["rankings"], members), "", sep="\n")
+        print(*words.rankings(summary["rankings"], members), "", sep="\n")
     print(f"Saved in {out}" + f": go on with resume={out}" * summary["interrupted"])
 
 

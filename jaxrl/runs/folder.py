@@ -107,6 +107,7 @@ def config_text(config: Mapping[str, Any]) -> str:
 def replace(path: Path, contents: str | bytes) -> None:
     """Writes a file whole or not at all."""
     partial = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with partial.open("wb") as file:
             file.write(contents.encode() if isinstance(contents, str) else contents)

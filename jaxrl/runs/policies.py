@@ -13,9 +13,11 @@ from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.off_policy import DeterministicActor, GaussianActor, QNetwork
+from jaxrl.networks.recurrent import RecurrentActorCritic
 
 _NETWORKS: dict[str, Any] = {
     "actor_critic": ActorCritic,
+    "recurrent_actor_critic": RecurrentActorCritic,
     "gaussian_actor": GaussianActor,
     "deterministic_actor": DeterministicActor,
     "q_network": QNetwork,
