@@ -1,0 +1,46 @@
+"""`jaxrl export`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxrl.cli import parsing
+from jaxrl.config.errors import unknown
+from jaxrl.exporting import export
+
+_DEFAULTS: dict[str, Any] = {"out": "policy.onnx", "member": None, "checkpoint": "last"}
+_HELP = """\
+usage: jaxrl export DIR [key=value ...]
+
+Writes a run's deterministic policy as ONNX, from raw observations to the env's actions. It runs without JAX.
+
+  out=policy.onnx   the file to write
+  member=N          one member of a sweep, by its number; by default the first seed of the best setting
+  checkpoint=last   the `last` policy, or the `best` of those evaluated during training"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    if {"-h", "--help"} & set(arguments):
+        print(_HELP)
+        return 0
+    folder, settings = parsing.folder_and_settings(arguments, "jaxrl export DIR [out=policy.onnx]")
+    for key in settings:
+        if key not in _DEFAULTS:
+            raise unknown("setting", key, _DEFAULTS)
+
+    from jaxrl.cli import quiet
+
+    quiet.orbax()
+    made = export(folder, **(_DEFAULTS | settings))
+    about = made.metadata
+    print(
+        f"Wrote {made.path}: the {about['checkpoint']} policy of {about['algo']} on {about['env']},"
+        f" at step {int(about['step']):,}"
+    )
+    if "member" in about:
+        why = "" if "member" in settings else ", the first seed of the best setting"
+        print(f"Member {about['member']}{why}: {about['setting']}")
+    width = max(map(len, made.inputs | made.outputs))
+    for role, types in (("input", made.inputs), ("output", made.outputs)):
+        for name, type_ in types.items():
+            print(f"  {role:6}  {name:{width}}  {type_}")
+    return 0
