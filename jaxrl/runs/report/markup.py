@@ -1,0 +1,28 @@
+"""Builds the page as a tree, so that text can never become markup."""
+
+from collections.abc import Iterable, Sequence
+from xml.etree.ElementTree import Element, SubElement
+
+
+def add(parent: Element, tag: str, text: str = "", kind: str = "", **attributes: object) -> Element:
+    """`kind` is the element's class."""
+    attributes |= {"class": kind} if kind else {}
+    child = SubElement(parent, tag, {name.replace("_", "-"): str(value) for name, value in attributes.items()})
+    child.text = text
+    return child
+
+
+def table(parent: Element, heads: Sequence[str], rows: Iterable[Sequence[str]], numeric: range = range(0)) -> Element:
+    """Returns its body. The `numeric` columns are set flush right."""
+    whole = add(add(parent, "div", kind="scroll"), "table")
+    head, body = add(whole, "thead"), add(whole, "tbody")
+    for part, tag, lines in ((head, "th", [heads]), (body, "td", rows)):
+        for line in lines:
+            row = add(part, "tr")
+            for index, text in enumerate(line):
+                add(row, tag, text, "number" * (index in numeric))
+    return body
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
