@@ -20,11 +20,13 @@ _FINE = 4
 _AXES = {"step": "env steps", "seconds": "wall-clock seconds"}
 
 
-def curves(parent: Element, metric: str, axis: str, bands: Mapping[Setting, Band], large: bool) -> None:
+def curves(parent: Element, metric: str, axis: str, bands: dict[Setting, Band], large: bool) -> None:
     """The best setting comes first, and is drawn on top."""
     values = np.concatenate([np.ravel(band[1:]) for band in bands.values()])
     y = axes.linear(values.min(), values.max()) if metric.endswith("/return") else axes.of_metric(values)
-    x = axes.linear(0, 1.01 * max(band.x[-1] for band in bands.values()) or 1, margin=0)
+    first, last = min(band.x[0] for band in bands.values()), max(band.x[-1] for band in bands.values())
+    start = first if axis == "seconds" and first > last / 2 else 0  # Compiling can be most of a short run.
+    x = axes.linear(start, last, margin=0.02)
     notes = " (log scale)" * y.log + " (outliers cut off)" * bool(values.min() < y.low or values.max() > y.high)
     chart = _Chart(parent, metric + notes, _AXES[axis], x, y, large)
     for setting, band in reversed(bands.items()):
@@ -40,6 +42,7 @@ def curves(parent: Element, metric: str, axis: str, bands: Mapping[Setting, Band
 
 def against(parent: Element, key: str, rows: Sequence[Mapping[str, Any]]) -> None:
     """Final scores against one key, from rows of rankings. A line joins the settings that differ in nothing else."""
+    rows = [row for row in rows if row["scored"] or row["diverged"]]
     given = {row["setting"]: row["setting"].overrides[key] for row in rows}
     scores = [member.score for setting in given for member in setting.members if member.score is not None]
     if not scores or all(value == rows[0]["setting"].overrides[key] for value in given.values()):
@@ -57,11 +60,17 @@ def against(parent: Element, key: str, rows: Sequence[Mapping[str, Any]]) -> Non
     for line in pooling.by(scored if numeric else (), lambda row: row["setting"].overrides | {key: None}):
         trend = chart.path([places[row["setting"]] for row in line], [row["iqm"] for row in line])
         add(chart.plot, "path", kind="trend", d=trend)
+    shifts = {
+        setting: round((index - (len(same) - 1) / 2) * min(56, 160 / len(same)))
+        for same in pooling.by(given, places.get)
+        for index, setting in enumerate(same)
+    }
     for row in reversed(rows):
         group, place = chart.group(row["setting"]), places[row["setting"]]
+        group.set("transform", f"translate({shifts[row['setting']]})")  # Settings with one value stand side by side.
         own = [member.score for member in row["setting"].members if member.score is not None]
         if len(own) > 1:
-            add(group, "path", kind="seeds", d="".join(f"{chart.path([place], [score])}m28 0h0" for score in own))
+            add(group, "path", kind="seeds", d="".join(f"M28 0{chart.path([place], [score])}h0" for score in own))
         if own:
             chart.estimate(group, place, row["iqm"], row["ci"])
         if row["diverged"]:
@@ -96,8 +105,9 @@ class _Chart:
 
     def path(self, x: ArrayLike, y: ArrayLike) -> str:
         shares = np.stack([self._x.share(x), 1 - self._y.share(y)], axis=-1).clip(-10, 10)
-        first, *moves = np.diff((shares * self._size * _FINE).round().astype(int), axis=0, prepend=0).tolist()
-        return f"M{first[0]} {first[1]}" + "l" * bool(moves) + " ".join(f"{dx} {dy}" for dx, dy in moves)
+        moves = np.diff((shares * self._size * _FINE).round().astype(int), axis=0, prepend=0)
+        # After the first pair, each is a line from the point before.
+        return "m" + " ".join(map(str, moves.ravel().tolist()))
 
     def estimate(self, group: Element, x: float, middle: float, interval: Sequence[float] | None) -> None:
         if interval:

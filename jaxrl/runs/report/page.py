@@ -1,7 +1,7 @@
 """Lays out the page: a section for each env, and then what concerns all folders."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
@@ -13,16 +13,16 @@ from jaxrl.runs.report.reading import Run
 
 _MOST_DRAWN = 100
 """Of an env's settings."""
-_POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 200_000, 20, 250
+_POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 300_000, 20, 250
 _FIRST = ("eval/return", "train/episode_length", "train/approx_kl", "train/entropy", "train/explained_variance")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 class _Env(NamedTuple):
     name: str
-    tasks: list[Mapping[str, Any]]
+    tasks: list[dict[str, Any]]
     """The ranking of each."""
-    rows: list[Mapping[str, Any]]
+    rows: list[dict[str, Any]]
     """The best of each task, then the second best of each, and so on."""
     drawn: list[Setting]
     metrics: list[str]
@@ -70,7 +70,7 @@ def render(runs: Sequence[Run]) -> bytes:
     return f"<!DOCTYPE html>\n{tostring(root, 'unicode', method='html')}\n".encode(errors="backslashreplace")
 
 
-def _env(tasks: list[Mapping[str, Any]]) -> _Env:
+def _env(tasks: list[dict[str, Any]]) -> _Env:
     rows = [row for place in itertools.zip_longest(*(task["settings"] for task in tasks)) for row in place if row]
     drawn = [row["setting"] for row in rows[:_MOST_DRAWN]]
     logged = {name for setting in drawn for member in setting.members for name in member.columns if "/" in name}
@@ -89,7 +89,7 @@ def _notices(runs: Sequence[Run], settings: Sequence[Setting]) -> Iterator[str]:
 
 def _fill(section: Element, env: _Env, points: int) -> None:
     def plot(parent: Element, metric: str, axis: str, large: bool) -> None:
-        found = {setting: bands.band(setting.members, metric, axis, points) for setting in env.drawn}
+        found = {setting: bands.band(setting.members, metric, axis, points // (2 - large)) for setting in env.drawn}
         if known := {setting: band for setting, band in found.items() if band}:
             charts.curves(parent, metric, axis, known, large)
 
@@ -106,7 +106,7 @@ def _fill(section: Element, env: _Env, points: int) -> None:
     add(section, "p", _ABOUT_CURVES if len(learning) else "No training episode has ended.", "note")
 
     final = add(section, "div", kind="beside")
-    ranks, swept = add(final, "div"), add(final, "div", kind="grow")
+    ranks, swept = add(final, "div", kind="ranks"), add(final, "div", kind="grow")
     for task in env.tasks:
         own = label({key: value for key, value in task["task"].items() if key != "env"})
         add(ranks, "h3", "Final return" + f" with {own}" * bool(own))
@@ -128,7 +128,8 @@ def _fill(section: Element, env: _Env, points: int) -> None:
 
 
 _ABOUT_CURVES = (
-    "A line is the interquartile mean (IQM) of a setting's seeds, and its band a 95% bootstrap interval. Time includes"
-    " compiling, and members that trained side by side share it. Point at a setting, or tick it, to pick it out."
+    "A line is the interquartile mean (IQM) of a setting's seeds, and its band a 95% bootstrap interval. These returns"
+    " are while exploring, and the final ones are the deterministic policy's. Time includes compiling, and members that"
+    " trained side by side share it. Point at a setting, or tick it, to pick it out."
 )
 _ABOUT_SETTINGS = "A large dot is an IQM with its interval, and the small ones beside it are seeds. × marks divergence."

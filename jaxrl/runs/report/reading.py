@@ -11,7 +11,6 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.config.request import PINNED, PINNED_BY
-from jaxrl.diagnostics.findings import Finding
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.report import rows
 
@@ -44,8 +43,8 @@ class Run(NamedTuple):
     state: str
     where: str = ""
     speed: Speed | None = None
-    findings: list[Finding] | None = None
-    """None where the folder does not say."""
+    findings: list[tuple[str, ...]] | None = None
+    """The severity, message and fix of each. None where the folder does not say."""
 
 
 def read(folder: RunFolder) -> Run:
@@ -88,7 +87,7 @@ def _read(folder: RunFolder) -> Run:
     planned = {number: setup["total_steps"] for setup in setups for number in setup["members"]}
 
     name, members, extended = str(folder.path), [], False
-    for number, stored in enumerate(summary["members"] if summary else _numbered(config, folder)):
+    for number, stored in enumerate(summary.get("members") or _numbered(config, folder)):
         values = _values(config, stored["overrides"])
         member = Member(name, int(stored["seed"]), values, logged.get(number, {}))
         score, member.diverged = stored.get("eval_return"), stored.get("status") == "diverged"
@@ -105,7 +104,7 @@ def _read(folder: RunFolder) -> Run:
     resumed = extended or any(columns["wall_seconds"][-1] > speed.wall_seconds + 1 for columns in logged.values())
     state = "resumed since this speed was recorded" if resumed else "stopped" if summary["interrupted"] else "finished"
     where = "; ".join(dict.fromkeys(_where(setup, summary.get("num_devices", 1)) for setup in setups))
-    findings = [Finding(*(str(one[key]) for key in Finding._fields)) for one in summary.get("findings", ())]
+    findings = [tuple(str(one[key]) for key in ("severity", "message", "fix")) for one in summary.get("findings", ())]
     return Run(name, members, state, where, speed, findings if "findings" in summary else None)
 
 

@@ -33,7 +33,7 @@ def read(file: Path, batches: Sequence[int]) -> dict[int, Columns]:
 
 def _table(file: Path) -> Columns:
     alike = collections.defaultdict(list)
-    with contextlib.suppress(FileNotFoundError), file.open("rb") as lines:
+    with contextlib.suppress(FileNotFoundError), file.open(encoding="utf-8", errors="replace") as lines:
         for line in lines:
             with contextlib.suppress(ValueError):  # A kill or a full disk can cut a line short.
                 row = json.loads(line)

@@ -27,8 +27,10 @@ nav, .legend { display: flex; flex-wrap: wrap; gap: 2px 18px; margin: 8px 0 }
 .charts { display: grid; gap: 10px 16px; grid-template-columns: repeat(auto-fill, minmax(min(320px, 100%), 1fr)) }
 .charts.large { grid-template-columns: repeat(auto-fill, minmax(min(440px, 100%), 1fr)) }
 .beside { display: flex; flex-wrap: wrap; gap: 0 40px }
-.beside > div { flex: 0 1 auto; max-width: 100% }
-.beside > .grow { flex: 1 1 340px }
+.ranks { max-width: 100% }
+.ranks:has(h3:nth-of-type(5)) { max-height: 640px; overflow: auto }
+.grow { flex: 1 1 340px }
+.grow:has(figure + figure) { flex-basis: 640px }
 .grow .charts { grid-template-columns: repeat(auto-fit, minmax(min(300px, 100%), 1fr)) }
 .grow figure { max-width: 460px }
 .beside p { width: 0; min-width: 100% }
@@ -39,12 +41,12 @@ text.left { text-anchor: end }
 path { fill: none; stroke-linecap: round; stroke-linejoin: round }
 .rule { stroke: var(--rule) }
 .trend { stroke: var(--soft); stroke-width: 4; opacity: .45 }
-.s { --colour: #8c959f; --width: 3; --band: 0 }
+.s { --colour: #8c959f; --width: 3; --band: 0; --faint: .6 }
 .line { stroke: var(--colour); stroke-width: var(--width) }
 .dot { stroke: var(--colour); stroke-width: calc(18px + 2px * var(--width)) }
 .seeds { stroke: var(--colour); stroke-width: 15; opacity: .45 }
 .band { fill: var(--colour); opacity: var(--band); pointer-events: none }
-g.s { opacity: var(--shown, 1) }
+g.s { opacity: var(--shown, var(--faint)) }
 .env:has(.s:hover, :checked) { --shown: .12 }
 .swatch { display: inline-block; width: 16px; height: 4px; margin-right: 6px; vertical-align: middle;
   border-radius: 2px; background: var(--colour) }
@@ -55,7 +57,7 @@ th, td { padding: 4px 12px; text-align: left; vertical-align: top; border-bottom
 th { position: sticky; top: 0; background: var(--tint); font-weight: 600 }
 tbody tr:hover { background: var(--tint) }
 .number { text-align: right; white-space: nowrap }
-@media print { .scroll { max-height: none } }
+@media print { .scroll, .ranks { max-height: none !important } }
 """
 
 
@@ -66,7 +68,7 @@ def sheet(envs: Iterable[Sequence[Setting]]) -> str:
         for place, setting in enumerate(settings):
             own = f".s{setting.number}"
             colour = COLOURS[place] if place < len(COLOURS) else "var(--ink)"
-            rules += [f"{own} {{ --colour: {colour}; --width: 7; --band: .16 }}"] * (place < len(COLOURS))
+            rules += [f"{own} {{ --colour: {colour}; --width: 7; --band: .16; --faint: 1 }}"] * (place < len(COLOURS))
             picked = f"--colour: {colour}; --width: 9; --band: .25; --shown: 1"
             rules.append(f".env:has({own}:hover, {own} :checked) {own} {{ {picked} }}")
     return "\n".join(rules)

@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -19,12 +20,13 @@ def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Settin
     rows, lines = ranking["settings"], []
     largest = max(abs(row["iqm"] or 0) for row in rows)
     digits = 2 if ranking["task"] is None else min(max(2 - math.floor(math.log10(largest or 1)), 1), 8)
-    for rank, row in enumerate(rows, 1):
+    ranks = itertools.count(1)
+    for row in rows:
         unscored = len(row["setting"].members) - row["scored"] - row["diverged"] if "setting" in row else 0
         others = [f"{count} {what}" for what, count in (("diverged", row["diverged"]), ("unscored", unscored)) if count]
         lines.append(
             [
-                str(rank) if row["scored"] else "-",
+                str(next(ranks)) if row["scored"] else "-",
                 f"{row['iqm']:,.{digits}f}" if row["scored"] else "-",
                 "[{:,.{d}f}, {:,.{d}f}]".format(*row["ci"], d=digits) if row["ci"] else "-",
                 str(row["scored"]) + f" ({', '.join(others)})" * bool(others),
@@ -84,7 +86,7 @@ def findings(parent: Element, runs: Sequence[Run]) -> None:
             folders[finding].append(run.name)
     checked = sum(run.findings is not None for run in runs)
     if folders:
-        lines = ([one.severity, one.message, one.fix, ", ".join(names)] for one, names in folders.items())
+        lines = ([*finding, ", ".join(names)] for finding, names in folders.items())
         table(parent, ["severity", "finding", "fix", "folders"], lines)
     elif checked:
         add(parent, "p", "The platform check found nothing that slows training down.")
