@@ -37,6 +37,24 @@ class Score:
     member: int = 0
 
 
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """A policy, an env that fits it, and the settings to play with."""
+
+    policy: Policy
+    env: loading.AnyEnv
+    request: Request
+    device: Any
+    physics: str | None
+
+    def score(self, member: int = 0) -> Score:
+        request = self.request
+        with loading.session(self.env):
+            returns = score_once(self.device, self.policy, self.env, request.get("eval_episodes"), request.get("seed"))
+        estimates = float(returns.mean()), float(statistics.iqm(returns)), statistics.interval([returns])
+        return Score(request.env, self.device.platform, self.physics, *estimates, returns, member)
+
+
 def evaluate(
     run: str | os.PathLike[str] | Policy,
     env: Any = None,
@@ -56,7 +74,7 @@ def evaluate(
     """
     scorer = Scorer(env, settings)
     if isinstance(run, Policy):
-        return scorer.score(run)
+        return scorer.trial(run).score()
     stored = StoredRun(run, checkpoint)
     return scorer.score_member(stored, stored.roster.choose(member))
 
@@ -74,6 +92,9 @@ class Scorer:
                 raise unknown("setting", key, ["env", "checkpoint", "member", *EVALUATION_KEYS])
 
     def score_member(self, run: StoredRun, member: int) -> Score:
+        return self.member_trial(run, member).score(member)
+
+    def member_trial(self, run: StoredRun, member: int) -> Trial:
         policy, outcome = run.policy(member), run.roster.outcomes[member]
         if run not in self._requests:
             self._requests[run] = run.folder.request()
@@ -83,9 +104,9 @@ class Scorer:
         stored = request.choose(outcome.overrides).values
         kept = {key: value for key, value in stored.items() if key.partition(".")[0] == "env"}
         seed = request.seeds[member % len(request.seeds)]
-        return self.score(policy, {"seed": seed} | ({} if "env" in self._values else kept), member)
+        return self.trial(policy, {"seed": seed} | ({} if "env" in self._values else kept))
 
-    def score(self, policy: Policy, defaults: Mapping[str, Any] | None = None, member: int = 0) -> Score:
+    def trial(self, policy: Policy, defaults: Mapping[str, Any] | None = None) -> Trial:
         request = Request.read({**(defaults or {}), **self._values})
         if swept := [key for key, value in request.values.items() if isinstance(value, Sweep)]:
             raise ConfigError(f"an evaluation takes one value of {swept[0]}: run it once for each")
@@ -99,10 +120,7 @@ class Scorer:
             self._envs[identity] = place(made, request.get("physics"), device)
         env, where = self._envs[identity]
         _check_spaces(policy, env, request.env)
-        with loading.session(env):
-            returns = score_once(device, policy, env, request.get("eval_episodes"), request.get("seed"))
-        estimates = float(returns.mean()), float(statistics.iqm(returns)), statistics.interval([returns])
-        return Score(request.env, where["device"], where["physics"], *estimates, returns, member)
+        return Trial(policy, env, request, device, where["physics"])
 
 
 def _check_spaces(policy: Policy, env: loading.AnyEnv, name: str) -> None:

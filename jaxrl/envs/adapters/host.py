@@ -22,7 +22,7 @@ class Host:
 
     def __init__(self, make: Callable[[], gymnasium.Env], example: gymnasium.Env, workers: int) -> None:
         self.observation_space, self.action_space = example.observation_space, example.action_space
-        self.layout = Layout.from_space(self.observation_space)
+        self.make, self.layout = make, Layout.from_space(self.observation_space)
         self._here = Instances(make, self.layout)
         self._worker_count = workers
         self._workers: list[Worker] = []

@@ -1,0 +1,82 @@
+"""`jaxrl play`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxrl.cli import parsing
+from jaxrl.config import extras
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import parse_all, setting, settings_of
+from jaxrl.config.registry import ENVS
+from jaxrl.config.settings import OriginSettings, RunSettings
+from jaxrl.config.sweeps import label
+from jaxrl.runs import outputs
+from jaxrl.runs.folder import RunFolder, replace
+from jaxrl.video import opengl
+
+_HELP = """\
+usage: jaxrl play DIR [key=value ...]
+
+Films one deterministic episode of a run's policy, in real time. It needs no display.
+
+  out=clip.mp4      an .mp4, which needs the extra `video`, or a .gif
+  seconds=300       the longest that the clip may be
+  width=640         in pixels
+  height=480
+  env=NAME          another env with the same spaces, such as gymnasium/Hopper-v5; by default the run's own
+  env.KEY=VALUE     a setting of the env
+  member=N          of a sweep; by default the first seed of the best setting
+  checkpoint=last   the `last` policy, or the `best` of those evaluated during training
+  seed=N            decides the episode; by default the member's, which gives the first of its own evaluation
+  device=auto       auto, cpu, gpu, tpu
+  physics=auto      auto, simd, mujoco, mjx"""
+_SHARED = ("member", "checkpoint", "seed", "device", "physics")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Settings:
+    out: str = "clip.mp4"
+    seconds: float = setting(300.0, "", above=0)
+    width: int = setting(640, "", minimum=16, maximum=4096)
+    height: int = setting(480, "", minimum=16, maximum=4096)
+
+
+def main(arguments: Sequence[str]) -> int:
+    if {"-h", "--help"} & set(arguments):
+        print(_HELP)
+        return 0
+    folder, given = parsing.folder_and_settings(arguments, "jaxrl play DIR [out=clip.mp4]")
+    settings = {key: given.pop(key) for key in list(given) if key.partition(".")[0] == "env"}
+    known = {**settings_of(RunSettings), **settings_of(OriginSettings)}
+    settings |= {key: known[key].parse(key, given.pop(key)) for key in _SHARED if key in given}
+    own = _Settings(**parse_all("", _Settings, given, also=["env", *_SHARED]))
+    if "env" in settings:
+        ENVS.canonical(settings["env"])
+    out = outputs.checked(own.out, (".mp4", ".gif"))
+    if (suffix := out.suffix.lower()) == ".mp4":
+        extras.require("video", "an .mp4, unlike a .gif,")
+        if own.width % 2 or own.height % 2:
+            raise ConfigError(f"an .mp4 needs an even width and height, not {own.width} and {own.height}")
+    RunFolder(folder).request()
+    opengl.check_choice()
+
+    from jaxrl.cli import quiet, xla_cache
+    from jaxrl.runs.stored import StoredRun
+    from jaxrl.scoring import Scorer
+    from jaxrl.video.clip import film
+
+    xla_cache.enable()
+    quiet.orbax()
+    run = StoredRun(folder, settings.pop("checkpoint", "last"))
+    outcome = run.roster.outcomes[run.roster.choose(settings.pop("member", None))]
+    trial = Scorer(settings.pop("env", None), settings).member_trial(run, outcome.member)
+    if len(run.roster.outcomes) > 1:
+        print(f"Member {outcome.member}: {label({**outcome.overrides, 'seed': outcome.seed})}")
+    clip = film(trial, suffix, (own.width, own.height), own.seconds)
+    replace(out, clip.data)
+    print(f"{trial.request.env}: return {clip.total_reward:,.1f} in {clip.steps:,} step{'s' * (clip.steps > 1)}")
+    print(
+        f"Wrote {out}: {'the first ' * clip.cut}{clip.frames * clip.interval:,.1f} s, {own.width}x{own.height},"
+        f" {1 / clip.interval:.3g} frames/s, {len(clip.data) / 1000:,.0f} kB"
+    )
+    return 0
