@@ -34,7 +34,7 @@ def film(trial: Trial, suffix: str, size: Size, seconds: float) -> Clip:
         most = max(1, round(seconds / clip.interval))
 
         def chosen() -> Iterator[Moment]:
-            for clip.steps, moment in enumerate(moments):  # noqa: B020
+            for clip.steps, moment in enumerate(moments):
                 clip.total_reward += moment.reward
                 if clip.steps % stride == 0 or moment.last:
                     clip.cut = clip.frames == most

@@ -18,7 +18,7 @@ def mp4(frames: Iterator[Image.Image], interval: float) -> bytes:
     with av.open(file, "w", "mp4") as container:
         rate = Fraction(1 / interval).limit_denominator(1000)
         stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "20"})
-        stream.width, stream.height, stream.pix_fmt = *first.size, "yuv420p"
+        stream.width, stream.height, stream.pix_fmt = first.width, first.height, "yuv420p"
         for frame in itertools.chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def render(model: Any, poses: Sequence[Any], views: Sequence[Any], size: tuple[i
         with tempfile.TemporaryDirectory() as folder:  # MuJoCo leaves a log where it runs.
             job, log = Path(folder, "job"), Path(folder, "log")
             job.write_bytes(pickle.dumps((model, poses[done:], views[done:], size)))
-            command, env = [sys.executable, "-P", _SCRIPT], os.environ | {"MUJOCO_GL": backend}
+            command, env = [sys.executable, "-P", str(_SCRIPT)], os.environ | {"MUJOCO_GL": backend}
             with (
                 job.open("rb") as source,
                 log.open("wb") as errors,
@@ -68,5 +69,5 @@ def _cause(log: str) -> str:
 def _failure(causes: dict[str, str]) -> ConfigError:
     fixes = [fix for backend, fix in _FIXES.items() if backend in map(str.lower, causes) and sys.platform == "linux"]
     fixes += ["unset MUJOCO_GL"] * bool(os.environ.get("MUJOCO_GL"))
-    tried = "; ".join(f"MUJOCO_GL={backend} gave {cause}" for backend, cause in causes.items())
+    tried = "; ".join(f"MUJOCO_GL={backend} gave {textwrap.shorten(cause, 120)}" for backend, cause in causes.items())
     return ConfigError(f"MuJoCo cannot render: {', or '.join(fixes) or 'try MUJOCO_GL=glfw on a desktop'}. ({tried})")

@@ -39,6 +39,8 @@ def _set_stage(model: mujoco.MjModel, distance: float, travel: float) -> None:
     """Makes the floor as endless as it is to the physics, pales its pattern, and fades it into the sky."""
     model.stat.extent, model.vis.rgba.fog, ranges = distance, _SKY, model.vis.map
     ranges.znear, ranges.fogstart, ranges.fogend, ranges.zfar = 0.02, 1.2, 0.9 * _SIGHT, 1.1 * _SIGHT
+    if not model.nlight:
+        model.vis.headlight.active, model.vis.headlight.ambient[:] = 1, 0.4
     half = travel + 3 * _SIGHT * distance
     solid = (model.geom_contype | model.geom_conaffinity) != 0
     solid[model.pair_geom1] = solid[model.pair_geom2] = True
