@@ -13,19 +13,29 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "Algorithm",
+    "Categorical",
     "ConfigError",
     "Env",
+    "Gaussian",
     "MujocoTask",
+    "MultiCategorical",
+    "Point",
+    "Policy",
+    "SquashedGaussian",
     "TimeStep",
     "Trainer",
     "check_env",
     "evaluate",
+    "export",
     "load",
 ]
 
 if TYPE_CHECKING:
     from jaxrl.algorithms.a2c import A2C
+    from jaxrl.algorithms.base import Algorithm
     from jaxrl.algorithms.dqn import DQN
+    from jaxrl.algorithms.policy import Policy
     from jaxrl.algorithms.ppo import PPO
     from jaxrl.algorithms.sac import SAC
     from jaxrl.algorithms.td3 import TD3
@@ -33,6 +43,8 @@ if TYPE_CHECKING:
     from jaxrl.config.errors import ConfigError
     from jaxrl.envs.base import Env, TimeStep
     from jaxrl.envs.mujoco_task import MujocoTask
+    from jaxrl.exporting import export
+    from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical, Point, SquashedGaussian
     from jaxrl.runs.stored import load
     from jaxrl.scoring import evaluate
     from jaxrl.trainer import Trainer
@@ -43,6 +55,13 @@ _HOMES = {
     "PPO": "jaxrl.algorithms.ppo",
     "SAC": "jaxrl.algorithms.sac",
     "TD3": "jaxrl.algorithms.td3",
+    "Algorithm": "jaxrl.algorithms.base",
+    "Policy": "jaxrl.algorithms.policy",
+    "Categorical": "jaxrl.networks.distributions",
+    "Gaussian": "jaxrl.networks.distributions",
+    "MultiCategorical": "jaxrl.networks.distributions",
+    "Point": "jaxrl.networks.distributions",
+    "SquashedGaussian": "jaxrl.networks.distributions",
     "ConfigError": "jaxrl.config.errors",
     "Env": "jaxrl.envs.base",
     "MujocoTask": "jaxrl.envs.mujoco_task",
@@ -50,6 +69,7 @@ _HOMES = {
     "Trainer": "jaxrl.trainer",
     "check_env": "jaxrl.checking",
     "evaluate": "jaxrl.scoring",
+    "export": "jaxrl.exporting",
     "load": "jaxrl.runs.stored",
 }
 

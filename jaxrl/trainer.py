@@ -119,7 +119,7 @@ class Trainer:
         plan, findings = self._plan, self._plan.findings
         doubts = [measuring.doubt(population, findings) for population in plan.populations]
         free = plan.request.get("device") == "auto" and plan.request.get("num_devices") < 2 and jax.process_count() == 1
-        if self._device_chosen or resumed or not (free and doubts[0] and all(doubts)):
+        if self._device_chosen or resumed or plan.request.get("debug") or not (free and doubts[0] and all(doubts)):
             return None
         self._device_chosen = True
         on_cpu = dataclasses.replace(self._request, values=self._request.values | {"device": "cpu"})

@@ -22,7 +22,7 @@ class A2C(OnPolicy):
 
     def loss(self, params: Any, network: nn.Module, batch: Batch) -> tuple[jax.Array, Metrics]:
         outputs: Any = network.apply(params, batch.obs)
-        distribution, value = outputs
+        distribution, value, *_ = outputs
         log_prob = distribution.log_prob(batch.action)
         chex.assert_equal_shape([log_prob, value, batch.advantage, batch.target])
         policy_loss = -(self._advantage(batch) * log_prob).mean()

@@ -4,15 +4,19 @@ import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 from gymnasium import spaces
 
-from jaxrl.algorithms import shards
+from jaxrl.algorithms import optimizers, shards
+from jaxrl.algorithms.policy import Policy
 from jaxrl.config.fields import setting
 from jaxrl.configurable import Configurable
+from jaxrl.envs.actions import ActionMap
+from jaxrl.envs.observations import Layout
 
 Metrics = dict[str, jax.Array]
 
@@ -49,9 +53,13 @@ class Algorithm(Configurable, abc.ABC):
     rollout_steps: int = setting(1, "steps of each env between updates", minimum=1)
     normalize_obs: bool = setting(False, "standardise each dimension of the observation")
 
-    @abc.abstractmethod
     def check(self, spec: Spec) -> None:
         """Raises ConfigError if these settings cannot work on this problem."""
+
+    def make_policy(self, key: jax.Array, spec: Spec, network: nn.Module, scale_actions: bool = False) -> Policy:
+        """A policy with new weights. With `scale_actions`, ±1 stands for the env's bounds."""
+        to_env, layout = ActionMap.create(spec.action_space, scale_actions), Layout.from_space(spec.observation_space)
+        return Policy.create(key, network, layout, to_env, self.normalize_obs)
 
     @abc.abstractmethod
     def init(self, key: jax.Array, spec: Spec) -> Any:
@@ -68,7 +76,7 @@ class Algorithm(Configurable, abc.ABC):
     def update(self, state: Any, rollout: Transition, key: jax.Array, progress: jax.Array) -> tuple[Any, Metrics]:
         """Learns from a rollout. `progress` is the share of the run that came before it.
 
-        The metric `updates` counts the gradient steps. Where it is 0, the other metrics are ignored.
+        The metric `updates` counts the gradient steps, 1 by default. Where it is 0, the other metrics are ignored.
         """
 
     def _after_restart(self, state: Any) -> Any:
@@ -83,8 +91,25 @@ class Algorithm(Configurable, abc.ABC):
         """A first state that starts from another run's policy."""
         return state.replace(policy=policy)
 
+
+class Pluggable(Algorithm):
+    """The base of our algorithms, whose network and optimiser a user can replace."""
+
+    network: Any = setting("", "your own flax module, in place of the one that `hidden` shapes", code=True)
+    optimizer: Any = setting("", "your own optax optimiser, such as optax:adamw", code=True)
+
+    def _optimizer(self, lr: Any) -> optax.GradientTransformation:
+        return optimizers.resolve(self.optimizer)(lr) if self.optimizer else self._step_rule(lr)
+
+    def _step_rule(self, lr: Any) -> optax.GradientTransformation:
+        """The optimiser unless the user gives one."""
+        return optax.adam(lr)
+
     def _rate(self, progress: jax.Array) -> jax.Array:
         return self.lr * (1 - progress) if self.anneal_lr else jnp.asarray(self.lr)
+
+    def _rate_metric(self, lr: jax.Array) -> Metrics:
+        return {} if optimizers.has_own_rate(self.optimizer) else {"lr": lr}
 
 
 def descend(
@@ -92,5 +117,5 @@ def descend(
 ) -> tuple[Any, Any, Metrics]:
     """One gradient step on `loss(params, *arguments)`. Returns the new parameters and state, and the loss's metrics."""
     gradient, metrics = shards.mean(jax.grad(loss, has_aux=True)(params, *arguments))
-    updates, optimizer_state = optimizer.update(gradient, optimizer_state)
+    updates, optimizer_state = optimizer.update(gradient, optimizer_state, params)
     return optax.apply_updates(params, updates), optimizer_state, metrics

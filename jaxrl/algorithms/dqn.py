@@ -90,7 +90,7 @@ class DQN(OffPolicy):
         return params, learner.replace(optimizer=optimizer), metrics
 
     def _optimizer(self, lr: Any) -> optax.GradientTransformation:
-        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optax.adam(lr))
+        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), super()._optimizer(lr))
 
 
 def _values(network: Any, params: Any, obs: Any) -> jax.Array:

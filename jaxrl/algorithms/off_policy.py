@@ -1,22 +1,23 @@
 """What SAC, TD3 and DQN share: a replay buffer, a warm-up of random actions, and gradient steps on samples."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
 
 from jaxrl.algorithms import roles, shards
-from jaxrl.algorithms.base import Algorithm, Metrics, Spec, Transition
+from jaxrl.algorithms.base import Metrics, Pluggable, Spec, Transition
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.replay import Replay, Sample
+from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
-from jaxrl.envs.actions import ActionMap
-from jaxrl.envs.observations import Layout
+from jaxrl.envs import actions
+from jaxrl.networks import own
 from jaxrl.networks.fused import fusing
+from jaxrl.networks.recurrent import memory_size
 
 
 class OffPolicyState(struct.PyTreeNode):
@@ -28,7 +29,7 @@ class OffPolicyState(struct.PyTreeNode):
     """Env steps left until learning starts. It stops at −1, so it cannot wrap."""
 
 
-class OffPolicy(Algorithm):
+class OffPolicy(Pluggable):
     """A subclass gives the policy's network, how it explores, and one gradient step."""
 
     hidden: tuple[int, ...] = (256, 256)
@@ -38,6 +39,9 @@ class OffPolicy(Algorithm):
     gradient_steps: int = setting(1, "gradient steps after each rollout, whatever num_envs is", minimum=1)
     n_steps: int = setting(1, "rewards summed before the target's value takes over", minimum=1, maximum=1000)
     tau: float = setting(0.005, "how far a target network moves to its source at a time", above=0, maximum=1)
+
+    _samples_with: ClassVar[tuple[str, ...]] = ()
+    """The methods beside `mode` that the policy's distribution needs."""
 
     @abc.abstractmethod
     def _network(self, spec: Spec) -> nn.Module:
@@ -59,9 +63,13 @@ class OffPolicy(Algorithm):
 
     def init(self, key: jax.Array, spec: Spec) -> OffPolicyState:
         policy_key, learner_key = jax.random.split(key)
-        to_env, layout = ActionMap.create(spec.action_space, scale=True), Layout.from_space(spec.observation_space)
-        policy = Policy.create(policy_key, self._network(spec), layout, to_env, self.normalize_obs)
-        steps = (self.rollout_steps, spec.num_envs)
+        network = own.resolve(self.network) if self.network else self._network(spec)
+        if memory_size(network):
+            raise ConfigError(f"{type(self).__name__} takes no recurrent network: use algo=ppo or algo=a2c")
+        policy = self.make_policy(policy_key, spec, network, scale_actions=True)
+        if self.network:
+            policy.check_network(self._samples_with, actions.choices(spec.action_space) or None)
+        to_env, layout, steps = policy.to_env, policy.layout, (self.rollout_steps, spec.num_envs)
         obs, flags = layout.map(lambda part: jnp.zeros(steps + part.shape, part.dtype)), jnp.zeros(steps, bool)
         action = jnp.zeros(steps + to_env.low.shape, to_env.low.dtype)
         example = Transition(obs, action, None, jnp.zeros(steps), obs, flags, flags)
@@ -94,19 +102,18 @@ class OffPolicy(Algorithm):
 
         # The warm-up is a loop of no steps. A `cond` would run both of its branches under `vmap`.
         updates, start = jnp.where(warm_up < 0, self.gradient_steps, 0), (policy.params, state.learner)
-        zeros = jax.tree.map(lambda _: jnp.float32(0), learn.eval_shape(jnp.int32(0), *start)[2])
+        # Without `jit`, a breakpoint should meet values.
+        shapes = learn if jax.config.jax_disable_jit else learn.eval_shape  # type: ignore[attr-defined]
+        zeros = jax.tree.map(lambda _: jnp.float32(0), shapes(jnp.int32(0), *start)[2])
         params, learner, metrics = jax.lax.fori_loop(jnp.int32(0), updates, add_up, (*start, zeros))
         state = OffPolicyState(policy.replace(params=params), learner, replay, warm_up)
-        return state, {**metrics, "lr": lr, "updates": updates}
+        return state, {**metrics, **self._rate_metric(lr), "updates": updates}
 
     def _after_restart(self, state: OffPolicyState) -> OffPolicyState:
         return state.replace(replay=state.replay.cut())
 
     def _warmed_up(self, state: OffPolicyState) -> OffPolicyState:
         return state.replace(warm_up=jnp.minimum(state.warm_up, -1))
-
-    def _optimizer(self, lr: Any) -> optax.GradientTransformation:
-        return optax.adam(lr)
 
 
 def random_actions(key: jax.Array, policy: Policy, count: int) -> jax.Array:

@@ -9,17 +9,19 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxrl.algorithms import shards
-from jaxrl.algorithms.base import Algorithm, Metrics, Spec, Transition, descend
+from jaxrl.algorithms import sequences, shards
+from jaxrl.algorithms.base import Metrics, Pluggable, Spec, Transition, descend
 from jaxrl.algorithms.normalizers import RewardScaler
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.returns import gae
+from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.envs import actions
-from jaxrl.envs.observations import Layout
+from jaxrl.networks import own
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.flat import flatten
 from jaxrl.networks.fused import fusing
+from jaxrl.networks.recurrent import RecurrentActorCritic, memory_size
 
 
 class OnPolicyState(struct.PyTreeNode):
@@ -39,8 +41,8 @@ class Batch(struct.PyTreeNode):
     target: jax.Array
 
 
-class OnPolicy(Algorithm):
-    """A subclass gives the loss, the optimiser and the samples of each gradient step."""
+class OnPolicy(Pluggable):
+    """A subclass gives the loss, the step rule and the samples of each gradient step."""
 
     gae_lambda: float = setting(0.95, "the advantage's trade of bias (0) for variance (1)", minimum=0, maximum=1)
     entropy_coef: float = setting(0.0, "weight of the entropy bonus")
@@ -50,6 +52,8 @@ class OnPolicy(Algorithm):
     scale_actions: bool = setting(False, "stretch continuous actions from ±1 to the env's bounds, if those are finite")
     normalize_advantage: bool = setting(True, "standardise the advantages in each batch")
     normalize_reward: bool = setting(False, "divide rewards by the spread of the discounted return")
+    memory_size: int = setting(0, "units of a GRU that remembers the episode so far; 0 for none", minimum=0)
+    sequence_steps: int = setting(16, "steps that a recurrent network's gradient reaches back over", minimum=1)
 
     @abc.abstractmethod
     def loss(self, params: Any, network: nn.Module, batch: Batch) -> tuple[jax.Array, Metrics]:
@@ -57,30 +61,41 @@ class OnPolicy(Algorithm):
 
     @abc.abstractmethod
     def _batches(self, key: jax.Array, count: int) -> jax.Array:
-        """Indices [gradient steps, batch] into the `count` samples that this device has of a rollout."""
+        """Indices [gradient steps, batch] into the `count` sequences that this device has of a rollout."""
 
-    @abc.abstractmethod
-    def _step_rule(self, lr: Any) -> optax.GradientTransformation:
-        """The optimiser that takes the clipped gradient."""
+    @property
+    def _length(self) -> int:
+        """The steps in a sequence. Without a memory, each sample is one."""
+        recurrent = memory_size(own.resolve(self.network)) if self.network else self.memory_size
+        return min(self.sequence_steps, self.rollout_steps) if recurrent else 1
 
     def check(self, spec: Spec) -> None:
         actions.bounds(spec.action_space)
+        if self.network and self.memory_size:
+            raise ConfigError("algo.memory_size is for the built-in network: give your own a memory_size instead")
+        if self.rollout_steps % self._length:
+            raise ConfigError(
+                f"algo.rollout_steps={self.rollout_steps} must be a multiple of algo.sequence_steps={self._length}"
+            )
 
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
-        to_env = actions.ActionMap.create(spec.action_space, self.scale_actions)
-        layout = Layout.from_space(spec.observation_space)
-        network = ActorCritic(self.hidden, to_env.low.shape, actions.choices(spec.action_space))
-        policy = Policy.create(key, network, layout, to_env, self.normalize_obs)
-        if not network.choices:
-            policy.params["params"]["log_std"] += self.log_std_init
+        choices = actions.choices(spec.action_space)
+        shape = (self.hidden, actions.bounds(spec.action_space)[0].shape, choices)
+        ours = RecurrentActorCritic(*shape, self.memory_size) if self.memory_size else ActorCritic(*shape)
+        policy = self.make_policy(key, spec, own.resolve(self.network) if self.network else ours, self.scale_actions)
+        if self.network:
+            policy.check_network(("sample", "log_prob", "entropy"), ())
+        elif not choices:
+            weights = policy.params["params"]
+            weights.get("heads", weights)["log_std"] += self.log_std_init
         scaler = RewardScaler.create(spec.num_envs) if self.normalize_reward else None
         return OnPolicyState(policy, self._optimizer(self.lr).init(policy.params), scaler)
 
     @fusing()
-    def act(self, state: OnPolicyState, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, Metrics]:
-        distribution, _ = state.policy.forward(obs)
+    def act(self, state: OnPolicyState, memory: Any, obs: Any, key: jax.Array) -> tuple[jax.Array, Any, Metrics]:
+        (distribution, *_), next_memory = state.policy.recall(obs, memory)
         action = distribution.sample(key)
-        return action, memory, {"log_prob": distribution.log_prob(action)}
+        return action, next_memory, {"log_prob": distribution.log_prob(action), "memory": memory}
 
     @fusing()
     def update(
@@ -90,26 +105,37 @@ class OnPolicy(Algorithm):
         if scaler is not None:
             scaler, reward = scaler(rollout.reward, rollout.terminated | rollout.truncated, self.gamma)
             rollout = rollout.replace(reward=reward)
-        samples, batches = self._samples(policy, rollout), self._batches(key, rollout.reward.size)
-        flat, unflatten = flatten(policy.params)
+        samples, length = self._samples(policy, rollout), self._length
+        batches, memory = self._batches(key, rollout.reward.size // length), rollout.extras.get("memory")
+        batches = sequences.samples_of(batches, length, rollout.reward.shape[1]) if length > 1 else batches
+        # The user's optimiser may tell the layers apart.
+        flat, unflatten = (policy.params, lambda same: same) if self.optimizer else flatten(policy.params)
 
-        def loss(flat: Any, batch: Batch) -> tuple[jax.Array, Metrics]:
-            return self.loss(unflatten(flat), policy.network, batch)
+        def loss(flat: Any, batch: Batch, indices: jax.Array) -> tuple[jax.Array, Metrics]:
+            network: Any = policy.network
+            if memory is not None:
+                steps, ended = indices.reshape(length, -1), (rollout.terminated | rollout.truncated).ravel()
+                first = jax.lax.collapse(memory, 0, 2)[steps[0]]
+                network = sequences.Unrolled(network, batch.obs, batch.next_obs, first, ended[steps])
+            return self.loss(unflatten(flat), network, batch)
 
         def learn(carry: tuple[Any, Any], indices: jax.Array) -> tuple[tuple[Any, Any], Metrics]:
             batch = jax.tree.map(lambda leaf: leaf[indices], samples)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
-            flat, optimizer_state, metrics = descend(loss, self._optimizer(lr), *carry, batch)
+            flat, optimizer_state, metrics = descend(loss, self._optimizer(lr), *carry, batch, indices)
             return (flat, optimizer_state), metrics
 
         (flat, optimizer_state), metrics = jax.lax.scan(learn, (flat, state.optimizer), batches)
         # The statistics move only now, so that the update saw the observations as the rollout did.
         state = OnPolicyState(policy.replace(params=unflatten(flat)).observe(rollout.obs), optimizer_state, scaler)
-        return state, {**jax.tree.map(jnp.mean, metrics), "lr": lr, "updates": jnp.int32(len(batches))}
+        metrics = jax.tree.map(jnp.mean, metrics) | self._rate_metric(lr)
+        return state, {"explained_variance": _explained(samples), **metrics, "updates": jnp.int32(len(batches))}
 
     def _samples(self, policy: Policy, rollout: Transition) -> Batch:
         flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
-        value, next_value = (policy.forward(obs)[1].reshape(rollout.reward.shape) for obs in (flat.obs, flat.next_obs))
+        now, memory = policy.recall(flat.obs, flat.extras.get("memory"))
+        then, _ = policy.recall(flat.next_obs, memory)  # Where an episode was cut short, with that episode's memory.
+        value, next_value = (outputs[1].reshape(rollout.reward.shape) for outputs in (now, then))
         advantage = gae(
             rollout.reward, value, next_value, rollout.terminated, rollout.truncated, self.gamma, self.gae_lambda
         )
@@ -128,4 +154,11 @@ class OnPolicy(Algorithm):
         return state.replace(reward_scaler=scaler and scaler.replace(returns=jnp.zeros_like(scaler.returns)))
 
     def _optimizer(self, lr: Any) -> optax.GradientTransformation:
-        return optax.flatten(optax.chain(optax.clip_by_global_norm(self.max_grad_norm), self._step_rule(lr)))
+        clipping = optax.chain(optax.clip_by_global_norm(self.max_grad_norm), super()._optimizer(lr))
+        return clipping if self.optimizer else optax.flatten(clipping)
+
+
+def _explained(samples: Batch) -> jax.Array:
+    """The share of the targets' variance that the values account for; 0 where the targets have none."""
+    error, whole = (shards.moments(one)[1] for one in (samples.advantage, samples.target))
+    return jnp.where(whole > 1e-12, 1 - error / jnp.maximum(whole, 1e-12), 0)

@@ -1,5 +1,6 @@
 """A policy: all that it takes to turn raw observations into actions."""
 
+import functools
 import math
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from flax import struct
 from jaxrl.algorithms.normalizers import Moments
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part, channels_first
+from jaxrl.networks import own
 from jaxrl.networks.recurrent import memory_size
 
 
@@ -33,8 +35,18 @@ class Policy(struct.PyTreeNode):
     def create(cls, key: jax.Array, network: nn.Module, layout: Layout, to_env: ActionMap, normalize: bool) -> Self:
         moments = layout.map(lambda part: Moments.create(part.shape) if normalize and part.kind == "vector" else None)
         policy = cls(network, layout, None, moments, to_env)
-        memory = [jnp.zeros((1, size))] if (size := memory_size(network)) else []
-        return policy.replace(params=network.init(key, policy.example(), *memory))
+        ours = type(network).__module__.startswith("jaxrl.")
+        initialize = network.init if ours else functools.partial(own.initialize, network)
+        return policy.replace(params=initialize(key, *policy._inputs()))
+
+    def fits_network(self) -> bool:
+        """Whether the weights have the names and shapes of the network's."""
+        made = jax.eval_shape(lambda: self.network.init(jax.random.key(0), *self._inputs()))
+        return bool(jax.tree.map(jnp.shape, made) == jax.tree.map(jnp.shape, self.params))
+
+    def check_network(self, methods: tuple[str, ...], second: tuple[int, ...] | None) -> None:
+        """Raises ConfigError unless its distribution has these methods, and its second output this shape."""
+        own.check_outputs(self.network, self.params, self._inputs(), self.to_env.low, methods, second)
 
     def __call__(self, obs: Any) -> Any:
         """The deterministic action for one raw observation, or for a batch with any leading axes.
@@ -85,6 +97,9 @@ class Policy(struct.PyTreeNode):
             return moments and moments.update(jax.lax.collapse(leaf, 0, 2))
 
         return self.replace(obs_moments=self.layout.map(update, obs, self.obs_moments))
+
+    def _inputs(self) -> list[Any]:
+        return [self.example(), *jax.tree.leaves(self.first_memory(1))]
 
     def _checked(self, part: Part, leaf: Any) -> Any:
         array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf, part.dtype)

@@ -32,11 +32,15 @@ class PPO(OnPolicy):
                 f" samples (num_envs={spec.num_envs} times algo.rollout_steps={self.rollout_steps}):"
                 " lower it, or raise one of those"
             )
+        if self.batch_size % self._length:
+            raise ConfigError(
+                f"algo.batch_size={self.batch_size} must be a multiple of algo.sequence_steps={self._length}"
+            )
 
     def loss(self, params: Any, network: nn.Module, batch: Batch) -> tuple[jax.Array, Metrics]:
         """The clipped objective (equation 9 of the paper), negated."""
         outputs: Any = network.apply(params, batch.obs)
-        distribution, value = outputs
+        distribution, value, *_ = outputs
         log_ratio = distribution.log_prob(batch.action) - batch.log_prob
         chex.assert_equal_shape([log_ratio, value, batch.advantage, batch.target])
         ratio, advantage = jnp.exp(log_ratio), self._advantage(batch)
@@ -54,7 +58,7 @@ class PPO(OnPolicy):
 
     def _batches(self, key: jax.Array, count: int) -> jax.Array:
         """A new order in each epoch. Samples that fill no batch sit out that epoch."""
-        orders, size = permutations(key, self.epochs, count), self.batch_size // shards.count()
+        orders, size = permutations(key, self.epochs, count), self.batch_size // self._length // shards.count()
         return orders[:, : count - count % size].reshape(-1, size)
 
     def _step_rule(self, lr: Any) -> optax.GradientTransformation:

@@ -34,6 +34,8 @@ class SAC(OffPolicy):
     tune_temperature: bool = setting(True, "move the temperature so that the entropy meets its target")
     target_entropy_per_dim: float = setting(-1.0, "the entropy to hold, for each dimension of the action")
 
+    _samples_with = ("sample_and_log_prob",)
+
     def check(self, spec: Spec) -> None:
         actions.require("SAC", spec.action_space, "bounded Box")
 
@@ -60,7 +62,8 @@ class SAC(OffPolicy):
     def _learner(self, key: jax.Array, policy: Policy) -> Learner:
         critic = TwinCritic(self.hidden).init(key, policy.example(), policy.to_env.low[None])
         log_temperature, start = jnp.log(self.temperature), self._optimizer(self.lr).init
-        return Learner(critic, critic, log_temperature, (start(policy.params), start(critic), start(log_temperature)))
+        states = start(policy.params), start(critic), optax.adam(self.lr).init(log_temperature)
+        return Learner(critic, critic, log_temperature, states)
 
     def _explore(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
         return state.policy.forward(obs)[0].sample_and_log_prob(key)[0]
@@ -68,7 +71,7 @@ class SAC(OffPolicy):
     def _learn(
         self, policy: Policy, learner: Learner, batch: Sample, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Learner, Metrics]:
-        (next_key, actor_key), adam, twins = jax.random.split(key), self._optimizer(lr), TwinCritic(self.hidden)
+        (next_key, actor_key), rule, twins = jax.random.split(key), self._optimizer(lr), TwinCritic(self.hidden)
         actor_state, critic_state, temperature_state = learner.optimizers
         log_temperature, temperature = learner.log_temperature, jnp.exp(learner.log_temperature)
 
@@ -79,14 +82,14 @@ class SAC(OffPolicy):
         next_value = soft_value(learner.target_critic)(batch.next_obs, *outputs[0].sample_and_log_prob(next_key))
         target = batch.reward + batch.discount * next_value
         critic, critic_state, metrics = descend(
-            self.critic_loss, adam, learner.critic, critic_state, twins, batch, target
+            self.critic_loss, rule, learner.critic, critic_state, twins, batch, target
         )
         actor, actor_state, actor_metrics = descend(
-            self.actor_loss, adam, policy.params, actor_state, policy.network, batch, soft_value(critic), actor_key
+            self.actor_loss, rule, policy.params, actor_state, policy.network, batch, soft_value(critic), actor_key
         )
         if self.tune_temperature:  # Equation 18, as a loss of the logarithm.
             excess = actor_metrics["entropy"] - self.target_entropy_per_dim * policy.to_env.low.size
-            change, temperature_state = adam.update(excess, temperature_state)
+            change, temperature_state = optax.adam(lr).update(excess, temperature_state)
             log_temperature += change
         target_critic = optax.incremental_update(critic, learner.target_critic, self.tau)
         learner = Learner(critic, target_critic, log_temperature, (actor_state, critic_state, temperature_state))

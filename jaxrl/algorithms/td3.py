@@ -80,20 +80,20 @@ class TD3(OffPolicy):
     def _learn(
         self, policy: Policy, learner: Learner, batch: Sample, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Learner, Metrics]:
-        adam, twins, (target_actor, target_critic) = self._optimizer(lr), TwinCritic(self.hidden), learner.targets
+        rule, twins, (target_actor, target_critic) = self._optimizer(lr), TwinCritic(self.hidden), learner.targets
         noise = self.target_noise * jax.random.normal(key, batch.action.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         next_action = jnp.clip(_act(policy.network, target_actor, batch.next_obs) + noise, -1, 1)
         target = batch.reward + batch.discount * jnp.minimum(*twins.apply(target_critic, batch.next_obs, next_action))
         critic, critic_state, metrics = descend(
-            self.critic_loss, adam, learner.critic, learner.critic_optimizer, twins, batch, target
+            self.critic_loss, rule, learner.critic, learner.critic_optimizer, twins, batch, target
         )
 
         def value(obs: Any, action: jax.Array) -> Any:
             return twins.apply(critic, obs, action)[0]
 
         def move_actor(actor: Any, state: Any, targets: Any, _: Metrics) -> tuple[Any, Any, Any, Metrics]:
-            actor, state, metrics = descend(self.actor_loss, adam, actor, state, policy.network, batch, value)
+            actor, state, metrics = descend(self.actor_loss, rule, actor, state, policy.network, batch, value)
             return actor, state, optax.incremental_update((actor, critic), targets, self.tau), metrics
 
         waited = (learner.waited + 1) % self.policy_delay

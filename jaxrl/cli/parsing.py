@@ -9,7 +9,9 @@ from jaxrl.config.errors import ConfigError
 
 def folders_and_settings(arguments: Sequence[str]) -> tuple[list[str], sources.Flat]:
     """A folder's name may have `=` in it."""
-    folders = [word for word in arguments if Path(word).is_dir() or not ("=" in word or word.startswith("-"))]
+    if flags := [index for index, word in enumerate(arguments) if word.startswith("-") and not Path(word).is_dir()]:
+        sources.from_arguments(arguments[flags[0] :])  # Refuses it, with the value that follows.
+    folders = [word for word in arguments if Path(word).is_dir() or "=" not in word]
     return folders, sources.from_arguments(word for word in arguments if word not in folders)
 
 

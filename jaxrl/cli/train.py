@@ -1,5 +1,6 @@
 """`jaxrl train`."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +25,7 @@ def main(arguments: Sequence[str]) -> int:
     overrides = sources.from_arguments(arguments)
     config = overrides.pop("config", None)
     request = Request.read(overrides, config, launching=True)
-    launch, resume = request.launch, request.get("resume")
+    launch, resume, debug = request.launch, request.get("resume"), request.get("debug")
     devices.check(launch)
     folder = destination(request, launch.out or (None if resume else default_path(request.env, request.algo)))
     assert folder
@@ -45,7 +46,9 @@ def main(arguments: Sequence[str]) -> int:
         trainer = Trainer(**settings)
         _announce(trainer, folder if resumed else None)
         try:
-            with progress.display(sweeping=len(trainer._plan.members) > 1) as show:
+            # A bar would draw over a debugger's prompt.
+            display = contextlib.nullcontext() if debug else progress.display(len(trainer._plan.members) > 1)
+            with display as show:
                 result = trainer.run(folder.path, show)
         finally:
             written = not isinstance(sys.exception(), WriteError)
@@ -65,6 +68,8 @@ def _announce(trainer: "Trainer", resumed: RunFolder | None) -> None:
     for population in plan.populations:
         spread = population.spread(len(population.members))
         print(words.heading(population.setup(), len(spread.devices), len(plan.members) > 1), flush=True)
+    if plan.request.get("debug"):
+        print("Debugging: small, uncompiled and slow, and the first NaN raises an error", flush=True)
     if resumed:
         print(
             ", with ".join(

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from jaxrl.config import sb3_names
+
 
 class ConfigError(ValueError):
     """Bad input. The message is one line that names the cause and the fix."""
@@ -11,6 +13,8 @@ class ConfigError(ValueError):
 def unknown(kind: str, name: str, valid: Iterable[str]) -> ConfigError:
     """The error for a name that is not among `valid`: it gives the nearest one, or all if none is near."""
     by_lower = {option.lower(): option for option in valid}
+    if kind == "setting" and (ours := sb3_names.hint(name, set(by_lower))):
+        return ConfigError(f"unknown setting {name!r}: jaxrl calls it `{ours}`")
     # Within a section, compare what follows the dot or slash: the shared prefix would make every key look near.
     mark = "/" if "/" in name else "."
     section, _, leaf = name.lower().rpartition(mark)

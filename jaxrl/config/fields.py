@@ -31,6 +31,8 @@ class Rule:
     choices: tuple[str, ...] = ()
     zero: str = ""
     """A word that a count takes in place of a number, and holds as 0."""
+    code: bool = False
+    """It takes an object or the text for one, which `references` reads. Empty text stands for none."""
 
 
 def setting(default: T, help: str, **limits: Any) -> T:
@@ -53,6 +55,8 @@ class Setting:
 
     def parse(self, key: str, value: Any) -> Any:
         """Returns `value`, which may be text, as this setting's type. `key` names it in errors."""
+        if self.rule.code:
+            return "" if value is None or (isinstance(value, str) and value.lower() in ("none", "null")) else value
         if self.kind == tuple[int, ...]:
             return tuple(self._number(key, item, int) for item in _items(key, value))
         if isinstance(value, list | tuple):
@@ -107,7 +111,7 @@ def _items(key: str, value: Any) -> list[Any]:
 
 
 def settings_of(cls: type) -> Mapping[str, Setting]:
-    """The fields of a dataclass that can be written as text: floats, ints, flags, strings and lists of ints."""
+    """The fields of a dataclass that can be written as text: numbers, flags, strings, lists of ints and code."""
     return _settings_of(cls)
 
 
@@ -121,7 +125,8 @@ def _settings_of(cls: type) -> Mapping[str, Setting]:
     return {
         field.name: Setting(kinds[field.name], field.default, rules.get(field.name, Rule()))
         for field in dataclasses.fields(cls)
-        if kinds[field.name] in (float, int, bool, str, tuple[int, ...]) and "internal" not in field.metadata
+        if (kinds[field.name] in (float, int, bool, str, tuple[int, ...]) and "internal" not in field.metadata)
+        or (kinds[field.name] is Any and rules.get(field.name, Rule()).code)
     }
 
 

@@ -62,18 +62,23 @@ class Registry:
 
     def load(self, name: str) -> Any:
         """Imports what a short name or an import path stands for."""
-        module, _, attribute = (self.entries[name].path if name in self.entries else name).partition(":")
-        found = import_module(module, f"{self.kind} {name!r}")
-        if not hasattr(found, attribute):
-            hint = unknown("name", attribute, [key for key in vars(found) if not key.startswith("_")])
-            raise ConfigError(f"cannot import {self.kind} {name!r}: {hint}")
-        return getattr(found, attribute)
+        return import_name(self.entries[name].path if name in self.entries else name, f"{self.kind} {name!r}")
 
 
 def split_adapter(name: str) -> tuple[str | None, str]:
     """The adapter in a canonical name, if there is one, and the rest."""
     prefix, slash, rest = name.partition("/")
     return (prefix, rest) if slash and prefix in _PREFIXES else (None, name)
+
+
+def import_name(path: str, wanted: str) -> Any:
+    """Imports `package.module:name`. `wanted` is what errors call it."""
+    module, _, attribute = path.partition(":")
+    found = import_module(module, wanted)
+    if not hasattr(found, attribute):
+        hint = unknown("name", attribute, [key for key in vars(found) if not key.startswith("_")])
+        raise ConfigError(f"cannot import {wanted}: {hint}")
+    return getattr(found, attribute)
 
 
 def import_module(module: str, wanted: str) -> ModuleType:

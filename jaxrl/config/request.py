@@ -9,7 +9,7 @@ from jaxrl.config import preset, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import parse_all, settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, checkpoint_interval
+from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, checkpoint_interval, logger_names
 from jaxrl.config.sweeps import Sweep
 
 PINNED = "pinned"
@@ -105,6 +105,8 @@ class Request:
                 raise unknown("setting", key, [*known, *(f"algo.{name}" for name in others)])
             elif key in settings_of(OriginSettings) and values[key] is None:
                 del values[key]
+            elif key == "log":
+                values[key] = logger_names(values[key])
             elif key in ("resume", "init_from"):  # A path may have commas.
                 values[key] = _OWN[key].parse(key, values[key])
             else:
@@ -117,6 +119,8 @@ class Request:
         if isinstance(seed, Sweep) and self.get("num_seeds") > 1:
             raise ConfigError("num_seeds counts up from one seed, and seed lists several: remove one of the two")
         sweeps.check_size(sweeps.count(values))
+        if self.get("debug") and (sweeps.count(values) > 1 or self.get("resume")):
+            raise ConfigError("debug=true is a new, small run of one member: leave out sweeps, num_seeds and resume")
         _OWN["seed"].parse("the last seed", self.seeds[-1])
         checkpoint_interval(self.get("checkpoint_every"))
         if not self.get("init_from") and (strays := values.keys() & {"member", "checkpoint"}):

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from jaxrl.config.errors import ConfigError
+from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Rule, Setting, setting
 
 PRESETS = {
@@ -12,6 +12,7 @@ PRESETS = {
     "parity": "the ten published comparisons with Stable-Baselines3; never changes",
 }
 CHECKPOINTS = ("last", "best")
+LOGGERS = ("tensorboard", "wandb")
 EVALUATION_KEYS = ("eval_episodes", "seed", "device", "physics")
 PHYSICS = {
     "simd": "MJX compiled to vector code; `auto` takes it on a CPU, where the model is supported",
@@ -35,6 +36,8 @@ class RunSettings:
     eval_episodes: int = setting(30, "deterministic episodes that score a policy", minimum=0, maximum=2**20)
     eval_every: int = setting(0, "env steps between evaluations; with 0, only at the end", minimum=0, maximum=10**15)
     checkpoint_every: str = setting("5m", "env steps, or a time such as 30s, 5m or 2h; with 0, only at the end")
+    log: str = setting("none", "loggers beside metrics.jsonl: tensorboard, wandb, or both with a comma")
+    debug: bool = setting(False, "run two small iterations uncompiled, for breakpoints, and stop at the first NaN")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +58,15 @@ class LaunchSettings:
     coordinator: str = setting("", "for several hosts: HOST:PORT of process 0, or `slurm`")
     num_processes: int = setting(0, "how many processes meet there", minimum=1)
     process_id: int = setting(-1, "which of them this is, from 0", minimum=0)
+
+
+def logger_names(value: object) -> str:
+    """Reads `log`, which is a list or text with commas, and never a sweep."""
+    given = value if isinstance(value, list | tuple) else str(value or "").strip("[]").split(",")
+    names = {str(name).strip().lower() for name in given} - {"", "none", "null", "false"}
+    for name in names - set(LOGGERS):
+        raise unknown("logger", name, LOGGERS)
+    return ",".join(sorted(names)) or "none"
 
 
 def checkpoint_interval(text: str) -> tuple[int, float]:

@@ -4,6 +4,7 @@ Values stay text until a setting parses them, so they mean the same everywhere: 
 and `010` as 8.
 """
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from jaxrl.config import sb3_names
 from jaxrl.config.errors import ConfigError
 
 FORMAT = 2
@@ -35,10 +37,12 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
 def from_arguments(arguments: Iterable[str]) -> Flat:
     """Reads `key=value` words. A later one wins."""
     flat: Flat = {}
-    for argument in arguments:
+    words = list(arguments)
+    for argument, following in itertools.zip_longest(words, words[1:], fillvalue=""):
         key, equals, value = argument.partition("=")
         if key.startswith("-"):
-            raise ConfigError(f"settings take no dashes: write {key.lstrip('-') + '=' + (value or 'VALUE')!r}")
+            value = value or following * ("=" not in following and not following.startswith("--")) or "VALUE"
+            raise ConfigError(f"settings take no dashes: write {sb3_names.of_flag(key) + '=' + value!r}")
         if not (equals and key):
             raise ConfigError(f"expected key=value with no spaces, such as env=hopper, not {argument!r}")
         if not value:

@@ -24,7 +24,7 @@ class Batch:
         self._programs, self._recorder, self._books = programs, recorder, recorder.books
         self.state = state
         self._last = programs.policies(state)
-        # A stored policy lacks its network if that is the user's own.
+        # A stored policy has only the name of a network that is the user's own.
         self._best = self._last if restored is None else restored.best.replace(network=self._last.network)
         self._sound = True
         """Whether the state is that of the books. A chunk that fails uses it up, or fills it with stand-ins."""

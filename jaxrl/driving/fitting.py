@@ -6,13 +6,15 @@ import jax
 
 from jaxrl.driving.plan import Member, Population
 from jaxrl.training import hosts, memory
+from jaxrl.training.debugging import Uncompiled
 from jaxrl.training.programs import Programs
 
 
 def programs_for(population: Population, members: Sequence[Member], batch_size: int) -> Programs:
     spread = population.spread(batch_size)
     width = -(-batch_size // len(spread.devices)) * len(spread.devices) if spread.stacked else 1
-    return Programs(spread, [population.start(member) for member in members], width, population.settings.eval_episodes)
+    kind = Uncompiled if population.settings.debug else Programs
+    return kind(spread, [population.start(member) for member in members], width, population.settings.eval_episodes)
 
 
 def check(population: Population, programs: Programs | None = None) -> None:

@@ -7,9 +7,12 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxrl import configurable
-from jaxrl.algorithms.base import Algorithm, Spec
-from jaxrl.config import options, sweeps
+from jaxrl.algorithms import optimizers
+from jaxrl.algorithms.base import Algorithm, Pluggable, Spec
+from jaxrl.config import options, references, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Setting, literal, settings_of
 from jaxrl.config.registry import ALGORITHMS
@@ -22,6 +25,7 @@ from jaxrl.envs.observations import Layout
 from jaxrl.placement import check_physics, choose_spread, find_device, place, warn_of_findings
 from jaxrl.runs.books import Outcome
 from jaxrl.runs.folder import plain
+from jaxrl.training import debugging
 from jaxrl.training.programs import Start, on
 from jaxrl.training.sharding import Spread
 from jaxrl.training.state import TrainState
@@ -60,11 +64,14 @@ class Population:
         self.settings, algo_values = request.resolve(algo_class, self.device.platform)
         self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, given.env)
         self.algo: Algorithm = algo_class(**algo_values) if given.algo is None else given.algo.replace(**algo_values)
+        if self.settings.debug:
+            self.settings, self.algo = debugging.shrink(self.settings, self.algo)
         self.iteration_steps = self.settings.num_envs * self.algo.rollout_steps
         self.iterations = -(-self.settings.total_steps // self.iteration_steps)
         self._loading_seconds = 0.0
         self.members: list[Member] = []
         self._check()
+        self._check_own_parts("algo.lr" in (chosen[0] if request.get("resume") else request.values))
         for overrides in chosen:
             changes = {key: value for key, value in overrides.items() if value != chosen[0][key]}
             algo = self.algo.replace(**_section("algo.", changes))
@@ -103,10 +110,11 @@ class Population:
             "num_envs": self.settings.num_envs,
             "algo.batch_size": getattr(self.algo, "batch_size", 0),
         }.items():
-            if size % spread.env_shards:
+            unit = spread.env_shards * (1 if key == "num_envs" else getattr(self.algo, "_length", 1))
+            if size % unit:
                 raise ConfigError(
                     f"{key}={size} cannot be split evenly over {spread.env_shards} devices:"
-                    f" use {key}={size - size % spread.env_shards + spread.env_shards}, or another num_devices"
+                    f" use {key}={size - size % unit + unit}, or another num_devices"
                 )
         return spread
 
@@ -117,10 +125,14 @@ class Population:
 
     def config(self) -> dict[str, Any]:
         """Every setting of its first member."""
-        where = self._placed[1]
+        where, declared = self._placed[1], settings_of(type(self.algo))
+        algo = {
+            name: references.spell(value) if declared[name].rule.code else value
+            for name, value in configurable.settings(self.algo).items()
+        }
         return {
             "env": {"name": self.names["env"], **self._env_settings},
-            "algo": {"name": self.names["algo"], **configurable.settings(self.algo)},
+            "algo": {"name": self.names["algo"], **algo},
             **dataclasses.asdict(self.settings),
             "device": where["device"],
             "num_devices": self.settings.num_devices or "auto",
@@ -142,11 +154,22 @@ class Population:
             raise ConfigError("eval_every needs episodes to evaluate: raise eval_episodes from 0")
         Layout.from_space(self._spec.observation_space)
 
+    def _check_own_parts(self, rate_given: bool) -> None:
+        algo = self.algo
+        if not (isinstance(algo, Pluggable) and (algo.network or algo.optimizer)):
+            return
+        if optimizers.has_own_rate(algo.optimizer) and rate_given:
+            raise ConfigError(
+                "algo.lr has no effect on a finished optimiser: give a function of the rate, such as optax.adamw"
+            )
+        with on(self.device):
+            jax.eval_shape(lambda: algo.init(jax.random.key(0), self._spec))
+
     @functools.cached_property
     def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:
         started = time.perf_counter()
         env, where = place(self.unplaced_env, self.settings.physics, self.device)
-        if isinstance(env, Env) and not type(env).__module__.startswith("jaxrl."):
+        if isinstance(env, Env) and not type(env).__module__.startswith("jaxrl.") and not self.settings.debug:
             with on(self.device):
                 check_interface(env)
         self._loading_seconds = time.perf_counter() - started

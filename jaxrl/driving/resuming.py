@@ -4,9 +4,10 @@ import json
 
 import jax
 
+from jaxrl.config import sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.request import Request
+from jaxrl.config.request import PINNED, Request
 from jaxrl.driving import stored_config
 from jaxrl.driving.plan import Plan, Population
 from jaxrl.runs import policies, trust
@@ -24,6 +25,10 @@ def request(given: Request, folder: RunFolder) -> Request:
     for registry in (ENVS, ALGORITHMS):
         if registry.kind not in given.values:
             trust.check(registry, before, folder.path)
+    for key in {"algo.network", "algo.optimizer"} - given.values.keys():
+        for section in (before.values, *before.values.get(PINNED, ())):
+            for text in filter(None, sweeps.each(section.get(key))):
+                trust.check_part(key, text, folder.path)
     return wanted
 
 
@@ -59,6 +64,8 @@ def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:
     """The first part of the stored state that the population has no place for."""
     policy = population.shapes.agent.policy
     ours, theirs = (policies.describe(one) for one in (policy, checkpoint.last))
+    for one in (ours, theirs):
+        one["network"].pop("name", None)  # A user's class may move. The state's shapes tell if it is another.
     if json.dumps(ours) != json.dumps(theirs):
         return "the policy"
     members = [len(checkpoint.books.outcomes)] * (len(population.members) > 1)

@@ -4,9 +4,10 @@ import contextlib
 import copy
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.driving import fitting, resuming, stored_config
 from jaxrl.driving.batch import Batch
@@ -18,6 +19,7 @@ from jaxrl.runs.books import Books
 from jaxrl.runs.checkpoints import Shelf
 from jaxrl.runs.folder import RunFolder, replace
 from jaxrl.runs.log import Log
+from jaxrl.runs.loggers import Loggers, Subject
 from jaxrl.runs.recorder import Recorder
 from jaxrl.runs.result import Progress, Result
 from jaxrl.runs.roster import Roster
@@ -36,7 +38,8 @@ class Run:
         self.result: Result | None = None
         self._plan, self._folder, self._resumed = plan, folder, resumed
         self._writing = folder if hosts.leading() else None
-        self._log, self._roster = Log(), Roster()
+        self._loggers = Loggers(plan.request.get("log"), has_folder=bool(folder))
+        self._log, self._roster = Log(self._loggers.add), Roster()
         self._shelves: dict[int, Shelf] = {}
         self._state: Any = None
         self._begun = False
@@ -115,12 +118,30 @@ class Run:
         if shelf and self._writing:
             shelf.rewind(books.steps if restored else -1)
         del state, restored  # The stored arrays would double the memory.
+        saver = Saver(shelf, self._log) if shelf and self._writing else None
         try:
-            batch.drive(Saver(shelf, self._log) if shelf and self._writing else None, bool(shelf), signals, callback)
+            with self._logging(population, members if saver and not recorder.finished else ()):
+                batch.drive(saver, bool(shelf), signals, callback)
         finally:
             self._roster.add(batch.checkpoint)
             self._state = batch.state
         self._state = programs.trimmed(batch.state)
+
+    @contextlib.contextmanager
+    def _logging(self, population: Population, members: Sequence[Member]) -> Iterator[None]:
+        """The further loggers get these members' rows, from their first."""
+
+        def subject(number: int) -> Subject:
+            assert self._folder
+            member = self._plan.members[number].outcome()
+            config = sources.flatten(population.config()) | member.overrides | {"seed": member.seed}
+            return Subject(self._folder.path, f"member-{number}" * (len(self._plan.members) > 1), config)
+
+        with self._loggers.following([member.number for member in members], subject):
+            for member in members:
+                for row in self._log.rows[member.number]:
+                    self._loggers.add(row)
+            yield
 
     def _recorder(self, population: Population, books: Books) -> Recorder:
         sizes = (population.iterations, population.iteration_steps)

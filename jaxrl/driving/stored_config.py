@@ -48,8 +48,9 @@ def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
     before = _settings(sources.from_file(folder.path / "config.yaml"))
     now = _settings(sources.from_yaml(config_text(document(plan)).encode()))
     changed = {key: (before.get(key), now.get(key)) for key in before | now if before.get(key) != now.get(key)}
+    # A setting that the folder lacks, and that is not given now, came with a later release.
+    changed = {key: pair for key, pair in changed.items() if key in before or key in plan.request.values}
     for key, pair in changed.items():
-        # A setting that the folder lacks came with a later release.
         if (key in _FIXED and key in before) or any(isinstance(value, sweeps.Sweep) for value in pair):
             raise _refusal(key, *pair, folder)
     return changed

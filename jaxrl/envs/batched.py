@@ -1,6 +1,7 @@
 """The batched, auto-resetting env that the driver sees, and the wrapper that makes one of any pure env."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -81,17 +82,24 @@ class AutoReset(Batched):
     """Batches a pure `Env`."""
 
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:
-        return jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
+        return _each(self.env.reset, jax.random.split(key, self.num_envs))
 
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
         step_key, reset_key = jax.random.split(key)
-        inner, timestep = jax.vmap(self.env.step)(jax.random.split(step_key, self.num_envs), inner, action)
+        inner, timestep = _each(self.env.step, jax.random.split(step_key, self.num_envs), inner, action)
         return inner, timestep, self._reset(reset_key)
 
 
 def strongly_typed(tree: Any) -> Any:
     """Makes every leaf an array of a definite type. A weak type that turns strong in a loop costs a second compile."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def _each(function: Callable[..., Any], *batches: Any) -> Any:
+    """Without `jit` it calls one env at a time, so that a breakpoint there sees plain arrays."""
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        return jax.lax.map(lambda arguments: strongly_typed(function(*arguments)), batches)
+    return jax.vmap(function)(*batches)
 
 
 def _where(mask: jax.Array, chosen: Any, otherwise: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 import yaml
 
-from jaxrl.config import sources
+from jaxrl.config import references, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 
@@ -31,7 +31,9 @@ _Dumper.add_multi_representer(object, lambda dumper, value: dumper.represent_dat
 
 
 def plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return references.spell(value) if callable(value) else str(value)
 
 
 class RunFolder:

@@ -4,7 +4,7 @@ import collections
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,9 @@ from jaxrl.runs.metrics import Row
 
 
 class Log:
-    def __init__(self) -> None:
+    def __init__(self, listener: Callable[[Row], None] = lambda _: None) -> None:
+        """`listener` gets each new row."""
+        self._listener = listener
         self.rows: dict[int, list[Row]] = collections.defaultdict(list)
         """By member."""
         self._file: Path | None = None
@@ -39,6 +41,8 @@ class Log:
         if self._file and rows:
             with self._file.open("a", encoding="utf-8") as file:
                 file.write(_lines(rows))
+        for row in rows:
+            self._listener(row)
 
     def rewind(self, steps: Mapping[int, int]) -> None:
         """Drops each of these members' rows after its step. A resumed run logs them again."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.algorithms.normalizers import Moments
 from jaxrl.algorithms.policy import Policy
+from jaxrl.config import references
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part
 from jaxrl.networks.actor_critic import ActorCritic
@@ -25,7 +26,7 @@ _NETWORKS: dict[str, Any] = {
 
 
 def describe(policy: Policy) -> dict[str, Any]:
-    network: dict[str, Any] = {"kind": "custom"}
+    network: dict[str, Any] = {"kind": "custom", "name": references.spell(policy.network)}
     for kind, cls in _NETWORKS.items():
         if type(policy.network) is cls:
             names = [field.name for field in dataclasses.fields(cls) if field.name not in ("parent", "name")]
@@ -43,7 +44,7 @@ def arrays_of(policy: Policy) -> dict[str, Any]:
 
 
 def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy:
-    """A network that is not one of ours comes back as None."""
+    """A network that is not one of ours comes back as the text for it, which is empty in format 1."""
     fields = _with_tuples(description["network"])
     cls = _NETWORKS.get(fields.pop("kind"))
     layout = Layout(tuple(Part(**_with_tuples(part)) for part in description["observation"]))
@@ -53,7 +54,7 @@ def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy
         return stored and Moments(**stored)
 
     to_env = ActionMap(description["action"], **arrays["action_bounds"])
-    network: Any = cls and cls(**fields)
+    network: Any = cls(**fields) if cls else fields.get("name", "")
     return Policy(network, layout, arrays["params"], layout.map(moments), to_env)
 
 

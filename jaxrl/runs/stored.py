@@ -5,6 +5,9 @@ from typing import Any
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
+from jaxrl.config.references import spell
+from jaxrl.networks import own
+from jaxrl.runs import trust
 from jaxrl.runs.checkpoint_files import Damaged
 from jaxrl.runs.checkpoints import Shelf, shelves
 from jaxrl.runs.folder import RunFolder
@@ -38,24 +41,38 @@ class StoredRun:
         outcome = self.roster.outcomes[member]
         return not outcome.diverged if self._checkpoint == "last" else outcome.best_step is not None
 
-    def policy(self, member: int) -> Policy:
+    def weights(self, member: int) -> Policy:
+        """The policy, with text in place of a network that is the user's own."""
         try:
-            policy = self.roster.policy(self._checkpoint, member)
+            return self.roster.policy(self._checkpoint, member)
         except NoPolicy as error:
             raise ConfigError(f"{self.folder} holds no policy to open: {error}") from None
-        if policy.network is None:
-            path = self.shelf(member).path
-            raise ConfigError(f"{self.folder} has a network of its own: read its weights from {path} with Orbax")
+
+    def policy(self, member: int, network: Any = None) -> Policy:
+        policy = self.weights(member)
+        if network is None and not isinstance(policy.network, str):
+            return policy
+        if network is None:
+            try:
+                trust.check_part("algo.network", str(policy.network), self.folder.path)
+                network = own.resolve(policy.network)
+            except ConfigError as error:
+                fix = "open it with jaxrl.load(DIR, network=YOURS)"
+                raise ConfigError(f"{self.folder} has a network of its own: {fix}. {error}") from None
+        policy = policy.replace(network=own.resolve(network))
+        if not policy.fits_network():
+            raise ConfigError(f"the weights in {self.folder} do not fit {spell(policy.network)}: give the run's own")
         return policy
 
     def shelf(self, member: int) -> Shelf:
         return next(shelf for shelf in self._shelves if member in shelf.members)
 
 
-def load(run: str | os.PathLike[str], checkpoint: str = "last", member: Any = None) -> Policy:
+def load(run: str | os.PathLike[str], checkpoint: str = "last", member: Any = None, *, network: Any = None) -> Policy:
     """The `last` or the `best` policy of a run folder: call it with raw observations for deterministic actions.
 
-    Of a sweep it gives that of `member`, by default the first seed of the best setting.
+    Of a sweep it gives that of `member`, by default the first seed of the best setting. `network` is the flax module
+    of a run that had its own, where that cannot be imported.
     """
     stored = StoredRun(run, checkpoint)
-    return stored.policy(stored.roster.choose(member))
+    return stored.policy(stored.roster.choose(member), network)

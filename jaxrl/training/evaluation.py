@@ -21,14 +21,15 @@ def evaluate(policy: Policy, envs: Batched, key: jax.Array, among_members: bool 
     reset_key, step_key = jax.random.split(key)
 
     def one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        playing, returns, state, time = carry
-        state, timestep, _ = envs.step(jax.random.fold_in(step_key, time), state, policy(state.obs))
+        playing, returns, state, time, memory = carry
+        action, memory = policy.step(state.obs, memory)
+        state, timestep, _ = envs.step(jax.random.fold_in(step_key, time), state, action)
         returns += jnp.where(playing, timestep.reward, 0)
-        return playing & ~(timestep.terminated | timestep.truncated), returns, state, time + 1
+        return playing & ~(timestep.terminated | timestep.truncated), returns, state, time + 1, memory
 
     def unfinished(carry: tuple[Any, ...]) -> jax.Array:
         playing = carry[0].sum()
         return ((jax.lax.psum(playing, MEMBERS) if among_members else playing) > 0) & (carry[3] < MAX_EPISODE_STEPS)
 
     start = (jnp.ones(envs.num_envs, bool), jnp.zeros(envs.num_envs, jnp.float32), envs.reset(reset_key), 0)
-    return jax.lax.while_loop(unfinished, one_step, start)[1]
+    return jax.lax.while_loop(unfinished, one_step, (*start, policy.first_memory(envs.num_envs)))[1]

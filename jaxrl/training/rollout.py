@@ -20,6 +20,8 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
         transition = Transition(
             before.obs, action, extras, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
         )
+        if memory is not None:
+            memory = jnp.where((timestep.terminated | timestep.truncated)[:, None], 0, memory)
         return (after, memory), (transition, ended, timestep.metrics)
 
     keys = jax.random.split(key, (state.algo.rollout_steps, 2))

@@ -37,11 +37,12 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
     agent_key, env_key, loop_key = jax.random.split(key, 3)
     algo, envs = strongly_typed((algo, envs))
     spec = Spec(envs.env.observation_space, envs.env.action_space, envs.num_envs)
+    agent = strongly_typed(algo.init(agent_key, spec))
     return TrainState(
         algo=algo,
         envs=envs,
-        agent=strongly_typed(algo.init(agent_key, spec)),
-        memory=None,
+        agent=agent,
+        memory=agent.policy.first_memory(envs.num_envs),
         env_state=envs.reset(shards.own(env_key)),
         key_data=jax.random.bits(loop_key, (2,), jnp.uint32),
         iteration=jnp.int32(0),
@@ -53,7 +54,8 @@ def restart(state: TrainState) -> TrainState:
     """Begins new episodes, with new seeds. A checkpoint cannot hold the state of an env on the host."""
     key = jax.random.fold_in(state.key, 2**31 - 1)  # No iteration has that number.
     env_state = state.envs.reset(shards.own(jax.random.fold_in(key, state.iteration)))
-    return state.replace(env_state=env_state, agent=state.algo._after_restart(state.agent))
+    memory = jax.tree.map(jnp.zeros_like, state.memory)
+    return state.replace(env_state=env_state, memory=memory, agent=state.algo._after_restart(state.agent))
 
 
 def named(tree: Any) -> dict[str, Any]:

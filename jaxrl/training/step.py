@@ -24,7 +24,7 @@ def step(state: TrainState) -> tuple[TrainState, Metrics]:
     state, rollout, metrics = collect(state, rollout_key)
     progress = jnp.minimum(state.iteration / state.total_iterations, 1).astype(jnp.float32)
     agent, losses = state.algo.update(state.agent, rollout, update_key, progress)
-    metrics |= {f"train/{name}": value for name, value in losses.items()}
+    metrics |= {f"train/{name}": value for name, value in ({"updates": jnp.int32(1)} | losses).items()}
     learned = jax.tree.leaves((agent.policy.params, agent.policy.obs_moments, losses))
     metrics["diverged"] = ~jnp.isfinite(jnp.concatenate([jnp.ravel(leaf) for leaf in learned])).all()
     return state.replace(agent=agent, iteration=state.iteration + 1), metrics

@@ -1,0 +1,86 @@
+"""TensorBoard and Weights & Biases, read back with their own libraries. Nothing here uses the network."""
+
+import importlib.util
+import json
+
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.runs import loggers
+from tests.toys import Steady, rows_of, small_trainer, stop_at
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch, tmp_path):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / "home"))
+
+
+def test_tensorboard_has_each_row_once_after_a_resume(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    with pytest.raises(ZeroDivisionError):
+        small_trainer(Steady(), log="TensorBoard").run(tmp_path, stop_at(2000))
+    jaxrl.Trainer(resume=tmp_path).run()
+    events, rows = EventAccumulator(str(tmp_path / "tensorboard")).Reload(), rows_of(tmp_path)
+    wanted = {"approx_kl", "clip_fraction", "entropy", "explained_variance", "episode_length"}
+    assert {f"train/{name}" for name in wanted} | {"env/push", "eval/return"} <= set(events.Tags()["scalars"])
+    for name in events.Tags()["scalars"]:
+        logged = [(row["step"], row[name]) for row in rows if row.get(name) is not None]
+        np.testing.assert_allclose([(one.step, one.value) for one in events.Scalars(name)], logged, rtol=1e-6)
+
+
+def test_wandb_has_a_run_for_each_member(tmp_path):
+    import wandb
+
+    small_trainer(Steady(), log="wandb,tensorboard", num_seeds=2, num_devices=1, total_steps=1024).run(tmp_path / "run")
+    wandb.teardown()
+    assert sorted(path.name for path in (tmp_path / "run/tensorboard").iterdir()) == ["member-0", "member-1"]
+    found = {}
+    for file in tmp_path.glob("run/wandb/offline-run-*/*.wandb"):
+        records = list(wandb_records(file))
+        run = next(record.run for record in records if record.HasField("run"))
+        history = [
+            {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
+            for record in records
+            if record.HasField("history")
+        ]
+        seed = next(json.loads(item.value_json) for item in run.config.update if item.key == "seed")
+        found[run.display_name] = seed, [(row["_step"], row["train/value_loss"]) for row in history]
+    rows = rows_of(tmp_path / "run")
+    assert found == {
+        f"run member-{member}": (member, [(row["step"], row["train/value_loss"]) for row in rows[member::2]])
+        for member in range(2)
+    }
+
+
+def wandb_records(file):
+    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.sdk.internal.datastore import DataStore
+
+    store = DataStore()
+    store.open_for_scan(str(file))
+    return map(Record.FromString, iter(store.scan_data, None))
+
+
+@pytest.mark.parametrize("method", ["__init__", "add", "close"])
+def test_a_logger_that_fails_does_not_stop_the_run(method, tmp_path, monkeypatch):
+    monkeypatch.setattr(loggers.TensorBoard, method, lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="log=tensorboard failed .ZeroDivisionError") as caught:
+        result = small_trainer(Steady(), log="tensorboard").run(tmp_path)
+    assert len(caught) == 1 and not result.summary["interrupted"] and len(rows_of(tmp_path)) == 20
+
+
+def test_what_cannot_work_is_refused_before_training(tmp_path, monkeypatch):
+    with pytest.raises(jaxrl.ConfigError, match="did you mean `tensorboard`"):
+        small_trainer(Steady(), log="tensorbord")
+    with pytest.raises(jaxrl.ConfigError, match="writes in the run folder"):
+        small_trainer(Steady(), log="wandb").run()
+    trainer = small_trainer(Steady(), log=["wandb"])
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    with pytest.raises(jaxrl.ConfigError, match=r'pip install ".\[wandb\]"'):
+        trainer.run(tmp_path / "run")
+    assert not (tmp_path / "run").exists()
