@@ -23,7 +23,7 @@ class Branching(Steady):
 def test_the_env_sees_plain_values_in_a_small_run():
     SEEN.clear()
     result = jaxrl.Trainer(Branching(), jaxrl.A2C(hidden=()), total_steps=1e9, num_envs=512, debug=True).run()
-    assert result.summary["steps"] == len(set(SEEN)) == 16 and not result.diverged
+    assert result.summary["steps"] == len(SEEN) == 16 and not result.diverged
 
 
 def test_the_first_nan_is_raised_at_its_line():

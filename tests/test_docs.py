@@ -1,11 +1,15 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import importlib.util
+import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 import jaxrl
+from jaxrl.config import sources
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,10 +19,42 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/library.md", "docs/own-envs.md"])
+@pytest.mark.parametrize("page", ["docs/library.md", "docs/own-envs.md", "docs/own-algorithms.md"])
 def test_python_examples_run(page):
     assert blocks(page, "python")
     exec("\n".join(blocks(page, "python")), {"__name__": __name__})
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("jaxrl "))
+    return [shlex.split(line, comments=True)[1:] for line in lines]
+
+
+def test_the_readmes_tour_runs(tmp_path, monkeypatch):
+    """In small. experiments/fresh_install.sh runs it as it stands, and tests/test_bench.py has its last line."""
+    monkeypatch.chdir(tmp_path)
+    small = {
+        "train env=pendulum": "total_steps=400 algo.hidden=[8] eval_episodes=2",
+        "train env=cartpole": "total_steps=4096 num_devices=1 eval_episodes=2",
+        "train resume=swing": "total_steps=800",
+        "eval swing": "eval_episodes=2",
+        "play swing": "seconds=0.5",
+    }
+    *tour, _ = commands("README.md")
+    for words in tour:
+        command = importlib.import_module(f"jaxrl.cli.{words[0]}")
+        assert command.main([*words[1:], *small.get(" ".join(words[:2]), "").split()]) == 0
+    assert json.loads(Path("swing/summary.json").read_text())["steps"] == 800
+    assert all(Path(name).stat().st_size > 1000 for name in ("report.html", "clip.mp4", "policy.onnx"))
+
+
+@pytest.mark.parametrize("page", PAGES[1:], ids=lambda page: page.name)
+def test_commands_that_start_a_run_have_valid_settings(page):
+    for command, *words in commands(page):
+        assert importlib.util.find_spec(f"jaxrl.cli.{command}")
+        if command == "train" and "DIR" not in " ".join(words):
+            settings = sources.from_arguments(word for word in words if not word.startswith("out="))
+            assert jaxrl.Trainer(**settings)._plan.members
 
 
 def test_the_config_example_is_read(tmp_path):

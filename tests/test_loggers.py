@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -41,29 +43,17 @@ def test_wandb_has_a_run_for_each_member(tmp_path):
     assert sorted(path.name for path in (tmp_path / "run/tensorboard").iterdir()) == ["member-0", "member-1"]
     found = {}
     for file in tmp_path.glob("run/wandb/offline-run-*/*.wandb"):
-        records = list(wandb_records(file))
-        run = next(record.run for record in records if record.HasField("run"))
-        history = [
-            {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
-            for record in records
-            if record.HasField("history")
-        ]
-        seed = next(json.loads(item.value_json) for item in run.config.update if item.key == "seed")
-        found[run.display_name] = seed, [(row["_step"], row["train/value_loss"]) for row in history]
+        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file]
+        records = list(map(json.loads, subprocess.check_output(command).splitlines()))
+        run = next(record["run"] for record in records if "run" in record)
+        history = [record["history"]["item"] for record in records if "history" in record]
+        losses = [(row["_step"], row["train/value_loss"]) for row in history]
+        found[run["display_name"]] = run["config"]["update"]["seed"], losses
     rows = rows_of(tmp_path / "run")
     assert found == {
         f"run member-{member}": (member, [(row["step"], row["train/value_loss"]) for row in rows[member::2]])
         for member in range(2)
     }
-
-
-def wandb_records(file):
-    from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
-
-    store = DataStore()
-    store.open_for_scan(str(file))
-    return map(Record.FromString, iter(store.scan_data, None))
 
 
 @pytest.mark.parametrize("method", ["__init__", "add", "close"])

@@ -1,9 +1,9 @@
 <mujoco model="arm">
   <option timestep="0.02" gravity="0 0 0"/>
   <default>
-    <joint axis="0 0 1" damping="0.5" armature="0.05"/>
+    <joint axis="0 0 1" damping="1" armature="0.05"/>
     <geom type="capsule" size="0.03" fromto="0 0 0 0.3 0 0" contype="0" conaffinity="0"/>
-    <motor ctrlrange="-1 1"/>
+    <motor gear="5" ctrlrange="-1 1"/>
   </default>
   <worldbody>
     <body>

@@ -63,7 +63,7 @@ class WandB:
             name=f"{group} {subject.name}".strip(),
             config=dict(subject.config),
             reinit="create_new",
-            settings=wandb.Settings(console="off"),
+            settings=wandb.Settings(console="off", quiet=True),
         )
 
     def add(self, row: Row) -> None:
