@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import jaxrl
+from jaxrl.cli import quiet, xla_cache
 from jaxrl.config import sources
 
 ROOT = Path(__file__).parent.parent
@@ -33,6 +34,8 @@ def commands(page):
 def test_the_readmes_tour_runs(tmp_path, monkeypatch):
     """In small. experiments/fresh_install.sh runs it as it stands, and tests/test_bench.py has its last line."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(xla_cache, "enable", lambda: None)
+    monkeypatch.setattr(quiet, "orbax", lambda: None)
     small = {
         "train env=pendulum": "total_steps=400 algo.hidden=[8] eval_episodes=2",
         "train env=cartpole": "total_steps=4096 num_devices=1 eval_episodes=2",

@@ -28,5 +28,5 @@ class Reach(jaxrl.MujocoTask):
 
 
 if __name__ == "__main__":
-    result = jaxrl.Trainer(Reach(), jaxrl.PPO(gamma=0.9), total_steps=100_000).run()
+    result = jaxrl.Trainer(Reach(), jaxrl.PPO(gamma=0.9), total_steps=300_000).run()
     print("return:", result.summary["members"][0]["eval_return"])
