@@ -189,6 +189,8 @@ class Reinforce(jaxrl.Algorithm):
 
 def test_an_algorithm_of_ones_own_learns_and_is_stored(tmp_path):
     algo = Reinforce(lr=0.1, normalize_obs=True)
+    with pytest.raises(jaxrl.ConfigError, match="does not average"):
+        jaxrl.Trainer(Aim(), algo, num_envs=256, num_devices=2)
     result = jaxrl.Trainer(Aim(), algo, num_envs=256, total_steps=60_000).run(tmp_path)
     assert result.summary["members"][0]["eval_return"] > -0.05  # Standing still scores -0.25.
     assert jaxrl.load(tmp_path)([0.3, 0]) == pytest.approx(0.3, abs=0.1)

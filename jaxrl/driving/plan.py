@@ -106,6 +106,11 @@ class Population:
     def spread(self, batch_size: int, env: loading.AnyEnv | None = None) -> Spread:
         stacked = len(self.members) > 1
         spread = choose_spread(self.device, self.settings.num_devices, batch_size, stacked, env or self.env)
+        if spread.env_shards > 1 and not isinstance(self.algo, Pluggable):
+            raise ConfigError(
+                f"{type(self.algo).__name__} does not average its gradients over devices, so one member's envs cannot"
+                " be split: use num_devices=1, or share out seeds with num_seeds"
+            )
         for key, size in {
             "num_envs": self.settings.num_envs,
             "algo.batch_size": getattr(self.algo, "batch_size", 0),

@@ -13,6 +13,11 @@ MAX_EPISODE_STEPS = 100_000
 MEMBERS = "members"
 
 
+def key_of(seed: Any) -> jax.Array:
+    """The key of a member's evaluations. Training takes the seed's first splits, and those equal its first folds."""
+    return jax.random.fold_in(jax.random.key(seed), 2**31 - 1)
+
+
 def evaluate(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = False) -> jax.Array:
     """The return of one deterministic episode in each env. Later episodes do not count: short ones would weigh more.
 

@@ -14,7 +14,7 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.batched import Batched
 from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
 from jaxrl.training import hosts, population
-from jaxrl.training.evaluation import MEMBERS, evaluate
+from jaxrl.training.evaluation import MEMBERS, evaluate, key_of
 from jaxrl.training.sharding import EVERYWHERE, Spread
 from jaxrl.training.state import TrainState, init, named, restart, stored
 from jaxrl.training.step import repeat, step
@@ -238,9 +238,7 @@ def _score(spread: Spread, policy: Policy, envs: Batched, seed: jax.Array) -> ja
     """Devices that share one member's envs each play all its episodes, so their number does not change the score."""
 
     def returns(policy: Policy, env: AnyEnv, seed: jax.Array) -> jax.Array:
-        # Training takes the first splits of the seed's key, and those equal its first folds.
-        key = jax.random.fold_in(jax.random.key(seed), 2**31 - 1)
-        return evaluate(policy, envs.replace(env=env), key, among_members=spread.stacked)
+        return evaluate(policy, envs.replace(env=env), key_of(seed), among_members=spread.stacked)
 
     each = spread.each_member
     return spread.run(

@@ -11,6 +11,7 @@ import numpy as np
 from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.batched import Batched, BatchState
 from jaxrl.envs.observations import BLOWN_UP
+from jaxrl.training.evaluation import key_of
 
 
 class Moment(NamedTuple):
@@ -48,7 +49,7 @@ def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Mome
 
 def _keys(seed: int) -> jax.Array:
     """An evaluation's, to reset and to step with."""
-    return jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31 - 1))
+    return jax.random.split(key_of(seed))
 
 
 @jax.jit
