@@ -10,6 +10,7 @@ import pytest
 import jaxrl
 from jaxrl.cli import eval as eval_command
 from jaxrl.config import sources
+from jaxrl.diagnostics import machine
 from jaxrl.training import memory
 from tests import ladder
 from tests.toys import Aim, Steady, assert_same, compiles, rows_of, small_trainer, stop_at, untimed
@@ -73,7 +74,7 @@ def test_a_population_compiles_once_is_spread_over_the_cores_and_is_ranked(swept
     folder, result, compiled = swept
     assert sorted(compiled) == ["jit(_score)", "jit(_start)", "jit(chunk)"]
     summary = json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail)
-    assert summary == result.summary and summary["num_devices"] == min(jaxrl.placement.cores(), 2)
+    assert summary == result.summary and summary["num_devices"] == min(machine.cores(), 2)
     assert [(one["overrides"], one["seed"]) for one in summary["members"]] == [
         ({"algo.lr": rate}, seed) for rate in RATES for seed in range(10, 14)
     ]
