@@ -52,14 +52,15 @@ def test_the_kernels_are_exact_on_whole_numbers_at_ragged_sizes(net, width):
     np.testing.assert_array_equal(found[0], gradient)
 
 
-def test_tanh_is_right_to_a_few_roundings_and_both_activations_keep_a_nan():
+def test_the_activations_are_right_to_a_few_roundings_and_keep_a_nan():
     x = np.float32([np.nan, 0, np.inf, *np.geomspace(1e-30, 1e30, 997), *np.linspace(0, 10, 9000)])
     x = np.stack([x, -x]).reshape(-1, 125, 1)
-    for activation, expected in {"tanh": np.tanh(np.float64(x)), "relu": np.maximum(x, 0)}.items():
+    elu = np.where(x < 0, np.expm1(np.minimum(np.float64(x), 0)), x)
+    for activation, expected in {"tanh": np.tanh(np.float64(x)), "relu": np.maximum(x, 0), "elu": elu}.items():
         kernel = perceptron.forward(Perceptron(*x.shape[:2], (1, 1, 1), activation), Target.host())
         y = jax.jit(kernel)(x, *np.ones((2, 1, 1), np.float32), *np.zeros((2, 1), np.float32))[0]
         np.testing.assert_allclose(y, expected, rtol=5e-7)
-        assert activation == "relu" or np.nanmax(np.abs(y)) == 1
+        assert activation != "tanh" or np.nanmax(np.abs(y)) == 1
 
 
 def assert_unchanged_by_fusing(function, *arguments, kernels=True):
@@ -78,8 +79,8 @@ def problem(hidden, activation, rows):
 
 @pytest.mark.parametrize(
     "shape",
-    [((200, 170, 130), nn.relu, 191), ((64, 33), jnp.tanh, 1100), ((), jnp.tanh, 1)],
-    ids=["relu", "tanh", "none"],
+    [((200, 170, 130), nn.relu, 191), ((64, 33), jnp.tanh, 1100), ((20, 9), nn.elu, 40), ((), jnp.tanh, 1)],
+    ids=["relu", "tanh", "elu", "none"],
 )
 def test_a_network_has_the_same_values_and_gradients(shape):
     _, loss, params, x = problem(*shape)

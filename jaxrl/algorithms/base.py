@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from jaxrl.algorithms import optimizers, shards
 from jaxrl.algorithms.policy import Policy
+from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import setting
 from jaxrl.configurable import Configurable
 from jaxrl.envs.actions import ActionMap
@@ -97,6 +98,19 @@ class Pluggable(Algorithm):
 
     network: Any = setting("", "your own flax module, in place of the one that `hidden` shapes", code=True)
     optimizer: Any = setting("", "your own optax optimiser, such as optax:adamw", code=True)
+    actor_obs: tuple[str, ...] = setting((), "the keys of a dictionary observation that the policy sees; [] for all")
+
+    def _check_keys(self, space: spaces.Space) -> None:
+        if self.network and self.actor_obs:
+            raise ConfigError(
+                "algo.actor_obs is for the built-in network: set algo.actor_obs=[], and pick keys in yours"
+            )
+        for name in ("actor_obs", "critic_obs"):
+            for key in getattr(self, name, ()):
+                if not isinstance(space, spaces.Dict):
+                    raise ConfigError(f"algo.{name} picks keys, and this env's observation has none: remove it")
+                if key not in space.spaces:
+                    raise unknown(f"key in algo.{name}", key, space.spaces)
 
     def _optimizer(self, lr: Any) -> optax.GradientTransformation:
         return optimizers.resolve(self.optimizer)(lr) if self.optimizer else self._step_rule(lr)
@@ -105,11 +119,17 @@ class Pluggable(Algorithm):
         """The optimiser unless the user gives one."""
         return optax.adam(lr)
 
-    def _rate(self, progress: jax.Array) -> jax.Array:
-        return self.lr * (1 - progress) if self.anneal_lr else jnp.asarray(self.lr)
+    def _rate(self, progress: jax.Array, adapted: jax.Array | None = None) -> jax.Array:
+        lr = jnp.asarray(self.lr if adapted is None else adapted)
+        return lr * (1 - progress) if self.anneal_lr else lr
 
     def _rate_metric(self, lr: jax.Array) -> Metrics:
         return {} if optimizers.has_own_rate(self.optimizer) else {"lr": lr}
+
+
+def critic_keys() -> tuple[str, ...]:
+    """Declares `critic_obs`."""
+    return setting((), "the keys that the critic sees, such as ones that only a simulator knows; [] for all")
 
 
 def descend(

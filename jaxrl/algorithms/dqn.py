@@ -64,7 +64,7 @@ class DQN(OffPolicy):
         return state, {**metrics, "epsilon": before.epsilon}
 
     def _network(self, spec: Spec) -> nn.Module:
-        return QNetwork(self.hidden, actions.choices(spec.action_space)[0])
+        return QNetwork(self.hidden, actions.choices(spec.action_space)[0], self.actor_obs)
 
     def _learner(self, key: jax.Array, policy: Policy) -> Learner:
         optimizer = self._optimizer(self.lr).init(policy.params)

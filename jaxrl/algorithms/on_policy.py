@@ -10,7 +10,7 @@ import optax
 from flax import struct
 
 from jaxrl.algorithms import sequences, shards
-from jaxrl.algorithms.base import Metrics, Pluggable, Spec, Transition, descend
+from jaxrl.algorithms.base import Metrics, Pluggable, Spec, Transition, critic_keys, descend
 from jaxrl.algorithms.normalizers import RewardScaler
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.returns import gae
@@ -21,6 +21,7 @@ from jaxrl.networks import own
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.flat import flatten
 from jaxrl.networks.fused import fusing
+from jaxrl.networks.layers import ACTIVATIONS
 from jaxrl.networks.recurrent import RecurrentActorCritic, memory_size
 
 
@@ -28,6 +29,8 @@ class OnPolicyState(struct.PyTreeNode):
     policy: Policy
     optimizer: optax.OptState
     reward_scaler: RewardScaler | None
+    rate: jax.Array | None = None
+    """The learning rate, where it adapts."""
 
 
 class Batch(struct.PyTreeNode):
@@ -54,6 +57,9 @@ class OnPolicy(Pluggable):
     normalize_reward: bool = setting(False, "divide rewards by the spread of the discounted return")
     memory_size: int = setting(0, "units of a GRU that remembers the episode so far; 0 for none", minimum=0)
     sequence_steps: int = setting(16, "steps that a recurrent network's gradient reaches back over", minimum=1)
+    activation: str = setting("tanh", "of the hidden layers", choices=tuple(ACTIVATIONS))
+    critic_obs: tuple[str, ...] = critic_keys()
+    center_images: bool = setting(False, "subtract from each channel of an image its mean over that image")
 
     @abc.abstractmethod
     def loss(self, params: Any, network: nn.Module, batch: Batch) -> tuple[jax.Array, Metrics]:
@@ -62,6 +68,14 @@ class OnPolicy(Pluggable):
     @abc.abstractmethod
     def _batches(self, key: jax.Array, count: int) -> jax.Array:
         """Indices [gradient steps, batch] into the `count` sequences that this device has of a rollout."""
+
+    def _first_rate(self) -> jax.Array | None:
+        """None unless the rate adapts."""
+        return None
+
+    def _next_rate(self, rate: jax.Array, metrics: Metrics) -> jax.Array:
+        """After a gradient step."""
+        return rate
 
     @property
     def _length(self) -> int:
@@ -73,6 +87,8 @@ class OnPolicy(Pluggable):
         actions.bounds(spec.action_space)
         if self.network and self.memory_size:
             raise ConfigError("algo.memory_size is for the built-in network: give your own a memory_size instead")
+        if self.network and self.critic_obs:
+            raise ConfigError("algo.critic_obs is for the built-in network: set algo.critic_obs=[], and pick in yours")
         if self.rollout_steps % self._length:
             raise ConfigError(
                 f"algo.rollout_steps={self.rollout_steps} must be a multiple of algo.sequence_steps={self._length}"
@@ -81,7 +97,8 @@ class OnPolicy(Pluggable):
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
         choices = actions.choices(spec.action_space)
         shape = (self.hidden, actions.bounds(spec.action_space)[0].shape, choices)
-        ours = RecurrentActorCritic(*shape, self.memory_size) if self.memory_size else ActorCritic(*shape)
+        rest = (self.activation, self.actor_obs, self.critic_obs, self.center_images)
+        ours = RecurrentActorCritic(*shape, self.memory_size, *rest) if self.memory_size else ActorCritic(*shape, *rest)
         policy = self.make_policy(key, spec, own.resolve(self.network) if self.network else ours, self.scale_actions)
         if self.network:
             policy.check_network(("sample", "log_prob", "entropy"), ())
@@ -89,7 +106,7 @@ class OnPolicy(Pluggable):
             weights = policy.params["params"]
             weights.get("heads", weights)["log_std"] += self.log_std_init
         scaler = RewardScaler.create(spec.num_envs) if self.normalize_reward else None
-        return OnPolicyState(policy, self._optimizer(self.lr).init(policy.params), scaler)
+        return OnPolicyState(policy, self._optimizer(self.lr).init(policy.params), scaler, self._first_rate())
 
     @fusing()
     def act(self, state: OnPolicyState, memory: Any, obs: Any, key: jax.Array) -> tuple[jax.Array, Any, Metrics]:
@@ -101,7 +118,7 @@ class OnPolicy(Pluggable):
     def update(
         self, state: OnPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> tuple[OnPolicyState, Metrics]:
-        policy, scaler, lr = state.policy, state.reward_scaler, self._rate(progress)
+        policy, scaler = state.policy, state.reward_scaler
         if scaler is not None:
             scaler, reward = scaler(rollout.reward, rollout.terminated | rollout.truncated, self.gamma)
             rollout = rollout.replace(reward=reward)
@@ -119,23 +136,30 @@ class OnPolicy(Pluggable):
                 network = sequences.Unrolled(network, batch.obs, batch.next_obs, first, ended[steps])
             return self.loss(unflatten(flat), network, batch)
 
-        def learn(carry: tuple[Any, Any], indices: jax.Array) -> tuple[tuple[Any, Any], Metrics]:
+        def learn(carry: tuple[Any, Any, Any], indices: jax.Array) -> tuple[tuple[Any, Any, Any], Metrics]:
+            (flat, optimizer_state, rate), rule = carry, self._optimizer(self._rate(progress, carry[2]))
             batch = jax.tree.map(lambda leaf: leaf[indices], samples)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
-            flat, optimizer_state, metrics = descend(loss, self._optimizer(lr), *carry, batch, indices)
-            return (flat, optimizer_state), metrics
+            flat, optimizer_state, metrics = descend(loss, rule, flat, optimizer_state, batch, indices)
+            return (flat, optimizer_state, rate if rate is None else self._next_rate(rate, metrics)), metrics
 
-        (flat, optimizer_state), metrics = jax.lax.scan(learn, (flat, state.optimizer), batches)
+        (flat, optimizer_state, rate), metrics = jax.lax.scan(learn, (flat, state.optimizer, state.rate), batches)
         # The statistics move only now, so that the update saw the observations as the rollout did.
-        state = OnPolicyState(policy.replace(params=unflatten(flat)).observe(rollout.obs), optimizer_state, scaler)
-        metrics = jax.tree.map(jnp.mean, metrics) | self._rate_metric(lr)
+        policy = policy.replace(params=unflatten(flat)).observe(rollout.obs)
+        state = OnPolicyState(policy, optimizer_state, scaler, rate)
+        metrics = jax.tree.map(jnp.mean, metrics) | self._rate_metric(self._rate(progress, rate))
         return state, {"explained_variance": _explained(samples), **metrics, "updates": jnp.int32(len(batches))}
 
     def _samples(self, policy: Policy, rollout: Transition) -> Batch:
+        def values(steps: Transition) -> tuple[jax.Array, jax.Array]:
+            now, memory = policy.recall(steps.obs, steps.extras.get("memory"))
+            return now[1], policy.recall(steps.next_obs, memory)[0][1]  # After a time limit, with the old memory.
+
         flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
-        now, memory = policy.recall(flat.obs, flat.extras.get("memory"))
-        then, _ = policy.recall(flat.next_obs, memory)  # Where an episode was cut short, with that episode's memory.
-        value, next_value = (outputs[1].reshape(rollout.reward.shape) for outputs in (now, then))
+        # The convolutions of a whole rollout at once would take many times its own memory.
+        stepwise = any(part.kind == "image" for part in policy.layout.parts)
+        both = jax.lax.map(values, rollout) if stepwise else values(flat)
+        value, next_value = (one.reshape(rollout.reward.shape) for one in both)
         advantage = gae(
             rollout.reward, value, next_value, rollout.terminated, rollout.truncated, self.gamma, self.gae_lambda
         )

@@ -39,6 +39,12 @@ class Policy(struct.PyTreeNode):
         initialize = network.init if ours else functools.partial(own.initialize, network)
         return policy.replace(params=initialize(key, *policy._inputs()))
 
+    @property
+    def acting_layout(self) -> Layout:
+        """Without the arrays that only the critic sees."""
+        keys = getattr(self.network, "actor_obs", ())
+        return Layout(tuple(part for part in self.layout.parts if not keys or part.path[0] in keys))
+
     def fits_network(self) -> bool:
         """Whether the weights have the names and shapes of the network's."""
         made = jax.eval_shape(lambda: self.network.init(jax.random.key(0), *self._inputs()))
@@ -62,7 +68,8 @@ class Policy(struct.PyTreeNode):
 
         An episode starts with a `memory` of None, or of zeros.
         """
-        results = _deterministic_step(self, self.layout.map(self._checked, obs), memory)
+        obs = self.acting_layout.map(self._checked, obs)
+        results = _deterministic_step(self, obs, memory)
         if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs)):
             return results
         return jax.tree.map(lambda result: np.asarray(result)[()], results)
@@ -119,10 +126,14 @@ def _network_input(part: Part, leaf: jax.Array, moments: Moments | None) -> jax.
 
 @jax.jit
 def _deterministic_step(policy: Policy, obs: Any, memory: Any) -> tuple[jax.Array, Any]:
-    first = policy.layout.parts[0]
-    batch_shape = first.of(obs).shape[: first.of(obs).ndim - len(first.shape)]
-    flat = policy.layout.map(lambda part, leaf: leaf.reshape(-1, *part.shape), obs)
-    zeros = policy.first_memory(len(first.of(flat)))
+    seen = policy.acting_layout.parts
+    batch_shape = seen[0].of(obs).shape[: seen[0].of(obs).ndim - len(seen[0].shape)]
+    count = math.prod(batch_shape)
+
+    def rows(part: Part) -> jax.Array:
+        return part.of(obs).reshape(count, *part.shape) if part in seen else jnp.zeros((count, *part.shape), part.dtype)
+
+    flat, zeros = policy.layout.map(rows), policy.first_memory(count)
     outputs, memory = policy.recall(flat, zeros if memory is None or zeros is None else memory.reshape(zeros.shape))
     results = policy.to_env(outputs[0].mode()), memory
     return jax.tree.map(lambda result: result.reshape(batch_shape + result.shape[1:]), results)

@@ -10,7 +10,7 @@ import optax
 from flax import struct
 
 from jaxrl.algorithms import roles
-from jaxrl.algorithms.base import Metrics, Spec, descend
+from jaxrl.algorithms.base import Metrics, Spec, critic_keys, descend
 from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.replay import Sample
@@ -33,6 +33,7 @@ class SAC(OffPolicy):
     temperature: float = setting(1.0, "the first weight of the entropy in the objective", above=0)
     tune_temperature: bool = setting(True, "move the temperature so that the entropy meets its target")
     target_entropy_per_dim: float = setting(-1.0, "the entropy to hold, for each dimension of the action")
+    critic_obs: tuple[str, ...] = critic_keys()
 
     _samples_with = ("sample_and_log_prob",)
 
@@ -57,10 +58,14 @@ class SAC(OffPolicy):
         return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
 
     def _network(self, spec: Spec) -> nn.Module:
-        return GaussianActor(self.hidden, actions.bounds(spec.action_space)[0].shape)
+        return GaussianActor(self.hidden, actions.bounds(spec.action_space)[0].shape, self.actor_obs)
+
+    @property
+    def _twins(self) -> TwinCritic:
+        return TwinCritic(self.hidden, self.critic_obs)
 
     def _learner(self, key: jax.Array, policy: Policy) -> Learner:
-        critic = TwinCritic(self.hidden).init(key, policy.example(), policy.to_env.low[None])
+        critic = self._twins.init(key, policy.example(), policy.to_env.low[None])
         log_temperature, start = jnp.log(self.temperature), self._optimizer(self.lr).init
         states = start(policy.params), start(critic), optax.adam(self.lr).init(log_temperature)
         return Learner(critic, critic, log_temperature, states)
@@ -71,7 +76,7 @@ class SAC(OffPolicy):
     def _learn(
         self, policy: Policy, learner: Learner, batch: Sample, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Learner, Metrics]:
-        (next_key, actor_key), rule, twins = jax.random.split(key), self._optimizer(lr), TwinCritic(self.hidden)
+        (next_key, actor_key), rule, twins = jax.random.split(key), self._optimizer(lr), self._twins
         actor_state, critic_state, temperature_state = learner.optimizers
         log_temperature, temperature = learner.log_temperature, jnp.exp(learner.log_temperature)
 

@@ -10,7 +10,7 @@ import optax
 from flax import struct
 
 from jaxrl.algorithms import roles
-from jaxrl.algorithms.base import Metrics, Spec, descend
+from jaxrl.algorithms.base import Metrics, Spec, critic_keys, descend
 from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.replay import Sample
@@ -40,6 +40,7 @@ class TD3(OffPolicy):
     target_noise: float = setting(0.2, "spread of the noise on the target's actions", minimum=0)
     target_noise_clip: float = setting(0.5, "limit on that noise", minimum=0)
     policy_delay: int = setting(2, "gradient steps of the critic for each of the actor and the targets", minimum=1)
+    critic_obs: tuple[str, ...] = critic_keys()
 
     def check(self, spec: Spec) -> None:
         actions.require("TD3", spec.action_space, "bounded Box")
@@ -60,11 +61,15 @@ class TD3(OffPolicy):
         return loss, {"actor_loss": loss}
 
     def _network(self, spec: Spec) -> nn.Module:
-        return DeterministicActor(self.hidden, actions.bounds(spec.action_space)[0].shape)
+        return DeterministicActor(self.hidden, actions.bounds(spec.action_space)[0].shape, self.actor_obs)
+
+    @property
+    def _twins(self) -> TwinCritic:
+        return TwinCritic(self.hidden, self.critic_obs)
 
     def _learner(self, key: jax.Array, policy: Policy) -> Learner:
         obs, action, one = policy.example(), policy.to_env.low[None], jnp.ones(1)
-        critic, start = TwinCritic(self.hidden).init(key, obs, action), self._optimizer(self.lr).init
+        critic, start = self._twins.init(key, obs, action), self._optimizer(self.lr).init
         _, metrics = self.actor_loss(policy.params, policy.network, Sample(obs, action, one, one, obs), lambda *_: one)
         metrics = jax.tree.map(jnp.zeros_like, metrics)
         return Learner(critic, start(critic), start(policy.params), (policy.params, critic), jnp.int32(0), metrics)
@@ -80,7 +85,7 @@ class TD3(OffPolicy):
     def _learn(
         self, policy: Policy, learner: Learner, batch: Sample, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Learner, Metrics]:
-        rule, twins, (target_actor, target_critic) = self._optimizer(lr), TwinCritic(self.hidden), learner.targets
+        rule, twins, (target_actor, target_critic) = self._optimizer(lr), self._twins, learner.targets
         noise = self.target_noise * jax.random.normal(key, batch.action.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         next_action = jnp.clip(_act(policy.network, target_actor, batch.next_obs) + noise, -1, 1)

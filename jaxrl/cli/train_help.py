@@ -60,7 +60,7 @@ def _settings(prefix: str, cls: type, values: Mapping[str, Any]) -> Iterator[str
     for name, setting in settings_of(cls).items():
         key = prefix + name
         value = setting.parse(key, values[key]) if key in values else setting.default
-        typed = str(list(value) if isinstance(value, tuple) else value).lower().replace(" ", "")
+        typed = str(list(value) if isinstance(value, tuple) else value).lower().replace(" ", "").replace("'", "")
         typed = _WITHOUT_DEFAULT.get(key) or setting.rule.zero or typed
         choices = f": {', '.join(setting.rule.choices)}" if setting.rule.choices else ""
         yield _line(f"{key}={typed}", setting.rule.help + choices)

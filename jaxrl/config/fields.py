@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _FLOAT32_MAX = 3.4e38
 _INT32_MAX = 2**31 - 1
+_LISTS: dict[Any, type] = {tuple[int, ...]: int, tuple[float, ...]: float, tuple[str, ...]: str}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -57,8 +58,10 @@ class Setting:
         """Returns `value`, which may be text, as this setting's type. `key` names it in errors."""
         if self.rule.code:
             return "" if value is None or (isinstance(value, str) and value.lower() in ("none", "null")) else value
-        if self.kind == tuple[int, ...]:
-            return tuple(self._number(key, item, int) for item in _items(key, value))
+        if self.kind == tuple[str, ...]:
+            return tuple(str(item).strip("'\"") for item in _items(key, value))
+        if self.kind in _LISTS:
+            return tuple(self._number(key, item, _LISTS[self.kind]) for item in _items(key, value))
         if isinstance(value, list | tuple):
             raise ConfigError(
                 f"{key} takes one value, not the list {list(value)!r}: for a sweep, write {','.join(map(str, value))}"
@@ -111,7 +114,7 @@ def _items(key: str, value: Any) -> list[Any]:
 
 
 def settings_of(cls: type) -> Mapping[str, Setting]:
-    """The fields of a dataclass that can be written as text: numbers, flags, strings, lists of ints and code."""
+    """The fields of a dataclass that can be written as text: numbers, flags, strings, lists of those and code."""
     return _settings_of(cls)
 
 
@@ -126,6 +129,7 @@ def _settings_of(cls: type) -> Mapping[str, Setting]:
         field.name: Setting(kinds[field.name], field.default, rules.get(field.name, Rule()))
         for field in dataclasses.fields(cls)
         if (kinds[field.name] in (float, int, bool, str, tuple[int, ...]) and "internal" not in field.metadata)
+        or (kinds[field.name] in _LISTS and field.name in rules)
         or (kinds[field.name] is Any and rules.get(field.name, Rule()).code)
     }
 

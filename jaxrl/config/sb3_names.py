@@ -18,6 +18,7 @@ OURS = {
     "target_update_interval": "algo.target_interval",
     "exploration_initial_eps": "algo.epsilon_start",
     "exploration_final_eps": "algo.epsilon_end",
+    "activation_fn": "algo.activation",
     "net_arch": "algo.hidden",
     "policy_kwargs": "algo.hidden",
     "normalize": "algo.normalize_obs",

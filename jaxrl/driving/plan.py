@@ -158,6 +158,8 @@ class Population:
         if self.settings.eval_every and not self.settings.eval_episodes:
             raise ConfigError("eval_every needs episodes to evaluate: raise eval_episodes from 0")
         Layout.from_space(self._spec.observation_space)
+        if isinstance(self.algo, Pluggable):
+            self.algo._check_keys(self._spec.observation_space)
 
     def _check_own_parts(self, rate_given: bool) -> None:
         algo = self.algo

@@ -54,14 +54,15 @@ def types(declared: Iterable[Any]) -> dict[str, str]:
 
 def _graph(policy: Policy) -> Any:
     """Traces one env's step under `vmap`. The network sees a batch of one, so it may ask for the batch's length."""
-    parts, (batch,) = policy.layout.parts, jax.export.symbolic_shape("batch")
+    layout, (batch,) = policy.acting_layout, jax.export.symbolic_shape("batch")
+    parts = layout.parts
     inputs = [Tensor(part.name, (batch, *part.shape)) for part in parts]
     if size := memory_size(policy.network):
         inputs.append(Tensor("memory", (batch, size)))
 
     def step(*arrays: jax.Array) -> Any:
         given = dict(zip(parts, arrays, strict=False))
-        obs = policy.layout.map(lambda part: given[part].astype("int32" if part.kind == "discrete" else "float32"))
+        obs = layout.map(lambda part: given[part].astype("int32" if part.kind == "discrete" else "float32"))
         return policy.step(obs, *arrays[len(parts) :])
 
     function, shapes = jaxprs.trace(jax.vmap(step), [jax.ShapeDtypeStruct(x.shape, np.float32) for x in inputs])
@@ -80,6 +81,6 @@ def _spaces(policy: Policy) -> dict[str, str]:
     action = {name: np.ma.masked_invalid(bound).tolist() for name, bound in bounds.items()}
     observation = {
         part.name: {"kind": part.kind} | ({} if part.dtype == "float32" else {"low": part.low, "high": part.high})
-        for part in policy.layout.parts
+        for part in policy.acting_layout.parts
     }
     return {"observation": json.dumps(observation), "action": json.dumps(action)}

@@ -8,27 +8,40 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical
-from jaxrl.networks.layers import MLP, Encoder
+from jaxrl.networks.layers import ACTIVATIONS, MLP, Encoder
 
 
 class ActorCritic(nn.Module):
-    """Maps a batch of observations to an action distribution and values [batch]. Only convolutions are shared.
+    """Maps a batch of observations to an action distribution and values [batch].
 
-    `choices` is empty for continuous actions, and else has the number of values of each entry of the action.
+    `choices` is empty for continuous actions, and else has the number of values of each entry of the action. Actor and
+    critic share only convolutions, and those only if they see the same keys.
     """
 
     hidden: tuple[int, ...]
     action_shape: tuple[int, ...]
     choices: tuple[int, ...]
+    activation: str = "tanh"
+    actor_obs: tuple[str, ...] = ()
+    critic_obs: tuple[str, ...] = ()
+    center_images: bool = False
 
     @nn.compact
     def __call__(self, obs: Any) -> tuple[Gaussian | Categorical | MultiCategorical, jax.Array]:
-        x = Encoder(math.sqrt(2), name="encoder")(obs)
-        out = MLP(self.hidden, sum(self.choices) or math.prod(self.action_shape), jnp.tanh, 0.01, name="actor")(x)
-        value = MLP(self.hidden, 1, jnp.tanh, 1.0, name="critic")(x)[:, 0]
+        (x, privileged), activation = features(self, obs), ACTIVATIONS[self.activation]
+        out = MLP(self.hidden, sum(self.choices) or math.prod(self.action_shape), activation, 0.01, name="actor")(x)
+        value = MLP(self.hidden, 1, activation, 1.0, name="critic")(privileged)[:, 0]
         if not self.choices:
             log_std = self.param("log_std", nn.initializers.zeros, self.action_shape, jnp.float32)
             return Gaussian(out.reshape(-1, *self.action_shape), log_std), value
         if self.action_shape:
             return MultiCategorical(out, self.choices, self.action_shape), value
         return Categorical(out), value
+
+
+def features(network: Any, obs: Any) -> tuple[jax.Array, jax.Array]:
+    """The actor's and the critic's."""
+    x = Encoder(math.sqrt(2), network.actor_obs, network.center_images, name="encoder")(obs)
+    if set(network.actor_obs) == set(network.critic_obs):
+        return x, x
+    return x, Encoder(math.sqrt(2), network.critic_obs, network.center_images, name="critic_encoder")(obs)

@@ -18,8 +18,8 @@ from jaxrl.networks import primitives
 from jaxrl.networks.primitives import Arrays, primitive
 from jaxrl.simd import Target, loops, perceptron
 
-ACTIVATIONS: dict[Any, str] = {jnp.tanh: "tanh", jax.nn.relu: "relu"}
-_SLOPES = {"tanh": lambda y: 1 - y * y, "relu": lambda y: y > 0}
+ACTIVATIONS: dict[Any, str] = {jnp.tanh: "tanh", jax.nn.relu: "relu", jax.nn.elu: "elu"}
+_SLOPES = {"tanh": lambda y: 1 - y * y, "relu": lambda y: y > 0, "elu": lambda y: jnp.minimum(y + 1, 1)}
 _WANTED = contextvars.ContextVar("fusing", default=False)
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxrl.networks import fused
 from jaxrl.networks.matmul import matmul
 
+ACTIVATIONS = {name: function for function, name in fused.ACTIVATIONS.items()}
 _ATARI_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """Channels, kernel size and stride (Mnih et al. 2015), for images of at least `_ATARI_SIDE` pixels a side."""
 _ATARI_SIDE = 36
@@ -66,15 +67,22 @@ class MLP(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Joins the arrays of an observation into features [batch, n]. Images, [batch, h, w, c], are convolved."""
+    """Joins the arrays of an observation into features [batch, n]. Images, [batch, h, w, c], are convolved.
+
+    With `keys` it takes only those entries of a dictionary.
+    """
 
     gain: float | None = None
+    keys: tuple[str, ...] = ()
+    center_images: bool = False
 
     @nn.compact
     def __call__(self, obs: Any) -> jax.Array:
-        return jnp.concatenate([self._image(x) if x.ndim == 4 else x for x in jax.tree.leaves(obs)], axis=1)
+        arrays = jax.tree.leaves({key: obs[key] for key in self.keys} or obs)
+        return jnp.concatenate([self._image(x) if x.ndim == 4 else x for x in arrays], axis=1)
 
     def _image(self, x: jax.Array) -> jax.Array:
+        x = x - x.mean(axis=(1, 2), keepdims=True) if self.center_images else x
         large = min(x.shape[1:3]) >= _ATARI_SIDE
         for channels, size, stride in _ATARI_CONVOLUTIONS if large else _MINATAR_CONVOLUTIONS:
             patches = _patches(x, size, stride)

@@ -16,10 +16,12 @@ _LOG_STD_RANGE = (-20, 2)
 class GaussianActor(nn.Module):
     hidden: tuple[int, ...]
     action_shape: tuple[int, ...]
+    actor_obs: tuple[str, ...] = ()
 
     @nn.compact
     def __call__(self, obs: Any) -> tuple[SquashedGaussian]:
-        out = MLP(self.hidden, 2 * math.prod(self.action_shape), name="actor")(Encoder(name="encoder")(obs))
+        x = Encoder(keys=self.actor_obs, name="encoder")(obs)
+        out = MLP(self.hidden, 2 * math.prod(self.action_shape), name="actor")(x)
         mean, log_std = (half.reshape(-1, *self.action_shape) for half in jnp.split(out, 2, axis=1))
         return (SquashedGaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE)),)
 
@@ -27,10 +29,12 @@ class GaussianActor(nn.Module):
 class DeterministicActor(nn.Module):
     hidden: tuple[int, ...]
     action_shape: tuple[int, ...]
+    actor_obs: tuple[str, ...] = ()
 
     @nn.compact
     def __call__(self, obs: Any) -> tuple[Point]:
-        out = MLP(self.hidden, math.prod(self.action_shape), name="actor")(Encoder(name="encoder")(obs))
+        x = Encoder(keys=self.actor_obs, name="encoder")(obs)
+        out = MLP(self.hidden, math.prod(self.action_shape), name="actor")(x)
         return (Point(jnp.tanh(out).reshape(-1, *self.action_shape)),)
 
 
@@ -38,10 +42,12 @@ class TwinCritic(nn.Module):
     """Maps observations and actions to two independent values, each [batch]."""
 
     hidden: tuple[int, ...]
+    critic_obs: tuple[str, ...] = ()
 
     @nn.compact
     def __call__(self, obs: Any, action: jax.Array) -> tuple[jax.Array, ...]:
-        x = jnp.concatenate([Encoder(name="encoder")(obs), action.reshape(len(action), -1)], axis=1)
+        x = Encoder(keys=self.critic_obs, name="encoder")(obs)
+        x = jnp.concatenate([x, action.reshape(len(action), -1)], axis=1)
         return tuple(MLP(self.hidden, 1, name=name)(x)[:, 0] for name in ("first", "second"))
 
 
@@ -50,8 +56,9 @@ class QNetwork(nn.Module):
 
     hidden: tuple[int, ...]
     actions: int
+    actor_obs: tuple[str, ...] = ()
 
     @nn.compact
     def __call__(self, obs: Any) -> tuple[Categorical, jax.Array]:
-        values = MLP(self.hidden, self.actions, name="q")(Encoder(name="encoder")(obs))
+        values = MLP(self.hidden, self.actions, name="q")(Encoder(keys=self.actor_obs, name="encoder")(obs))
         return Categorical(values), values

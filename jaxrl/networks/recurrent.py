@@ -4,15 +4,14 @@ A network is recurrent if it has a `memory_size`. It then maps observations and 
 usual outputs and the next memory. The memory is zeros at the start of each episode.
 """
 
-import math
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.networks.layers import Encoder, dense
+from jaxrl.networks.actor_critic import ActorCritic, features
+from jaxrl.networks.layers import dense
 
 
 def memory_size(network: Any) -> int:
@@ -30,15 +29,21 @@ class GRU(nn.Module):
 
 
 class RecurrentActorCritic(nn.Module):
-    """`ActorCritic` on the observation's features and a GRU's memory of them. The two heads share the GRU."""
+    """`ActorCritic` on the observation's features and a GRU's memory of them. The GRU sees what the actor does."""
 
     hidden: tuple[int, ...]
     action_shape: tuple[int, ...]
     choices: tuple[int, ...]
     memory_size: int
+    activation: str = "tanh"
+    actor_obs: tuple[str, ...] = ()
+    critic_obs: tuple[str, ...] = ()
+    center_images: bool = False
 
     @nn.compact
     def __call__(self, obs: Any, memory: jax.Array) -> tuple[tuple[Any, jax.Array], jax.Array]:
-        x = Encoder(math.sqrt(2), name="encoder")(obs)
+        x, privileged = features(self, obs)
         memory = GRU(name="gru")(x, memory)
-        return ActorCritic(self.hidden, self.action_shape, self.choices, name="heads")((x, memory)), memory
+        shape = (self.hidden, self.action_shape, self.choices, self.activation)
+        heads = ActorCritic(*shape, actor_obs=("actor",), critic_obs=("critic",), name="heads")
+        return heads({"actor": (x, memory), "critic": (privileged, memory)}), memory

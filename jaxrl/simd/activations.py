@@ -48,19 +48,37 @@ def _operand(value: str | float) -> str:
     return value if isinstance(value, str) else f"splat (float 0x{np.float64(np.float32(value)).view(np.uint64):016X})"
 
 
-def _tanh(vectors: _Vectors, x: str) -> str:
+def _tanh_fraction(vectors: _Vectors, x: str) -> tuple[str, str | float]:
     x = vectors.clip(x, _TANH_LIMIT)
     square = vectors.apply("fmul", x, x)
-    above, below = vectors.apply("fmul", x, vectors.polynomial(_P, square)), vectors.polynomial(_Q, square)
-    return vectors.clip(vectors.apply("fdiv", above, below), 1)
+    return vectors.apply("fmul", x, vectors.polynomial(_P, square)), vectors.polynomial(_Q, square)
+
+
+def _tanh(vectors: _Vectors, x: str) -> str:
+    return vectors.clip(vectors.apply("fdiv", *_tanh_fraction(vectors, x)), 1)
 
 
 def _tanh_slope(vectors: _Vectors, gradient: str, y: str) -> str:
     return vectors.apply("fmul", gradient, vectors.apply("fsub contract", 1, vectors.apply("fmul contract", y, y)))
 
 
-_FORWARD = {"tanh": _tanh, "relu": lambda vectors, x: vectors.where("olt", x, 0, 0, x)}
-_BACKWARD = {"tanh": _tanh_slope, "relu": lambda vectors, gradient, y: vectors.where("ogt", y, 0, gradient, 0)}
+def _elu(vectors: _Vectors, x: str) -> str:
+    """Below zero it is eˣ − 1, which is 2t / (1 − t) for t = tanh(x / 2)."""
+    above, below = _tanh_fraction(vectors, vectors.apply("fmul", x, 0.5))
+    curve = vectors.apply("fdiv", vectors.apply("fmul", above, 2), vectors.apply("fsub", below, above))
+    return vectors.where("olt", x, 0, curve, x)
+
+
+def _elu_slope(vectors: _Vectors, gradient: str, y: str) -> str:
+    return vectors.where("ogt", y, 0, gradient, vectors.apply("fmul", gradient, vectors.apply("fadd", y, 1)))
+
+
+_FORWARD = {"tanh": _tanh, "elu": _elu, "relu": lambda vectors, x: vectors.where("olt", x, 0, 0, x)}
+_BACKWARD = {
+    "tanh": _tanh_slope,
+    "elu": _elu_slope,
+    "relu": lambda vectors, gradient, y: vectors.where("ogt", y, 0, gradient, 0),
+}
 
 
 def activate(name: str, kind: str, size: int, width: int, backward: bool) -> str:

@@ -33,7 +33,7 @@ class Perceptron(NamedTuple):
     widths: tuple[int, ...]
     """Of the input and of each layer. The last has no activation."""
     activation: str
-    """Either "tanh" or "relu"."""
+    """One of "tanh", "relu" and "elu"."""
 
     @property
     def layers(self) -> list[tuple[int, int]]:
