@@ -1,6 +1,5 @@
 """`jaxrl play`."""
 
-import ctypes.util
 import os
 import re
 import shutil
@@ -25,14 +24,12 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.tasks.classic import Pendulum
 from jaxrl.video import camera, classic, encoding, episodes, opengl
-from tests.toys import Steady, contents
+from tests.toys import Steady, contents, needs_osmesa
 
 PENDULUM, HOPPERS = (Path(__file__).parent / "stored" / name for name in ("format-2", "format-2-sweep"))
 TINY = ("width=64", "height=48")
 BALL = """<mujoco><worldbody><geom type="plane" size="1 1 1" rgba="0 1 0 1"/>
 <body pos="0 0 .1"><joint type="slide" axis="1 0 0"/><geom size=".1" rgba="1 0 0 1"/></body></worldbody></mujoco>"""
-
-needs_osmesa = pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 
 
 class Blind(gymnasium.Env):

@@ -1,6 +1,7 @@
 """Tiny envs whose values are known, and helpers for training on them."""
 
 import contextlib
+import ctypes.util
 import json
 
 import gymnasium
@@ -11,6 +12,8 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
+
+needs_osmesa = pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 
 
 class Steady(jaxrl.Env):

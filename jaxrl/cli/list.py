@@ -18,5 +18,5 @@ def main(arguments: Sequence[str]) -> int:
     for key, entries in (sections | {"preset": PRESETS, "physics": PHYSICS}).items():
         print(f"{key}=")
         for name, about in entries.items():
-            print(f"  {name:16}{about}")
+            print(f"  {name:17}{about}")
     return 0

@@ -2,11 +2,14 @@
 
 A preset's file has sections for each algorithm, and those that match apply in order. A section's name is a list of
 patterns. They are matched against the env's name, against the short name of the same task (`hopper` for
-`gymnasium/Hopper-v5` and `brax/hopper`), and on a GPU or TPU against `NAME-accelerator`.
+`gymnasium/Hopper-v5` and `brax/hopper`), and on a GPU or TPU against `NAME-accelerator`. There, `fast` is
+`isaaclab` for the pairs that have that.
 """
 
 import fnmatch
+from collections.abc import Iterable
 from importlib import resources
+from typing import Any
 
 import yaml
 
@@ -16,8 +19,17 @@ from jaxrl.config.sources import Flat, flatten
 
 
 def read(preset: str, algo: str, env: str, platform: str) -> Flat:
-    text = resources.files("jaxrl.config").joinpath("presets", f"{preset}.yaml").read_bytes()
-    by_algo = yaml.load(text, yaml.BaseLoader)
+    values = _matching(preset, algo, env, platform)
+    if preset in ("parity", "isaaclab") and not values:
+        cells = "; ".join(f"{name} on {', '.join(_envs_of(sections))}" for name, sections in _file(preset).items())
+        other = "sb3" if preset == "parity" else "fast"
+        raise ConfigError(f"preset={preset} has no {algo} on {env}: use preset={other}, or one of its cells ({cells})")
+    if preset == "fast" and platform != "cpu":
+        return _matching("isaaclab", algo, env, platform) or values
+    return (_matching("sb3", algo, env, platform) if preset == "parity" else {}) | values
+
+
+def _matching(preset: str, algo: str, env: str, platform: str) -> Flat:
     adapter, rest = split_adapter(env)
     task = next(
         (short for short, entry in ENVS.entries.items() if adapter and rest in (short, entry.gymnasium_id)), env
@@ -25,11 +37,16 @@ def read(preset: str, algo: str, env: str, platform: str) -> Flat:
     names = [env, task] if platform == "cpu" or adapter == "gymnasium" else [env, task, f"{task}-accelerator"]
     sections = [
         section
-        for patterns, section in by_algo.get(algo, {}).items()
+        for patterns, section in _file(preset).get(algo, {}).items()
         if any(fnmatch.fnmatchcase(name, pattern) for name in names for pattern in patterns.split(", "))
     ]
-    if preset == "parity" and not sections:
-        cells = "; ".join(f"{name} on {', '.join(envs)}" for name, envs in by_algo.items())
-        raise ConfigError(f"preset=parity has no {algo} on {env}: use preset=sb3, or one of its cells ({cells})")
-    base = read("sb3", algo, env, platform) if preset == "parity" else {}
-    return base | {key: value for section in sections for key, value in flatten(section).items()}
+    return {key: value for section in sections for key, value in flatten(section).items()}
+
+
+def _envs_of(sections: Iterable[str]) -> dict[str, None]:
+    return dict.fromkeys(", ".join(sections).split(", "))
+
+
+def _file(preset: str) -> Any:
+    text = resources.files("jaxrl.config").joinpath("presets", f"{preset}.yaml").read_bytes()
+    return yaml.load(text, yaml.BaseLoader)

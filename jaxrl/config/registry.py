@@ -101,6 +101,10 @@ def _task(path: str, gymnasium_id: str, about: str) -> Entry:
     return Entry(f"jaxrl.envs.tasks.{path}", f"{gymnasium_id}: {about}", gymnasium_id)
 
 
+def _lab(path: str, about: str) -> Entry:
+    return Entry(f"jaxrl.envs.lab.{path}", f"after Isaac Lab: {about}")
+
+
 ENVS = Registry(
     "env",
     {
@@ -113,6 +117,12 @@ ENVS = Registry(
         "acrobot": _task("classic:Acrobot", "Acrobot-v1", "swing two links up, with three actions"),
         "pendulum": _task("classic:Pendulum", "Pendulum-v1", "swing a pendulum up, with a continuous torque"),
         "mountaincar": _task("classic:MountainCar", "MountainCar-v0", "drive out of a valley, with three actions"),
+        "cartpole-force": _lab("cartpole:CartpoleForce", "balance a pole, with a continuous force"),
+        "cartpole-camera": _lab("cartpole:CartpoleCamera", "the same, from one 100×100 RGB frame"),
+        "humanoid-run": _lab("humanoid:HumanoidRun", "run to a far target, with 21 torques (extra `robots`)"),
+        "g1-flat": _lab("g1:G1Flat", "a Unitree G1 follows velocity commands (extra `robots`)"),
+        "g1-rough": _lab("g1_rough:G1Rough", "the same, on stairs, boxes, noise and slopes (extra `robots`)"),
+        "shadow-cube": _lab("shadow:ShadowCube", "a Shadow hand turns a cube to a goal (extra `robots`)"),
     },
 )
 ALGORITHMS = Registry(

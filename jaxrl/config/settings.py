@@ -10,6 +10,7 @@ PRESETS = {
     "fast": "the best return per second on this kind of device; may be retuned between releases",
     "sb3": "Stable-Baselines3's defaults; never changes",
     "parity": "the ten published comparisons with Stable-Baselines3; never changes",
+    "isaaclab": "Isaac Lab's env counts and PPO settings for its six tasks, which are meant for a GPU",
 }
 CHECKPOINTS = ("last", "best")
 LOGGERS = ("tensorboard", "wandb")

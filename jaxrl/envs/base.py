@@ -48,3 +48,7 @@ class Env(Configurable, abc.ABC):
     @abc.abstractmethod
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         """Returns the next state and what the step gave."""
+
+    def _next_episode(self, key: jax.Array, state: Any) -> tuple[Any, Any]:
+        """`reset` after an episode that ended in `state`. A curriculum carries its level over."""
+        return self.reset(key)

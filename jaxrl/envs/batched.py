@@ -87,7 +87,7 @@ class AutoReset(Batched):
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
         step_key, reset_key = jax.random.split(key)
         inner, timestep = _each(self.env.step, jax.random.split(step_key, self.num_envs), inner, action)
-        return inner, timestep, self._reset(reset_key)
+        return inner, timestep, _each(self.env._next_episode, jax.random.split(reset_key, self.num_envs), inner)
 
 
 def strongly_typed(tree: Any) -> Any:

@@ -16,9 +16,11 @@ from gymnasium import spaces
 from jaxrl.config.errors import unknown
 from jaxrl.config.fields import setting
 from jaxrl.envs.base import TimeStep
-from jaxrl.envs.simulated import Simulated
+from jaxrl.envs.randomized import Randomized
 from jaxrl.physics import models
-from jaxrl.physics.base import POSITIONS, READABLE, Derived, PhysicsState, blank_derived, rest
+from jaxrl.physics.base import POSITIONS, READABLE, Derived, PhysicsState, Variation, blank_derived, rest
+
+Notes = dict[str, jax.Array]
 
 
 class Data(struct.PyTreeNode):
@@ -26,6 +28,8 @@ class Data(struct.PyTreeNode):
 
     physics: PhysicsState
     derived: Derived
+    notes: Notes = struct.field(default_factory=dict)
+    """What a task of ours keeps beside the physics, such as a goal or the last action."""
 
     def __getattr__(self, name: str) -> jax.Array:
         if name in PhysicsState._fields:
@@ -40,9 +44,10 @@ class TaskState(struct.PyTreeNode):
     origin: jax.Array
     """Where the root is in the world, along the `centred_axes`."""
     steps: jax.Array
+    variation: Variation | None = None
 
 
-class MujocoTask(Simulated):
+class MujocoTask(Randomized):
     """A subclass gives `model_file`, `observe` and `reward`. Actions are the model's controls."""
 
     reset_noise_scale: float = setting(0.0, "size of the noise on the start state", minimum=0)
@@ -53,6 +58,8 @@ class MujocoTask(Simulated):
 
     Each step then starts with them at 0, since far from the origin float32 would lose the contacts' precision.
     """
+    _carries_derived: ClassVar[bool] = True
+    """If not, `observe` and `before` lack the derived fields, which spares deriving them for every reset."""
 
     @property
     @abc.abstractmethod
@@ -88,8 +95,13 @@ class MujocoTask(Simulated):
     def observation_space(self) -> spaces.Space:
         for name in set(self.reads) - set(READABLE):
             raise unknown("field in `reads`", name, READABLE)
-        obs = jax.eval_shape(lambda: self.observe(Data(rest(self.model), blank_derived(self.model, self.reads))))
-        return _space_of(obs)
+        self._check_pushes()
+
+        def example() -> Any:
+            key, derived = jax.random.key(0), blank_derived(self.model, self.reads)
+            return self._sense(key, Data(rest(self.model), derived, self._first_notes(key, None)))
+
+        return self._space_of(jax.eval_shape(example))
 
     @property
     def action_space(self) -> spaces.Box:
@@ -97,32 +109,70 @@ class MujocoTask(Simulated):
         return spaces.Box(*limits.T.astype(np.float32))
 
     def reset(self, key: jax.Array) -> tuple[TaskState, Any]:
-        qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start(key))
-        physics = rest(self.model)._replace(qpos=qpos, qvel=qvel)
-        data = Data(physics, self.physics.derive(physics))
-        return TaskState(*self._centred(data), jnp.int32(0)), self.observe(data)
+        return self._begin(key, None)
 
     def step(self, key: jax.Array, state: TaskState, action: jax.Array) -> tuple[TaskState, TimeStep]:
-        after = Data(*self.physics.step(state.data.physics, action))
-        reward, terms = self.reward(state.data, action, after), {}
+        push_key, notes_key, noise_key = jax.random.split(key, 3)
+        before = state.data.replace(physics=self._pushed(push_key, state.data.physics))
+        after = Data(*self.physics.step(before.physics, self._control(action), state.variation), before.notes)
+        after = after.replace(notes=before.notes | self._note(notes_key, before, action, after))
+        reward, terms = self.reward(before, action, after), {}
         if isinstance(reward, Mapping):
             reward, terms = jnp.asarray(sum(reward.values())), dict(reward)
         (data, moved), steps = self._centred(after), state.steps + 1
-        ended, timed_out = jnp.asarray(self.terminated(after)), steps >= self.max_episode_steps
-        return TaskState(data, state.origin + moved, steps), TimeStep(
-            self.observe(after), reward, ended, timed_out, terms
-        )
+        ended, cut = jnp.asarray(self.terminated(after)), (steps >= self.max_episode_steps) | self._strayed(after)
+        timestep = TimeStep(self._sense(noise_key, after), reward, ended, cut, terms | self._metrics(before, after))
+        return TaskState(data, state.origin + moved, steps, state.variation), timestep
+
+    def _begin(self, key: jax.Array, last: Data | None) -> tuple[TaskState, Any]:
+        # `start` has the key itself, and its splits equal the first folds.
+        variation_key, notes_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**31 - 1), 3)
+        variation, notes = self._variation(variation_key), self._first_notes(notes_key, last)
+        qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start(key))
+        physics = rest(self.model)._replace(qpos=self._placed(qpos, notes), qvel=qvel)
+        data = Data(physics, self.physics.derive(physics, variation) if self._carries_derived else {}, notes)
+        return TaskState(*self._centred(data), jnp.int32(0), variation), self._sense(noise_key, data)
+
+    def _first_notes(self, key: jax.Array, last: Data | None) -> Notes:
+        """`last` is where the env's episode before this one ended."""
+        return {}
+
+    def _placed(self, qpos: jax.Array, notes: Notes) -> jax.Array:
+        """The first `qpos`, moved to where the notes have the episode begin."""
+        return qpos
+
+    def _control(self, action: jax.Array) -> jax.Array:
+        return action
+
+    def _note(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
+        """The notes that a step changes. `reward` sees the old ones in `before`, and the new in `after`."""
+        return {}
+
+    def _sense(self, key: jax.Array, data: Data) -> Any:
+        """The observation, with any noise."""
+        return self.observe(data)
+
+    def _strayed(self, data: Data) -> jax.Array | bool:
+        """Whether the episode is cut short before its time limit."""
+        return False
+
+    def _metrics(self, before: Data, after: Data) -> dict[str, jax.Array]:
+        """To log beside the reward's terms."""
+        return {}
+
+    def _shown(self, notes: Notes) -> dict[str, Any]:
+        """Fields of MjData that a film of the episode needs beside `qpos`."""
+        return {}
 
     def _centred(self, data: Data) -> tuple[Data, jax.Array]:
-        """The data with the root back at 0, and how far it was."""
-        qpos = data.qpos
+        """The data to carry on, with the root back at 0, and how far it was."""
+        qpos, carried = data.qpos, data.derived if self._carries_derived else {}
         shift = jnp.pad(qpos[: self.centred_axes], (0, 3 - self.centred_axes))
         physics = data.physics._replace(qpos=jnp.where(np.arange(len(qpos)) < self.centred_axes, 0, qpos))
-        derived = {name: value - shift if name in POSITIONS else value for name, value in data.derived.items()}
-        return Data(physics, derived), shift
+        derived = {name: value - shift if name in POSITIONS else value for name, value in carried.items()}
+        return Data(physics, derived, data.notes), shift
 
-
-def _space_of(obs: Any) -> spaces.Space:
-    if isinstance(obs, Mapping):
-        return spaces.Dict({key: _space_of(value) for key, value in obs.items()})
-    return spaces.Box(-np.inf, np.inf, obs.shape)
+    def _space_of(self, obs: Any) -> spaces.Space:
+        if isinstance(obs, Mapping):
+            return spaces.Dict({key: self._space_of(value) for key, value in obs.items()})
+        return spaces.Box(-np.inf, np.inf, obs.shape)

@@ -39,4 +39,9 @@ class Simulated(Env):
         return self.choose_physics(self.backend).physics
 
     def choose_physics(self, backend: str, platform: str | None = None) -> backends.Choice:
-        return backends.load(self.model, self.substeps, backend, platform, tuple(self.reads))
+        return backends.load(self.model, self.substeps, backend, platform, tuple(self.reads), self._varied)
+
+    @property
+    def _varied(self) -> bool:
+        """Whether instances differ in mass or friction."""
+        return False

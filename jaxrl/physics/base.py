@@ -28,30 +28,45 @@ class PhysicsState(NamedTuple):
     qacc_warmstart: jax.Array
 
 
+Stepped = tuple[PhysicsState, Derived]
+
+
+class Variation(NamedTuple):
+    """How one instance differs from the model. The softness of constraints stays as the model's masses set it."""
+
+    mass: jax.Array
+    """A factor on each body's mass and inertia."""
+    friction: jax.Array
+    """One factor on the friction of all contacts."""
+
+
 class Physics(abc.ABC):
-    """Steps one instance of a model. `vmap` batches it, to any depth. `reads` names the derived fields to return."""
+    """Steps one instance of a model. `vmap` batches it, to any depth. `reads` names the derived fields to return.
+
+    If it is `varied`, each call takes a `Variation`.
+    """
 
     name: ClassVar[str]
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = ()) -> None:
-        self.model, self.substeps, self.reads = model, substeps, reads
+    def __init__(self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = (), varied: bool = False) -> None:
+        self.model, self.substeps, self.reads, self.varied = model, substeps, reads, varied
 
-    def step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]:
+    def step(self, state: PhysicsState, ctrl: jax.Array, variation: Variation | None = None) -> Stepped:
         """Holds `ctrl` for `substeps` physics steps. A state that is not finite stays so.
 
         As after `mj_step`, the derived fields are those of the last evaluation of the dynamics, just before the end.
         """
-        return self._step(*_float32((state, ctrl)))
+        return self._step(*_float32((state, ctrl, variation)))
 
-    def derive(self, state: PhysicsState) -> Derived:
+    def derive(self, state: PhysicsState, variation: Variation | None = None) -> Derived:
         """The derived fields of a state as `mj_forward` gives them after a reset: no control, no `cfrc_ext`."""
-        return self._derive(_float32(state)) if self.reads else {}
+        return self._derive(*_float32((state, variation))) if self.reads else {}
 
     @abc.abstractmethod
-    def _step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]: ...
+    def _step(self, state: PhysicsState, ctrl: jax.Array, variation: Variation | None) -> Stepped: ...
 
     @abc.abstractmethod
-    def _derive(self, state: PhysicsState) -> Derived: ...
+    def _derive(self, state: PhysicsState, variation: Variation | None) -> Derived: ...
 
 
 def rest(model: mujoco.MjModel) -> PhysicsState:

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import mjx_private, runge_kutta, solver
-from jaxrl.physics.base import Derived, PhysicsState, UnsupportedModel, blank_derived
+from jaxrl.physics.base import Derived, PhysicsState, Stepped, UnsupportedModel, Variation, blank_derived
 from jaxrl.physics.mjx_private import mjx
 
 _INTEGRATORS = {
@@ -46,36 +46,49 @@ class Dynamics:
         except NotImplementedError as error:
             raise UnsupportedModel(f"this model: MJX says {str(error).rstrip('.')!r}") from None
 
-    def step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]:
-        def accelerate(stage: PhysicsState) -> tuple[jax.Array, Derived]:
-            data = self._forward(stage, ctrl)
-            return data.qacc, self._read(data)
+    def step(self, state: PhysicsState, ctrl: jax.Array, variation: Variation | None) -> Stepped:
+        model = self._varied(variation)
 
-        def substep(carry: tuple[PhysicsState, Derived], _: None) -> tuple[tuple[PhysicsState, Derived], None]:
+        def accelerate(stage: PhysicsState) -> tuple[jax.Array, Derived]:
+            data = self._forward(model, stage, ctrl)
+            return data.qacc, self._read(model, data)
+
+        def substep(carry: Stepped, _: None) -> tuple[Stepped, None]:
             if self._runge_kutta:
                 return runge_kutta.step(self._source, accelerate, *carry), None
-            before = self._forward(carry[0], ctrl)
-            data = _INTEGRATORS[self._source.opt.integrator](self._model, before)
-            return (PhysicsState(data.qpos, data.qvel, data.act, data.qacc_warmstart), self._read(before)), None
+            before = self._forward(model, carry[0], ctrl)
+            data = _INTEGRATORS[self._source.opt.integrator](model, before)
+            return (PhysicsState(data.qpos, data.qvel, data.act, data.qacc_warmstart), self._read(model, before)), None
 
         with _precisely():
             return jax.lax.scan(substep, (state, blank_derived(self._source, self._reads)), length=self._substeps)[0]
 
-    def derive(self, state: PhysicsState) -> Derived:
-        data = self._blank.replace(**state._asdict())
+    def derive(self, state: PhysicsState, variation: Variation | None) -> Derived:
+        model, data = self._varied(variation), self._blank.replace(**state._asdict())
         with _precisely():
             for stage in (mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.transmission, mjx.fwd_velocity):
-                data = stage(self._model, data)
-            return self._read(mjx.fwd_actuation(self._model, data), contact_forces=False)
+                data = stage(model, data)
+            return self._read(model, mjx.fwd_actuation(model, data), contact_forces=False)
 
-    def _read(self, data: Any, contact_forces: bool = True) -> Derived:
+    def _varied(self, variation: Variation | None) -> Any:
+        model = self._model
+        if variation is None:
+            return model
+        return model.replace(
+            body_mass=model.body_mass * variation.mass,
+            body_inertia=model.body_inertia * variation.mass[:, None],
+            geom_friction=model.geom_friction * variation.friction,
+            pair_friction=model.pair_friction * variation.friction,
+        )
+
+    def _read(self, model: Any, data: Any, contact_forces: bool = True) -> Derived:
         if contact_forces and "cfrc_ext" in self._reads:
-            data = mjx.rne_postconstraint(self._model, data)
+            data = mjx.rne_postconstraint(model, data)
         blank = blank_derived(self._source, self._reads)
         return {name: mjx_private.field(data, name).reshape(zeros.shape) for name, zeros in blank.items()}
 
-    def _forward(self, state: PhysicsState, ctrl: jax.Array) -> Any:
-        model, data = self._model, self._blank.replace(**state._asdict(), ctrl=ctrl)
+    def _forward(self, model: Any, state: PhysicsState, ctrl: jax.Array) -> Any:
+        data = self._blank.replace(**state._asdict(), ctrl=ctrl)
         # `mjx.fwd_position`, opened up for the contact frames, and then the rest of `mjx.forward` but the sensors.
         for stage in (
             *(mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.crb, mjx.tendon_armature, mjx.factor_m, mjx.collision),
@@ -88,9 +101,9 @@ class Dynamics:
             return data.replace(qacc=data.qacc_smooth)
         if not self._lean_solver:
             return mjx.solve(model, data)
-        mass = mjx.full_m(model, data)
-        qacc = solver.solve(mass, data.qfrc_smooth, rows, data.qacc_warmstart)
-        data = mjx_private.with_row_forces(data, rows.stiffness * jnp.maximum(rows.target - rows.jacobian @ qacc, 0))
+        mass, losses = mjx.full_m(model, data), mjx_private.friction_losses(data)
+        qacc = solver.solve(mass, data.qfrc_smooth, rows, data.qacc_warmstart, losses)
+        data = mjx_private.with_row_forces(data, solver.forces(rows, losses, qacc))
         return data.replace(qacc=qacc, qfrc_constraint=mass @ qacc - data.qfrc_smooth)
 
     def _align_capsule_frames(self, _: Any, data: Any) -> Any:

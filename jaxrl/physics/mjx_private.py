@@ -9,7 +9,7 @@ import jax
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that its optional Warp back end is missing.
     from mujoco import mjx
 
-__all__ = ["Rows", "constraint_rows", "contacts", "field", "mjx", "with_contacts", "with_row_forces"]
+__all__ = ["Rows", "constraint_rows", "contacts", "field", "friction_losses", "mjx", "with_contacts", "with_row_forces"]
 
 
 class Rows(NamedTuple):
@@ -22,6 +22,11 @@ class Rows(NamedTuple):
 
 def constraint_rows(data: Any) -> Rows:
     return Rows(data._impl.efc_J, data._impl.efc_D, data._impl.efc_aref)
+
+
+def friction_losses(data: Any) -> jax.Array:
+    """The largest force of each row of friction loss. Those rows follow the equalities'."""
+    return data._impl.efc_frictionloss[data._impl.ne :][: data._impl.nf]
 
 
 def contacts(data: Any) -> Any:

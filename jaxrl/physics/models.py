@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import importlib.util
 import threading
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import mujoco
 
+from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
 
 _LOCK = threading.RLock()
@@ -27,6 +30,13 @@ def load(path: Path) -> mujoco.MjModel:
 def gymnasium_model(name: str) -> Path:
     """The path of a model that the gymnasium package ships."""
     return Path(str(resources.files("gymnasium") / "envs" / "mujoco" / "assets" / f"{name}.xml"))
+
+
+def robot_model(module: str, path: str) -> Path:
+    """The path of a model that a package of the extra `robots` ships. Importing one could start a download."""
+    extras.require("robots", "this env", module)
+    spec: Any = importlib.util.find_spec(module)
+    return Path(spec.origin).parent / path
 
 
 @contextlib.contextmanager

@@ -5,14 +5,25 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
 from jaxrl import simd
-from jaxrl.physics.base import Derived, Physics, PhysicsState, UnsupportedModel, blank_derived, rest, without_gradient
+from jaxrl.physics.base import (
+    Derived,
+    Physics,
+    PhysicsState,
+    Stepped,
+    UnsupportedModel,
+    Variation,
+    blank_derived,
+    rest,
+    without_gradient,
+)
 from jaxrl.simd.compiler import fingerprint
 
-MAX_DEGREES_OF_FREEDOM = 32
+MAX_DEGREES_OF_FREEDOM = 36
 """The kernel is straight-line code that grows with the cube of this."""
 
 
@@ -20,21 +31,27 @@ class SimdPhysics(Physics):
     name = "simd"
 
     def __init__(
-        self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = (), target: simd.Target | None = None
+        self,
+        model: mujoco.MjModel,
+        substeps: int,
+        reads: tuple[str, ...] = (),
+        target: simd.Target | None = None,
+        varied: bool = False,
     ) -> None:
-        super().__init__(model, substeps, reads)
+        super().__init__(model, substeps, reads, varied)
         _check_features(model)
         state, derived = jax.eval_shape(lambda: (rest(model), blank_derived(model, reads)))
         ctrl = jax.ShapeDtypeStruct((model.nu,), np.float32)
-        self._stepper = self._kernel("step", (state, ctrl), (state, derived), target)
+        variation = jax.eval_shape(lambda: Variation(jnp.ones(model.nbody, "f"), jnp.float32(1))) if varied else None
+        self._stepper = self._kernel("step", (state, ctrl, variation), (state, derived), target)
         if reads:
-            self._deriver = self._kernel("derive", (state,), derived, target)
+            self._deriver = self._kernel("derive", (state, variation), derived, target)
 
-    def _step(self, state: PhysicsState, ctrl: jax.Array) -> tuple[PhysicsState, Derived]:
-        return self._stepper(state, ctrl)
+    def _step(self, state: PhysicsState, ctrl: jax.Array, variation: Variation | None) -> Stepped:
+        return self._stepper(state, ctrl, variation)
 
-    def _derive(self, state: PhysicsState) -> Derived:
-        return self._deriver(state)
+    def _derive(self, state: PhysicsState, variation: Variation | None) -> Derived:
+        return self._deriver(state, variation)
 
     def _kernel(self, method: str, arguments: Any, result: Any, target: simd.Target | None) -> Callable[..., Any]:
         def function() -> Any:
@@ -54,10 +71,10 @@ class SimdPhysics(Physics):
 
 
 def _check_features(model: mujoco.MjModel) -> None:
-    """The lean solver handles rows that only push: limits, and contacts that are frictionless or pyramidal."""
+    """The lean solver handles limits, friction loss, and contacts that are frictionless or pyramidal."""
     unsupported = {
         "equality constraints": model.neq,
-        "friction loss": model.dof_frictionloss.any() or model.tendon_frictionloss.any(),
+        "height fields": model.nhfield,
         "capstan friction": model.ncap,
         "elliptic friction cones": model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC,
         f"more than {MAX_DEGREES_OF_FREEDOM} degrees of freedom": model.nv > MAX_DEGREES_OF_FREEDOM,

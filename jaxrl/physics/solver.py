@@ -1,4 +1,4 @@
-"""A lean constraint solver for limits and pyramidal contacts.
+"""A lean constraint solver for limits, pyramidal contacts and friction loss.
 
 MuJoCo's acceleration minimises ½ aᵀ M a − aᵀ f + ½ Σ D_i min(0, J_i a − r_i)². Given the set of rows that push, that is
 one linear solve, so the solver guesses the set from the last acceleration, solves, and flips the rows it had wrong.
@@ -6,33 +6,63 @@ With no line search it is far cheaper than MJX's, and it ends on the exact minim
 
 Flipping all wrong rows at once can cycle. After a few rounds only the first wrong row is flipped: that is Murty's rule,
 which always ends on a positive definite problem such as this one (Murty 1974).
+
+A row of friction loss pushes both ways, up to a limit. It either sticks, and then counts as pushing, or slides, with
+the limit as its force. Murty's rule still ends if a sliding row sticks before it slides the other way (Júdice and Pires
+1994). Most rows that change do go on to slide, so in the first rounds they turn at once.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl.physics.mjx_private import Rows
 
-BLOCK_ROUNDS = 5
+BLOCK_ROUNDS, TURNING_ROUNDS = 5, 2
 
 
-def solve(mass: jax.Array, force: jax.Array, rows: Rows, guess: jax.Array) -> jax.Array:
-    """The acceleration [nv], for `mass` [nv, nv], the smooth `force` [nv] and the last acceleration as a `guess`."""
-    jacobian, stiffness, target = rows
+def solve(mass: jax.Array, force: jax.Array, rows: Rows, guess: jax.Array, losses: Any = ()) -> jax.Array:
+    """The acceleration [nv], for `mass` [nv, nv], the smooth `force` [nv] and the last acceleration as a `guess`.
+
+    The first rows are of friction loss, one for each of `losses`.
+    """
+    (jacobian, stiffness, target), count = rows, len(losses)
+    losses, block_rounds = jnp.asarray(losses, force.dtype), BLOCK_ROUNDS * (2 if count else 1)
     # Only rounding can flip a row for ever, where it barely pushes, and then either answer is right.
-    max_rounds = BLOCK_ROUNDS + 4 * len(target)
+    max_rounds = block_rounds + 4 * len(target)
+
+    def demands(qacc: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The force that each friction row would give without its limit, and which of the other rows would push."""
+        reached = jacobian @ qacc
+        return (stiffness * (target - reached))[:count], (reached < target)[count:]
 
     def improve(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        _, pushing, _, rounds = carry
-        weighted = jacobian.T * jnp.where(pushing, stiffness, 0)
-        qacc = _solve_from_leaves(mass + weighted @ jacobian, force + weighted @ target)
-        wrong = pushing != (jacobian @ qacc < target)
+        _, pushing, _, rounds, side = carry
+        weighted, sticking = jacobian.T * jnp.where(pushing, stiffness, 0), pushing[:count]
+        sliding = jnp.where(sticking, 0, side * losses) @ jacobian[:count]
+        qacc = _solve_from_leaves(mass + weighted @ jacobian, force + weighted @ target + sliding)
+        demand, pushes = demands(qacc)
+        side = jnp.where(sticking, _sign(demand), side)
+        wrong = pushing != jnp.concatenate([side * demand < losses, pushes])
+        turns = (side * demand < -losses) & (rounds < TURNING_ROUNDS)
         after_a_wrong_row = jnp.concatenate([jnp.zeros(1, bool), _any_so_far(wrong)[:-1]])
-        flip = wrong & ~(after_a_wrong_row & (rounds >= BLOCK_ROUNDS))
-        return qacc, pushing != flip, wrong.any(), rounds + 1
+        flip = wrong & ~(after_a_wrong_row & (rounds >= block_rounds)) & ~jnp.pad(turns, (0, len(pushes)))
+        return qacc, pushing != flip, wrong.any(), rounds + 1, jnp.where(turns, -side, side)
 
-    start: tuple[jax.Array, ...] = (guess, jacobian @ guess < target, jnp.bool_(True), jnp.int32(0))
+    demand, pushes = demands(guess)
+    pushing = jnp.concatenate([jnp.abs(demand) < losses, pushes])
+    start: tuple[jax.Array, ...] = (guess, pushing, jnp.bool_(True), jnp.int32(0), _sign(demand))
     return jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < max_rounds), improve, start)[0]
+
+
+def forces(rows: Rows, losses: jax.Array, qacc: jax.Array) -> jax.Array:
+    demand, count = rows.stiffness * (rows.target - rows.jacobian @ qacc), len(losses)
+    return jnp.concatenate([jnp.clip(demand[:count], -losses, losses), jnp.maximum(demand[count:], 0)])
+
+
+def _sign(x: jax.Array) -> jax.Array:
+    return jnp.where(x < 0, -jnp.ones_like(x), 1)
 
 
 def _any_so_far(flags: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ _EFFECTS = {"SHADOW": False, "REFLECTION": False, "SKYBOX": False, "FOG": True}
 """In software, shadows and reflections would take most of the time."""
 _MOST_SMOOTHED_PIXELS = 400 * 300  # So would multisampling, which small frames need most.
 _SKY = np.array([0.86, 0.9, 0.94, 1], np.float32)
+_LARGE_TERRAIN = 500_000  # Points.
 _SIGHT = 4  # In camera distances.
 
 
@@ -21,6 +22,7 @@ def main() -> None:
     model.vis.global_.offwidth, model.vis.global_.offheight = width, height
     model.vis.quality.offsamples = 4 * (width * height <= _MOST_SMOOTHED_PIXELS)
     _set_stage(model, views[0]["distance"], max(np.abs(view["lookat"]).max() for view in views))
+    _crop_terrain(model, np.array([view["lookat"] for view in views]), 1.5 * views[0]["distance"])
     data, camera = mujoco.MjData(model), mujoco.MjvCamera()
     with frames, mujoco.Renderer(model, height, width) as renderer:
         for name, value in _EFFECTS.items():
@@ -54,6 +56,22 @@ def _set_stage(model: mujoco.MjModel, distance: float, travel: float) -> None:
                 model.mat_texrepeat[material] /= np.where(size[:2] > 0, size[:2], 1)
                 model.mat_texuniform[material] = True
         size[:] = half, half, half / 8
+
+
+def _crop_terrain(model: mujoco.MjModel, path: np.ndarray, margin: float) -> None:
+    """Keeps of a large, level height field only what is near the path. Software draws each triangle, seen or not."""
+    for geom in np.flatnonzero((model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD) & (model.geom_bodyid == 0)):
+        field = model.hfield(model.geom_dataid[geom])
+        if field.data.size < _LARGE_TERRAIN or model.geom_quat[geom, 0] != 1:
+            continue
+        last = np.array(field.data.shape[::-1]) - 1
+        cell, corner = 2 * field.size[:2] / last, model.geom_pos[geom, :2] - field.size[:2]
+        low = np.clip((path[:, :2].min(axis=0) - margin - corner) // cell, 0, last - 1).astype(int)
+        high = np.clip((path[:, :2].max(axis=0) + margin - corner) // cell, low + 1, last).astype(int)
+        kept = field.data[low[1] : high[1] + 1, low[0] : high[0] + 1].copy()
+        model.hfield_data[field.adr[0] :][: kept.size] = kept.ravel()
+        field.nrow[:], field.ncol[:], field.size[:2] = *kept.shape, (high - low) * cell / 2
+        model.geom_pos[geom, :2], model.geom_sameframe[geom] = corner + (low + high) * cell / 2, 0
 
 
 def _add_sky(scene: mujoco.MjvScene, depth: float) -> None:

@@ -71,7 +71,7 @@ def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any]
 def _task_pose(task: MujocoTask, state: TaskState) -> camera.Pose:
     qpos = np.array(state.data.qpos, np.float64)
     qpos[: task.centred_axes] += state.origin[: task.centred_axes]
-    return {"qpos": qpos}
+    return {"qpos": qpos, **task._shown(state.data.notes)}
 
 
 def _rendered(env: gymnasium.Env, name: str, size: Size) -> Image.Image:

@@ -23,7 +23,8 @@ CLASSIC_STATES = {
     "pendulum": ("theta", "theta_dot"),
     "mountaincar": ("position", "velocity"),
 }
-ROBOTS = [name for name in ENVS.entries if name not in CLASSIC_STATES]
+TASKS = [name for name, entry in ENVS.entries.items() if entry.gymnasium_id]
+ROBOTS = [name for name in TASKS if name not in CLASSIC_STATES]
 
 
 def gymnasiums(name, **settings):
@@ -170,7 +171,7 @@ def test_classic_tasks_at_their_boundaries(name, state, action, ends):
     assert classic_pair(name, theirs, action) == ends
 
 
-@pytest.mark.parametrize("name", ENVS.entries)
+@pytest.mark.parametrize("name", TASKS)
 class TestEachTask:
     def test_spaces_and_time_limit(self, name):
         (ours, step), theirs = task(name), gymnasiums(name)

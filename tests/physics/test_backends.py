@@ -23,7 +23,7 @@ PENDULUM = """
   <option {option}/>
   <worldbody>
     <geom type="plane" size="5 5 .1"/>
-    <body pos="0 0 .5"><joint name="hinge" axis="0 1 0" {joint}/><geom size=".05" pos=".3 0 0"/>{geom}</body>
+    <body pos="0 0 .5"><joint name="hinge" axis="0 1 0"/><geom size=".05" pos=".3 0 0"/>{geom}</body>
   </worldbody>
   <actuator><motor joint="hinge"/></actuator>
   {extra}
@@ -32,7 +32,7 @@ PENDULUM = """
 
 
 def pendulum(**parts):
-    return PENDULUM.format(**{"option": "", "joint": "", "geom": "", "extra": "", **parts})
+    return PENDULUM.format(**{"option": "", "geom": "", "extra": "", **parts})
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_simd_on_a_gpu_is_refused():
 @pytest.mark.parametrize(
     ("parts", "named"),
     [
-        ({"joint": 'frictionloss=".1"'}, "friction loss"),
+        ({"extra": '<asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/></asset>'}, "height fields"),
         ({"option": 'cone="elliptic"'}, "elliptic friction cones"),
         ({"option": 'noslip_iterations="3"'}, "no-slip solver"),
         ({"option": 'integrator="implicit"'}, "mjINT_IMPLICIT"),

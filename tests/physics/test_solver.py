@@ -43,3 +43,15 @@ def test_murtys_rule_ends_a_cycle(monkeypatch):
     assert misses(*cycling_problems()) == 0
     monkeypatch.setattr(solver, "_any_so_far", jax.numpy.zeros_like)
     assert misses(*cycling_problems()) > 0
+
+
+def test_with_friction_loss_the_forces_balance():
+    """The cost is strictly convex, so they balance only at its minimum."""
+    mass, force, rows, guess = random_problems(dofs=4, rows=9)
+    losses = np.random.default_rng(1).uniform(0, 10, (len(force), 5))
+    with jax.enable_x64(True):
+        qacc = np.asarray(jax.jit(jax.vmap(solver.solve))(mass, force, rows, guess, losses))
+    demand = rows.stiffness * (rows.target - np.matvec(rows.jacobian, qacc))
+    forces = np.hstack([np.clip(demand[:, :5], -losses, losses), np.maximum(demand[:, 5:], 0)])
+    assert 0.1 < np.mean(np.abs(demand[:, :5]) < losses) < 0.9
+    np.testing.assert_allclose(np.matvec(mass, qacc), force + np.vecmat(forces, rows.jacobian), atol=1e-6)

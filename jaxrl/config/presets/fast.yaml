@@ -68,6 +68,50 @@ ppo:
   gymnax/*-MinAtar:
     total_steps: 2_000_000
     algo: {entropy_coef: 0.01}
+  cartpole-force:
+    num_envs: 256
+    total_steps: 2_000_000
+    algo: {hidden: [32, 32], activation: elu, rollout_steps: 32, batch_size: 1024, epochs: 2, lr: 3e-3, log_std_init: -0.5}
+  cartpole-camera:
+    num_envs: 32
+    total_steps: 60_000
+    algo:
+      hidden: []
+      center_images: true
+      rollout_steps: 16
+      batch_size: 64
+      epochs: 2
+      lr: 3e-4
+      gamma: 0.95
+      gae_lambda: 0.9
+      log_std_init: -1
+  humanoid-run:
+    num_envs: 256
+    total_steps: 12_000_000
+    algo: {hidden: [128, 128], activation: elu, rollout_steps: 32, batch_size: 1024, epochs: 3, lr: 6e-4, log_std_init: -1}
+  g1-flat, g1-rough:
+    num_envs: 256
+    total_steps: 12_000_000
+    algo:
+      hidden: [128, 128]
+      activation: elu
+      rollout_steps: 32
+      batch_size: 1024
+      epochs: 3
+      lr: 6e-4
+      gamma: 0.98
+      log_std_init: -0.7
+      scale_actions: false
+      actor_obs: [policy]
+      critic_obs: [critic]
+  g1-rough:
+    num_envs: 128
+    total_steps: 1_000_000
+    algo: {epochs: 5, lr: 1e-3}
+  shadow-cube:
+    num_envs: 128
+    total_steps: 1_000_000
+    algo: {hidden: [256, 128], activation: elu, rollout_steps: 32, batch_size: 1024, lr: 5e-4, gamma: 0.98, log_std_init: -0.7}
 a2c:
   "*":
     num_envs: 64
@@ -75,6 +119,8 @@ a2c:
     algo: {rollout_steps: 8, lr: 2e-3, anneal_lr: true, normalize_obs: true, normalize_reward: true, scale_actions: true}
   cartpole:
     total_steps: 1_000_000
+  g1-flat, g1-rough: &privileged
+    algo: {actor_obs: [policy], critic_obs: [critic]}
 dqn:
   "*":
     num_envs: 16
@@ -124,6 +170,8 @@ sac:
       learning_starts: 1_000
       gamma: 0.98
       tau: 0.02
+  g1-flat, g1-rough: *privileged
 td3:
   "*": *actor_critic
   pendulum: *pendulum
+  g1-flat, g1-rough: *privileged

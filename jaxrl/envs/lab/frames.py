@@ -1,0 +1,61 @@
+"""Rotations and velocities. Quaternions are (w, x, y, z). No matrix is multiplied, which a GPU would do coarsely."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.envs.mujoco_task import Data
+
+UP = np.float32([0, 0, 1])
+
+
+def product(a: Any, b: Any) -> jax.Array:
+    return jnp.append(a[0] * b[0] - jnp.sum(a[1:] * b[1:]), a[0] * b[1:] + b[0] * a[1:] + jnp.cross(a[1:], b[1:]))
+
+
+def inverse(quaternion: jax.Array) -> jax.Array:
+    return quaternion * np.float32([1, -1, -1, -1])
+
+
+def to_world(quaternion: jax.Array, vector: Any) -> jax.Array:
+    """Leading axes broadcast."""
+    twice = 2 * jnp.cross(quaternion[..., 1:], vector)
+    return vector + quaternion[..., :1] * twice + jnp.cross(quaternion[..., 1:], twice)
+
+
+def to_body(quaternion: jax.Array, vector: Any) -> jax.Array:
+    return to_world(inverse(quaternion), vector)
+
+
+def yaw(quaternion: jax.Array) -> jax.Array:
+    ahead = to_world(quaternion, np.float32([1, 0, 0]))
+    return jnp.arctan2(ahead[1], ahead[0])
+
+
+def about_z(angle: jax.Array) -> jax.Array:
+    return jnp.array([jnp.cos(angle / 2), 0, 0, jnp.sin(angle / 2)])
+
+
+def angle_between(a: jax.Array, b: jax.Array) -> jax.Array:
+    turn = product(a, inverse(b))
+    return 2 * jnp.arctan2(jnp.linalg.norm(turn[1:]), jnp.abs(turn[0]))
+
+
+def random_rotation(key: jax.Array) -> jax.Array:
+    """Uniform over all rotations."""
+    draw = jax.random.normal(key, (4,), jnp.float32)
+    return draw / jnp.linalg.norm(draw)
+
+
+def velocities(data: Data, bodies: np.ndarray, root: int) -> tuple[jax.Array, jax.Array]:
+    """The bodies' linear and angular velocities in the world. MuJoCo's are those at their tree's centre of mass."""
+    spin = data.cvel[bodies, :3]
+    return data.cvel[bodies, 3:] + jnp.cross(spin, data.xpos[bodies] - data.subtree_com[root]), spin
+
+
+def within_range(values: jax.Array, ranges: np.ndarray) -> jax.Array:
+    """With each range [low, high] scaled to ±1."""
+    low, high = ranges.T.astype(np.float32)
+    return (2 * values - low - high) / (high - low)
