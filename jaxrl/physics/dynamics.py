@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import mjx_private, runge_kutta, solver
+from jaxrl.physics import height_fields, mjx_private, runge_kutta, solver
 from jaxrl.physics.base import Derived, PhysicsState, Stepped, UnsupportedModel, Variation, blank_derived
 from jaxrl.physics.mjx_private import mjx
 
@@ -45,6 +45,7 @@ class Dynamics:
                 self._blank = mjx.make_data(model, impl="jax")
         except NotImplementedError as error:
             raise UnsupportedModel(f"this model: MJX says {str(error).rstrip('.')!r}") from None
+        self._pairs = mjx_private.fixed_pairs(model, self._model, self._blank) if model.nhfield else None
 
     def step(self, state: PhysicsState, ctrl: jax.Array, variation: Variation | None) -> Stepped:
         model = self._varied(variation)
@@ -57,8 +58,8 @@ class Dynamics:
             if self._runge_kutta:
                 return runge_kutta.step(self._source, accelerate, *carry), None
             before = self._forward(model, carry[0], ctrl)
-            data = _INTEGRATORS[self._source.opt.integrator](model, before)
-            return (PhysicsState(data.qpos, data.qvel, data.act, data.qacc_warmstart), self._read(model, before)), None
+            data = self._integrate(model, before)
+            return (PhysicsState(data.qpos, data.qvel, data.act, before.qacc), self._read(model, before)), None
 
         with _precisely():
             return jax.lax.scan(substep, (state, blank_derived(self._source, self._reads)), length=self._substeps)[0]
@@ -69,6 +70,15 @@ class Dynamics:
             for stage in (mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.transmission, mjx.fwd_velocity):
                 data = stage(model, data)
             return self._read(model, mjx.fwd_actuation(model, data), contact_forces=False)
+
+    def _integrate(self, model: Any, data: Any) -> Any:
+        """For Euler's implicit damping MJX factorises from the root, which fills the whole matrix."""
+        integrate, flags = _INTEGRATORS[self._source.opt.integrator], model.opt.disableflags
+        if self._lean_solver and integrate is mjx.euler and not flags & mjx.DisableBit.EULERDAMP:
+            damped = mjx.full_m(model, data) + jnp.diag(model.opt.timestep * model.dof_damping)
+            data = data.replace(qacc=solver.solve_from_leaves(damped, data.qfrc_smooth + data.qfrc_constraint))
+            model = model.tree_replace({"opt.disableflags": flags | mjx.DisableBit.EULERDAMP})
+        return integrate(model, data)
 
     def _varied(self, variation: Variation | None) -> Any:
         model = self._model
@@ -92,7 +102,7 @@ class Dynamics:
         # `mjx.fwd_position`, opened up for the contact frames, and then the rest of `mjx.forward` but the sensors.
         for stage in (
             *(mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.crb, mjx.tendon_armature, mjx.factor_m, mjx.collision),
-            *(self._align_capsule_frames, mjx.make_constraint, mjx.transmission),
+            *(self._align_capsule_frames, self._touch_height_fields, mjx.make_constraint, mjx.transmission),
             *(mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration),
         ):
             data = stage(model, data)
@@ -105,6 +115,12 @@ class Dynamics:
         qacc = solver.solve(mass, data.qfrc_smooth, rows, data.qacc_warmstart, losses)
         data = mjx_private.with_row_forces(data, solver.forces(rows, losses, qacc))
         return data.replace(qacc=qacc, qfrc_constraint=mass @ qacc - data.qfrc_smooth)
+
+    def _touch_height_fields(self, _: Any, data: Any) -> Any:
+        if self._pairs is None:
+            return data
+        contacts = height_fields.corrected(self._source, self._pairs, data, mjx_private.contacts(data))
+        return mjx_private.with_contacts(data, contacts)
 
     def _align_capsule_frames(self, _: Any, data: Any) -> Any:
         """Turns the friction pyramid of a capsule on a plane along the capsule, as C MuJoCo does.

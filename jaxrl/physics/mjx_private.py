@@ -5,11 +5,22 @@ import io
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that its optional Warp back end is missing.
     from mujoco import mjx
 
-__all__ = ["Rows", "constraint_rows", "contacts", "field", "friction_losses", "mjx", "with_contacts", "with_row_forces"]
+__all__ = [
+    "Rows",
+    "constraint_rows",
+    "contacts",
+    "field",
+    "fixed_pairs",
+    "friction_losses",
+    "mjx",
+    "with_contacts",
+    "with_row_forces",
+]
 
 
 class Rows(NamedTuple):
@@ -31,6 +42,14 @@ def friction_losses(data: Any) -> jax.Array:
 
 def contacts(data: Any) -> Any:
     return data._impl.contact
+
+
+def fixed_pairs(source: Any, model: Any, data: Any) -> np.ndarray | None:
+    """The geoms of each contact, unless the model has MJX pick some contacts in each step."""
+    if {source.numeric(index).name for index in range(source.nnumeric)} & {"max_contact_points", "max_geom_pairs"}:
+        return None
+    with jax.enable_x64(False):
+        return np.asarray(jax.jit(lambda model, data: contacts(mjx.collision(model, data)).geom)(model, data))
 
 
 def with_contacts(data: Any, new: Any) -> Any:

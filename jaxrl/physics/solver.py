@@ -41,7 +41,7 @@ def solve(mass: jax.Array, force: jax.Array, rows: Rows, guess: jax.Array, losse
         _, pushing, _, rounds, side = carry
         weighted, sticking = jacobian.T * jnp.where(pushing, stiffness, 0), pushing[:count]
         sliding = jnp.where(sticking, 0, side * losses) @ jacobian[:count]
-        qacc = _solve_from_leaves(mass + weighted @ jacobian, force + weighted @ target + sliding)
+        qacc = solve_from_leaves(mass + weighted @ jacobian, force + weighted @ target + sliding)
         demand, pushes = demands(qacc)
         side = jnp.where(sticking, _sign(demand), side)
         wrong = pushing != jnp.concatenate([side * demand < losses, pushes])
@@ -69,7 +69,7 @@ def _any_so_far(flags: jax.Array) -> jax.Array:
     return jax.lax.associative_scan(jnp.logical_or, flags)
 
 
-def _solve_from_leaves(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+def solve_from_leaves(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     """Cholesky from the last joint to the first: in that order a kinematic tree's factor gains no new entries."""
     factor = jax.lax.linalg.cholesky(matrix[::-1, ::-1].T, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), vector[::-1])[::-1]

@@ -65,7 +65,7 @@ def hoppers(steps, **settings):
     envs = AutoReset(Hopper(backend="mujoco", **settings), 200)
 
     def one(state, key):
-        return envs.step(key, state, np.zeros((200, 3), np.float32))[0], state.inner
+        return envs.step(key, state, jax.numpy.zeros((200, 3)))[0], state.inner
 
     return jax.jit(lambda: jax.lax.scan(one, envs.reset(KEY), jax.random.split(KEY, steps))[1])()
 
