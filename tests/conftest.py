@@ -18,6 +18,19 @@ if jax.__version_info__ < (0, 11):
 gc.set_threshold(100_000)  # Tracing makes many objects that live long.
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The longest files go first, so that the workers end together."""
+    longest = ("test_cli", "test_algorithms", "test_hosts", "test_resume", "test_trainer", "test_sweeps")
+    items.sort(key=lambda item: item.path.stem not in longest)
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="needs --slow"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Most tests spend their time compiling, so LLVM skips its optimisations unless they are marked `optimised`."""

@@ -18,8 +18,6 @@ from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
 from tests.toys import assert_same, contents, rows_of
 
-pytestmark = pytest.mark.optimised
-
 TRAIN = [sys.executable, "-m", "jaxrl.train"]
 SMALL = ["env=hopper", "num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "total_steps=1e4"]
 
@@ -118,8 +116,8 @@ def test_later_launches_compile_nothing_and_mend_a_damaged_cache(first, tmp_path
 
 def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
     (tmp_path / "file").touch()
-    variables = {"JAXRL_CACHE_DIR": str(tmp_path / "file" / "cache"), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    done = run(*TRAIN, *SMALL, "eval_episodes=0", f"out={tmp_path / 'run'}", **variables)
+    words = ["env=cartpole-force", "total_steps=1", "eval_episodes=0", f"out={tmp_path / 'run'}"]
+    done = run(*TRAIN, *words, JAXRL_CACHE_DIR=str(tmp_path / "file" / "cache"))
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -165,7 +163,7 @@ def test_a_signal_keeps_the_metrics_and_the_policy(tmp_path, number, physics):
         [
             *TRAIN,
             *SMALL,
-            "total_steps=5e5" if physics == "mujoco" else "total_steps=1e7",
+            "total_steps=3e5" if physics == "mujoco" else "total_steps=3e6",
             f"physics={physics}",
             "out=run",
         ],
@@ -188,7 +186,7 @@ def test_a_signal_keeps_the_metrics_and_the_policy(tmp_path, number, physics):
 
 def test_a_sweep_ends_with_a_table_and_a_verdict_and_the_same_line_again_trains_nothing(tmp_path):
     line = [*TRAIN, "env=cartpole", "total_steps=3e4", "num_seeds=4", "algo.lr=0,3e-3,1e30", "out=run", "resume=auto"]
-    done = run(*line, cwd=tmp_path, JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+    done = run(*line, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "warning: 4 of 12 members diverged, and were frozen: 8, 9, 10, 11\n")
     table = done.stdout[done.stdout.index("rank") :]
     assert re.findall(r"^ +(\d) .* (\d+-\d+)  algo.lr=(\S+)$", table, re.MULTILINE) == [

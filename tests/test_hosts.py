@@ -85,6 +85,7 @@ def test_slurm_gives_the_meeting_point_only_when_asked(monkeypatch):
     assert (calls[0]["cluster_detection_method"], calls[0]["coordinator_address"]) == ("slurm", None)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_twice_is_the_unbroken_one():
     script = Path(__file__).parents[1] / "experiments" / "kills.py"
     done = subprocess.run([sys.executable, script, "sac", "--kills", "2"], capture_output=True, text=True, check=False)

@@ -9,8 +9,6 @@ import pytest
 import jaxrl
 from tests.toys import Aim, Steady, assert_same, gymnasium_return, small_trainer
 
-pytestmark = pytest.mark.optimised
-
 
 def test_the_first_minibatch_has_ratio_1_while_the_statistics_move():
     result = small_trainer(Aim(), {"epochs": 1, "batch_size": 256, "lr": 0.05}).run()
@@ -40,10 +38,13 @@ def test_any_batch_size_up_to_the_rollout_works(batch_size):
     assert state.agent.optimizer[1][0].count == 2 * (256 // batch_size)
 
 
+@pytest.mark.optimised
 def test_cartpole_is_solved_in_gymnasium():
     assert gymnasium_return("CartPole-v1", jaxrl.Trainer("cartpole").run().policy()) >= 475
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
 def test_hopper_learns_and_gymnasium_gives_the_same_score():
     """One run this short may end on a policy that falls, and which seed does changes with the CPU and its cores."""
     results = [jaxrl.Trainer("hopper", total_steps=600_000, seed=seed).run() for seed in range(3)]

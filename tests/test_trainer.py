@@ -85,6 +85,7 @@ def test_init_and_step_run_under_a_users_vmap_and_scan(physics):
         np.testing.assert_allclose(member[1], alone, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_hopper_trains_on_mjx():
     trainer = small_trainer("hopper", physics="mjx", total_steps=256, eval_episodes=0)
     on_mjx, on_simd = trainer.run(), small_trainer("hopper", total_steps=256).run()

@@ -70,6 +70,10 @@ class Inheritance:
                 "the actions: use an env with its spaces": f"shape {policy.to_env.low.shape}, choices {choices}",
                 "the layers: use its algo.hidden": list(getattr(network, "hidden", ())),
                 "the memory: use its algo.memory_size": memory_size(network),
+                **{
+                    f"the network's {name}: use its algo.{name}": getattr(network, name, None)
+                    for name in ("activation", "actor_obs", "critic_obs", "center_images")
+                },
                 "the scaling of actions: use its algo.scale_actions": unit or policy.to_env.kind,
                 "the normalising of observations: use its algo.normalize_obs": bool(
                     jax.tree.leaves(policy.obs_moments)

@@ -9,7 +9,10 @@ from jaxrl.config.request import PINNED, PINNED_BY, Request
 from jaxrl.driving.plan import Plan
 from jaxrl.runs.folder import RunFolder, config_text
 
-_FIXED = ("env", "algo", "preset", "seed", "num_seeds", "num_envs", "algo.rollout_steps", "algo.hidden")
+_FIXED = (
+    *("env", "algo", "preset", "seed", "num_seeds", "num_envs", "algo.rollout_steps"),
+    *("algo.hidden", "algo.activation", "algo.actor_obs", "algo.critic_obs", "algo.center_images"),
+)
 """With any swept setting, these say which members there are and what their steps and weights mean."""
 
 

@@ -72,8 +72,14 @@ def play(name, backend, **settings):
     return np.array(results).T
 
 
-@pytest.mark.parametrize("backend", ["simd", "mujoco"])
-@pytest.mark.parametrize("name", ROBOTS)
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        pytest.param(name, backend, marks=[pytest.mark.slow] * ((name, backend) == ("humanoid", "simd")))
+        for name in ROBOTS
+        for backend in ("simd", "mujoco")
+    ],
+)
 def test_robots_in_play(name, backend):
     endings, errors = play(name, backend)
     assert endings.any() == (name != "halfcheetah")

@@ -74,7 +74,7 @@ ppo:
     algo: {hidden: [32, 32], activation: elu, rollout_steps: 32, batch_size: 1024, epochs: 2, lr: 3e-3, log_std_init: -0.5}
   cartpole-camera:
     num_envs: 32
-    total_steps: 60_000
+    total_steps: 30_000
     algo:
       hidden: []
       center_images: true
@@ -87,19 +87,21 @@ ppo:
       log_std_init: -1
   humanoid-run:
     num_envs: 256
-    total_steps: 12_000_000
+    total_steps: 8_000_000
     algo: {hidden: [128, 128], activation: elu, rollout_steps: 32, batch_size: 1024, epochs: 3, lr: 6e-4, log_std_init: -1}
   g1-flat, g1-rough:
+    # Without the entropy bonus, the robot settles for standing still.
     num_envs: 256
-    total_steps: 12_000_000
+    total_steps: 15_000_000
     algo:
       hidden: [128, 128]
       activation: elu
       rollout_steps: 32
       batch_size: 1024
       epochs: 3
-      lr: 6e-4
-      gamma: 0.98
+      lr: 8e-4
+      gamma: 0.97
+      entropy_coef: 0.008
       log_std_init: -0.7
       scale_actions: false
       actor_obs: [policy]
@@ -107,7 +109,7 @@ ppo:
   g1-rough:
     num_envs: 128
     total_steps: 1_000_000
-    algo: {epochs: 5, lr: 1e-3}
+    algo: {epochs: 5, entropy_coef: 0}
   shadow-cube:
     num_envs: 128
     total_steps: 1_000_000
