@@ -41,7 +41,7 @@ def trainer(**algo):
 def test_the_critic_learns_the_secret_and_the_stored_and_exported_policy_acts_without_it(tmp_path):
     result = trainer().run(tmp_path / "run")
     assert result.metrics["train/explained_variance"][0, -1] > 0.99
-    assert len(np.unique(result.metrics["train/lr"] / (1 - (result.metrics["step"] - 512) / 100_352)).round(5)) > 2
+    assert result.metrics["train/lr"].max() > 2e-3  # It starts at 1e-3, and annealing only lowers it.
     seen, policy = np.linspace(-0.6, 0.6, 7, dtype=np.float32)[:, None], jaxrl.load(tmp_path / "run")
     np.testing.assert_allclose(policy({"seen": seen}), seen, atol=0.15)
     np.testing.assert_array_equal(policy({"seen": seen, "secret": seen}), result.policy()({"seen": seen}))

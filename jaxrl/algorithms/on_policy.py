@@ -18,7 +18,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.envs import actions
 from jaxrl.networks import own
-from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.actor_critic import OPTIONS, ActorCritic
 from jaxrl.networks.flat import flatten
 from jaxrl.networks.fused import fusing
 from jaxrl.networks.layers import ACTIVATIONS
@@ -97,8 +97,10 @@ class OnPolicy(Pluggable):
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
         choices = actions.choices(spec.action_space)
         shape = (self.hidden, actions.bounds(spec.action_space)[0].shape, choices)
-        rest = (self.activation, self.actor_obs, self.critic_obs, self.center_images)
-        ours = RecurrentActorCritic(*shape, self.memory_size, *rest) if self.memory_size else ActorCritic(*shape, *rest)
+        rest = {name: getattr(self, name) for name in OPTIONS}
+        ours = (
+            RecurrentActorCritic(*shape, self.memory_size, **rest) if self.memory_size else ActorCritic(*shape, **rest)
+        )
         policy = self.make_policy(key, spec, own.resolve(self.network) if self.network else ours, self.scale_actions)
         if self.network:
             policy.check_network(("sample", "log_prob", "entropy"), ())

@@ -12,6 +12,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.config.sweeps import label
 from jaxrl.driving.plan import Population
+from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.networks.recurrent import memory_size
 from jaxrl.runs.stored import StoredRun
 from jaxrl.training.state import named
@@ -70,10 +71,7 @@ class Inheritance:
                 "the actions: use an env with its spaces": f"shape {policy.to_env.low.shape}, choices {choices}",
                 "the layers: use its algo.hidden": list(getattr(network, "hidden", ())),
                 "the memory: use its algo.memory_size": memory_size(network),
-                **{
-                    f"the network's {name}: use its algo.{name}": getattr(network, name, None)
-                    for name in ("activation", "actor_obs", "critic_obs", "center_images")
-                },
+                **{f"the network's {name}: use its algo.{name}": getattr(network, name, None) for name in OPTIONS},
                 "the scaling of actions: use its algo.scale_actions": unit or policy.to_env.kind,
                 "the normalising of observations: use its algo.normalize_obs": bool(
                     jax.tree.leaves(policy.obs_moments)

@@ -7,11 +7,12 @@ from jaxrl.config import options, sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import PINNED, PINNED_BY, Request
 from jaxrl.driving.plan import Plan
+from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.runs.folder import RunFolder, config_text
 
 _FIXED = (
     *("env", "algo", "preset", "seed", "num_seeds", "num_envs", "algo.rollout_steps"),
-    *("algo.hidden", "algo.activation", "algo.actor_obs", "algo.critic_obs", "algo.center_images"),
+    *("algo.hidden", *(f"algo.{name}" for name in OPTIONS)),
 )
 """With any swept setting, these say which members there are and what their steps and weights mean."""
 

@@ -10,6 +10,9 @@ import jax.numpy as jnp
 from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical
 from jaxrl.networks.layers import ACTIVATIONS, MLP, Encoder
 
+OPTIONS = ("activation", "actor_obs", "critic_obs", "center_images")
+"""Its fields that are settings of the algorithm, under the same names."""
+
 
 class ActorCritic(nn.Module):
     """Maps a batch of observations to an action distribution and values [batch].

@@ -1,6 +1,7 @@
-"""Contacts of spheres with height fields, as C MuJoCo finds them: one for each sphere, at the nearest point.
+"""Contacts of spheres with height fields: one at the nearest point, and one on each other face that a sphere rests on.
 
-MJX gives up to four, one for each triangle that the sphere cuts, which makes the ground harder near their edges.
+MJX gives one for each triangle that the sphere cuts, even in one plane, which makes the ground harder near their edges.
+C MuJoCo has ours, and sometimes more where a sphere touches an edge.
 """
 
 import functools
@@ -14,6 +15,8 @@ import mujoco
 import numpy as np
 
 _KINDS = np.array([mujoco.mjtGeom.mjGEOM_HFIELD, mujoco.mjtGeom.mjGEOM_SPHERE], np.int32)
+_CONTACTS = 4
+"""That MJX keeps room for, one after another."""
 _TRIANGLES = np.array([[[0, 0], [1, 0], [1, 1]], [[0, 0], [1, 1], [0, 1]]])
 """The corners of a cell's two, anticlockwise."""
 
@@ -25,27 +28,30 @@ def corrected(model: mujoco.MjModel, pairs: np.ndarray, data: Any, contacts: Any
     parts = [[field[places[0]] for field in (contacts.dist, contacts.pos, contacts.frame)]]
     for ground in np.unique(pairs[ours, 0]):
         places.append(np.flatnonzero(ours & (pairs[:, 0] == ground)))
-        spheres, first, which = np.unique(pairs[places[-1], 1], return_index=True, return_inverse=True)
-        origin, axes, radii = data.geom_xpos[ground], data.geom_xmat[ground], np.float32(model.geom_size[spheres, 0])
+        spheres = pairs[places[-1][::_CONTACTS], 1]
+        origin, axes, radii = (
+            data.geom_xpos[ground],
+            data.geom_xmat[ground],
+            np.array(model.geom_size[spheres, 0], np.float32),
+        )
         field, centres = model.hfield(model.geom_dataid[ground]), data.geom_xpos[spheres]
         gap, normal = jax.vmap(functools.partial(_nearest, field, radii.max()))((centres - origin) @ axes)
-        normal, dist = normal @ axes.T, gap - radii
-        pos = centres - normal * (radii + dist / 2)[:, None]
-        used = np.isin(np.arange(len(which)), first)
-        parts.append([jnp.where(used, dist[which], 1), pos[which], jax.vmap(_frame)(normal)[which]])
+        normal, dist = normal @ axes.T, gap - radii[:, None]
+        pos = centres[:, None] - normal * (radii[:, None] + dist / 2)[..., None]
+        parts.append([dist.ravel(), pos.reshape(-1, 3), jax.vmap(_frame)(normal.reshape(-1, 3))])
     order = np.argsort(np.concatenate(places))
     dist, pos, frame = (jnp.concatenate(pieces)[order] for pieces in zip(*parts, strict=True))
     return contacts.replace(dist=dist, pos=pos, frame=frame)
 
 
 def _nearest(field: Any, radius: float, point: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The point's distance from the triangles within `radius`, negative under them, and the way out."""
-    last, half = np.array(field.data.shape[::-1]) - 1, np.float32(field.size[:2])
-    cell = np.float32(2 * half / last)
+    """For each contact, the point's distance from the ground, negative under it, and the way out."""
+    last, half = np.array(field.data.shape[::-1]) - 1, np.array(field.size[:2], np.float32)
+    cell = np.array(2 * half / last, np.float32)
     cells = np.array(list(itertools.product(*(range(math.ceil(2 * radius / side) + 1) for side in cell))))
     start = jnp.floor((point[:2] - radius + half) / cell).astype(jnp.int32)
     index = (jnp.clip(start + cells, 0, last - 1)[:, None, None] + _TRIANGLES).reshape(-1, 3, 2)
-    heights = jnp.asarray(field.data)[index[..., 1], index[..., 0]] * np.float32(field.size[2])
+    heights = jnp.asarray(field.data)[index[..., 1], index[..., 0]] * np.array(field.size[2], np.float32)
     corners = jnp.concatenate([index * cell - half, heights[..., None]], axis=-1) - point
     edges = jnp.roll(corners, -1, axis=1) - corners
     normals = jnp.cross(edges[:, 0], edges[:, 1])
@@ -58,14 +64,19 @@ def _nearest(field: Any, radius: float, point: jax.Array) -> tuple[jax.Array, ja
         (jnp.sum(turns * normals[:, None], axis=-1) >= 0).all(axis=1),
     )
     sign = jnp.where(((turns[..., 2] >= 0).all(axis=1) & (above < 0)).any(), -1, 1)
-    gaps = jnp.concatenate([jnp.where(on_face, jnp.abs(above), jnp.inf), to_edges])
+    far = 1 + 2 * radius
+    gaps = jnp.concatenate([jnp.where(on_face, jnp.abs(above), far), to_edges])
     ways = jnp.concatenate([normals, sign * from_edges / jnp.maximum(to_edges, 1e-12)[:, None]])
-    return sign * gaps.min(), ways[gaps.argmin()]
+    found, faces = [(sign * gaps.min(), ways[gaps.argmin()])], jnp.where(on_face & (above > 0), above, far)
+    for _ in range(_CONTACTS - 1):
+        faces = jnp.where(jnp.linalg.norm(normals - found[-1][1], axis=1) < 1e-2, far, faces)
+        found.append((faces.min(), normals[faces.argmin()]))
+    return jnp.array([gap for gap, _ in found]), jnp.array([way for _, way in found])
 
 
 def _frame(normal: jax.Array) -> jax.Array:
     """MuJoCo's: the first tangent lies toward y, unless the normal is near that."""
-    toward = jnp.where(jnp.abs(normal[1]) < 0.5, np.float32([0, 1, 0]), np.float32([0, 0, 1]))
+    toward = jnp.where(jnp.abs(normal[1]) < 0.5, np.array([0, 1, 0], np.float32), np.array([0, 0, 1], np.float32))
     tangent = toward - normal * (normal @ toward)
     tangent /= jnp.linalg.norm(tangent)
     return jnp.stack([normal, tangent, jnp.cross(normal, tangent)])

@@ -70,7 +70,7 @@ def _crop_terrain(model: mujoco.MjModel, path: np.ndarray, margin: float) -> Non
         high = np.clip((path[:, :2].max(axis=0) + margin - corner) // cell, low + 1, last).astype(int)
         kept = field.data[low[1] : high[1] + 1, low[0] : high[0] + 1].copy()
         model.hfield_data[field.adr[0] :][: kept.size] = kept.ravel()
-        field.nrow[:], field.ncol[:], field.size[:2] = *kept.shape, (high - low) * cell / 2
+        (field.nrow[:], field.ncol[:]), field.size[:2] = kept.shape, (high - low) * cell / 2
         model.geom_pos[geom, :2], model.geom_sameframe[geom] = corner + (low + high) * cell / 2, 0
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.config.registry import ENVS
 from tests.lab.replay import assert_terms, in_c, play
 from tests.toys import needs_osmesa
 
@@ -40,7 +41,7 @@ def test_the_cart_reaches_the_speed_at_which_damping_takes_the_force_and_then_th
 
 @pytest.mark.parametrize(("name", "limit"), [("cartpole-force", 0.25), ("cartpole-camera", 0.125)])
 def test_the_first_angle(name, limit):
-    angles = jax.vmap(play(name)[0].start)(jax.random.split(jax.random.key(0), 1000))[0][:, 1] / np.pi
+    angles = jax.vmap(ENVS.load(name)().start)(jax.random.split(jax.random.key(0), 1000))[0][:, 1] / np.pi
     assert (angles.min(), angles.max()) == pytest.approx((-limit, limit), rel=0.01)
 
 
@@ -78,6 +79,7 @@ def test_frames_are_those_of_mujocos_renderer():
     assert wrong.sum() <= 0.03 * moving.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_ppo_balances_the_pole():
     assert jaxrl.Trainer("cartpole-force").run().summary["members"][0]["eval_return"] >= 280

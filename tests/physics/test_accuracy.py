@@ -104,3 +104,26 @@ def test_friction_on_an_exactly_upright_capsule():
     mujoco.mj_step(model, data)
     assert data.ncon == 1
     assert errors(SimdPhysics(model, 1), state, np.zeros((1, 1)), np.concatenate([data.qpos, data.qvel])) <= 1e-4
+
+
+def test_mjx_has_cs_contacts_with_a_height_field_on_faces_on_ridges_and_in_grooves():
+    ridges = np.tile(np.arange(15) % 2, 12)
+    model = mujoco.MjModel.from_xml_string(f"""
+    <mujoco>
+      <asset><hfield name="ground" nrow="12" ncol="15" size=".7 .5 .06 .1" elevation="{str(ridges)[1:-1]}"/></asset>
+      <worldbody>
+        <geom type="hfield" hfield="ground" pos=".03 0 -.02" euler="3 0 20"/>
+        <body pos=".02 0 .1"><freejoint/><geom size=".06"/></body>
+        <body pos=".2 0 .05"><freejoint/><geom size=".03"/></body>
+      </worldbody>
+    </mujoco>""")
+    state, ctrl, after = random_play(model, 1, 800, episode_steps=200)
+    data, counts, plain = mujoco.MjData(model), [], []
+    for data.qpos in state.qpos:
+        mujoco.mj_forward(model, data)
+        counts.append(data.ncon)
+        # On a ridge C may add a contact for the next triangle along it.
+        twins = (data.contact.geom2 == data.contact.geom2[:, None]) & (np.inner(*[data.contact.frame[:, :3]] * 2) > 0.9)
+        plain.append(twins.sum() == data.ncon)
+    assert min(np.bincount(counts, plain)[1:4]) > 10  # Two balls then have three contacts only if one is in a groove.
+    assert np.quantile(errors(backends.load(model, 1, "mjx").physics, state, ctrl, after)[plain], 0.99) <= 1e-3

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.envs.mujoco_task import Data
 
-UP = np.float32([0, 0, 1])
+UP = np.array([0, 0, 1], np.float32)
 
 
 def product(a: Any, b: Any) -> jax.Array:
@@ -16,7 +16,7 @@ def product(a: Any, b: Any) -> jax.Array:
 
 
 def inverse(quaternion: jax.Array) -> jax.Array:
-    return quaternion * np.float32([1, -1, -1, -1])
+    return quaternion * np.array([1, -1, -1, -1], np.float32)
 
 
 def to_world(quaternion: jax.Array, vector: Any) -> jax.Array:
@@ -30,7 +30,7 @@ def to_body(quaternion: jax.Array, vector: Any) -> jax.Array:
 
 
 def yaw(quaternion: jax.Array) -> jax.Array:
-    ahead = to_world(quaternion, np.float32([1, 0, 0]))
+    ahead = to_world(quaternion, np.array([1, 0, 0], np.float32))
     return jnp.arctan2(ahead[1], ahead[0])
 
 

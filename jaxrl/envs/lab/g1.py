@@ -17,7 +17,7 @@ from jaxrl.physics.models import robot_model
 
 _PELVIS = 1
 _COMMAND_STEPS = 500
-_TORSO, _TORSO_RADIUS = np.float32([[0, 0, 0.1], [0, 0, 0.38]]), 0.11
+_TORSO, _TORSO_RADIUS = np.array([[0, 0, 0.1], [0, 0, 0.38]], np.float32), 0.11
 """The ends of a capsule. The model has no collider there, and needs none, as its first touch ends the episode."""
 _TOUCH = 0.002
 
@@ -150,4 +150,4 @@ class G1Flat(MujocoTask):
 
 def _command(key: jax.Array) -> jax.Array:
     """Speeds forward and sideways in m/s, and of turning in rad/s."""
-    return jax.random.uniform(key, (3,), jnp.float32, np.float32([0, 0, -1]), np.float32([1, 0, 1]))
+    return jax.random.uniform(key, (3,), jnp.float32, np.array([0, 0, -1], np.float32), np.array([1, 0, 1], np.float32))

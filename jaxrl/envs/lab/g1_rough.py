@@ -12,8 +12,8 @@ from jaxrl.envs.lab import frames, robots, terrain
 from jaxrl.envs.lab.g1 import G1Flat
 from jaxrl.envs.mujoco_task import Data, Notes, TaskState
 
-_SCAN = np.float32([[x / 10, y / 10, 0] for y in range(-5, 6) for x in range(-8, 9)])
-_UNDER_THE_FEET = np.float32([[x / 20, y / 20] for y in range(-4, 5) for x in range(-4, 5)])
+_SCAN = np.array([[x / 10, y / 10, 0] for y in range(-5, 6) for x in range(-8, 9)], np.float32)
+_UNDER_THE_FEET = np.array([[x / 20, y / 20] for y in range(-4, 5) for x in range(-4, 5)], np.float32)
 
 
 class G1Rough(G1Flat):

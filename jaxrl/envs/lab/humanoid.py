@@ -37,7 +37,7 @@ class HumanoidRun(MujocoTask):
     def start(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         angles, rates = self.reset_noise_scale * jax.random.uniform(key, (2, self.model.nu), jnp.float32, -1, 1)
         angles = jnp.clip(angles, *self.model.jnt_range[1:].T.astype(np.float32))
-        return jnp.concatenate([np.float32([0, 0, 1.34, 1, 0, 0, 0]), angles]), jnp.pad(rates / 2, (6, 0))
+        return jnp.concatenate([np.array([0, 0, 1.34, 1, 0, 0, 0], np.float32), angles]), jnp.pad(rates / 2, (6, 0))
 
     def observe(self, data: Data) -> jax.Array:
         turn = data.qpos[3:7]

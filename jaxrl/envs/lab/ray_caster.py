@@ -24,9 +24,9 @@ class _Layer(NamedTuple):
 def render(model: mujoco.MjModel, side: int, xpos: jax.Array, xmat: jax.Array) -> jax.Array:
     """The frame [side, side, 3], as bytes, from the bodies' positions and their rotations [bodies, 3, 3]."""
     rays, layer = _scenery(model, side)
-    for geom in np.flatnonzero(model.body_weldid[model.geom_bodyid]):
+    for geom in np.flatnonzero(model.body_weldid[model.geom_bodyid]).tolist():
         body = model.geom_bodyid[geom]
-        position = xpos[body] + (xmat[body] * np.float32(model.geom_pos[geom])).sum(axis=1)
+        position = xpos[body] + (xmat[body] * np.array(model.geom_pos[geom], np.float32)).sum(axis=1)
         rotation = (xmat[body][:, :, None] * _matrix(model.geom_quat[geom])).sum(axis=1)
         layer = _draw(jnp, model, geom, position, rotation, rays, layer)
     return jax.lax.bitcast_convert_type(layer.colour, jnp.uint8)[..., :3]
@@ -41,7 +41,7 @@ def _scenery(model: mujoco.MjModel, side: int) -> tuple[list[np.ndarray], _Layer
     right, up, back = _matrix(model.cam_quat[0]).T[:, :, None, None]
     rays = list(np.asarray(right * across - up * across[:, None] - back, np.float32))
     layer = _Layer(np.full((side, side), _FAR, np.float32), np.zeros((side, side), np.int32))
-    for geom in np.flatnonzero(model.body_weldid[model.geom_bodyid] == 0):
+    for geom in np.flatnonzero(model.body_weldid[model.geom_bodyid] == 0).tolist():
         layer = _draw(np, model, geom, data.geom_xpos[geom], data.geom_xmat[geom].reshape(3, 3), rays, layer)
     return rays, _Layer(layer.depth.astype(np.float32), layer.colour)
 
@@ -51,8 +51,8 @@ def _draw(xp: Any, model: mujoco.MjModel, geom: int, position: Any, rotation: An
     kind = mujoco.mjtGeom(model.geom_type[geom])
     if kind not in (mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_PLANE):
         raise NotImplementedError(f"the ray caster draws boxes and planes, not {kind.name}")
-    half = np.float32(model.geom_size[geom] * [1, 1, kind == mujoco.mjtGeom.mjGEOM_BOX])
-    eye = (rotation * (np.float32(model.cam_pos[0]) - position)[:, None]).sum(axis=0)
+    half = np.array(model.geom_size[geom] * [1, 1, kind == mujoco.mjtGeom.mjGEOM_BOX], np.float32)
+    eye = (rotation * (np.array(model.cam_pos[0], np.float32) - position)[:, None]).sum(axis=0)
     enter, leave, colour = 0.0, layer.depth, layer.colour
     for axis in range(3):
         slope = sum(rotation[row, axis] * rays[row] for row in range(3))
@@ -65,9 +65,9 @@ def _draw(xp: Any, model: mujoco.MjModel, geom: int, position: Any, rotation: An
 
 
 def _shade(xp: Any, model: mujoco.MjModel, geom: int, normal: Any) -> Any:
-    lit = xp.maximum(-(normal * np.float32(model.light_dir[0])).sum(), 0)
+    lit = xp.maximum(-(normal * np.array(model.light_dir[0], np.float32)).sum(), 0)
     levels = xp.minimum(model.geom_rgba[geom, :3] * (model.light_ambient[0] + model.light_diffuse[0] * lit), 1)
-    return (xp.round(255 * levels).astype(np.int32) << np.int32([0, 8, 16])).sum(dtype=np.int32)
+    return (xp.round(255 * levels).astype(np.int32) << np.array([0, 8, 16], np.int32)).sum(dtype=np.int32)
 
 
 def _matrix(quaternion: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl.envs.lab import terrain
 from jaxrl.physics import models
 
-SOLE = np.float32([[x, y, -0.017] for x in (-0.05, 0.13) for y in (-0.03, 0.03)])
+SOLE = np.array([[x, y, -0.017] for x in (-0.05, 0.13) for y in (-0.03, 0.03)], np.float32)
 SOLE_RADIUS = 0.02
 """Spheres stand for the corners of G1's box of a foot: on a box, MJX finds other contacts than C MuJoCo."""
 SIDES = ("left", "right")

@@ -14,7 +14,7 @@ from jaxrl.envs.mujoco_task import Data, MujocoTask, Notes
 from jaxrl.physics.models import robot_model
 
 _JOINTS = 24
-_IN_HAND, _DROP = np.float32([1, 0.87, 0.18]), np.float32([0, 0, 0.04])
+_IN_HAND, _DROP = np.array([1, 0.87, 0.18], np.float32), np.array([0, 0, 0.04], np.float32)
 """Where the cube belongs, and how far above that it starts."""
 
 
@@ -50,7 +50,7 @@ class ShadowCube(MujocoTask):
         (place, turn), goal, tips = _cube(data), data.notes["goal"], robots.ids(self.model, "body", "distal")
         joints = [frames.within_range(data.qpos[:_JOINTS], self._ranges), 0.2 * data.qvel[:_JOINTS]]
         cube = [place, turn, data.qvel[-6:-3], 0.2 * frames.to_world(turn, data.qvel[-3:])]
-        goals = [_IN_HAND, goal, frames.product(turn, frames.inverse(goal))]
+        goals: list[Any] = [_IN_HAND, goal, frames.product(turn, frames.inverse(goal))]
         fingers = [data.xpos[tips], data.xquat[tips], *frames.velocities(data, tips, self.model.body_rootid[tips[0]])]
         return jnp.concatenate([part.ravel() for part in (*joints, *cube, *goals, *fingers, data.notes["action"])])
 
