@@ -1,7 +1,6 @@
 """The robots' models: read from the packages that ship them, and changed for the tasks."""
 
 import functools
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ def humanoid(path: Path) -> mujoco.MjModel:
 def g1(path: Path, terrain_seed: int | None = None) -> mujoco.MjModel:
     """Only the feet touch the ground. The package lacks the meshes, so rods show the links."""
     spec = _read(path, 0.005)
-    for part in [*spec.pairs, *(geom for geom in spec.geoms if geom.name != "floor"), *spec.meshes]:
+    for part in [*spec.pairs, *(geom for geom in spec.geoms if geom.name != "floor"), *spec.meshes, *spec.lights]:
         spec.delete(part)
     capsule, sphere = mujoco.mjtGeom.mjGEOM_CAPSULE, mujoco.mjtGeom.mjGEOM_SPHERE
     look = {"contype": 0, "conaffinity": 0, "rgba": [0.45, 0.5, 0.6, 1]}
@@ -41,13 +40,14 @@ def g1(path: Path, terrain_seed: int | None = None) -> mujoco.MjModel:
             body.parent.add_geom(type=capsule, size=[0.035, 0, 0], fromto=[0, 0, 0, *body.pos], **look)
     spec.body("torso_link").add_geom(type=capsule, size=[0.09, 0, 0], fromto=[0, 0, 0.1, 0, 0, 0.22], **look)
     spec.body("torso_link").add_geom(type=sphere, size=[0.07, 0, 0], pos=[0, 0, 0.4], **look)
-    for side, (index, corner) in itertools.product(SIDES, enumerate(SOLE)):
-        name = f"{side}_sole{index}"
-        spec.body(f"{side}_ankle_roll_link").add_geom(
-            name=name, type=sphere, size=[SOLE_RADIUS, 0, 0], pos=corner, **look
-        )
-        spec.add_pair(geomname1="floor", geomname2=name, condim=3, friction=[0.6, 0.6, 0, 0, 0])
+    for side in SIDES:
+        foot = spec.body(f"{side}_ankle_roll_link")
+        foot.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[0.09, 0.04, 0.02], pos=SOLE.mean(axis=0), **look)
+        for index, corner in enumerate(SOLE):
+            sole = foot.add_geom(name=f"{side}_sole{index}", type=sphere, size=[SOLE_RADIUS, 0, 0], pos=corner, **look)
+            spec.add_pair(geomname1="floor", geomname2=sole.name, condim=3, friction=[0.6, 0.6, 0, 0, 0])
     if terrain_seed is None:
+        spec.texture("groundplane").rgb2, spec.material("groundplane").texrepeat = [0.1] * 3, [2, 2]
         return _compiled(spec)
     heights, floor = terrain.generate(terrain_seed), spec.geom("floor")
     low, span = heights.min(), np.ptp(heights)
@@ -68,7 +68,7 @@ def shadow_hand(path: Path) -> mujoco.MjModel:
         if geom.type == mujoco.mjtGeom.mjGEOM_MESH or geom.name.startswith("robot0:V_"):
             geom.contype = geom.conaffinity = 0
     spec.joint("object:joint").damping[:] = 0
-    spec.body("target").mocap, spec.body("target").pos = True, [1.13, 0.87, 0.23]
+    spec.body("target").mocap, spec.body("target").pos = True, [1, 0.87, 0.33]
     spec.visual.global_.azimuth = 130
     return _compiled(spec)
 

@@ -1,0 +1,106 @@
+"""Trains Isaac Lab's tasks with the preset for this machine, and sets each policy beside two that know nothing.
+
+    python experiments/lab.py                  # every task
+    python experiments/lab.py g1-flat          # only these
+    python experiments/lab.py --report         # the table and the curves of what is finished
+
+Finished runs are kept in the results file, and are not run again. Their folders stay in runs/lab, for `jaxrl play`.
+"""
+
+import argparse
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import trials
+from matplotlib.figure import Figure
+from trials import Record, Trial
+
+import jaxrl
+
+TASKS = ("cartpole-force", "cartpole-camera", "humanoid-run", "g1-flat", "g1-rough", "shadow-cube")
+RUNS = Path(__file__).parents[1] / "runs" / "lab"
+PLAYERS = ("trained", "still", "random")
+
+
+def scores(env: Any, policy: jaxrl.Policy) -> dict[str, list[float]]:
+    """The mean return and length of each player's episodes. They all start from the same states."""
+
+    @jax.jit
+    @functools.partial(jax.vmap, in_axes=(0, 0, 0, None))
+    def step(key: jax.Array, state: Any, obs: Any, player: int) -> Any:
+        action_key, env_key = jax.random.split(key)
+        chosen = policy(obs)
+        actions = jnp.array([chosen, 0 * chosen, jax.random.uniform(action_key, chosen.shape, minval=-1, maxval=1)])
+        return env.step(env_key, state, actions[player])
+
+    def play(player: int) -> list[float]:
+        keys = jax.random.split(jax.random.key(10_000), (1 + env.max_episode_steps, trials.EPISODES))
+        (state, obs), playing, totals = jax.jit(jax.vmap(env.reset))(keys[0]), np.ones(trials.EPISODES, bool), 0
+        for key in keys[1:]:
+            state, timestep = step(key, state, obs, player)
+            totals += np.array([np.where(playing, timestep.reward, 0), playing]).mean(axis=1)
+            obs, playing = timestep.obs, playing & ~np.asarray(timestep.terminated | timestep.truncated)
+            if not playing.any():
+                break
+        return [round(float(total), 2) for total in totals]
+
+    return {name: play(player) for player, name in enumerate(PLAYERS)}
+
+
+def run(trial: Trial) -> Record:
+    trainer = jaxrl.Trainer(trial.env, seed=trial.seed, eval_episodes=0, resume="auto")
+    result = trainer.run(RUNS / f"{trial.env}-{trial.seed}")
+    summary, metrics, found = result.summary, result.metrics, scores(trainer.env, result.policy())
+    curves = {name: metrics[f"train/{name}"][0] for name in ("return", "episode_length")}
+    return {
+        "score": found["trained"][0],
+        **found,
+        "steps": summary["steps"],
+        "seconds": summary["train_seconds"],
+        "physics": summary["physics"],
+        "nonfinite": int(np.nansum(metrics["env/nonfinite"])),
+        **{name: trials.curve(metrics["step"][0], values, summary["steps"]) for name, values in curves.items()},
+    }
+
+
+def report(path: Path) -> None:
+    records, figure = trials.read(path), Figure(figsize=(15, 5), layout="constrained")
+    print("| task | seed | steps | training, s | cores | trained | doing nothing | random |\n|" + "---|" * 8)
+    for column, task in zip(figure.subplots(2, len(TASKS), sharex="col").T, TASKS, strict=True):
+        column[0].set(title=task)
+        column[1].set(xlabel="million steps")
+        for record in trials.of_cell(records, "jaxrl", "ppo", task):
+            sizes = [task, record["seed"], f"{record['steps']:,}", f"{record['seconds']:.0f}", record["cores"]]
+            print("|", " | ".join(map(str, sizes + ["{:.1f} ({:.0f})".format(*record[one]) for one in PLAYERS])), "|")
+            steps = (np.arange(trials.CURVE_POINTS) + 0.5) / trials.CURVE_POINTS * record["steps"] / 1e6
+            for index, (axes, name) in enumerate(zip(column, ("return", "episode_length"), strict=True)):
+                axes.plot(steps, np.array(record[name], float), "C0", label="exploring")
+                axes.plot(record["steps"] / 1e6, record["trained"][index], "C0o", label="trained")
+                axes.axhline(record["still"][index], color="C1", linestyle="--", label="doing nothing")
+                axes.axhline(record["random"][index], color="0.5", linestyle=":", label="random")
+                axes.set(ylabel=name.replace("_", " ") * (task == TASKS[0]))
+    legend = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=4)
+    figure.savefig(path.with_suffix(".png"), dpi=80)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tasks", nargs="*", metavar="ENV", help=", ".join(TASKS))
+    parser.add_argument("--report", action="store_true", help="train nothing")
+    parser.add_argument("--seeds", type=int, default=1, help="seeds 0 to this, less one")
+    parser.add_argument("--results", type=Path, default=trials.RESULTS / "lab.jsonl")
+    args = parser.parse_args()
+    if strays := set(args.tasks) - set(TASKS):
+        parser.error(f"no such task as {strays.pop()!r}: choose from {', '.join(TASKS)}")
+    wanted = [Trial("jaxrl", "ppo", task, seed) for task in args.tasks or TASKS for seed in range(args.seeds)]
+    trials.complete(args.results, [] if args.report else wanted, run)
+    report(args.results)
+
+
+if __name__ == "__main__":
+    main()
