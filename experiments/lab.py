@@ -51,11 +51,17 @@ def scores(env: Any, policy: jaxrl.Policy) -> dict[str, list[float]]:
     return {name: play(player) for player, name in enumerate(PLAYERS)}
 
 
+def curves(metrics: dict[str, np.ndarray]) -> dict[str, list[float | None]]:
+    """Each episode counts once. Where most reach the time limit together, the few in between would else weigh more."""
+    rows = np.repeat(np.arange(metrics["step"].shape[1]), metrics["train/episodes"][0].astype(int))
+    steps, names = metrics["step"][0], ("return", "episode_length")
+    return {name: trials.curve(steps[rows], metrics[f"train/{name}"][0, rows], steps[-1]) for name in names}
+
+
 def run(trial: Trial) -> Record:
     trainer = jaxrl.Trainer(trial.env, seed=trial.seed, eval_episodes=0, resume="auto")
     result = trainer.run(RUNS / f"{trial.env}-{trial.seed}")
     summary, metrics, found = result.summary, result.metrics, scores(trainer.env, result.policy())
-    curves = {name: metrics[f"train/{name}"][0] for name in ("return", "episode_length")}
     return {
         "score": found["trained"][0],
         **found,
@@ -63,7 +69,7 @@ def run(trial: Trial) -> Record:
         "seconds": summary["train_seconds"],
         "physics": summary["physics"],
         "nonfinite": int(np.nansum(metrics["env/nonfinite"])),
-        **{name: trials.curve(metrics["step"][0], values, summary["steps"]) for name, values in curves.items()},
+        **curves(metrics),
     }
 
 
@@ -78,7 +84,8 @@ def report(path: Path) -> None:
             print("|", " | ".join(map(str, sizes + ["{:.1f} ({:.0f})".format(*record[one]) for one in PLAYERS])), "|")
             steps = (np.arange(trials.CURVE_POINTS) + 0.5) / trials.CURVE_POINTS * record["steps"] / 1e6
             for index, (axes, name) in enumerate(zip(column, ("return", "episode_length"), strict=True)):
-                axes.plot(steps, np.array(record[name], float), "C0", label="exploring")
+                values = np.array(record[name], float)
+                axes.plot(steps[np.isfinite(values)], values[np.isfinite(values)], "C0", label="exploring")
                 axes.plot(record["steps"] / 1e6, record["trained"][index], "C0o", label="trained")
                 axes.axhline(record["still"][index], color="C1", linestyle="--", label="doing nothing")
                 axes.axhline(record["random"][index], color="0.5", linestyle=":", label="random")

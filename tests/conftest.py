@@ -11,10 +11,8 @@ jax.config.update("jax_num_cpu_devices", 2)
 
 
 if jax.__version_info__ < (0, 11):
-    # With its older code generator, XLA compiles a quarter faster. It reads the flags once, so subprocesses lack them.
-    with pytest.MonkeyPatch.context() as flags:
-        flags.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1")
-        jax.jit(lambda: 0)()
+    # With its older code generator, XLA compiles a quarter faster.
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 gc.set_threshold(100_000)  # Tracing makes many objects that live long.
 
 

@@ -68,6 +68,7 @@ def test_the_time_is_split_and_the_largest_part_gets_advice(seconds, bottleneck,
     assert words in kpi.advice(bottleneck, jaxrl.PPO(), {"device": "cpu", "physics": "simd", "num_envs": 16}, False)
 
 
+@pytest.mark.slow
 def test_a_table_keeps_the_settings_that_work_and_names_the_cause_of_the_others(tmp_path, capfd):
     words = ["env=cartpole", "algo=a2c", "preset=sb3", "device=tpu,cpu", "repeats=1", f"out={tmp_path}/new/kpi.json"]
     assert bench.main(words) == 2

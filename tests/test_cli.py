@@ -114,6 +114,7 @@ def test_later_launches_compile_nothing_and_mend_a_damaged_cache(first, tmp_path
     assert launch("b", "seed=7", "algo.lr=0.01", "total_steps=500") == mended
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
     (tmp_path / "file").touch()
     words = ["env=cartpole-force", "total_steps=1", "eval_episodes=0", f"out={tmp_path / 'run'}"]
@@ -156,7 +157,9 @@ def test_bad_input_gets_one_line_and_status_2_before_anything_compiles(tmp_path,
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize(("number", "physics"), [(signal.SIGINT, "mujoco"), (signal.SIGTERM, "simd")])
+@pytest.mark.parametrize(
+    ("number", "physics"), [(signal.SIGINT, "mujoco"), pytest.param(signal.SIGTERM, "simd", marks=pytest.mark.slow)]
+)
 @pytest.mark.usefixtures("ctrl_c")
 def test_a_signal_keeps_the_metrics_and_the_policy(tmp_path, number, physics):
     with subprocess.Popen(
@@ -184,6 +187,7 @@ def test_a_signal_keeps_the_metrics_and_the_policy(tmp_path, number, physics):
     assert np.abs(jaxrl.load(tmp_path / "run")(np.eye(11))).max() > 0.1
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_with_a_table_and_a_verdict_and_the_same_line_again_trains_nothing(tmp_path):
     line = [*TRAIN, "env=cartpole", "total_steps=3e4", "num_seeds=4", "algo.lr=0,3e-3,1e30", "out=run", "resume=auto"]
     done = run(*line, cwd=tmp_path)

@@ -95,7 +95,7 @@ def test_hopper_trains_on_mjx():
 
 def test_auto_says_when_it_passes_over_simd(tmp_path):
     (tmp_path / "sticky.xml").write_text(
-        Hopper().model_file.read_text().replace('armature="1"', 'armature="1" frictionloss=".1"')
+        Hopper().model_file.read_text().replace("<option ", '<option cone="elliptic" ')
     )
 
     class Sticky(Hopper):
@@ -103,9 +103,9 @@ def test_auto_says_when_it_passes_over_simd(tmp_path):
         def model_file(self):
             return tmp_path / "sticky.xml"
 
-    with pytest.warns(UserWarning, match="`simd` does not support friction loss"):
+    with pytest.warns(UserWarning, match="`simd` does not support elliptic"):
         summary = small_trainer(Sticky(), total_steps=256).run().summary
-    assert summary["physics"] == "mujoco" and "friction loss" in summary["physics_note"]
+    assert summary["physics"] == "mujoco" and "elliptic" in summary["physics_note"]
 
 
 @pytest.mark.filterwarnings("ignore:JAX's 64-bit mode is on")
@@ -144,7 +144,6 @@ def test_a_run_folder_repeats_the_run_and_holds_its_policy(tmp_path, env):
         policy(np.zeros(7))
 
 
-@pytest.mark.optimised
 def test_a_new_process_gives_the_same_actions_from_the_folder_alone(tmp_path):
     result = small_trainer("hopper").run(tmp_path)
     assert result.policy().obs_moments.batches == 20  # Evaluation added none.

@@ -128,7 +128,8 @@ def test_robots_at_their_boundaries_and_far_from_the_origin(name, qpos, qvel, en
     data = theirs.unwrapped.data
     data.qpos[list(qpos)], data.qvel[list(qvel)] = list(qpos.values()), list(qvel.values())
     mujoco.mj_forward(theirs.unwrapped.model, data)
-    ended, error = robot_pair(theirs, *task(name, backend="simd"), np.zeros(theirs.action_space.shape, np.float32))
+    backend = "mujoco" if name == "humanoid" else "simd"  # Its kernel takes most of a minute to compile.
+    ended, error = robot_pair(theirs, *task(name, backend=backend), np.zeros(theirs.action_space.shape, np.float32))
     assert ended == ends and error <= 1e-3
 
 
