@@ -48,8 +48,9 @@ def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: An
         if wanted not in (0, len(devices)):
             raise ConfigError(f"a run on several hosts takes all their {len(devices)} devices: use num_devices=auto")
         return Spread(tuple(devices), stacked)
-    # Envs on the host, and C MuJoCo, which has its own threads, take one call at a time.
-    in_program = not on_host(env) and getattr(env, "backend", None) != "mujoco"
+    # Envs on the host, and C MuJoCo, which has its own threads, take one call at a time. So does MJX on a CPU, where
+    # two of jaxlib's batched factorisations at once can deadlock.
+    in_program = not on_host(env) and getattr(env, "backend", None) not in ("mujoco", "mjx")
     count = wanted or (min(len(devices), machine.cores()) if stacked and device.platform == "cpu" and in_program else 1)
     if stacked:  # The fewest devices that leave none with more members.
         count = -(-members // -(-members // count))

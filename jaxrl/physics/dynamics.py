@@ -74,7 +74,11 @@ class Dynamics:
     def _integrate(self, model: Any, data: Any) -> Any:
         """For Euler's implicit damping MJX factorises from the root, which fills the whole matrix."""
         integrate, flags = _INTEGRATORS[self._source.opt.integrator], model.opt.disableflags
-        if self._lean_solver and integrate is mjx.euler and not flags & mjx.DisableBit.EULERDAMP:
+        if not self._lean_solver:
+            # On a CPU, jaxlib's batched Cholesky holds a thread while it waits for others, so two at once can wait for
+            # ever. This makes the integrator's follow the solver's.
+            data = mjx_private.with_mass(data, mjx_private.field(data, "M") + 0 * data.qacc[0])
+        elif integrate is mjx.euler and not flags & mjx.DisableBit.EULERDAMP:
             damped = mjx.full_m(model, data) + jnp.diag(model.opt.timestep * model.dof_damping)
             data = data.replace(qacc=solver.solve_from_leaves(damped, data.qfrc_smooth + data.qfrc_constraint))
             model = model.tree_replace({"opt.disableflags": flags | mjx.DisableBit.EULERDAMP})

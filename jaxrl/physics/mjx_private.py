@@ -19,6 +19,7 @@ __all__ = [
     "friction_losses",
     "mjx",
     "with_contacts",
+    "with_mass",
     "with_row_forces",
 ]
 
@@ -54,6 +55,10 @@ def fixed_pairs(source: Any, model: Any, data: Any) -> np.ndarray | None:
 
 def with_contacts(data: Any, new: Any) -> Any:
     return data.tree_replace({"_impl.contact": new})
+
+
+def with_mass(data: Any, matrix: jax.Array) -> Any:
+    return data.tree_replace({"_impl.M": matrix})
 
 
 def with_row_forces(data: Any, forces: jax.Array) -> Any:

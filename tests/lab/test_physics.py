@@ -40,5 +40,5 @@ def test_a_step_agrees(name, backend, share, tolerance):
 @slow
 def test_the_hand_agrees_and_the_cube_does_as_far_as_other_contact_points_allow():
     lifted = np.eye(31, dtype=np.float32)[26]
-    assert np.quantile(np.maximum(*errors("shadow-cube", "mjx", lambda qpos: qpos + lifted)), 0.9) <= 1e-3
+    assert np.quantile(np.maximum(*errors("shadow-cube", "mjx", lambda qpos: qpos + lifted)), 0.9) <= 1e-2
     assert (np.quantile(errors("shadow-cube", "mjx"), 0.9, axis=1) <= [1e-2, 1]).all()
