@@ -9,7 +9,7 @@ unset DISPLAY WAYLAND_DISPLAY MUJOCO_GL PYTHONPATH
 
 git clone --quiet "$checkout" "$work/clone"
 python3 -m pip wheel --quiet --no-deps --wheel-dir "$work" "$work/clone"
-for source in "file://$(echo "$work"/jaxrl-*.whl)" "git+file://$work/clone"; do
+for source in "file://$(echo "$work"/jaxrl-*.whl)" "git+file://localhost$work/clone"; do
   (
     cd "$(mktemp -d -p "$work")"
     python3 -m venv env
