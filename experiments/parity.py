@@ -40,7 +40,7 @@ CELLS = {
     "sac:halfcheetah": Cell((10872, 10295, 11293), (10796, 10500, 11542), seeds=1),
     "td3:halfcheetah": Cell((10880, 7584, 11299), None, seeds=1),
 }
-ONE_SEED_TARGET = 9500
+FEW_SEEDS_TARGET = 9500
 
 
 def run(trial: Trial) -> Record:
@@ -52,10 +52,15 @@ def run(trial: Trial) -> Record:
 
 
 def verdict(cell: Cell, ours: list[Record], sb3: list[Record]) -> str:
-    """Our interval must overlap the published one or lie above it, and likewise SB3's own where that was run."""
+    """Our interval must overlap the published one or lie above it, and likewise SB3's own where that was run.
+
+    Fewer than five seeds give no interval to trust, so their IQM must reach a fixed mark.
+    """
     if len(ours) < cell.seeds:
         return "unfinished"
-    floors = [ONE_SEED_TARGET if len(ours) == 1 else (cell.sb3 or cell.rlox)[1]]
+    if len(ours) < 5:
+        return "yes" if trials.estimate(ours)[0] >= FEW_SEEDS_TARGET else "**no**"
+    floors = [(cell.sb3 or cell.rlox)[1]]
     floors += [trials.estimate(sb3)[1]] if len(sb3) >= cell.seeds else []
     return "yes" if trials.estimate(ours)[2] >= max(floors) else "**no**"
 
