@@ -12,7 +12,7 @@ DEPTH = 32
 _POINTERS = "left right offset result"
 _DENSE_TILE = {16: (24, 64), 8: (12, 16), 4: (12, 8)}
 """By vector width: the registers for sums, and the most columns."""
-_SPARSE_TILE = {16: (256, 128), 8: (256, 96), 4: (256, 48)}
+_SPARSE_TILE = {16: (256, 208), 8: (256, 96), 4: (256, 48)}
 """By vector width: the most rows and columns. The sums of one row must fit the registers."""
 
 
