@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -54,13 +54,16 @@ class Algorithm(Configurable, abc.ABC):
     rollout_steps: int = setting(1, "steps of each env between updates", minimum=1)
     normalize_obs: bool = setting(False, "standardise each dimension of the observation")
 
+    _continuous_only: ClassVar[bool] = False
+    """Whether it treats even a small integer `Box` as continuous, and has its actions rounded."""
+
     def check(self, spec: Spec) -> None:
         """Raises ConfigError if these settings cannot work on this problem."""
 
     def make_policy(self, key: jax.Array, spec: Spec, network: nn.Module, scale_actions: bool = False) -> Policy:
         """A policy with new weights. With `scale_actions`, ±1 stands for the env's bounds."""
-        to_env, layout = ActionMap.create(spec.action_space, scale_actions), Layout.from_space(spec.observation_space)
-        return Policy.create(key, network, layout, to_env, self.normalize_obs)
+        to_env = ActionMap.create(spec.action_space, scale_actions, self._continuous_only)
+        return Policy.create(key, network, Layout.from_space(spec.observation_space), to_env, self.normalize_obs)
 
     @abc.abstractmethod
     def init(self, key: jax.Array, spec: Spec) -> Any:

@@ -68,7 +68,8 @@ class OffPolicy(Pluggable):
             raise ConfigError(f"{type(self).__name__} takes no recurrent network: use algo=ppo or algo=a2c")
         policy = self.make_policy(policy_key, spec, network, scale_actions=True)
         if self.network:
-            policy.check_network(self._samples_with, actions.choices(spec.action_space) or None)
+            values = actions.choices(spec.action_space) if policy.to_env.kind == "count" else None
+            policy.check_network(self._samples_with, values)
         to_env, layout, steps = policy.to_env, policy.layout, (self.rollout_steps, spec.num_envs)
         obs, flags = layout.map(lambda part: jnp.zeros(steps + part.shape, part.dtype)), jnp.zeros(steps, bool)
         action = jnp.zeros(steps + to_env.low.shape, to_env.low.dtype)

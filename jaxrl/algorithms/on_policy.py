@@ -84,7 +84,8 @@ class OnPolicy(Pluggable):
         return min(self.sequence_steps, self.rollout_steps) if recurrent else 1
 
     def check(self, spec: Spec) -> None:
-        actions.bounds(spec.action_space)
+        if not actions.choices(spec.action_space) and self.scale_actions:
+            actions.warn_if_wide(type(self).__name__, spec.action_space, "algo.scale_actions=false")
         if self.network and self.memory_size:
             raise ConfigError("algo.memory_size is for the built-in network: give your own a memory_size instead")
         if self.network and self.critic_obs:

@@ -69,10 +69,10 @@ class Policy(struct.PyTreeNode):
         An episode starts with a `memory` of None, or of zeros.
         """
         obs = self.acting_layout.map(self._checked, obs)
-        results = _deterministic_step(self, obs, memory)
+        action, memory = _deterministic_step(self, obs, memory)
         if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs)):
-            return results
-        return jax.tree.map(lambda result: np.asarray(result)[()], results)
+            return action, memory
+        return np.asarray(action, self.to_env.integer_type)[()], jax.tree.map(np.asarray, memory)
 
     def first_memory(self, count: int) -> jax.Array | None:
         """For that many envs."""

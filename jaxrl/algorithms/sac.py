@@ -35,10 +35,12 @@ class SAC(OffPolicy):
     target_entropy_per_dim: float = setting(-1.0, "the entropy to hold, for each dimension of the action")
     critic_obs: tuple[str, ...] = critic_keys()
 
+    _continuous_only = True
     _samples_with = ("sample_and_log_prob",)
 
     def check(self, spec: Spec) -> None:
         actions.require("SAC", spec.action_space, "bounded Box")
+        actions.warn_if_wide("SAC", spec.action_space, "algo=ppo with algo.scale_actions=false")
 
     def critic_loss(
         self, params: Any, network: nn.Module, batch: Sample, target: jax.Array

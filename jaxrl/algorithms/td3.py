@@ -42,8 +42,11 @@ class TD3(OffPolicy):
     policy_delay: int = setting(2, "gradient steps of the critic for each of the actor and the targets", minimum=1)
     critic_obs: tuple[str, ...] = critic_keys()
 
+    _continuous_only = True
+
     def check(self, spec: Spec) -> None:
         actions.require("TD3", spec.action_space, "bounded Box")
+        actions.warn_if_wide("TD3", spec.action_space, "algo=ppo with algo.scale_actions=false")
 
     def critic_loss(
         self, params: Any, network: nn.Module, batch: Sample, target: jax.Array

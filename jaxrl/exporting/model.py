@@ -35,7 +35,7 @@ def of(policy: Policy, origin: Mapping[str, str]) -> Any:
         ir_version=_IR_VERSION,
         producer_name="jaxrl",
         producer_version=jaxrl.__version__,
-        doc_string=_ABOUT + _ABOUT_MEMORY * bool(memory_size(policy.network)),
+        doc_string=_ABOUT + _ABOUT_MEMORY if memory_size(policy.network) else _ABOUT,
     )
     onnx.helper.set_model_props(model, {**origin, **_spaces(policy)})
     onnx.checker.check_model(model, full_check=True)
@@ -68,7 +68,7 @@ def _graph(policy: Policy) -> Any:
     function, shapes = jaxprs.trace(jax.vmap(step), [jax.ShapeDtypeStruct(x.shape, np.float32) for x in inputs])
     graph = Graph(inputs)
     action, *memory = convert(graph, function, inputs)
-    dtype = np.int64 if policy.to_env.kind == "count" else np.float32
+    dtype = np.int64 if policy.to_env.gives_integers else np.float32
     outputs: dict[str, Any] = {"action": (graph.cast(action, dtype), dtype, shapes[0].shape)}
     if memory:
         outputs["next_memory"] = (*memory, np.float32, shapes[1].shape)

@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.algorithms.normalizers import Moments
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config import references
-from jaxrl.envs.actions import ActionMap
+from jaxrl.envs.actions import NO_BOUND, ActionMap
 from jaxrl.envs.observations import Layout, Part
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.off_policy import DeterministicActor, GaussianActor, QNetwork
@@ -32,7 +33,10 @@ def describe(policy: Policy) -> dict[str, Any]:
             names = [field.name for field in dataclasses.fields(cls) if field.name not in ("parent", "name")]
             network = {"kind": kind, **{name: getattr(policy.network, name) for name in names}}
     observation = [dataclasses.asdict(part) for part in policy.layout.parts]
-    return {"observation": observation, "action": policy.to_env.kind, "network": network}
+    description = {"observation": observation, "action": policy.to_env.kind, "network": network}
+    if policy.to_env.integer_type:
+        description["integer_type"] = policy.to_env.integer_type
+    return description
 
 
 def arrays_of(policy: Policy) -> dict[str, Any]:
@@ -53,7 +57,9 @@ def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy
         stored = arrays.get(f"obs_moments_{layout.parts.index(part)}")
         return stored and Moments(**stored)
 
-    to_env = ActionMap(description["action"], **arrays["action_bounds"])
+    to_env = ActionMap(description["action"], **arrays["action_bounds"], integer_type=description.get("integer_type"))
+    if to_env.kind == "scale" and max(-np.min(to_env.low), np.max(to_env.high)) >= NO_BOUND:
+        to_env = to_env.replace(kind="clip")  # Version 0.1.0 stretched actions even over bounds that stand for none.
     network: Any = cls(**fields) if cls else fields.get("name", "")
     return Policy(network, layout, arrays["params"], layout.map(moments), to_env)
 

@@ -1,6 +1,7 @@
 """Scores a policy."""
 
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,28 +14,65 @@ MAX_EPISODE_STEPS = 100_000
 MEMBERS = "members"
 
 
+class Played(NamedTuple):
+    """An entry for each episode of an evaluation."""
+
+    returns: Any
+    cut: Any
+    """Whether it had not ended after MAX_EPISODE_STEPS steps."""
+    nonfinite: Any
+    """Whether a step that was not finite ended it."""
+
+    def warn(self) -> None:
+        """Tells the user of returns that are not those of whole episodes."""
+        if self.cut.any():
+            warn_of_cut()
+        if self.nonfinite.any():
+            warnings.warn(
+                "an evaluation episode ended early, at a step whose observation or reward was not finite: its return"
+                " is that of the steps before",
+                stacklevel=1,
+            )
+
+
+def warn_of_cut() -> None:
+    warnings.warn(
+        f"an episode had not ended after {MAX_EPISODE_STEPS:,} steps, and was cut there: its return is that of those"
+        " steps. Give the env a time limit (`truncated`)",
+        stacklevel=1,
+    )
+
+
 def key_of(seed: Any) -> jax.Array:
     """The key of a member's evaluations. Training takes the seed's first splits, and those equal its first folds."""
     return jax.random.fold_in(jax.random.key(seed), 2**31 - 1)
 
 
 def evaluate(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = False) -> jax.Array:
-    """The return of one deterministic episode in each env. Later episodes do not count: short ones would weigh more.
+    """The returns alone of `play`."""
+    return play(policy, envs, key, among_members).returns
+
+
+def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = False) -> Played:
+    """Plays one deterministic episode in each env. Later episodes do not count: short ones would weigh more.
 
     With `among_members` it is under a `vmap` over MEMBERS, whose members stop together, as calls to the host require.
     """
     reset_key, step_key = jax.random.split(key)
 
     def one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        playing, returns, state, time, memory = carry
+        playing, returns, nonfinite, state, time, memory = carry
         action, memory = policy.step(state.obs, memory)
-        state, timestep, _ = envs.step(jax.random.fold_in(step_key, time), state, action)
+        state, timestep, ended = envs.step(jax.random.fold_in(step_key, time), state, action)
         returns += jnp.where(playing, timestep.reward, 0)
-        return playing & ~(timestep.terminated | timestep.truncated), returns, state, time + 1, memory
+        nonfinite |= playing & ended.nonfinite
+        return playing & ~(timestep.terminated | timestep.truncated), returns, nonfinite, state, time + 1, memory
 
     def unfinished(carry: tuple[Any, ...]) -> jax.Array:
         playing = carry[0].sum()
-        return ((jax.lax.psum(playing, MEMBERS) if among_members else playing) > 0) & (carry[3] < MAX_EPISODE_STEPS)
+        return ((jax.lax.psum(playing, MEMBERS) if among_members else playing) > 0) & (carry[4] < MAX_EPISODE_STEPS)
 
-    start = (jnp.ones(envs.num_envs, bool), jnp.zeros(envs.num_envs, jnp.float32), envs.reset(reset_key), 0)
-    return jax.lax.while_loop(unfinished, one_step, (*start, policy.first_memory(envs.num_envs)))[1]
+    playing, returns = jnp.ones(envs.num_envs, bool), jnp.zeros(envs.num_envs, jnp.float32)
+    start = (playing, returns, ~playing, envs.reset(reset_key), 0, policy.first_memory(envs.num_envs))
+    playing, returns, nonfinite, *_ = jax.lax.while_loop(unfinished, one_step, start)
+    return Played(returns, playing, nonfinite)

@@ -14,7 +14,7 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.batched import Batched
 from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
 from jaxrl.training import hosts, population
-from jaxrl.training.evaluation import MEMBERS, evaluate, key_of
+from jaxrl.training.evaluation import MEMBERS, Played, key_of, play
 from jaxrl.training.sharding import EVERYWHERE, Spread
 from jaxrl.training.state import TrainState, init, named, restart, stored
 from jaxrl.training.step import repeat, step
@@ -71,6 +71,8 @@ class Programs:
         shapes = starts[0].shapes(spread.device)
         self._shapes = jax.tree.map(self._shape, shapes, spread.specs(shapes))
         self._chunk: Any = None
+        self.cut_episodes = np.zeros(len(starts), int)
+        """For each member, how many episodes of the latest `score` were cut at the limit on steps."""
 
     def compile(self) -> Self:
         """Only `restore` and the methods that read a state work without this."""
@@ -137,8 +139,10 @@ class Programs:
 
     def score(self, state: TrainState) -> np.ndarray:
         """Each member's mean return over the evaluation episodes."""
-        returns = self._finished(self._score[0], state.agent.policy, *self._score_arguments)
-        return self._fetch(returns).astype(np.float64).mean(axis=1)
+        played = self._fetch(self._finished(self._score[0], state.agent.policy, *self._score_arguments))
+        played.warn()
+        self.cut_episodes = played.cut.sum(axis=1)
+        return played.returns.astype(np.float64).mean(axis=1)
 
     def policies(self, state: TrainState) -> Policy:
         """A copy. The arrays in a state are used up by the next chunk."""
@@ -189,12 +193,18 @@ class Programs:
 
 
 def score_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> np.ndarray:
-    """The returns of the episodes that a run with this seed is evaluated on."""
+    """The returns alone of `play_once`."""
+    return play_once(device, policy, env, episodes, seed).returns
+
+
+def play_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> Played:
+    """Plays the episodes that a run with this seed is evaluated on."""
     with on(device):
         arguments = (jax.device_get(policy), batch(env, episodes, for_evaluation=True), np.int32(seed))
-        returns = np.asarray(_jit(_score, device.platform)(Spread((device,)), *arguments), np.float64)
+        played = jax.device_get(_jit(_score, device.platform)(Spread((device,)), *arguments))
     settle(env)
-    return returns
+    played.warn()
+    return played._replace(returns=played.returns.astype(np.float64))
 
 
 def _put(array: np.ndarray, sharding: Any) -> jax.Array:
@@ -234,13 +244,13 @@ def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array
     return spread.run(loop, (specs, each, EVERYWHERE), (specs, each), state, frozen, count)
 
 
-def _score(spread: Spread, policy: Policy, envs: Batched, seed: jax.Array) -> jax.Array:
+def _score(spread: Spread, policy: Policy, envs: Batched, seed: jax.Array) -> Played:
     """Devices that share one member's envs each play all its episodes, so their number does not change the score."""
 
-    def returns(policy: Policy, env: AnyEnv, seed: jax.Array) -> jax.Array:
-        return evaluate(policy, envs.replace(env=env), key_of(seed), among_members=spread.stacked)
+    def played(policy: Policy, env: AnyEnv, seed: jax.Array) -> Played:
+        return play(policy, envs.replace(env=env), key_of(seed), among_members=spread.stacked)
 
     each = spread.each_member
     return spread.run(
-        jax.vmap(returns, axis_name=MEMBERS) if spread.stacked else returns, each, each, policy, envs.env, seed
+        jax.vmap(played, axis_name=MEMBERS) if spread.stacked else played, each, each, policy, envs.env, seed
     )

@@ -9,6 +9,7 @@ import gymnasium
 import jax
 import numpy as np
 
+from jaxrl.envs.actions import for_gymnasium
 from jaxrl.envs.adapters.instances import Instances
 from jaxrl.envs.adapters.workers import Worker
 from jaxrl.envs.observations import Layout
@@ -46,7 +47,7 @@ class Host:
                 raise RuntimeError("a Gymnasium env cannot go back: step each state once, and not after its run")
             self._turns[slot] = (turn + 1) % 2**31
         slots = handles[:, 0].tolist()
-        results = self._call("step", slots, np.array(actions, self.action_space.dtype))
+        results = self._call("step", slots, for_gymnasium(self.action_space, actions))
         return np.array([[slot, self._turns[slot]] for slot in slots], np.int32), *results
 
     def guarded(self, function: Callable[[], Any], stand_in: Callable[[], Any]) -> Any:
