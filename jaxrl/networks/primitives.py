@@ -1,9 +1,11 @@
 """Makes a JAX primitive of a plain function and a kernel that does the same.
 
 The kernel runs in compiled code on a CPU. On other devices, without `jit`, and for derivatives, the function stands in.
+It does so too, with a warning, on a machine where kernels cannot be built.
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +17,8 @@ from jax.interpreters import ad, batching, mlir
 from jaxrl.simd import Unsupported
 
 Arrays = Sequence[jax.Array]
+
+_warned = False
 
 
 def serves(arrays: Arrays) -> bool:
@@ -49,7 +53,8 @@ def primitive(name: str, plain: Callable[..., Arrays], on_cpu: Callable[..., Arr
     def lower(*operands: jax.Array, **options: Any) -> Arrays:
         try:
             return mapped(on_cpu or plain)(*operands, **options)
-        except Unsupported:
+        except Unsupported as error:
+            _warn_once(error)
             return mapped(plain)(*operands, **options)
 
     made = Primitive(f"jaxrl_{name}")
@@ -60,3 +65,11 @@ def primitive(name: str, plain: Callable[..., Arrays], on_cpu: Callable[..., Arr
     mlir.register_lowering(made, mlir.lower_fun(mapped(plain)))
     mlir.register_lowering(made, mlir.lower_fun(lower), platform="cpu")
     return made
+
+
+def _warn_once(error: Unsupported) -> None:
+    """A run has a dozen kernels, which all fail for one reason."""
+    global _warned
+    if not _warned:
+        _warned = True
+        warnings.warn(f"using slower networks in plain JAX, because their kernels do not support {error}", stacklevel=1)

@@ -44,7 +44,7 @@ def compile_kernel(
     lane's comparisons may go either way, so each loop needs a limit on its rounds.
 
     Raises:
-        Unsupported: The function uses a primitive or a type that the compiler lacks.
+        Unsupported: The function uses a primitive or a type that the compiler lacks, or LLVM fails on this machine.
     """
     target = target or Target.host()
     module, result = lower(function, arguments, target.width, fast_math)

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 
+from jaxrl.simd import stack
 from jaxrl.simd.graph import BOOL, FLOAT, INT, Graph, Node
 from jaxrl.simd.schedule import Block
 
@@ -36,9 +37,9 @@ def emit(graph: Graph, program: Block, outputs: Sequence[int], width: int, fast_
         if graph.kind(value) == BOOL:
             stored = f"{writer.types[INT]} {writer.temporary(f'zext {stored} to {writer.types[INT]}')}"
         writer.lines.append(f"store {stored}, ptr {writer.slot('%outputs', slot)}")
-    attributes = f'noinline nounwind "min-legal-vector-width"="{32 * width}"'
+    attributes = f'noinline nounwind {stack.ATTRIBUTE} "min-legal-vector-width"="{32 * width}"'
     header = f"define internal void @kernel(ptr noalias %inputs, ptr noalias %outputs) {attributes} {{"
-    return "\n".join([*sorted(writer.declarations), header, "entry:", *writer.lines, "ret void", "}", ""])
+    return "\n".join([*sorted(writer.declarations), header, stack.MEASURING_ENTRY, *writer.lines, "ret void", "}", ""])
 
 
 class _Writer:
@@ -49,7 +50,7 @@ class _Writer:
         self.types = {kind: f"<{width} x {element}>" for kind, element in _ELEMENTS.items()}
         self.lines: list[str] = []
         self.declarations: set[str] = set()
-        self.label = "entry"
+        self.label = "start"
 
     def name(self, value: int) -> str:
         node = self.graph.nodes[value]

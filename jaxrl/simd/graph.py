@@ -10,7 +10,7 @@ FLOAT, INT, BOOL = "float32", "int32", "bool"
 
 
 class Unsupported(Exception):
-    """The function uses something that the compiler lacks. The message names it."""
+    """The function uses something that the compiler lacks, or the machine cannot run kernels. The message names it."""
 
 
 def _divide(a: Any, b: Any) -> Any:

@@ -3,17 +3,23 @@
 Buffers are [..., size] arrays of 32-bit elements, with any leading axes. Blocks are claimed from a shared counter by
 the calling thread and by helpers on XLA's own thread pool. The caller never waits for a helper to start, so a busy pool
 cannot deadlock it. A late helper finds nothing to claim, and the last one out frees the job.
+
+The caller does wait for blocks that helpers have begun. It spins for about as long as a small block takes, and then
+offers its core to other threads, since the helper may be waiting for that very core.
 """
 
 import itertools
 from collections.abc import Sequence
 
-from jaxrl.simd import xla_abi
+from jaxrl.simd import stack, xla_abi
 
 SYMBOL = "handler"
 
 OPERATIONS_PER_THREAD = 50_000
 """The least work, in vector operations, that pays for waking a thread: some ten microseconds."""
+
+_SPINS = 2000
+"""Pauses before a waiting thread gives way: some tens of microseconds."""
 
 # Fields of a job, in bytes.
 _CLAIMED, _FINISHED, _OWNERS, _BLOCKS, _ROWS, _FRAME, _JOB_SIZE = range(0, 56, 8)
@@ -23,11 +29,15 @@ def emit_handler(input_sizes: Sequence[int], output_sizes: Sequence[int], width:
     """`cost` is the operations in one call of `@kernel`. No size may be zero."""
     copies = [_transposer("to_lanes", width), _transposer("from_lanes", width)]
     block = _block(input_sizes, output_sizes, width)
-    return "\n".join([*copies, block, emit_entry(output_sizes[0], width, 1, cost)])
+    slots = stack.measured_size(4 * width * (sum(input_sizes) + sum(output_sizes)))
+    return "\n".join([*copies, block, slots, emit_entry(output_sizes[0], width, 1, cost)])
 
 
 def emit_entry(first_output_size: int, rows: int, blocks: int, cost: int) -> str:
-    """Calls `@block(frame, index, all_rows)`, which has this `cost`, `blocks` times for each `rows` of the batch."""
+    """Calls `@block(frame, index, all_rows)`, which has this `cost`, `blocks` times for each `rows` of the batch.
+
+    The module must also define `@stack_size()`: see `stack`.
+    """
     api = (_api_function(name, fields) for name, fields in xla_abi.ARGUMENTS.items())
     blocks_per_thread = -(-OPERATIONS_PER_THREAD // max(cost, 1))
     return "\n".join([*api, _workers(), _entry(first_output_size, rows, blocks, blocks_per_thread)])
@@ -103,7 +113,7 @@ def _block(input_sizes: Sequence[int], output_sizes: Sequence[int], width: int) 
         return "\n".join(lines)
 
     return f"""
-define internal void @block(ptr %frame, i64 %index, i64 %rows) nounwind {{
+define internal void @block(ptr %frame, i64 %index, i64 %rows) nounwind {stack.ATTRIBUTE} {{
   %inputs = alloca [{sum(input_sizes)} x {slot}]
   %outputs = alloca [{sum(output_sizes)} x {slot}]
   %first_row = mul i64 %index, {width}
@@ -146,7 +156,9 @@ def _workers() -> str:
 declare ptr @malloc(i64)
 declare void @free(ptr)
 
-define internal void @work(ptr %job) nounwind {{
+{stack.on_own_stack("work", "run_blocks")}
+
+define internal void @run_blocks(ptr %job) nounwind {{
 entry:
   {_address("claimed", "job", _CLAIMED)}
   {_address("finished", "job", _FINISHED)}
@@ -256,9 +268,20 @@ work:
   call void @work(ptr %job)
   br label %wait
 wait:
+  %spins = phi i64 [0, %work], [%next_spin, %spin], [%spins, %give_way]
   %finished = load atomic i64, ptr %finished.at acquire, align 8
   %all_finished = icmp eq i64 %finished, %blocks
-  br i1 %all_finished, label %done, label %wait
+  br i1 %all_finished, label %done, label %idle
+idle:
+  %patient = icmp slt i64 %spins, {_SPINS}
+  br i1 %patient, label %spin, label %give_way
+spin:
+  call void @pause()
+  %next_spin = add i64 %spins, 1
+  br label %wait
+give_way:
+  call void @give_way()
+  br label %wait
 done:
   call void @leave(ptr %job)
   ret ptr null

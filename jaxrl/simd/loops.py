@@ -1,12 +1,14 @@
 """Pieces of LLVM IR for the kernels that work on matrices. Each matrix is float32, row by row, with a known shape."""
 
+from jaxrl.simd import stack
+
 DECLARATIONS = "declare i64 @llvm.smin.i64(i64, i64)\ndeclare i64 @llvm.cttz.i64(i64, i1)"
 
 
 def function(name: str, pointers: str, width: int, body: str) -> str:
     """`pointers` names the arguments, with spaces between."""
     arguments = ", ".join(f"ptr %{pointer}" for pointer in pointers.split())
-    attributes = f'nounwind "min-legal-vector-width"="{32 * width}"'
+    attributes = f'nounwind {stack.ATTRIBUTE} "min-legal-vector-width"="{32 * width}"'
     return f"define internal void @{name}({arguments}) {attributes} {{\nentry:\n{body}\nret void\n}}"
 
 

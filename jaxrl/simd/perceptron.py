@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.simd import cache, handler, loops, product
+from jaxrl.simd import cache, handler, loops, product, stack
 from jaxrl.simd.activations import activate
 from jaxrl.simd.call import Kernel
 from jaxrl.simd.target import Target
 from jaxrl.simd.transpose import transpose
 
 MOST_ROWS, MOST_WIDTH = 128, 512
-"""Of a block and of a layer. They hold the scratch space on a thread's stack to 2 MB."""
+"""Of a block and of a layer. They hold each thread's scratch space to 2 MB."""
 _LEAST_SPARSE_WORK = 2**21
 """In multiplications. Below it, the transposes for the gradient cost what the zeros save."""
 
@@ -107,6 +107,8 @@ class _Block:
         self._lines: list[str] = []
         self._shapes: dict[str, list[_Shape]] = {"args": [], "rets": []}
         self._names: dict[str, str] = {}
+        has_sparse = any(map(net.is_sparse, range(len(net.layers))))
+        self._scratch_bytes = product.SPARSE_SCRATCH if has_sparse else 0
 
     def argument(self, *shape: int, shared: bool = False) -> str:
         """Unless the blocks share it, the kernel takes one of this shape for each block."""
@@ -118,6 +120,7 @@ class _Block:
     def scratch(self, size: int) -> str:
         name = f"%scratch{len(self._lines)}"
         self._lines.append(f"{name} = alloca [{size} x float], align 64")
+        self._scratch_bytes += 4 * size
         return name
 
     def call(self, write: Callable[..., str], sizes: Sequence[Any], *pointers: str, **options: bool) -> None:
@@ -134,7 +137,8 @@ class _Block:
                 f"@zeros = internal constant [{max(net.widths)} x float] zeroinitializer",
                 f"@ones = internal constant [{net.rows} x float] [{', '.join(['float 1.0'] * net.rows)}]",
                 *(text.replace("$", name) for text, name in self._names.items()),
-                "define internal void @block(ptr %frame, i64 %index, i64 %unused) nounwind {",
+                stack.fixed_size(self._scratch_bytes),
+                f"define internal void @block(ptr %frame, i64 %index, i64 %unused) nounwind {stack.ATTRIBUTE} {{",
                 f"%instance = udiv i64 %index, {net.blocks}\n{body}\nret void }}",
                 handler.emit_entry(math.prod(self._shapes["rets"][0]), 1, net.blocks, cost),
             ]

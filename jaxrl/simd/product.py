@@ -14,6 +14,8 @@ _DENSE_TILE = {16: (24, 64), 8: (12, 16), 4: (12, 8)}
 """By vector width: the registers for sums, and the most columns."""
 _SPARSE_TILE = {16: (256, 208), 8: (256, 96), 4: (256, 48)}
 """By vector width: the most rows and columns. The sums of one row must fit the registers."""
+SPARSE_SCRATCH = max(4 * (DEPTH + rows) * columns for rows, columns in _SPARSE_TILE.values())
+"""The most bytes of stack that `sparse` takes, for its panel and its partial sums."""
 
 
 class _Strip(NamedTuple):

@@ -7,7 +7,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxrl.simd import cache, handler, loops
+from jaxrl.simd import cache, handler, loops, stack
 from jaxrl.simd.call import Kernel
 from jaxrl.simd.target import Target
 
@@ -26,6 +26,7 @@ def split(shapes: tuple[tuple[int, ...], ...], target: Target) -> Kernel:
         ]
     block = ["define internal void @block(ptr %frame, i64 %instance, i64 %unused) nounwind {", *lines, "ret void }"]
     entry = handler.emit_entry(sizes[0], 1, 1, sum(sizes) // target.width)
-    code = cache.machine_code("\n".join(["declare ptr @memcpy(ptr, ptr, i64)", *block, entry]), target)
+    module = "\n".join(["declare ptr @memcpy(ptr, ptr, i64)", *block, stack.fixed_size(0), entry])
+    code = cache.machine_code(module, target)
     whole, *parts = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((sum(sizes),), *shapes))
     return Kernel(code, [whole], parts)

@@ -1,10 +1,14 @@
-"""The CPU to compile for, and the step from LLVM IR to machine code in this process."""
+"""The CPU to compile for, and the step from LLVM IR to machine code in this process.
 
+Where LLVM cannot be loaded, or cannot compile or link, the error is `Unsupported`, so that callers can do without it.
+"""
+
+import contextlib
 import dataclasses
 import functools
+import platform
+from collections.abc import Iterator
 from typing import Any
-
-import llvmlite.binding as llvm
 
 from jaxrl.simd.graph import Unsupported
 
@@ -20,11 +24,23 @@ class Target:
 
     @classmethod
     def host(cls) -> "Target":
+        """Without LLVM this still describes the machine, and `machine_code` gives the reason."""
+        try:
+            llvm = _llvm()
+        except Unsupported:
+            return cls(platform.machine(), platform.processor() or platform.machine(), "", natural_width(""))
         features = llvm.get_host_cpu_features().flatten()
         return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, natural_width(features))
 
     def machine_code(self, module: str) -> bytes:
         """An object file. The IR is already simplified, so only LLVM's code generator runs."""
+        with _attempt("compile"):
+            machine, parsed = self._prepare(module)
+            return bytes(machine.emit_object(parsed))
+
+    def _prepare(self, module: str) -> tuple[Any, Any]:
+        """LLVM's code generator for this target, and the module in the form that it takes."""
+        llvm = _llvm()
         if not self.triple.startswith(("x86_64", "aarch64", "arm64")):
             raise Unsupported(f"the processor {self.triple}")
         llvm.initialize_all_targets()
@@ -33,10 +49,25 @@ class Target:
         machine = llvm.Target.from_triple(self.triple).create_target_machine(
             self.cpu, self.features, opt=2, jit=True, **addressing
         )
-        parsed = llvm.parse_assembly(module)
+        parsed = llvm.parse_assembly(module + self._ways_to_wait())
         parsed.triple, parsed.data_layout = self.triple, str(machine.target_data)
         parsed.verify()
-        return bytes(machine.emit_object(parsed))
+        return machine, parsed
+
+    def _ways_to_wait(self) -> str:
+        """Defines `@pause()`, which idles the core for a moment, and `@give_way()`, which offers it to others."""
+        pause = "@llvm.x86.sse2.pause()" if self.triple.startswith("x86_64") else "@llvm.aarch64.isb(i32 15)"
+        give_way = "@SwitchToThread()" if "windows" in self.triple else "@sched_yield()"
+        return f"""
+declare i32 {give_way}
+define internal void @pause() nounwind {{
+  call void {pause}
+  ret void
+}}
+define internal void @give_way() nounwind {{
+  call i32 {give_way}
+  ret void
+}}"""
 
 
 def natural_width(features: str) -> int:
@@ -46,18 +77,44 @@ def natural_width(features: str) -> int:
 
 
 _LIBRARIES: dict[str, Any] = {}  # Never dropped: XLA keeps the addresses for as long as the process lives.
+_FAILURES: dict[str, str] = {}  # LLVM keeps the name of a library that failed, and would next complain only of that.
 
 
 def link(name: str, code: bytes, symbol: str) -> int:
     """Loads an object file under a name of its own, and returns the address of `symbol`."""
+    if name in _FAILURES:
+        raise Unsupported(_FAILURES[name])
     if name not in _LIBRARIES:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
-        _LIBRARIES[name] = builder.link(_linker(), name)
+        try:
+            with _attempt("link"):
+                builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
+                _LIBRARIES[name] = builder.link(_linker(), name)
+        except Unsupported as error:
+            _FAILURES[name] = str(error)
+            raise
     return int(_LIBRARIES[name][symbol])
+
+
+@contextlib.contextmanager
+def _attempt(action: str) -> Iterator[None]:
+    """llvmlite raises OSError if its library does not load, and RuntimeError for whatever LLVM reports."""
+    try:
+        yield
+    except (ImportError, OSError, RuntimeError) as error:
+        reason = " ".join(str(error).split())
+        raise Unsupported(f"this machine, where LLVM cannot {action} ({reason})") from error
+
+
+def _llvm() -> Any:
+    with _attempt("be loaded"):
+        import llvmlite.binding
+
+    return llvmlite.binding
 
 
 @functools.cache
 def _linker() -> Any:
+    llvm = _llvm()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=_uses_jitlink(llvm.get_process_triple()))

@@ -41,7 +41,10 @@ def header() -> str:
 @functools.cache
 def version() -> tuple[int, int]:
     """The interface's version in the installed jaxlib. Within a major version, fields are only ever appended."""
-    major, minor = map(int, re.findall(r"#define XLA_FFI_API_M[A-Z]+ (\d+)", header()))
+    try:
+        major, minor = map(int, re.findall(r"#define XLA_FFI_API_M[A-Z]+ (\d+)", header()))
+    except OSError as error:
+        raise Unsupported(f"this build of jaxlib, which lacks the header {error.filename}") from error
     if major != 0:
         raise Unsupported(f"version {major}.{minor} of XLA's foreign function interface")
     return major, minor

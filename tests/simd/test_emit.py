@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import re
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -73,8 +72,8 @@ def test_the_width_follows_the_cpu(features, width):
 def test_other_processors_get_their_own_vector_instructions(other, fused_multiply_add):
     module, _ = compiler.lower(PROGRAMS["nested loops"], draw(0), other.width, fast_math=True)
     assert len(other.machine_code(module)) > 1000
-    machine = llvm.Target.from_triple(other.triple).create_target_machine(other.cpu)
-    assert re.search(fused_multiply_add, machine.emit_assembly(llvm.parse_assembly(module)))
+    machine, parsed = other._prepare(module)
+    assert re.search(fused_multiply_add, machine.emit_assembly(parsed))
 
 
 def test_an_unknown_processor_is_named():
