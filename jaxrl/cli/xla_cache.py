@@ -12,6 +12,7 @@ from jaxrl.simd import Target, cache
 
 
 def enable() -> None:
+    cache.trim()
     # Machines that share a home folder must not share machine code.
     folder = cache.root() / "xla" / hashlib.sha256(repr(Target.host()).encode()).hexdigest()[:16]
     jax.config.update("jax_compilation_cache_dir", str(folder))

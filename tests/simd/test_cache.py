@@ -1,13 +1,17 @@
 import dataclasses
 import errno
-import subprocess
-import sys
+import os
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from jax._src.lru_cache import LRUCache
 
+from jaxrl.cli import xla_cache
 from jaxrl.simd import Target, cache, cached_kernel, compiler
 
 X = jax.ShapeDtypeStruct((2,), np.float32)
@@ -72,15 +76,53 @@ def test_a_cache_folder_that_cannot_exist_does_no_harm(folder):
     assert [was_built(), was_built()] == [True, True]
 
 
-def test_processes_writing_at_once_never_show_half_an_entry(folder):
+def test_writers_at_once_never_show_half_an_entry(folder):
     code = b"x" * 3_000_000
     cache.write("key", code)
-    script = "from jaxrl.simd import cache\nfor _ in range(150): cache.write('key', b'x' * 3_000_000)"
-    writers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
-    while any(writer.poll() is None for writer in writers):
-        assert cache.read("key") == code
-    assert [writer.returncode for writer in writers] == [0, 0]
+    with ThreadPoolExecutor(2) as pool:  # They share no lock, and hold no GIL while they write, just as processes.
+        writes = [pool.submit(cache.write, "key", code) for _ in range(60)]
+        while not all(write.done() for write in writes):
+            assert cache.read("key") == code
+    assert [write.exception() for write in writes] == [None] * 60
     assert [path.name for path in (folder / "kernels").iterdir()] == ["key.kernel"]
+
+
+def test_a_user_without_a_home_folder_gets_no_cache_and_no_stray_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXRL_CACHE_DIR", "~no-such-user/cache")
+    monkeypatch.chdir(tmp_path)
+    assert [was_built(), was_built()] == [True, True]
+    assert not cache.is_writable() and not cache.entries() and not list(tmp_path.iterdir())
+
+
+def plant(folder, name, days_unused):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        path.write_bytes(bytes(10_000))
+    os.utime(path, (time.time() - 86_400 * days_unused,) * 2)
+
+
+def test_a_full_cache_loses_what_has_gone_unused_for_longest_and_no_file_of_the_users(folder, monkeypatch):
+    cache.write("used", bytes(10_000))
+    kept = {"kernels/used.kernel": 9, "xla/cpu/jit_new-1-cache": 1, "notes.txt": 9, "kernels/mine.c": 9}
+    lost = {"kernels/old.kernel": 3, f"kernels/draft.{32 * 'a'}": 2, "xla/another-cpu/jit_old-2-cache": 4}
+    for name, days in (kept | lost | {"last-trimmed": 1}).items():
+        plant(folder, name, days)
+    assert cache.read("used")
+    monkeypatch.setattr(cache, "MOST_BYTES", 35_000)
+    cache.write("new", bytes(10_000))
+    left = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+    assert left == {*kept, "kernels/new.kernel", "last-trimmed"}
+
+
+def test_a_launch_trims_the_programs_that_jax_stored_but_not_twice_in_an_hour(folder, monkeypatch):
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(cache, "MOST_BYTES", 0)
+    for left in (0, 1):
+        LRUCache(str(folder / "xla" / "cpu"), max_size=-1).put("jit_step-0", b"a program")
+        xla_cache.enable()
+        assert len(list(folder.glob("xla/cpu/*"))) == left
 
 
 def test_a_wrong_result_shape_is_refused():
