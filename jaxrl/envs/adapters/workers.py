@@ -10,27 +10,34 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
+import time
 import traceback
 from typing import Any
 
 import cloudpickle
 import numpy as np
+import psutil
 
+from jaxrl.config.errors import ConfigError
 from jaxrl.envs.adapters.instances import Instances
 
 _START = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
 _SECONDS_TO_CLOSE = 10
+_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_TO_OUTLIVE = 2
 
 
 class Worker:
     """Takes one call at a time: `send` it, and `receive` its result."""
 
     def __init__(self, instances: Instances) -> None:
-        # In a session of its own, so that Ctrl-C reaches only the trainer, which then ends its chunk and saves.
+        command = [sys.executable, "-c", _START]
         self._process: Any = subprocess.Popen(
-            [sys.executable, "-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **_apart_from_the_terminal()
         )
         self.send(sys.path)
+        self.send(os.getpid())
         self.send(cloudpickle.dumps(instances))
 
     def send(self, message: Any) -> None:
@@ -43,6 +50,8 @@ class Worker:
             result, failure = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
             raise RuntimeError(f"an env's worker process ended with status {self._process.wait()}") from None
+        if isinstance(failure, ConfigError):
+            raise failure
         if failure:
             raise RuntimeError(f"the env failed in its worker process:\n\n{failure}")
         return result
@@ -55,10 +64,18 @@ class Worker:
             self._process.communicate()
 
 
+def _apart_from_the_terminal() -> dict[str, Any]:
+    """Options of `Popen` by which Ctrl-C reaches only the trainer, which then ends its chunk and saves."""
+    if sys.platform == "win32":  # It has no sessions, and ignores that option.
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
+
+
 def serve() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A cluster signals every process of a job.
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the env prints must not get among the replies.
+    threading.Thread(target=_end_after, args=[pickle.load(requests)], daemon=True).start()
     instances: Instances = pickle.loads(pickle.load(requests))
     with contextlib.closing(instances), contextlib.suppress(EOFError, BrokenPipeError):
         while True:
@@ -66,8 +83,21 @@ def serve() -> None:
             replies.flush()
 
 
-def _answer(instances: Instances, method: str, slots: list[int], values: np.ndarray) -> tuple[Any, str | None]:
+def _end_after(trainer: int) -> None:
+    """Ends this process once the trainer's has gone. An env that hangs would else keep it, and a core, for ever."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(trainer)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+    time.sleep(_SECONDS_TO_OUTLIVE)  # An env that does not hang is closing.
+    os._exit(1)
+
+
+def _answer(instances: Instances, method: str, slots: list[int], values: np.ndarray) -> tuple[Any, Any]:
+    """The result and None, or None and the failure: a `ConfigError` itself, and of any other its traceback."""
     try:
         return getattr(instances, method)(slots, values), None
+    except ConfigError as error:
+        return None, error
     except Exception:
         return None, traceback.format_exc()
