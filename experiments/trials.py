@@ -1,7 +1,6 @@
 """One training run scored in Gymnasium, and the file that keeps finished ones so that an experiment can resume."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from importlib import metadata
@@ -13,6 +12,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl.config.registry import ENVS
+from jaxrl.diagnostics.machine import cores
 from jaxrl.physics.models import quietly
 from jaxrl.runs import statistics
 from jaxrl.simd import Target
@@ -81,7 +81,7 @@ def read(path: Path) -> dict[Trial, Record]:
 def complete(path: Path, trials: Iterable[Trial], run: Callable[[Trial], Record]) -> None:
     """Runs each trial that the file lacks, and adds its line. Processes with different trials may share the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    machine = {"cpu": Target.host().cpu, "cores": len(os.sched_getaffinity(0))}
+    machine = {"cpu": Target.host().cpu, "cores": cores()}
     for trial in trials:
         if trial not in read(path):
             record = {key: round(value, 1) if isinstance(value, float) else value for key, value in run(trial).items()}

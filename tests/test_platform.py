@@ -3,16 +3,22 @@
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import jaxrl
 from jaxrl.diagnostics import findings, machine
 from jaxrl.diagnostics.machine import Card, Machine
 from jaxrl.training import cgroups
 
+PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+REQUIRED = {one.name: one for one in map(Requirement, PROJECT["dependencies"])}
 CARD = Card("NVIDIA GeForce RTX 4090", 580, 8.9)
 UNUSED = Machine(cards=(CARD,), plugins=("xla_cuda13",), paths=("/dev/nvidiactl",))
 
@@ -52,12 +58,17 @@ def unused(**changes):
         ),
         (Machine(threads=64, quota=2.5), "cpu-quota", "taskset -c 0-1"),
         (Machine(x64=True), "x64", "JAX_ENABLE_X64"),
+        *((Machine(jaxlib_version=bad), "jax-version", '"jaxlib>=') for bad in ("0.10.0", "0.11.1", "0.12.0")),
+        (unused(backend="gpu", jaxlib_version="0.12.1"), "jax-version", "jax[cuda13]"),
     ],
 )
 def test_each_fault_is_one_finding_with_its_own_cause_and_fix(described, id_, words):
     (finding,) = findings.check(described)
     assert (finding.id, finding.severity) == (id_, "warning")
     assert words in str(finding) and finding.fix
+    for command in re.findall(r"pip install.*", finding.fix):
+        wanted = [Requirement(text) for text in re.findall(r'"(.*?)"', command)]
+        assert wanted and all(one.specifier == REQUIRED[one.name].specifier for one in wanted)
 
 
 @pytest.mark.parametrize(
@@ -72,12 +83,21 @@ def test_each_fault_is_one_finding_with_its_own_cause_and_fix(described, id_, wo
         (Machine(plugins=("xla_cuda13",), backend_error="CUDA_ERROR_NO_DEVICE"), "auto"),
         (unused(backend="gpu", variables={"LD_LIBRARY_PATH": "/opt/cuda"}), "auto"),
         (unused(plugins=()), "cpu"),
+        (Machine(jaxlib_version="0.11.2"), "auto"),
         (Machine(threads=4, quota=4.0), "auto"),
         (Machine(threads=1, quota=0.5), "auto"),
     ],
 )
 def test_there_are_no_false_alarms(described, device):
     assert findings.check(described, device) == []
+
+
+@pytest.mark.parametrize(
+    ("package", "version"),
+    [("jax", "0.10.0"), ("jaxlib", "0.10.0"), ("jax", "0.12"), ("llvmlite", "0.51"), ("orbax-checkpoint", "0.12.4")],
+)
+def test_versions_that_fail_or_that_we_cannot_know_are_not_installed(package, version):
+    assert version not in REQUIRED[package].specifier
 
 
 def test_a_jax_that_cannot_start_is_an_error():
@@ -132,7 +152,9 @@ def broken_cuda(tmp_path):
     )
     hiding = ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES")
     variables = {name: value for name, value in os.environ.items() if name not in hiding}
-    variables |= {"PYTHONPATH": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}", "LD_LIBRARY_PATH": "/opt/x"}
+    for name in ("PYTHONPATH", "PATH"):
+        variables[name] = os.pathsep.join([str(tmp_path), os.environ.get(name, os.curdir)])
+    variables["LD_LIBRARY_PATH"] = "/opt/x"
     options = {"cwd": tmp_path, "env": variables, "text": True, "capture_output": True}
     if machine.describe().backend != "cpu":
         pytest.skip("a working accelerator is here")

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +40,7 @@ def _examine() -> dict[str, Any]:
     xla_cache.enable()
     with devices.started(LaunchSettings()):
         here = machine.describe()
-        found = findings.check(here)
+        found = findings.check(here) + findings.check_kernels()
         if not cache["writable"]:
             message = f"the cache {cache['folder']!r} cannot be written, so every launch compiles anew"
             found += [findings.Finding("cache", "warning", message, "set JAXRL_CACHE_DIR to a folder of your own")]
@@ -63,14 +62,8 @@ def _examine() -> dict[str, Any]:
 def _cache() -> dict[str, Any]:
     from jaxrl.simd import cache
 
-    root, sizes, writable = cache.root(), [], False
-    with contextlib.suppress(OSError):
-        sizes = [path.stat().st_size for path in root.rglob("*") if path.is_file()]
-    with contextlib.suppress(OSError):
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
-        writable = True
-    return {"folder": str(root), "writable": writable, "entries": len(sizes), "bytes": sum(sizes)}
+    sizes = [entry.size for entry in cache.entries()]
+    return {"folder": str(cache.root()), "writable": cache.is_writable(), "entries": len(sizes), "bytes": sum(sizes)}
 
 
 def _lines(found: dict[str, Any]) -> list[str]:

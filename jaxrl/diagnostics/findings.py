@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
+from packaging.specifiers import SpecifierSet
+
+from jaxrl import simd
 from jaxrl.diagnostics.machine import Machine
+
+JAX_VERSIONS = ">=0.10.1,<0.12,!=0.11.1"
+"""Those of jax and jaxlib that pyproject.toml allows. A later `pip install` of JAX takes no notice of that file."""
 
 _CUDA = {13: (580, 7.5), 12: (525, 5.2)}
 """The least driver and compute capability for each of JAX's plug-ins, the newest first."""
@@ -34,6 +42,24 @@ def check(machine: Machine, device: str = "auto") -> list[Finding]:
             cause._replace(message=f"training would use the CPU and not {machine.cards[0].name}: {cause.message}")
         ]
     return found
+
+
+def check_kernels() -> list[Finding]:
+    """Compiles and links a small kernel. A run needs no such check, because it reports the kernel that fails."""
+    try:
+        simd.compile_kernel(jnp.exp, [jax.ShapeDtypeStruct((), jnp.float32)])
+    except simd.Unsupported as error:
+        message = f"physics and networks on the CPU run without their kernels, which do not support {error}"
+        return [_warning("kernels", message, "install jaxrl with pip in a new virtual environment")]
+    return []
+
+
+def install_jax(extra: str = "", upgrade: bool = False) -> str:
+    """The command that installs JAX, with one of its extras, in a version that jaxrl runs on."""
+    command = "pip install --upgrade" if upgrade else "pip install"
+    if extra:
+        return f'{command} "jax[{extra}]{JAX_VERSIONS}"'
+    return f'{command} "jax{JAX_VERSIONS}" "jaxlib{JAX_VERSIONS}"'
 
 
 def why_no_gpu(machine: Machine) -> Finding:
@@ -67,6 +93,10 @@ def _system(machine: Machine) -> Iterator[Finding]:
         count = max(int(machine.quota), 1)
         fix = f"raise the quota, or run on {count} of the cores: taskset -c 0-{count - 1}, or Docker's --cpuset-cpus"
         yield _warning("cpu-quota", message, fix)
+    if not SpecifierSet(JAX_VERSIONS).contains(machine.jaxlib_version, prereleases=True):
+        message = f"jaxlib {machine.jaxlib_version} is installed, on which jaxrl may fail or be slow"
+        extras = [plugin.removeprefix("xla_") for plugin in machine.plugins if plugin.startswith("xla_cuda")]
+        yield _warning("jax-version", message, install_jax(*extras[:1]))
     if machine.x64:
         message = "JAX's 64-bit mode is on. jaxrl trains in 32 bits anyway, but your own JAX code may be much slower"
         yield _warning("x64", message, "unset JAX_ENABLE_X64, and leave jax_enable_x64 off")
@@ -104,7 +134,7 @@ def _installation(machine: Machine) -> Iterator[Finding]:
     new_driver = [version for version, (driver, _) in _CUDA.items() if (card.driver or driver) >= driver]
     new_card = [version for version, (_, capability) in _CUDA.items() if (card.capability or capability) >= capability]
     installed = [version for version in _CUDA if f"xla_cuda{version}" in machine.plugins]
-    install = [f'pip install "jax[cuda{version}]"' for version in new_driver if version in new_card]
+    install = [install_jax(f"cuda{version}") for version in new_driver if version in new_card]
     swap = [f"pip uninstall jax-cuda{version}-plugin jax-cuda{version}-pjrt" for version in installed]
     wanted, instead = (installed or [min(_CUDA)])[0], ", then ".join([*swap, *install[:1]])
     if wanted not in new_card:
@@ -116,7 +146,7 @@ def _installation(machine: Machine) -> Iterator[Finding]:
     if not installed:
         yield _warning("gpu-no-plugin", "JAX's CUDA plug-in is not installed", install[0])
     cause = machine.backend_error or 'see why with python -c "import jax; jax.devices()"'
-    fix = f'pip install --upgrade "jax[cuda{wanted}]"'
+    fix = install_jax(f"cuda{wanted}", upgrade=True)
     if machine.variables.get("LD_LIBRARY_PATH"):
         fix = f"unset LD_LIBRARY_PATH, whose CUDA libraries come before JAX's own, or else {fix}"
     yield _warning("gpu-load-failed", f"JAX's CUDA plug-in failed to load: {cause}", fix)

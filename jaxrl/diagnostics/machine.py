@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jaxlib
 
 from jaxrl.diagnostics import backend
 from jaxrl.training import cgroups
@@ -51,6 +52,7 @@ class Machine:
     quota: float | None = None
     """In cores."""
     x64: bool = False
+    jaxlib_version: str = "0.10.2"
 
 
 def describe() -> Machine:
@@ -70,6 +72,7 @@ def describe() -> Machine:
         threads=cores(),
         quota=min(cgroups.cpu_quotas(), default=None),
         x64=jax.config.values["jax_enable_x64"],
+        jaxlib_version=jaxlib.__version__,
     )
 
 
