@@ -2,14 +2,19 @@
 
 import copy
 import dataclasses
+import functools
+import inspect
 import typing
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, dataclass_transform
 
 import jax
 
-from jaxrl.config.errors import unknown
-from jaxrl.config.fields import settings_of
+from jaxrl import free_fields
+from jaxrl.config import equality, options, references, spelling
+from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.expressions import Exact
+from jaxrl.config.fields import free_fields_of, settings_of
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -17,21 +22,23 @@ class Configurable:
     """Each subclass becomes a frozen, keyword-only dataclass and a pytree.
 
     Fields annotated `float` or `jax.Array` are its leaves: they are traced, so a new value needs no new compile. All
-    other fields are static, and must be hashable.
+    other fields are static. A subclass gives an inherited field a new default with or without an annotation.
     """
 
     def __init_subclass__(cls) -> None:
+        _declare_new_defaults(cls)
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        cls.__init__ = _noting_keywords(cls.__init__)  # type: ignore[method-assign]
         kinds = typing.get_type_hints(cls)
         names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
         traced = [name for name in names if kinds[name] in (float, jax.Array)]
         static = [name for name in names if name not in traced]
 
-        def flatten(self: "Configurable") -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(self: "Configurable") -> tuple[list[Any], Any]:
             leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in traced]
-            return leaves, tuple(getattr(self, name) for name in static)
+            return leaves, equality.hashable(tuple(getattr(self, name) for name in static))
 
-        def unflatten(fixed: tuple[Any, ...], leaves: Iterable[Any]) -> "Configurable":
+        def unflatten(fixed: Iterable[Any], leaves: Iterable[Any]) -> "Configurable":
             self = object.__new__(cls)  # Leaves may be any object here, so nothing is checked.
             vars(self).update(zip([*static, *traced], [*fixed, *leaves], strict=True), _given=frozenset(names))
             return self
@@ -66,10 +73,125 @@ class Configurable:
 
 
 def settings(instance: Configurable) -> dict[str, Any]:
-    """The value of every setting."""
+    """The value of every setting that has a declared type, such as a number or a flag."""
     return {name: getattr(instance, name) for name in settings_of(type(instance))}
 
 
 def given_settings(instance: Configurable) -> dict[str, Any]:
-    """The settings that the caller passed, which win over a preset's."""
-    return {name: value for name, value in settings(instance).items() if name in vars(instance)["_given"]}
+    """The fields that the caller passed, which win over a preset's."""
+    free = {name: Exact(getattr(instance, name)) for name in free_fields_of(type(instance))}
+    given = {name: value for name, value in (settings(instance) | free).items() if name in vars(instance)["_given"]}
+    return options.escaped(given, ["name"])
+
+
+def stored_settings(instance: Configurable) -> dict[str, Any]:
+    """The fields as the plain data from which `build` makes the instance again."""
+    declared, free = settings_of(type(instance)), free_fields_of(type(instance))
+    found = {
+        name: references.spell(value) if declared[name].rule.code else spelling.plain(value)
+        for name, value in settings(instance).items()
+        if declared[name].kind is not str
+    }
+    others = {name: value for name, value in spelling.fields_to_store(instance).items() if name in free}
+    found |= spelling.stored(others, lambda name, text: free_fields.parse(name, free[name], text))
+    return options.escaped(settings(instance) | found, ["name"])
+
+
+def lacking(cls: type, keys: Iterable[str]) -> list[str]:
+    """The fields that `stored_settings` always gives, and that runs of the first release left out of their `keys`."""
+    fields = [field for field in dataclasses.fields(cls) if field.name in free_fields_of(cls)]
+    given = {key.partition(".")[0] for key in options.unescaped(dict.fromkeys(keys), ())}
+    return [field.name for field in fields if field.name not in given and spelling.is_data(spelling.default_of(field))]
+
+
+def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[str] = ()) -> Any:
+    """An instance of the class `source`, or a copy of the instance, with settings as users type or runs store them.
+
+    A key such as `inner.speed` sets a field of the env that the field `inner` holds, or an entry of its dictionary.
+    """
+    cls = source if isinstance(source, type) else type(source)
+    fields = {field.name: field for field in dataclasses.fields(cls)}
+    values = options.unescaped(values, fields)
+    within = {key: value for key, value in values.items() if "." in key and key.split(".")[0] in free_fields_of(cls)}
+    parsed = {key: _parsed(prefix, cls, key, value, also) for key, value in values.items() if key not in within}
+    if source is cls:
+        for name, field in fields.items():
+            required = field.init and field.default is field.default_factory is dataclasses.MISSING
+            if required and name not in parsed:
+                raise ConfigError(f"{cls.__name__} needs the setting {name!r}: add {prefix}{name}=VALUE")
+        source = cls(**{name: parsed.pop(name) for name in list(parsed) if fields[name].init})
+    for name in dict.fromkeys(key.partition(".")[0] for key in within):
+        holder = parsed.get(name, getattr(source, name))
+        inner = {key.partition(".")[2]: value for key, value in within.items() if key.startswith(f"{name}.")}
+        if isinstance(holder, Configurable):
+            parsed[name] = build(f"{prefix}{name}.", holder, inner)
+        elif holder is None or isinstance(holder, dict):
+            parsed[name] = (holder or {}) | options.typed(inner)
+        else:
+            raise ConfigError(f"{prefix}{name} has no settings of its own: give it whole, as {prefix}{name}=VALUE")
+    return source.replace(**parsed) if parsed else source
+
+
+def _parsed(prefix: str, cls: type, name: str, value: Any, also: Iterable[str]) -> Any:
+    declared, free = settings_of(cls), free_fields_of(cls)
+    if name in declared:
+        return declared[name].parse(prefix + name, value.value if isinstance(value, Exact) else value)
+    if name not in free:
+        raise unknown("setting", prefix + name, [*(prefix + known for known in (*declared, *free)), *also])
+    return free_fields.parse(prefix + name, free[name], value)
+
+
+def written_by_user(cls: type) -> set[str]:
+    """The names to which a user's subclass gives a value. These win over the preset of the class that it extends."""
+    own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("jaxrl.")]
+    return {name for name in cls.__dataclass_fields__ if _writer(cls, name) in own}  # type: ignore[attr-defined]
+
+
+def _writer(cls: type, name: str) -> type | None:
+    """The class whose value for `name` Python's own rules of inheritance pick."""
+    return next((parent for parent in cls.__mro__ if name in vars(parent).get("_written", vars(parent))), None)
+
+
+def _declare_new_defaults(cls: Any) -> None:
+    """Declares again each inherited field whose new default a dataclass would miss.
+
+    It misses one without an annotation, one in a plain mixin, and one in a second parent that shares the first's base.
+    """
+    cls._written = frozenset(vars(cls))  # A dataclass removes the attributes of fields that have a factory.
+    annotations, kinds = inspect.get_annotations(cls), None
+    parents = [parent for parent in reversed(cls.__mro__[1:]) if dataclasses.is_dataclass(parent)]
+    inherited = {field.name: field for parent in parents for field in dataclasses.fields(parent)}
+    for name, field in inherited.items():
+        writer = _writer(cls, name)
+        if writer is None or (name in annotations and writer is not cls):
+            continue
+        declared = vars(writer).get("__dataclass_fields__", {}).get(name)
+        if declared is field:
+            continue
+        value = copy.copy(declared) if declared else vars(writer)[name]
+        _check_new_default(writer, field, value)
+        kinds = kinds or typing.get_type_hints(cls)
+        annotations.setdefault(name, kinds[name])
+        if type(value).__hash__ is None:  # A dataclass takes a list or an array only from a factory.
+            value = dataclasses.field(default_factory=functools.partial(copy.copy, value))
+        setattr(cls, name, value)
+    cls.__annotations__ = annotations
+
+
+def _check_new_default(writer: type, field: dataclasses.Field[Any], value: Any) -> None:
+    where = f"{writer.__name__}.{field.name}"
+    if "internal" in field.metadata and not isinstance(value, dataclasses.Field):
+        raise ConfigError(f"{where} would be ignored, because each run sets it: remove it, and use physics=")
+    if isinstance(value, property | functools.cached_property):
+        raise ConfigError(f"{where} is a setting, so it cannot be a property: write `{field.name} = VALUE`")
+
+
+def _noting_keywords(init: Callable[..., None]) -> Any:
+    """What a subclass's own `__init__` passes to its parent's counts as given, too."""
+
+    @functools.wraps(init)
+    def noting(self: Configurable, *arguments: Any, **values: Any) -> None:
+        self._note_given(values)
+        init(self, *arguments, **values)
+
+    return noting

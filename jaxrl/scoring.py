@@ -14,13 +14,14 @@ from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request
 from jaxrl.config.settings import EVALUATION_KEYS
 from jaxrl.config.sweeps import Sweep
-from jaxrl.envs import actions, loading
+from jaxrl.driving import own_classes
+from jaxrl.envs import loading
 from jaxrl.envs.observations import Layout
 from jaxrl.placement import check_physics, find_device, place
 from jaxrl.runs import statistics, trust
 from jaxrl.runs.stored import StoredRun
 from jaxrl.trainer import describe
-from jaxrl.training.programs import score_once
+from jaxrl.training.programs import play_once
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Score:
     ci: tuple[float, float] | None
     returns: np.ndarray = dataclasses.field(repr=False)
     member: int = 0
+    cut: int = 0
+    """How many episodes had not ended after 100,000 steps, and were scored as they stood."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,9 +53,12 @@ class Trial:
     def score(self, member: int = 0) -> Score:
         request = self.request
         with loading.session(self.env):
-            returns = score_once(self.device, self.policy, self.env, request.get("eval_episodes"), request.get("seed"))
+            played = play_once(self.device, self.policy, self.env, request.get("eval_episodes"), request.get("seed"))
+        returns = played.returns
         estimates = float(returns.mean()), float(statistics.iqm(returns)), statistics.interval([returns])
-        return Score(request.env, self.device.platform, self.physics, *estimates, returns, member)
+        return Score(
+            request.env, self.device.platform, self.physics, *estimates, returns, member, int(played.cut.sum())
+        )
 
 
 def evaluate(
@@ -86,7 +92,6 @@ class Scorer:
         self._given, values = describe(ENVS, env)
         self._values = values | sources.flatten(settings)
         self._envs: dict[str, tuple[loading.AnyEnv, dict[str, Any]]] = {}
-        self._requests: dict[StoredRun, Request] = {}
         for key in self._values:
             if key.partition(".")[0] != "env" and key not in EVALUATION_KEYS:
                 raise unknown("setting", key, ["env", "checkpoint", "member", *EVALUATION_KEYS])
@@ -95,25 +100,38 @@ class Scorer:
         return self.member_trial(run, member).score(member)
 
     def member_trial(self, run: StoredRun, member: int) -> Trial:
-        policy, outcome = run.policy(member), run.roster.outcomes[member]
-        if run not in self._requests:
-            self._requests[run] = run.folder.request()
-            if "env" not in self._values:
-                trust.check(ENVS, self._requests[run], run.folder.path)
-        request = self._requests[run]
-        stored = request.choose(outcome.overrides).values
-        kept = {key: value for key, value in stored.items() if key.partition(".")[0] == "env"}
-        seed = request.seeds[member % len(request.seeds)]
-        return self.trial(policy, {"seed": seed} | ({} if "env" in self._values else kept))
+        policy, seed = run.policy(member), run.seeds[member % len(run.seeds)]
+        if self._given is not None:
+            return self.trial(policy, {"seed": seed})
+        stored = run.request(member)
+        if "env" in self._values and not self._vouches_for(stored):
+            return self.trial(policy, {"seed": seed})
+        kept = {key: value for key, value in stored.values.items() if key.partition(".")[0] == "env"}
+        request = Request.read({"env": stored.env, "seed": seed, **self._values})
+        given = {key: value for key, value in request.values.items() if key != "env" or key in self._values}
+        return self._trial(policy, Request(given).over(Request(kept), run.folder.path))
+
+    def _vouches_for(self, stored: Request) -> bool:
+        """Whether the user names the run's own env because the guard asks for that. Its settings then still apply."""
+        try:
+            if self._values["env"] == stored.env:
+                trust.check(stored, ["env"])
+        except trust.Untrusted:
+            return True
+        return False
 
     def trial(self, policy: Policy, defaults: Mapping[str, Any] | None = None) -> Trial:
-        request = Request.read({**(defaults or {}), **self._values})
+        return self._trial(policy, Request.read({**(defaults or {}), **self._values}))
+
+    def _trial(self, policy: Policy, request: Request) -> Trial:
         if swept := [key for key, value in request.values.items() if isinstance(value, Sweep)]:
             raise ConfigError(f"an evaluation takes one value of {swept[0]}: run it once for each")
         if not request.get("eval_episodes"):
             raise ConfigError("eval_episodes must be at least 1, not 0")
         device, identity = find_device(request.get("device")), repr((request.env, request.env_values))
         if identity not in self._envs:
+            trust.check(request)
+            own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, self._given))
             made, _ = loading.make_env(request.env, request.env_values, self._given)
             check_physics(made, request.env, request.get("physics"))
             _check_spaces(policy, made, request.env)
@@ -127,7 +145,6 @@ def _check_spaces(policy: Policy, env: loading.AnyEnv, name: str) -> None:
     layout, fix = Layout.from_space(env.observation_space), "choose an env with the spaces that it was trained in"
     if layout != policy.layout:
         raise ConfigError(f"the policy takes {policy.layout}, and {name} gives {layout}: {fix}")
-    ours, theirs = np.array([policy.to_env.low, policy.to_env.high]), np.array(actions.bounds(env.action_space))
-    if ours.dtype != theirs.dtype or not np.array_equal(ours, theirs):
-        low, high = ours.tolist()
+    if not policy.to_env.fits(env.action_space):
+        low, high = np.array([policy.to_env.low, policy.to_env.high]).tolist()
         raise ConfigError(f"the policy acts from {low} to {high}, and {name} takes {env.action_space}: {fix}")

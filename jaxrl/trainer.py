@@ -1,7 +1,6 @@
 """`Trainer`: builds a run from settings, and runs it."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -12,12 +11,12 @@ import jax
 
 from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm, Metrics
-from jaxrl.config import sources
+from jaxrl.config import options, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
 from jaxrl.config.sweeps import Sweep
-from jaxrl.driving import measuring, resuming
+from jaxrl.driving import measuring, resuming, stored_config
 from jaxrl.driving.inheritance import Inheritance
 from jaxrl.driving.measuring import Pace
 from jaxrl.driving.plan import Given, Plan
@@ -98,6 +97,8 @@ class Trainer:
         with resumed.locked() if resumed and hosts.leading() else contextlib.nullcontext():
             self._make_plan(resumed)
             self._choose_device(resumed=bool(resumed))
+            if folder:
+                stored_config.check_storable(self._plan)
             run = Run(self._plan, folder, bool(resumed), lambda: self._inheritance)
             with signals.deferred() as received:
                 try:
@@ -119,30 +120,37 @@ class Trainer:
         plan, findings = self._plan, self._plan.findings
         doubts = [measuring.doubt(population, findings) for population in plan.populations]
         free = plan.request.get("device") == "auto" and plan.request.get("num_devices") < 2 and jax.process_count() == 1
-        if self._device_chosen or resumed or plan.request.get("debug") or not (free and doubts[0] and all(doubts)):
+        if self._device_chosen or plan.request.get("debug") or not (free and doubts[0] and all(doubts)):
+            return None
+        if resumed and "device" in self._request.values:  # Only a stored choice that no longer holds is timed again.
             return None
         self._device_chosen = True
-        on_cpu = dataclasses.replace(self._request, values=self._request.values | {"device": "cpu"})
+        on_cpu = self._request.overridden({"device": "cpu"})
         try:
-            other = measuring.pace(Plan(on_cpu, self._given).populations[0])
+            other = measuring.pace(Plan(self._with_stored(on_cpu), self._given).populations[0])
         except ConfigError:  # The run does not fit there, or JAX_PLATFORMS leaves the CPU out.
             return None
         own = measuring.pace(self._first)
         if own.seconds <= other.seconds:
             return doubts[0], own, other
         self._request = on_cpu
-        self._make_plan(None)
+        self._make_plan(self._resumed)
         self._plan.findings = findings
+        self._plan.automatic.add("device")
         return doubts[0], other, own
 
     def _make_plan(self, resumed: RunFolder | None) -> None:
-        request = resuming.request(self._request, resumed) if resumed else self._request
+        self._resumed = resumed
+        request = self._with_stored(self._request)
         if request is self._planned or (self._planned and repr(request) == repr(self._planned)):
             return
         self._plan, self._planned = Plan(request, self._given), request
         self._first = self._plan.populations[0]
         self.algo: Algorithm = self._first.algo
         """The algorithm, with the preset and the overrides applied. In a sweep, the first member's."""
+
+    def _with_stored(self, request: Request) -> Request:
+        return resuming.request(request, self._resumed) if self._resumed else request
 
 
 def describe(registry: Registry, given: Any) -> tuple[Any, sources.Flat]:
@@ -153,5 +161,9 @@ def describe(registry: Registry, given: Any) -> tuple[Any, sources.Flat]:
         raise ConfigError("a run needs many instances of an env: give a function that makes one, or gymnasium/ID")
     if isinstance(given, list | tuple):
         raise ConfigError(f"{registry.kind} takes one: for several, give sweep={{{registry.kind!r}: [NAME, ...]}}")
-    values = configurable.given_settings(given) if isinstance(given, configurable.Configurable) else {}
+    values: dict[str, Any] = {}
+    if isinstance(given, configurable.Configurable):
+        values = configurable.given_settings(given)
+    elif registry is ENVS:
+        given, values = options.of_partial(given)
     return given, sources.flatten({registry.kind: {"name": registry.name_of(given), **values}})

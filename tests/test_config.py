@@ -2,9 +2,11 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from jaxrl.config import sources
+from jaxrl.config import sb3_names, sources
+from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import Request
+from jaxrl.config.settings import RunSettings
 from jaxrl.envs.tasks.hopper import Hopper
 from tests.toys import Steady
 
@@ -40,6 +42,12 @@ def test_lists(typed, widths):
     assert resolved(f"env=cartpole algo.hidden={typed}")[2].hidden == widths
 
 
+def doubling(pattern, first, levels):
+    """YAML in which each line is made of aliases of the line before."""
+    lines = [f"a{level}: &a{level} {pattern.format(f'a{level - 1}')}" for level in range(1, levels)]
+    return "\n".join([f"a0: &a0 {first}", *lines]).encode()
+
+
 CLEAN = "env: hopper\nseed: 10\nalgo:\n  name: ppo\n  lr: 0.0001\n  hidden: [32, 32]\n  anneal_lr: false\n"
 
 
@@ -51,6 +59,9 @@ CLEAN = "env: hopper\nseed: 10\nalgo:\n  name: ppo\n  lr: 0.0001\n  hidden: [32,
         CLEAN.replace("0.0001", "1e-4").replace("false", "No").replace("ppo", "PPO").replace(": 10", ": 010").encode(),
         CLEAN.replace("0.0001", "'0.0001'  # café").replace("[32, 32]", "\n    - 32\n    - 32").encode(),
         b"---\nenv: {name: Hopper}\nseed: 10\nalgo:\nalgo.lr: 1e-4\nalgo.hidden: [32,32]\nalgo.anneal_lr: off",
+        b"env: hopper\nseed: 10\nalgo:\n  <<: {lr: 1e-4, anneal_lr: on}\n  anneal_lr: no\n  hidden: [32, 32]\n---\n",
+        b"small: &small {hidden: [&n 32, *n], lr: 1e-4}\nslow: &slow {lr: 1, anneal_lr: no}\nenv: hopper\nseed: 10\n"
+        b"algo:\n  <<: [*small, *slow]\n",
     ],
 )
 def test_files_as_people_save_them(tmp_path, saved):
@@ -76,7 +87,19 @@ def test_files_as_people_save_them(tmp_path, saved):
         (b"env: hopper\nformat: 3\n", "upgrade jaxrl"),
         (b"env: !!python/object/apply:os.getcwd []\n", "env takes one name"),
         (b"", "no env is given"),
+        (b"env: hopper\n---\nenv: ant\n", "line 2 starts a second document"),
+        (b"env: hopper\nalgo: &a {x: *a}\n", r"line 2 uses \*a: define &a above it"),
+        (b"env: hopper\nalgo: {<<: 3}\n", "line 2 merges what is no section"),
+        (b"env: hopper\n[a]: 1\n", "line 2 has a list or a section as a key"),
+        (b"env: hopper\nunused: &a {lr: 1}\n", "unknown setting 'unused.lr'"),
+        (b"env: hopper\nalgo.hidden: " + b"[" * 2000 + b"]" * 2000, "line 2 is nested more than 32 deep"),
+        (doubling("[*{0}]", "1", 40), "line 33 is nested more than 32 deep"),
+        (doubling("{{a: *{0}, b: *{0}}}", "1", 25), "aliases expanded, it passes the limit of 100,000"),
+        (doubling("{{<<: [*{0}, *{0}]}}", "{a: 1}", 15), "aliases expanded, it passes the limit"),
+        (doubling("[*{0}, *{0}]", "x" * 10_000, 10), "4,000,000 characters"),
+        (b"#" * 4_000_001, "larger than the limit of 4,000,000 bytes"),
     ],
+    ids=lambda given: given if isinstance(given, str) else "",
 )
 def test_broken_files(tmp_path, saved, message):
     (tmp_path / "c.yaml").write_bytes(saved)
@@ -146,6 +169,15 @@ def test_broken_files(tmp_path, saved, message):
         ("env=cartpole physics=simd", "is for MuJoCo tasks"),
         ("device=tpu", "device=tpu is not available"),
         ("env=no.such:Env", "cannot import env"),
+        ("env=C:\\work\\envs.py:Goal", "with dots and without .py"),
+        ("env=C:/work/envs.py:Goal", "with dots and without .py"),
+        ("env=C:\\robot.xml", "with dots and without .py"),
+        ("algo.hidden=" + "[" * 2000 + "]" * 2000, "algo.hidden is nested more than 32 deep"),
+        ("env." + "a." * 2000 + "b=1", "nested more than 32 deep"),
+        ("algo.optimizer=optax:sgd(momentum=" + "-" * 20_000 + "1)", "must be package.module:name"),
+        ("algo.optimizer=optax:sgd(momentum={[]:1})", "must be package.module:name"),
+        ("env=gymnasium/Pendulum-v1 env.g=[&a,*a]", "*a is a YAML alias"),
+        ("origins=x", "unknown setting 'origins'"),
         ("env=:", "cannot import env"),
         ("env=os:getcwd", "must give a jaxrl.Env or one gymnasium.Env, not a str"),
         ("env=Hopper-v5", "did you mean `hopper` (ours, compiled) or `gymnasium/Hopper-v5`"),
@@ -171,11 +203,40 @@ def test_broken_files(tmp_path, saved, message):
         ("seed 3", "expected key=value"),
         ("seed=", "has no value"),
     ],
+    ids=lambda text: text[:60],
 )
 def test_bad_settings(words, message):
     with pytest.raises(jaxrl.ConfigError) as caught:
         resolved(f"env=hopper {words}")
-    assert message in str(caught.value) and "\n" not in str(caught.value)
+    assert message in str(caught.value) and "\n" not in str(caught.value) and len(str(caught.value)) <= 4000
+
+
+ZOO = "n_envs: 8, n_timesteps: !!float 1e5, policy: 'MlpPolicy', gamma: 0.98, learning_rate: lin_0.001, use_sde: True"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        f"CartPole-v1: &defaults {{{ZOO}}}\nAcrobot-v1:\n  <<: *defaults\n",
+        ZOO.replace(", ", "\n"),
+        "!!python/object/apply:collections.OrderedDict\n- - [" + ZOO.replace(", ", "]\n  - [").replace(":", ",") + "]",
+    ],
+    ids=["file", "section", "of a run"],
+)
+def test_a_file_of_the_zoo_gets_our_names(tmp_path, saved):
+    (tmp_path / "ppo.yml").write_text(saved)
+    with pytest.raises(jaxrl.ConfigError, match="hyperparameters for RL Baselines3 Zoo") as caught:
+        resolved("env=cartpole", tmp_path / "ppo.yml")
+    assert str(caught.value).endswith(
+        "n_envs is num_envs; n_timesteps is total_steps; gamma is algo.gamma; learning_rate is algo.lr."
+        " We have no use_sde"
+    )
+
+
+def test_each_name_that_is_given_for_one_of_sb3s_is_a_setting():
+    settings = {"env", *settings_of(RunSettings)}
+    settings |= {f"algo.{name}" for algo in ALGORITHMS.entries for name in settings_of(ALGORITHMS.load(algo))}
+    assert {*sb3_names.OURS.values(), *map(sb3_names.of_flag, sb3_names._OF_THE_ALGORITHM)} <= settings
 
 
 def test_bad_arguments_in_python():
@@ -184,6 +245,8 @@ def test_bad_arguments_in_python():
         def action_space(self):
             return spaces.Text(5)
 
+    endless = {"name": "hopper"}
+    endless["again"] = endless
     for call, message in [
         (lambda: jaxrl.PPO(lr=-1), "lr must be at least 0"),
         (lambda: jaxrl.PPO(gama=0.9), "did you mean `gamma`"),
@@ -192,7 +255,8 @@ def test_bad_arguments_in_python():
         (lambda: jaxrl.PPO().replace(epochs=0), "epochs must be at least 1"),
         (lambda: jaxrl.Trainer("hopper", jaxrl.PPO), "or an Algorithm"),
         (lambda: jaxrl.Trainer("hopper", out="x"), "Trainer.run"),
-        (lambda: jaxrl.Trainer(Wordy()), "actions must be a Box of floats, Discrete or MultiDiscrete"),
+        (lambda: jaxrl.Trainer(endless), "nested more than 32 deep"),
+        (lambda: jaxrl.Trainer(Wordy()), "actions must be Gymnasium's Box, Discrete, MultiDiscrete"),
     ]:
         with pytest.raises(jaxrl.ConfigError, match=message):
             call()

@@ -5,9 +5,16 @@ from collections.abc import Iterable
 
 from jaxrl.config import sb3_names
 
+_LONGEST_MESSAGE = 4000
+
 
 class ConfigError(ValueError):
     """Bad input. The message is one line that names the cause and the fix."""
+
+    def __str__(self) -> str:
+        """Where the message quotes an enormous value, its middle is left out."""
+        message = super().__str__()
+        return message if len(message) <= _LONGEST_MESSAGE else f"{message[:500]} ... {message[-500:]}"
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> ConfigError:

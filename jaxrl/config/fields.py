@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import yaml
 
+from jaxrl.config import yaml_text
 from jaxrl.config.errors import ConfigError, unknown
 
 T = TypeVar("T")
@@ -134,6 +135,18 @@ def _settings_of(cls: type) -> Mapping[str, Setting]:
     }
 
 
+def free_fields_of(cls: type) -> Mapping[str, Any]:
+    """The annotations of a dataclass's other fields that a user can give. `free_fields` reads text for them."""
+    return _free_fields_of(cls)
+
+
+@functools.cache
+def _free_fields_of(cls: type) -> Mapping[str, Any]:
+    kinds, declared = typing.get_type_hints(cls), settings_of(cls)
+    fields = [field for field in dataclasses.fields(cls) if field.init and "internal" not in field.metadata]
+    return {field.name: kinds[field.name] for field in fields if field.name not in declared}
+
+
 def parse_all(prefix: str, cls: type, values: Mapping[str, Any], also: Iterable[str] = ()) -> dict[str, Any]:
     """Checks values for the settings of `cls`. An unknown key's nearest neighbour is sought in `also` too."""
     table = settings_of(cls)
@@ -151,8 +164,21 @@ def literal(value: Any) -> Any:
         return value
     if value[:1] + value[-1:] in ("[]", "()"):
         with contextlib.suppress(yaml.YAMLError):
-            return literal(yaml.load(f"[{value[1:-1]}]", yaml.BaseLoader))
+            return _bracketed(value)
+    return _scalar(value)
+
+
+def _bracketed(text: str) -> Any:
+    """Aliases are refused here: a config file's limits could not count what they expand to within its text."""
+    try:
+        items = yaml_text.load(f"[{text[1:-1]}]", aliases=False).contents
+    except ConfigError as error:
+        raise ConfigError(f"cannot read the list {text[:40]!r}: {error}") from None
+    return literal(items)
+
+
+def _scalar(text: str) -> Any:
     for kind in (int, float):
         with contextlib.suppress(ValueError):
-            return kind({".inf": "inf", "-.inf": "-inf"}.get(value, value))
-    return {"true": True, "false": False, "none": None, "null": None}.get(value.lower(), value)
+            return kind({".inf": "inf", "-.inf": "-inf", ".nan": "nan"}.get(text, text))
+    return {"true": True, "false": False, "none": None, "null": None}.get(text.lower(), text)

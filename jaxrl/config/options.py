@@ -1,12 +1,38 @@
 """`env.KEY` settings for a function or class that is not ours, which declares them only in its signature."""
 
+import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
+from jaxrl.config import expressions, spelling
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Rule, Setting, literal
+
+_RESERVED = ("name", "workers")
+"""`env.name` and `env.workers` are ours, so an env's own settings of these names are spelt with a `_` after them."""
+
+
+def escaped(values: Mapping[str, Any], reserved: Container[str] = _RESERVED) -> dict[str, Any]:
+    return {f"{key}_" if key in reserved else key: value for key, value in values.items()}
+
+
+def unescaped(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
+    """Undoes `escaped`, unless the spelling with the `_` is itself among the env's own `names`."""
+    escapes = {f"{name}_": name for name in _RESERVED if f"{name}_" not in names}
+    return {escapes.get(key, key): value for key, value in values.items()}
+
+
+def of_partial(given: Any) -> tuple[Any, dict[str, Any]]:
+    """Splits a `functools.partial` into its function and its settings, if each of its arguments has a name."""
+    if type(given) is not functools.partial:
+        return given, {}
+    parameters = list(_parameters(given.func).values())[: len(given.args)]
+    if [one.kind for one in parameters] != [inspect.Parameter.POSITIONAL_OR_KEYWORD] * len(given.args):
+        return given, {}
+    arguments = dict(zip([one.name for one in parameters], given.args, strict=True)) | given.keywords
+    return given.func, escaped({name: expressions.Exact(value) for name, value in arguments.items()})
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -16,25 +42,50 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
         *parents, leaf = key.split(".")
         home = options
         for parent in parents:
-            home = home.setdefault(parent, {})
-            if not isinstance(home, dict):
+            if not isinstance(home.get(parent, {}), dict):
                 raise ConfigError(f"env.{key} cannot be set beside env.{parent}: remove one")
+            home[parent] = dict(home.get(parent, {}))  # It may be the caller's own dictionary.
+            home = home[parent]
         home[leaf] = value
     return options
 
 
 def typed(values: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
     """Reads text by the annotations of `function` where it has them, and otherwise by the look of it."""
-    kinds = {name: parameter.annotation for name, parameter in _parameters(function).items()}
-    known = {spelling: kind for kind in (bool, int, float, str) for spelling in (kind, kind.__name__)}
+    parameters = _parameters(function)
+    values = unescaped(values, parameters)
+    return nested({key: _read(key, value, parameters.get(key)) for key, value in values.items()})
 
-    def read(key: str, value: Any) -> Any:
-        kind = next((kind for spelling, kind in known.items() if kinds.get(key) == spelling), None)
-        if kind is None or not isinstance(value, str) or (kind is not str and literal(value) is None):
-            return literal(value)
-        return Setting(kind, None, Rule()).parse(f"env.{key}", value)
 
-    return nested({key: read(key, value) for key, value in values.items()})
+def stored(chosen: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
+    """What `typed` gave, as the plain data from which it gives the same again."""
+    parameters = _parameters(function)
+    flat = spelling.stored(_flat(chosen), lambda key, text: _read(key, text, parameters.get(key)))
+    return escaped(nested(flat))
+
+
+def _flat(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Undoes `nested`. A dictionary that dotted keys cannot stand for stays whole."""
+    flat: dict[str, Any] = {}
+    for key, value in options.items():
+        is_section = type(value) is dict and 0 < len(value) <= 100 and prefix.count(".") < 3
+        if is_section and all(type(name) is str and re.fullmatch(r"[\w -]{1,50}", name) for name in value):
+            flat |= _flat(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _read(key: str, value: Any, parameter: inspect.Parameter | None) -> Any:
+    if isinstance(value, expressions.Exact):
+        return value.value
+    if expressions.is_expression(value):
+        return expressions.evaluate(f"env.{key}", value)
+    annotation = parameter.annotation if parameter else None
+    kind = next((kind for kind in (bool, int, float, str) if annotation in (kind, kind.__name__)), None)
+    if kind is None or not isinstance(value, str) or (kind is not str and literal(value) is None):
+        return literal(value)
+    return Setting(kind, None, Rule()).parse(f"env.{key}", value)
 
 
 def takes_text(function: Any, key: str) -> bool:

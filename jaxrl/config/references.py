@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.registry import import_name
+from jaxrl.config.registry import UNSTORED, import_name
 
 
 def spell(given: Any) -> str:
@@ -30,16 +30,42 @@ def spell(given: Any) -> str:
         named, unspelt = type(named), True
     package = named.__module__.partition(".")[0]
     home = package if getattr(sys.modules.get(package), named.__qualname__, None) is named else named.__module__
-    arguments = ["..."] * unspelt + [f"{name}={_literal(value)}" for name, value in keywords.items()]
-    return f"{home}:{named.__qualname__}" + f"({', '.join(arguments)})" * bool(arguments)
+    arguments = ["..."] if unspelt else []
+    arguments += [f"{name}={_literal(value)}" for name, value in keywords.items()]
+    path = f"{home}:{named.__qualname__}"
+    if not (unspelt or "<" in path or isinstance(named, type) or path_of(named)):
+        path += UNSTORED  # The name is that of another function, which this one wraps or is bound from.
+    return f"{path}({', '.join(arguments)})" if arguments else path
+
+
+def is_whole(text: str) -> bool:
+    """Whether `load` can make the object again from what `spell` gave."""
+    path, _, arguments = text.partition("(")
+    return "<" not in path and "..." not in arguments
+
+
+def path_of(named: Any) -> str | None:
+    """The path that imports this very function or class, by way of a public module if there is one."""
+    module = getattr(named, "__module__", None) or type(named).__module__
+    name = getattr(named, "__qualname__", None) or getattr(named, "__name__", None)
+    if not (isinstance(module, str) and isinstance(name, str)):
+        return None
+    public = [part for part in module.split(".") if not part.startswith("_")]
+    for home in [*(".".join(public[: end + 1]) for end in range(len(public))), module]:
+        found: Any = sys.modules.get(home)
+        for attribute in name.split("."):
+            found = getattr(found, attribute, None)
+        if found is named:
+            return f"{home}:{name}"
+    return None
 
 
 def split(key: str, text: str) -> tuple[str, dict[str, Any]]:
     """The import path and the arguments. Imports nothing."""
     path, bracket, rest = text.partition("(")
-    if "<" in path or "..." in rest:
+    if not is_whole(text):
         raise ConfigError(f"{key} was {text}, which text cannot make again: give the object itself, from Python")
-    with contextlib.suppress(SyntaxError, ValueError):
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         call = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
         if ":" in path and isinstance(call, ast.Call) and not call.args:
             return path, {str(one.arg): _frozen(ast.literal_eval(one.value)) for one in call.keywords}

@@ -16,6 +16,8 @@ ADAPTERS = {
     "gymnasium/ID": "any Gymnasium env, stepped on the host; gymnasium/module:ID first imports the module",
     "module:factory": "your own class or function, which gives a jaxrl.Env or a gymnasium.Env",
 }
+UNSTORED = ".<object>"
+"""Follows the name of an env or an algorithm that was given as an object which no import gives."""
 _PREFIXES = ("gymnax", "brax", "gymnasium")
 
 
@@ -60,6 +62,18 @@ class Registry:
         named = given if hasattr(given, "__qualname__") else type(given)
         return self.canonical(f"{named.__module__}:{named.__qualname__}")
 
+    def stored_name(self, name: str, given: Any, is_instance: bool) -> str:
+        """`name`, marked if importing it would not give the object that was `given`, or the class of that instance."""
+        if given is None or name in self.entries or "<" in name:
+            return name
+        module, _, qualified = name.partition(":")
+        found: Any = sys.modules.get(module)
+        for attribute in qualified.split("."):
+            found = getattr(found, attribute, None)
+        # A class that was defined again, as in a notebook, is still the one that its name means.
+        is_class = is_instance or isinstance(given, type)
+        return name if found is given or (is_class and isinstance(found, type)) else name + UNSTORED
+
     def load(self, name: str) -> Any:
         """Imports what a short name or an import path stands for."""
         return import_name(self.entries[name].path if name in self.entries else name, f"{self.kind} {name!r}")
@@ -72,29 +86,54 @@ def split_adapter(name: str) -> tuple[str | None, str]:
 
 
 def import_name(path: str, wanted: str) -> Any:
-    """Imports `package.module:name`. `wanted` is what errors call it."""
-    module, _, attribute = path.partition(":")
-    found = import_module(module, wanted)
-    if not hasattr(found, attribute):
-        hint = unknown("name", attribute, [key for key in vars(found) if not key.startswith("_")])
-        raise ConfigError(f"cannot import {wanted}: {hint}")
-    return getattr(found, attribute)
+    """Imports `package.module:name`, where the name may be `Class.attribute`. `wanted` is what errors call it."""
+    check_importable(path, wanted)
+    module, _, name = path.rpartition(":")
+    if "/" in name or "\\" in name:  # A Windows path has a colon of its own.
+        raise _no_import_path(wanted)
+    found: Any = import_module(module, wanted)
+    for index, attribute in enumerate(name.split(".")):
+        if index and (not isinstance(found, type) or attribute.startswith("__")):
+            raise _no_import_path(wanted)
+        if not hasattr(found, attribute):
+            hint = unknown("name", attribute, [key for key in vars(found) if not key.startswith("_")])
+            raise ConfigError(f"cannot import {wanted}: {hint}")
+        found = getattr(found, attribute)
+    return found
 
 
-def import_module(module: str, wanted: str) -> ModuleType:
+def check_importable(path: str, wanted: str) -> None:
+    """Refuses what a run stored in place of an object that has no import path."""
+    module, _, name = path.partition(":")
+    if "<" in name or path == "functools:partial":
+        raise ConfigError(
+            f"{wanted} was given as an object that the run could not store: give it again from Python, or name another"
+        )
+    if module == "__main__" and not hasattr(sys.modules[module], name.partition(".")[0]):
+        raise ConfigError(
+            f"{wanted} is from the script that trained the run: give the object itself from Python, or move it into a"
+            f" module and name it as module:{name}"
+        )
+
+
+def import_module(module: str, wanted: str, also_here: bool = True) -> ModuleType:
     """Looks in the current folder last. What the module raises keeps its traceback, but for a missing package."""
     if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
-        raise ConfigError(f"cannot import {wanted}: write package.module:name, with dots and without .py")
+        raise _no_import_path(wanted)
     try:
         try:
             return importlib.import_module(module)
         except ModuleNotFoundError:
-            if str(Path.cwd()) in sys.path:
+            if str(Path.cwd()) in sys.path or not also_here:
                 raise
             sys.path.append(str(Path.cwd()))  # It stays: the module may import more later, and so do worker processes.
             return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ConfigError(f"cannot import {wanted} ({error}): install it, or run from the folder that has it") from None
+
+
+def _no_import_path(wanted: str) -> ConfigError:
+    return ConfigError(f"cannot import {wanted}: write package.module:name, with dots and without .py")
 
 
 def _task(path: str, gymnasium_id: str, about: str) -> Entry:

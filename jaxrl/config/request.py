@@ -2,12 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from jaxrl.config import preset, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import parse_all, settings_of
+from jaxrl.config.origins import Automatic, Origin, holds_results
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, checkpoint_interval, logger_names
 from jaxrl.config.sweeps import Sweep
@@ -15,6 +17,11 @@ from jaxrl.config.sweeps import Sweep
 PINNED = "pinned"
 """In the config.yaml of a sweep: a list of the resolved settings that differ between its envs, algos or presets."""
 PINNED_BY = ("env", "algo", "preset")
+ORIGINS, AUTOMATIC = "origins", "automatic"
+"""Entries of `Request.values` for settings that came from runs: a tuple of `Origin`, and an `Automatic`.
+
+They are kept among the values so that a request which is made from another's values cannot lose them.
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Request:
         for key in overrides.keys() & {"config", *([] if launching else settings_of(LaunchSettings))}:
             ours = "`out` to Trainer.run" if key in ("config", "out") else "call jax.distributed.initialize first"
             raise ConfigError(f"`{key}` cannot be set here: give it on the command line, or {ours}")
-        values = ({} if file is None else sweeps.marked(sources.from_file(file))) | overrides
+        values = _merged({} if file is None else _from_file(file, overrides), overrides)
         if not isinstance(values.get("out"), str | None):
             raise ConfigError(f"out takes the path of one folder, not {values['out']!r}")
         launch = {key: values.pop(key) for key in settings_of(LaunchSettings) if key in values}
@@ -65,15 +72,24 @@ class Request:
         """The `env.KEY` settings, by KEY. Only the env can check them."""
         return _section("env.", self.values)
 
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return tuple(self.values.get(ORIGINS, ()))
+
     def get(self, key: str) -> Any:
         """A setting of the run that no preset changes."""
         return self.values.get(key, _OWN[key].default)
 
-    def over(self, stored: "Request") -> "Request":
-        """These settings, with a stored run's for those that are not given."""
-        merged = dataclasses.replace(self, values=stored.values | self.values)
+    def over(self, stored: "Request", run: Path) -> "Request":
+        """These settings, with those that are stored in the folder `run` for the ones that are not given."""
+        origins = (*self.origins, Origin(run, frozenset(self.values)))
+        merged = dataclasses.replace(self, values=_merged(stored.values, self.values) | {ORIGINS: origins})
         merged._check()
         return merged
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Request":
+        """With some settings replaced by values that are parsed already."""
+        return dataclasses.replace(self, values=_merged(self.values, dict(overrides)))
 
     def choose(self, overrides: Mapping[str, Any]) -> "Request":
         """One setting of a sweep, with its first seed."""
@@ -83,21 +99,34 @@ class Request:
                 values = pinned | values
         return Request.read(values)
 
-    def resolve(self, algo_class: type, platform: str) -> tuple[RunSettings, dict[str, Any]]:
-        """Applies the preset, and returns the run's settings and the values for the algorithm's."""
+    def resolve(
+        self, algo_class: type, platform: str, written: Collection[str] = ()
+    ) -> tuple[RunSettings, dict[str, Any]]:
+        """Applies the preset, and returns the run's settings and the values for the algorithm's.
+
+        `written` names the algorithm's settings to which its class gives a value that the preset must leave alone.
+        """
         # A variant of one of our algorithms starts from the same preset.
         ancestors = [f"{parent.__module__}:{parent.__qualname__}" for parent in algo_class.__mro__]
         family = next((name for name, entry in ALGORITHMS.entries.items() if entry.path in ancestors), self.algo)
-        values = preset.read(self.get("preset"), family, self.env, platform) | self.values
+        values = preset.read(self.get("preset"), family, self.env, platform)
+        values = {key: value for key, value in values.items() if key not in {f"algo.{name}" for name in written}}
+        values |= self.values
         own = parse_all("", RunSettings, {key: values[key] for key in settings_of(RunSettings) if key in values})
-        algo = parse_all("algo.", algo_class, _section("algo.", values), also=settings_of(RunSettings))
+        declared = settings_of(algo_class)
+        algo = {
+            name: declared[name].parse(f"algo.{name}", value) if name in declared else value
+            for name, value in _section("algo.", values).items()
+        }
         return RunSettings(**own), algo
 
     def _parse(self) -> None:
         values = self.values
         for key in [key for key in values if key.partition(".")[0] not in ("env", "algo")]:
             if key == PINNED and isinstance(values[key], list) and all(isinstance(one, dict) for one in values[key]):
-                values[key] = [sources.flatten(one) for one in values[key]]
+                values[key] = [_pinned(sources.flatten(one)) for one in values[key]]
+            elif key in (ORIGINS, AUTOMATIC) and _is_remembered(values[key]):
+                continue
             elif key not in _OWN:
                 # `lr=` is more likely `algo.lr=` than a slip of the finger, so look there too.
                 others = settings_of(ALGORITHMS.load(self.algo)) if self.algo in ALGORITHMS.entries else {}
@@ -128,6 +157,47 @@ class Request:
 
 
 _OWN = {**settings_of(RunSettings), **settings_of(OriginSettings)}
+
+
+def _from_file(file: str | os.PathLike[str], given: Collection[str]) -> sources.Flat:
+    """A file's settings. Those of a run's config.yaml come with their origin, and with which of them were `auto`."""
+    config = sources.read(file)
+    values = sweeps.marked(config.values)
+    path = Path(os.path.expanduser(file))  # noqa: PTH111  # Path's raises on an unknown ~name.
+    if not (origin := Origin.of_config(path, config.has_format, given)):
+        return values
+    values[ORIGINS] = (origin,)
+    if not holds_results(origin.path):  # A copy, which the user may have edited.
+        return values
+    for key in sorted(values.keys() & {"resume", *settings_of(LaunchSettings)} - set(given)):
+        raise ConfigError(f"{str(path)!r} is a run's config, and no run stores `{key}`: remove it from the file")
+    if config.auto is None:
+        pinned = [one for one in values.get(PINNED, ()) if isinstance(one, dict)]
+        return values | {AUTOMATIC: Automatic.inferred(values, pinned)}
+    settings = frozenset(key for key in ("device", "physics") if key in config.auto.get("settings", ()))
+    machine = str(config.auto.get("machine", ""))
+    return values | {AUTOMATIC: Automatic(settings, str(values.get("device", "auto")).lower(), machine)}
+
+
+def _merged(earlier: sources.Flat, later: sources.Flat) -> sources.Flat:
+    """A later value for `env.KEY` also replaces the earlier `env.KEY.PART`."""
+    wholes = tuple(f"{key}." for key in later if "." in key)
+    values = {key: value for key, value in earlier.items() if not key.startswith(wholes)} | later
+    if isinstance(automatic := earlier.get(AUTOMATIC), Automatic) and AUTOMATIC not in later:
+        values[AUTOMATIC] = automatic.without(later)
+    return values
+
+
+def _is_remembered(value: Any) -> bool:
+    """No file and no command line can give these objects."""
+    return all(isinstance(one, Origin | Automatic) for one in (value if isinstance(value, tuple) else [value]))
+
+
+def _pinned(section: sources.Flat) -> sources.Flat:
+    for key in section:
+        if key.partition(".")[0] not in ("env", "algo") and key not in settings_of(RunSettings):
+            raise ConfigError(f"`{PINNED}` holds settings of the env, the algo and the run, not {key!r}: remove it")
+    return section
 
 
 def _parsed(key: str, value: Any, parse: Any) -> Any:

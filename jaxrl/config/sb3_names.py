@@ -1,5 +1,7 @@
 """Our spelling of the settings that Stable-Baselines3 and other trainers name differently."""
 
+from typing import Any
+
 OURS = {
     "learning_rate": "algo.lr",
     "n_envs": "num_envs",
@@ -29,7 +31,18 @@ OURS = {
     "save_freq": "checkpoint_every",
     "tensorboard_log": "log",
 }
-_OF_THE_ALGORITHM = ("lr", "gamma", "batch_size", "buffer_size", "learning_starts", "gae_lambda", "clip_range", "tau")
+_OF_THE_ALGORITHM = (
+    *("lr", "gamma", "batch_size", "buffer_size", "learning_starts", "gae_lambda", "clip_range", "tau"),
+    *("max_grad_norm", "gradient_steps", "exploration_fraction", "normalize_advantage", "policy_delay"),
+    "target_noise_clip",
+)
+_OF_THE_ZOO = {
+    "normalize": "algo.normalize_obs and algo.normalize_reward",
+    "policy_kwargs": "algo.hidden, algo.activation and algo.log_std_init",
+    "ent_coef": "algo.entropy_coef (SAC: algo.temperature)",
+    "noise_std": "algo.exploration_noise",
+    "env_kwargs": "env.KEY",
+}
 
 
 def of_flag(flag: str) -> str:
@@ -47,3 +60,35 @@ def hint(key: str, valid: set[str]) -> str | None:
     if name == "n_steps" and "algo.n_steps" in valid:
         return "algo.n_steps"
     return ours if ours in valid else ours.removeprefix("algo.")
+
+
+def zoo_advice(document: Any) -> str | None:
+    """If a YAML document holds hyperparameters for RL Baselines3 Zoo, one line that gives our names for its keys."""
+    names = dict.fromkeys(name for section in _zoo_sections(document) for name in section if name != "policy")
+    if not names:
+        return None
+    ours = {name: _OF_THE_ZOO.get(name) or of_flag(name) for name in names}
+    renamed = "; ".join(f"{name} is {key}" for name, key in ours.items() if key != name)
+    advice = (
+        "this is a file of hyperparameters for RL Baselines3 Zoo (rl-baselines3-zoo), which jaxrl does not read. Write"
+        f" one env's values beside `env: gymnasium/ID` and `preset: sb3`, under our names: {renamed}"
+    )
+    if lacking := [name for name, key in ours.items() if key == name]:
+        advice += f". We have no {', '.join(lacking)}"
+    return advice
+
+
+def _zoo_sections(document: Any) -> list[dict[str, Any]]:
+    """The Zoo has a section for each env, people paste one alone, and the Zoo's runs store one as pairs."""
+    if isinstance(document, list) and len(document) == 1 and isinstance(document[0], list):
+        pairs = [pair for pair in document[0] if isinstance(pair, list) and len(pair) == 2]
+        document = {str(name): value for name, value in pairs}
+    if not isinstance(document, dict):
+        return []
+    if "n_timesteps" in document and "policy" in document:
+        return [document]
+    sections = {name: section for name, section in document.items() if isinstance(section, dict)}
+    if document.keys() & {"env", "env.name", "algo", "sweep"}:
+        return []
+    marked = any(section.keys() & {"n_timesteps", "policy", "n_envs", "learning_rate"} for section in sections.values())
+    return list(sections.values()) if marked else []

@@ -8,17 +8,33 @@ import itertools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from jaxrl.config import sb3_names
+from jaxrl.config import limits, sb3_names, yaml_text
 from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import settings_of
+from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
 
 FORMAT = 2
 """The version of the run folder, written into its config.yaml, summary.json and checkpoints."""
 
 Flat = dict[str, Any]
+
+
+class Config(NamedTuple):
+    """The settings in a file, and what a run adds to them in its config.yaml."""
+
+    values: Flat
+    has_format: bool
+    auto: Flat | None
+    """The `settings` that were `auto`, and the `machine` that they were chosen on."""
+
+
+_TOP_KEYS = {"env", "algo", "sweep", "pinned", "format", "auto"}.union(
+    *map(settings_of, (RunSettings, OriginSettings, LaunchSettings))
+)
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
@@ -27,6 +43,9 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
     for name, value in nested.items():
         key = f"{prefix}{name}"
         key = {"env.name": "env", "algo.name": "algo"}.get(key, key)
+        limits.check_key(key)
+        if not isinstance(value, Mapping):
+            limits.check_value(key, value)
         for leaf, item in (flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}).items():
             if leaf in flat:
                 raise ConfigError(f"{leaf!r} is set twice: remove one")
@@ -41,7 +60,8 @@ def from_arguments(arguments: Iterable[str]) -> Flat:
     for argument, following in itertools.zip_longest(words, words[1:], fillvalue=""):
         key, equals, value = argument.partition("=")
         if key.startswith("-"):
-            value = value or following * ("=" not in following and not following.startswith("--")) or "VALUE"
+            if not value:
+                value = following if following and "=" not in following and not following.startswith("--") else "VALUE"
             raise ConfigError(f"settings take no dashes: write {sb3_names.of_flag(key) + '=' + value!r}")
         if not (equals and key):
             raise ConfigError(f"expected key=value with no spaces, such as env=hopper, not {argument!r}")
@@ -52,10 +72,16 @@ def from_arguments(arguments: Iterable[str]) -> Flat:
 
 
 def from_file(path: str | os.PathLike[str]) -> Flat:
+    """The settings in a YAML config file."""
+    return read(path).values
+
+
+def read(path: str | os.PathLike[str]) -> Config:
     """Reads a YAML config file."""
     where = f"config file {os.fspath(path)!r}"
     try:
-        return from_yaml(Path(path).expanduser().read_bytes())
+        with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111  # Path's raises on an unknown ~name.
+            return _config(file.read(limits.MAX_BYTES + 1))
     except OSError as error:
         raise ConfigError(f"cannot read {where}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -68,27 +94,28 @@ def from_file(path: str | os.PathLike[str]) -> Flat:
 
 
 def from_yaml(data: bytes) -> Flat:
-    document = yaml.load(data, _TextLoader) or {}
-    if not isinstance(document, dict):
+    return _config(data).values
+
+
+def _config(data: bytes) -> Config:
+    if len(data) > limits.MAX_BYTES:
+        raise ConfigError(f"it is larger than the limit of {limits.MAX_BYTES:,} bytes: make it smaller")
+    document, templates = yaml_text.load(data)
+    if advice := sb3_names.zoo_advice(document):
+        raise ConfigError(advice)
+    if not isinstance(document := document or {}, dict):
         raise ConfigError("expected lines of `key: value`, such as `env: hopper`")
-    flat = flatten(document)
+    # A key of the user's own, such as `defaults: &defaults`, only holds what its aliases bring in elsewhere.
+    templates = {key for key in templates if key.partition(".")[0] not in _TOP_KEYS}
+    flat = flatten({key: value for key, value in document.items() if key not in templates})
     check_format(flat.pop("format", FORMAT))
+    auto = {name: flat.pop(f"auto.{name}") for name in ("settings", "machine") if f"auto.{name}" in flat}
     # A section whose lines are all commented out reads as empty text.
-    return {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
+    values = {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
+    return Config(values, "format" in document, auto or None)
 
 
 def check_format(version: Any) -> None:
     """Refuses what a later release stored."""
     if str(version) not in map(str, range(1, FORMAT + 1)):
         raise ConfigError(f"it has format {version!r}, and this jaxrl reads up to format {FORMAT}: upgrade jaxrl")
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Keeps scalars as text, and refuses the repeated keys that YAML loaders silently drop."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise ConfigError(f"line {key.start_mark.line + 1} sets {key.value!r} again: remove one")
-        return super().construct_mapping(node, deep)

@@ -45,7 +45,7 @@ def distinct(key: str, values: Iterable[Any]) -> Sweep:
     seen: dict[str, Any] = {}
     for value in values:
         if repr(value) in seen:
-            fix = "remove one" + ", or for one value write a list in brackets" * isinstance(value, tuple)
+            fix = "remove one, or for one value write a list in brackets" if isinstance(value, tuple) else "remove one"
             raise ConfigError(f"{label({key: value})} is in the sweep twice: {fix}")
         seen[repr(value)] = value
     return Sweep(tuple(seen.values()))
@@ -96,8 +96,9 @@ def count(values: Mapping[str, Any]) -> int:
 
 def check_size(members: int) -> None:
     if members > MAX_MEMBERS:
+        size = f"{members:,}" if members <= 10**18 else "over 1e18"
         raise ConfigError(
-            f"this sweep has {members:,} members (settings times seeds), and the limit is {MAX_MEMBERS:,}:"
+            f"this sweep has {size} members (settings times seeds), and the limit is {MAX_MEMBERS:,}:"
             " lower num_seeds, or sweep fewer values"
         )
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,19 +11,21 @@ import jax
 from jaxrl import configurable
 from jaxrl.algorithms import optimizers
 from jaxrl.algorithms.base import Algorithm, Pluggable, Spec
-from jaxrl.config import options, references, sweeps
+from jaxrl.config import equality, expressions, options, references, spelling, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Setting, literal, settings_of
-from jaxrl.config.registry import ALGORITHMS
+from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import Request
+from jaxrl.config.settings import RunSettings
 from jaxrl.diagnostics.findings import Finding
+from jaxrl.driving import automatic, own_classes
 from jaxrl.envs import loading
 from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_interface
 from jaxrl.envs.observations import Layout
 from jaxrl.placement import check_physics, choose_spread, find_device, place, warn_of_findings
+from jaxrl.runs import trust
 from jaxrl.runs.books import Outcome
-from jaxrl.runs.folder import plain
 from jaxrl.training import debugging
 from jaxrl.training.programs import Start, on
 from jaxrl.training.sharding import Spread
@@ -49,7 +50,13 @@ class Member(NamedTuple):
 
     def outcome(self) -> Outcome:
         """Before its first step."""
-        return Outcome(self.number, self.seed, json.loads(json.dumps(self.overrides, default=plain)))
+        overrides = {key: spelling.plain(self.as_stored(key, value)) for key, value in self.overrides.items()}
+        return Outcome(self.number, self.seed, overrides)
+
+    def as_stored(self, key: str, value: Any) -> Any:
+        """A swept network or optimiser has a text of its own. Any other value stays as it is."""
+        setting = settings_of(type(self.algo)).get(key.removeprefix("algo.")) if key.startswith("algo.") else None
+        return references.spell(value) if setting and setting.rule.code else value
 
 
 class Population:
@@ -58,12 +65,17 @@ class Population:
     def __init__(self, request: Request, given: Given, chosen: Sequence[dict[str, Any]], first: int) -> None:
         """`chosen` has the overrides of each of its settings, and `first` is the number of its first member."""
         seeds, request = request.seeds, request.choose(chosen[0])
-        self.names = {"env": request.env, "algo": request.algo}
+        trust.check(request)
+        self.names, self._given = {"env": request.env, "algo": request.algo}, given
         self.device = find_device(request.get("device"))
         algo_class = _algo_class(request.algo, given)
-        self.settings, algo_values = request.resolve(algo_class, self.device.platform)
+        written = configurable.written_by_user(algo_class)
+        self.settings, algo_values = request.resolve(algo_class, self.device.platform, written)
         self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, given.env)
-        self.algo: Algorithm = algo_class(**algo_values) if given.algo is None else given.algo.replace(**algo_values)
+        source = algo_class if given.algo is None else given.algo
+        self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
+        own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, given.env))
+        own_classes.warn_of_dropped_settings(request, "algo", algo_class)
         if self.settings.debug:
             self.settings, self.algo = debugging.shrink(self.settings, self.algo)
         self.iteration_steps = self.settings.num_envs * self.algo.rollout_steps
@@ -71,9 +83,11 @@ class Population:
         self._loading_seconds = 0.0
         self.members: list[Member] = []
         self._check()
-        self._check_own_parts("algo.lr" in (chosen[0] if request.get("resume") else request.values))
+        # A stored run has a rate whether or not one was given, so on a resume only a sweep of it counts.
+        asked = chosen[0] if request.get("resume") else {*request.values, *(f"algo.{name}" for name in written)}
+        self._check_own_parts("algo.lr" in asked)
         for overrides in chosen:
-            changes = {key: value for key, value in overrides.items() if value != chosen[0][key]}
+            changes = {key: value for key, value in overrides.items() if not equality.same(value, chosen[0][key])}
             algo = self.algo.replace(**_section("algo.", changes))
             algo.check(self._spec)
             for seed in seeds:
@@ -130,14 +144,12 @@ class Population:
 
     def config(self) -> dict[str, Any]:
         """Every setting of its first member."""
-        where, declared = self._placed[1], settings_of(type(self.algo))
-        algo = {
-            name: references.spell(value) if declared[name].rule.code else value
-            for name, value in configurable.settings(self.algo).items()
-        }
+        where, (env, algo) = self._placed[1], self._given
+        env_name = ENVS.stored_name(self.names["env"], env, isinstance(env, configurable.Configurable))
+        algo_name = ALGORITHMS.stored_name(self.names["algo"], algo, is_instance=True)
         return {
-            "env": {"name": self.names["env"], **self._env_settings},
-            "algo": {"name": self.names["algo"], **algo},
+            "env": {"name": env_name, **self._env_settings},
+            "algo": {"name": algo_name, **configurable.stored_settings(self.algo)},
             **dataclasses.asdict(self.settings),
             "device": where["device"],
             "num_devices": self.settings.num_devices or "auto",
@@ -187,10 +199,16 @@ class Plan:
     """Every member of a run. They are numbered by population, then by setting, then by seed."""
 
     def __init__(self, request: Request, given: Given) -> None:
-        classes = {
+        self.automatic = automatic.settings(request)
+        """The settings whose values `auto` chose, now or for the stored run."""
+        request = automatic.chosen_again(request)
+        trust.check(request, ["env", "algo"])  # The other settings are final only once a population has chosen them.
+        self._classes = classes = {
             "env": [loading.declaration(name, given.env) for name in sweeps.each(request.values["env"])],
             "algo": [_algo_class(name, given) for name in sweeps.each(request.values.get("algo", request.algo))],
         }
+        for cls in classes["algo"]:
+            own_classes.warn_of_unread_names(cls)
         values, traced = dict(request.values), set()
         for key, value in request.values.items():
             kind, _, name = key.partition(".")
@@ -210,6 +228,11 @@ class Plan:
         for chosen in alike.values():
             self.populations.append(Population(self.request, given, chosen, len(self.members)))
             self.members += self.populations[-1].members
+
+    def declares(self, key: str) -> bool:
+        """Whether the setting has a declared type, by which its text is read."""
+        kind, _, name = key.partition(".")
+        return not name or all(_declared(cls, name) for cls in self._classes[kind])
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -238,7 +261,7 @@ def _read(key: str, value: Any, declaration: Any, setting: Setting | None) -> An
     if not isinstance(value, sweeps.Sweep):
         return value
     parse = functools.partial(setting.parse, key) if setting else str if is_text else literal
-    return sweeps.distinct(key, map(parse, value.values))
+    return sweeps.distinct(key, (one if expressions.is_expression(one) else parse(one) for one in value.values))
 
 
 def _section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,12 @@ import json
 
 import jax
 
-from jaxrl.config import sweeps
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.request import PINNED, Request
+from jaxrl.config.request import Request
 from jaxrl.driving import stored_config
 from jaxrl.driving.plan import Plan, Population
-from jaxrl.runs import policies, trust
+from jaxrl.runs import policies
+from jaxrl.runs.books import Outcome
 from jaxrl.runs.checkpoint_files import Checkpoint
 from jaxrl.runs.checkpoints import Shelf, shelves
 from jaxrl.runs.folder import RunFolder
@@ -20,15 +19,8 @@ from jaxrl.training.state import stored
 def request(given: Request, folder: RunFolder) -> Request:
     """The stored settings, with the given ones over them."""
     before = folder.request()
-    wanted = given.over(before)
+    wanted = given.over(before, folder.path)
     stored_config.check_names(before, wanted, folder)
-    for registry in (ENVS, ALGORITHMS):
-        if registry.kind not in given.values:
-            trust.check(registry, before, folder.path)
-    for key in {"algo.network", "algo.optimizer"} - given.values.keys():
-        for section in (before.values, *before.values.get(PINNED, ())):
-            for text in filter(None, sweeps.each(section.get(key))):
-                trust.check_part(key, text, folder.path)
     return wanted
 
 
@@ -42,7 +34,7 @@ def latest(plan: Plan, folder: RunFolder) -> list[tuple[Shelf, Checkpoint]]:
             checkpoint.books,
             [member.outcome() for member in plan.members[shelf.members.start : shelf.members.stop]],
         )
-        if [(one.seed, one.overrides) for one in books.outcomes] != [(one.seed, one.overrides) for one in planned]:
+        if len(books.outcomes) != len(planned) or not all(map(_same_member, books.outcomes, planned)):
             raise ConfigError(f"cannot resume {folder}: {shelf.path} has other members than config.yaml describes")
         population = homes[shelf.members[0]]
         if books.steps > population.total_steps:
@@ -58,6 +50,13 @@ def latest(plan: Plan, folder: RunFolder) -> list[tuple[Shelf, Checkpoint]]:
                 " new run with init_from=DIR"
             )
     return found
+
+
+def _same_member(stored: Outcome, planned: Outcome) -> bool:
+    before, now = stored.overrides, planned.overrides
+    if stored.seed != planned.seed or not isinstance(before, dict) or before.keys() != now.keys():
+        return False
+    return all(stored_config.agree(key, before[key], now[key]) for key in now)
 
 
 def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:

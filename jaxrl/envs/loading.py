@@ -11,7 +11,7 @@ import gymnasium
 from jaxrl import configurable
 from jaxrl.config import options
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.fields import Rule, Setting, parse_all
+from jaxrl.config.fields import Rule, Setting
 from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.envs.adapters.host import Host
 from jaxrl.envs.adapters.host_env import HostBatch, HostEnv
@@ -24,20 +24,18 @@ WORKERS = Setting(int, 0, Rule("processes that step the envs; with 0 the trainer
 
 
 def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[AnyEnv, dict[str, Any]]:
-    """Returns the env, and the settings that build it again. `given` is what `name` stands for, if at hand."""
+    """Returns the env, and the plain data that builds it again. `given` is what `name` stands for, if at hand."""
     adapter, rest = split_adapter(name)
     if adapter in ("gymnax", "brax"):
         chosen = options.typed(values)
-        return importlib.import_module(f"jaxrl.envs.adapters.{adapter}").make(rest, chosen), chosen
-    source = None if adapter else given or ENVS.load(name)
-    if isinstance(source, AnyEnv):
-        env: AnyEnv = source.replace(**parse_all("env.", type(source), values))
-        return env, configurable.settings(env)
-    if isinstance(source, type) and issubclass(source, Env):
-        if missing := sorted(source.__abstractmethods__):
-            raise ConfigError(f"env {name!r} lacks {', '.join(missing)}: an Env must define them")
-        env = source(**parse_all("env.", source, values))
-        return env, configurable.settings(env)
+        return importlib.import_module(f"jaxrl.envs.adapters.{adapter}").make(rest, chosen), options.stored(chosen)
+    source = None if adapter else _source(name, given)
+    is_class = isinstance(source, type) and issubclass(source, Env)
+    if is_class and (missing := sorted(source.__abstractmethods__)):  # type: ignore[union-attr]
+        raise ConfigError(f"env {name!r} lacks {', '.join(missing)}: an Env must define them")
+    if is_class or isinstance(source, AnyEnv):
+        env = configurable.build("env.", source, values)
+        return env, configurable.stored_settings(env)
     return _from_function(name, source, values)
 
 
@@ -48,7 +46,7 @@ def declaration(name: str, given: Any = None) -> Any:
         from jaxrl.envs.adapters.gymnasium import creator
 
         return creator(rest)
-    source = None if adapter else given or ENVS.load(name)
+    source = None if adapter else _source(name, given)
     return type(source) if isinstance(source, AnyEnv) else source if callable(source) else None
 
 
@@ -71,6 +69,10 @@ def settle(env: AnyEnv) -> None:
         env.host.settle()
 
 
+def _source(name: str, given: Any) -> Any:
+    return ENVS.load(name) if given is None else given
+
+
 def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[AnyEnv, dict[str, Any]]:
     """A user's factory, or without one a registered Gymnasium env."""
     workers = WORKERS.parse("env.workers", values.get("workers", WORKERS.default))
@@ -85,11 +87,12 @@ def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[
         make, made = functools.partial(factory, **chosen), options.call_with(factory, chosen, also=["workers"])
     else:
         raise ConfigError(f"env {name!r} is no class or function, but a {type(factory).__name__}")
+    stored = options.stored(chosen, declaration(name, factory))
     if isinstance(made, gymnasium.Env):
         with contextlib.closing(made):
-            return HostEnv(host=Host(make, made, workers)), {**chosen, "workers": workers}
+            return HostEnv(host=Host(make, made, workers)), {**stored, "workers": workers}
     if not isinstance(made, Env):
         raise ConfigError(f"env {name!r} must give a jaxrl.Env or one gymnasium.Env, not a {type(made).__name__}")
     if workers:
         raise ConfigError(f"env.workers is for Gymnasium envs, and {name!r} gives a JAX env: remove it")
-    return made, chosen
+    return made, stored

@@ -1,11 +1,15 @@
 """Opens a run folder for reading."""
 
+import functools
 import os
 from typing import Any
 
 from jaxrl.algorithms.policy import Policy
+from jaxrl.config import limits, spelling, sweeps
 from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import literal
 from jaxrl.config.references import spell
+from jaxrl.config.request import Request
 from jaxrl.networks import own
 from jaxrl.runs import trust
 from jaxrl.runs.checkpoint_files import Damaged
@@ -28,14 +32,50 @@ class StoredRun:
             except Damaged:
                 raise first.refusal("best") from None
             self._checkpoint = "last"
+            self._check_overrides()
             return
         for shelf in self._shelves:
             if found := shelf.latest():
                 self.roster.add(found)
+        self._check_overrides()
         if not self.roster.outcomes and self._has_best_folder:
             raise ConfigError(f"{self.folder} has no last policy, because it diverged: use checkpoint=best")
         if not self.roster.outcomes:
             raise ConfigError(f"{self.folder} holds no policy: give the folder of a run that reached a checkpoint")
+
+    def request(self, member: int) -> Request:
+        """One member's settings. Its checkpoint only picks among the values that config.yaml lists for the sweep."""
+        stored, chosen = self._request, {}
+        for key, value in self.roster.outcomes[member].overrides.items():
+            sweep = stored.values.get(key)
+            if not isinstance(sweep, sweeps.Sweep):
+                raise self._stray(member, key)
+            labelled = [one for one in sweep.values if one == value or literal(spelling.plain(one)) == literal(value)]
+            if not labelled and key in ("env", "algo"):
+                raise self._stray(member, key)
+            chosen[key] = labelled[0] if labelled else value
+        return Request({}).over(stored, self.folder.path).choose(chosen)
+
+    @functools.cached_property
+    def _request(self) -> Request:
+        return self.folder.request()
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        return self._request.seeds
+
+    def _stray(self, member: int, key: str) -> ConfigError:
+        return ConfigError(
+            f"cannot open {self.folder}: a checkpoint gives member {member} a value of {key} that config.yaml does not"
+            " sweep. Opening a run never runs code that it brings: copy the whole folder again"
+        )
+
+    def _check_overrides(self) -> None:
+        for outcome in self.roster.outcomes.values():
+            what = f"a member's `overrides` in {self.folder}"
+            if not isinstance(outcome.overrides, dict):
+                raise ConfigError(f"{what} are not settings: copy the whole folder again")
+            limits.check_value(what, outcome.overrides)
 
     def has_policy(self, member: int) -> bool:
         outcome = self.roster.outcomes[member]
@@ -54,7 +94,7 @@ class StoredRun:
             return policy
         if network is None:
             try:
-                trust.check_part("algo.network", str(policy.network), self.folder.path)
+                trust.check_setting("algo.network", str(policy.network), self.folder.path)
                 network = own.resolve(policy.network)
             except ConfigError as error:
                 fix = "open it with jaxrl.load(DIR, network=YOURS)"

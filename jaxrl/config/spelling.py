@@ -1,0 +1,202 @@
+"""Writes the value of a setting so that reading it back gives the same value, or marks it as not stored."""
+
+import base64
+import contextlib
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.config import expressions, limits, references, sweeps
+from jaxrl.config.equality import same
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import literal
+
+MAX_ARRAY_BYTES = 2**19
+MAX_CHARACTERS = 1_500_000
+"""Of all the expressions of an env, or of an algorithm. Both together stay within the limit of a config file."""
+_MOST_LISTED = 256
+"""An array or a list with more items than this is not written one item to a line."""
+_BRACKETS = {ord(bracket): f"\\x{ord(bracket):02x}" for bracket in "[](){}"}
+
+
+class _Unspellable(Exception):
+    """Its message says what the value is."""
+
+
+def stored(values: Mapping[str, Any], read: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """The values as plain YAML data. `read` gives the value that a key's text, or list of text, would become."""
+    found, room = {}, MAX_CHARACTERS
+    for key, value in values.items():
+        found[key] = _stored(key, value, read)
+        if expressions.is_expression(found[key]):
+            if len(found[key]) > room:
+                found[key] = expressions.unstored("too large")
+            room -= len(found[key])
+    return found
+
+
+def swept(value: Any, declared: bool) -> Any:
+    """One value of a sweep as plain YAML data. Unless its type is `declared`, it is read back by the look of it."""
+    if expressions.is_expression(value):
+        return value
+    return plain(value) if declared else _stored("", value, lambda _, text: literal(text))
+
+
+def expression(value: Any) -> str:
+    """The value as `py(...)`. It is read back here, so that what would come back different is marked as not stored."""
+    try:
+        text = f"py({_source(value, 1)})"
+    except _Unspellable as error:
+        return expressions.unstored(str(error))
+    with contextlib.suppress(Exception):  # A user's class may raise anything when it is made again.
+        limits.check_value("", text)
+        if same(expressions.evaluate("", text), value):
+            return text
+    return expressions.unstored(_description(value))
+
+
+def is_data(value: Any) -> bool:
+    """Whether the value can be stored, and names no code."""
+    text = expression(value)
+    return not expressions.is_unstored(text) and not expressions.uses("", text)
+
+
+def plain(value: Any) -> Any:
+    """The value as JSON can hold it, to label a member of a sweep. Tuples and arrays become lists."""
+    if expressions.is_expression(value) and not expressions.is_unstored(value) and not expressions.uses("", value):
+        value = expressions.evaluate("a swept setting", value)
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        value = value.tolist()
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
+        return [plain(item) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, Path):
+        return str(value)
+    return value if value is None or type(value) in (bool, int, float, str) else expression(value)
+
+
+def as_text(data: Any) -> Any:
+    """Plain data as a config file gives it back."""
+    if isinstance(data, list):
+        return [as_text(item) for item in data]
+    if isinstance(data, dict):
+        return {key: as_text(item) for key, item in data.items()}
+    return "null" if data is None else str(data).lower() if isinstance(data, bool) else str(data)
+
+
+def _stored(key: str, value: Any, read: Callable[[str, Any], Any]) -> Any:
+    if _is_small_data(value) and not sweeps.has_commas(value) and not expressions.is_expression(value):
+        with contextlib.suppress(ConfigError):
+            limits.check_value(key, value)
+            if same(read(key, as_text(data := plain(value))), value):
+                return data
+    return expression(value)
+
+
+def _is_small_data(value: Any) -> bool:
+    pending, seen = [value], 0
+    while pending and (seen := seen + 1) <= _MOST_LISTED:
+        item = pending.pop()
+        if type(item) in (list, tuple):
+            pending += item
+        elif _is_array(item):
+            seen += item.size
+        elif item is not None and type(item) not in (bool, int, float, str):
+            return False
+    return seen <= _MOST_LISTED
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, type) or not hasattr(value, "tolist"):
+        return False
+    return getattr(getattr(value, "dtype", None), "kind", "O") in "biuf"
+
+
+def _source(value: Any, depth: int) -> str:
+    def call(name: str, *arguments: Any, fields: Mapping[str, Any] | None = None) -> str:
+        keywords = [f"{key}={_source(item, depth + 1)}" for key, item in (fields or {}).items()]
+        return f"{name}({', '.join([*(_source(item, depth + 1) for item in arguments), *keywords])})"
+
+    kind = type(value)
+    if depth > limits.MAX_DEPTH:
+        raise _Unspellable("nested too deeply")
+    if value is None or kind in (bool, int, float):
+        return repr(value)
+    if kind in (str, bytes):  # Brackets within text would confuse the search for the commas of a sweep.
+        return repr(value).translate(_BRACKETS)
+    if kind is dict:
+        return "{" + ", ".join(f"{_source(a, depth + 1)}: {_source(b, depth + 1)}" for a, b in value.items()) + "}"
+    if kind in (list, tuple, set):
+        items = [_source(item, depth + 1) for item in value]
+        if kind is tuple:
+            return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+        return f"[{', '.join(items)}]" if kind is list else f"{{{', '.join(sorted(items))}}}"
+    if isinstance(value, Path):
+        return call("path", str(value))
+    if _is_array(value):
+        return call(*_array_call(value))
+    if isinstance(value, np.dtype):
+        return call("dtype", value.name)
+    if kind is functools.partial:
+        return call("partial", value.func, *value.args, fields=value.keywords)
+    if isinstance(value, enum.Enum) and (path := references.path_of(kind)):
+        return call("named", f"{path}.{value.name}")
+    if path := references.path_of(value):
+        return call("named", path)
+    if (fields := _fields(value)) is not None and (path := references.path_of(kind)):
+        return call("make", path, fields=fields)
+    raise _Unspellable(_description(value))
+
+
+def _array_call(array: Any) -> tuple[Any, ...]:
+    if isinstance(array, np.generic):
+        return "number", array.item(), array.dtype.name
+    name, array = "array" if isinstance(array, np.ndarray) else "jax_array", np.asarray(array)
+    if 0 < array.size <= _MOST_LISTED:
+        return name, array.tolist(), array.dtype.name
+    if array.nbytes > MAX_ARRAY_BYTES:
+        raise _Unspellable(f"an array of more than {MAX_ARRAY_BYTES:,} bytes")
+    contents = base64.b64encode(array.astype(array.dtype.newbyteorder("<")).tobytes()).decode()
+    return name, contents, array.dtype.name, array.shape
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    """The arguments that make the value again, if it is of a kind that `make` takes."""
+    if type(value) is spaces.Box:
+        return {"low": value.low, "high": value.high, "dtype": value.dtype}
+    if type(value) is spaces.Discrete:
+        return {"n": int(value.n), "start": int(value.start)}
+    if isinstance(value, type) or not expressions.is_record(type(value)):
+        return None
+    return fields_to_store(value) if dataclasses.is_dataclass(value) else dict(value._asdict())
+
+
+def fields_to_store(instance: Any) -> dict[str, Any]:
+    """The fields of a dataclass instance. Those that the library fills in, and code, are left out at their defaults."""
+    found = {}
+    for field in dataclasses.fields(instance):
+        if field.init:
+            value = getattr(instance, field.name)
+            if (is_data(value) and "internal" not in field.metadata) or not same(value, default_of(field)):
+                found[field.name] = value
+    return found
+
+
+def default_of(field: dataclasses.Field[Any]) -> Any:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+
+
+def _description(value: Any) -> str:
+    name = getattr(value, "__qualname__", None)
+    if not isinstance(name, str):
+        return f"an object of the class {type(value).__qualname__}"
+    if name.endswith("<lambda>"):
+        return "a lambda"
+    return f"the {'class' if isinstance(value, type) else 'function'} {name}"

@@ -1,0 +1,120 @@
+"""Reads YAML into dictionaries, lists and text, within the limits of size and nesting.
+
+Scalars stay text and tags are ignored. Aliases and merge keys work as in any YAML. What an alias stands for counts
+towards the limits each time that it is used, so a small file cannot expand into a large one.
+"""
+
+from typing import Any, NamedTuple
+
+import yaml
+
+from jaxrl.config import limits
+from jaxrl.config.errors import ConfigError
+
+
+class Document(NamedTuple):
+    contents: Any
+    templates: set[str]
+    """The top-level keys that define an anchor which is used elsewhere."""
+
+
+def load(data: bytes | str, aliases: bool = True) -> Document:
+    """Raises ConfigError, or one of PyYAML's errors where the text is no YAML."""
+    return _Reader(data, aliases).document()
+
+
+class _Anchored(NamedTuple):
+    """What an anchor names, and how much each use of it adds to the document."""
+
+    value: Any
+    values: int
+    characters: int
+    height: int
+    top_key: str
+
+
+class _Reader:
+    def __init__(self, data: bytes | str, aliases: bool) -> None:
+        self._events, self._aliases = yaml.parse(data, yaml.BaseLoader), aliases
+        self._anchors: dict[str, _Anchored] = {}
+        self._templates: set[str] = set()
+        self._top_key = ""
+        self._values = self._characters = self._deepest = 0
+
+    def document(self) -> Document:
+        contents: Any = ""
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent) and (found := self._node(next(self._events), 0)) != "":
+                if contents != "":
+                    raise ConfigError(f"{_line(event)} starts a second document with ---: keep one")
+                contents = found
+        return Document(contents, self._templates)
+
+    def _node(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        self._count(event, 1, len(getattr(event, "value", "")), depth)
+        if isinstance(event, yaml.ScalarEvent):
+            value: Any = event.value
+        elif isinstance(event, yaml.MappingStartEvent):
+            value = self._mapping(depth + 1)
+        else:
+            value = []
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                value.append(self._node(item, depth + 1))
+        if event.anchor:
+            sizes = (self._values - values, self._characters - characters, self._deepest - depth)
+            self._anchors[event.anchor] = _Anchored(value, *sizes, self._top_key)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if not self._aliases:
+            raise ConfigError(f"*{event.anchor} is a YAML alias: put it in quotes, or write its value out")
+        if event.anchor not in self._anchors:
+            raise ConfigError(f"{_line(event)} uses *{event.anchor}: define &{event.anchor} above it, and outside it")
+        anchored = self._anchors[event.anchor]
+        self._count(event, anchored.values, anchored.characters, depth + anchored.height)
+        if anchored.top_key != self._top_key:
+            self._templates.add(anchored.top_key)
+        return anchored.value
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        """A repeated key is refused, where other loaders drop it. A mapping's own keys win over merged ones."""
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = self._node(event, depth)
+            if not isinstance(key, str):
+                raise ConfigError(f"{_line(event)} has a list or a section as a key: write `key: value`")
+            if key in own:
+                raise ConfigError(f"{_line(event)} sets {key!r} again: remove one")
+            if depth == 1:
+                self._top_key = key
+            value = self._node(next(self._events), depth)
+            if key != "<<":
+                own[key] = value
+                continue
+            for source in value if isinstance(value, list) else [value]:
+                if not isinstance(source, dict):
+                    raise ConfigError(f"{_line(event)} merges what is no section: write `<<: *name`")
+                merged.update({name: item for name, item in source.items() if name not in merged})
+        return merged | own
+
+    def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > limits.MAX_DEPTH:
+            raise limits.too_deep(_line(event))
+        if self._values > limits.MAX_VALUES or self._characters > limits.MAX_BYTES:
+            raise ConfigError(
+                f"by {_line(event)}, with any aliases expanded, it passes the limit of {limits.MAX_VALUES:,} keys and"
+                f" values or of {limits.MAX_BYTES:,} characters: make it smaller"
+            )
+
+
+def _line(event: Any) -> str:
+    return f"line {event.start_mark.line + 1}"

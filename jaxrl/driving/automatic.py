@@ -1,0 +1,43 @@
+"""Chooses a stored run's device and physics again where they were `auto` and the machine is of another kind.
+
+On the same kind of machine the stored choices stand, so that a resume gives the same bits as an unbroken run.
+"""
+
+import dataclasses
+import platform
+
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.request import AUTOMATIC, Request
+from jaxrl.diagnostics import backend
+from jaxrl.placement import find_device
+
+
+def machine() -> str:
+    """What `auto` goes by: JAX's default platform, the operating system and the processor's architecture."""
+    return f"{backend.start().platform} {platform.system()} {platform.machine()}"
+
+
+def settings(request: Request) -> set[str]:
+    """Those that are `auto` now, or were when a stored run chose their values."""
+    stored = request.values[AUTOMATIC].settings if AUTOMATIC in request.values else ()
+    return {key for key in ("device", "physics") if key in stored or request.get(key) == "auto"}
+
+
+def chosen_again(request: Request) -> Request:
+    """The request, with `auto` in place of the stored choices that no longer hold."""
+    if not (stored := request.values.get(AUTOMATIC)):
+        return request
+    values, moved = dict(request.values), stored.machine not in ("", machine())
+    if "device" in stored.settings and (moved or not _is_available(stored.device)):
+        values["device"] = "auto"
+    if "physics" in stored.settings and (moved or find_device(values.get("device", "auto")).platform != stored.device):
+        values["physics"] = "auto"
+    return dataclasses.replace(request, values=values)
+
+
+def _is_available(device: str) -> bool:
+    try:
+        find_device(device)
+    except ConfigError:
+        return False
+    return True

@@ -1,0 +1,50 @@
+"""Warns where a user's env or algorithm will not get a value that its author may count on."""
+
+import inspect
+import warnings
+from typing import Any
+
+from jaxrl import configurable
+from jaxrl.config import sb3_names
+from jaxrl.config.fields import settings_of
+from jaxrl.config.request import Request
+from jaxrl.config.settings import RunSettings
+
+_MADE_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__")
+
+
+def warn_of_dropped_settings(request: Request, kind: str, cls: Any) -> None:
+    """The first release did not store fields such as arrays, so its runs cannot say what those were."""
+    runs = [origin.path for origin in request.origins if kind not in origin.given and origin.path.is_dir()]
+    if not (runs and isinstance(cls, type) and issubclass(cls, configurable.Configurable)):
+        return
+    keys = [key.removeprefix(f"{kind}.") for key in request.values if key.startswith(f"{kind}.")]
+    if names := [f"{kind}.{name}" for name in configurable.lacking(cls, keys)]:
+        warnings.warn(
+            f"{str(runs[-1])!r} does not store {', '.join(names)}, so the defaults of {cls.__name__} are used:"
+            " if it was trained with other values, give them again",
+            stacklevel=1,
+        )
+
+
+def warn_of_unread_names(algo_class: type) -> None:
+    """A subclass may set `learning_rate` or `num_envs` and expect an effect. It has none unless its code reads it."""
+    ours = next(parent for parent in algo_class.__mro__ if parent.__module__.startswith("jaxrl."))
+    own = [parent for parent in algo_class.__mro__ if parent not in ours.__mro__]
+    members = [member for parent in own for name, member in vars(parent).items() if name not in _MADE_BY_DATACLASS]
+    read, valid = set().union(*map(_names_in, members)), {*settings_of(ours), *settings_of(RunSettings)}
+    for parent in own:
+        for name in sorted(vars(parent).keys() - read - settings_of(ours).keys()):
+            meant = name if name in settings_of(RunSettings) else sb3_names.hint(name, valid)
+            if meant in valid and isinstance(vars(parent)[name], int | float | str | tuple | list | dict):
+                where = "in the class" if meant in settings_of(ours) else "as a setting of the run"
+                warnings.warn(f"no method reads {parent.__name__}.{name}: set `{meant}` {where}", stacklevel=1)
+
+
+def _names_in(member: Any) -> set[str]:
+    """The attributes that a method or a property reads, also within its inner functions."""
+    function: Any = member.fget if isinstance(member, property) else member
+    code = member if inspect.iscode(member) else getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return set()
+    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if inspect.iscode(inner)))

@@ -1,0 +1,106 @@
+"""What a user writes in a subclass wins over the preset, or is refused."""
+
+import warnings
+
+import jax
+import pytest
+
+import jaxrl
+from jaxrl.envs.tasks.classic import CartPole
+from tests.toys import Steady
+
+
+class Annotated(jaxrl.PPO):
+    lr: float = 0.0123
+    hidden: tuple[int, ...] = (8,)
+
+
+class Bare(jaxrl.PPO):
+    lr = 0.0123
+    hidden = [8]  # noqa: RUF012  # As people write it.
+
+
+class Values:
+    lr, hidden = 0.0123, (8,)
+
+
+class Mixed(Values, jaxrl.PPO):
+    pass
+
+
+class Grandchild(Bare):
+    weight: float = 1.0
+
+
+class Sibling(jaxrl.PPO):
+    clip_range = 0.2
+
+
+class Diamond(Sibling, Annotated):
+    pass
+
+
+@pytest.mark.parametrize("cls", [Annotated, Bare, Mixed, Grandchild, Diamond])
+def test_a_subclasss_value_wins_over_the_preset_and_a_given_one_over_both(cls):
+    for algo in (cls(), f"{__name__}:{cls.__name__}"):
+        for preset in ("fast", "sb3"):
+            chosen = jaxrl.Trainer(Steady(), algo, preset=preset).algo
+            assert (chosen.lr, chosen.hidden, chosen.normalize_obs) == (0.0123, (8,), preset == "fast")
+    assert 0.0123 in jax.tree.leaves(chosen)
+    assert (
+        jaxrl.Trainer(Steady(), cls(lr=0.5)).algo.lr == jaxrl.Trainer(Steady(), algo, **{"algo.lr": 0.5}).algo.lr == 0.5
+    )
+    with pytest.raises(jaxrl.ConfigError, match="lr must be at least 0"):
+        cls(lr=-1)
+
+
+def test_a_value_that_equals_the_parents_default_and_one_passed_by_an_init_win_too():
+    class Same(jaxrl.PPO):
+        lr = jaxrl.PPO().lr
+
+    class Passing(jaxrl.PPO):
+        def __init__(self, **values):
+            super().__init__(lr=0.0123, **values)
+
+    rates = [jaxrl.Trainer(Steady(), algo).algo.lr for algo in (jaxrl.PPO(), Same(), Passing(epochs=2))]
+    assert rates == [1e-3, 3e-4, 0.0123]
+
+
+def test_a_stored_value_wins_over_the_subclasss(tmp_path):
+    (tmp_path / "c.yaml").write_text(f"format: 2\nenv: cartpole\nalgo: {{name: '{__name__}:Bare', lr: 0.001}}")
+    assert jaxrl.Trainer(config=tmp_path / "c.yaml").algo.lr == 0.001
+
+
+def test_an_envs_subclass_needs_no_annotation():
+    class Short(CartPole):
+        max_episode_steps = 7
+
+    assert jaxrl.Trainer(Short).env.max_episode_steps == Short().max_episode_steps == 7
+
+
+def test_what_cannot_win_is_refused():
+    for parent, members, message in [
+        (jaxrl.PPO, {"lr": property(lambda _: 0.1)}, "Mine.lr is a setting, so it cannot be a property"),
+        (jaxrl.MujocoTask, {"backend": "mujoco"}, "Mine.backend would be ignored.*physics="),
+        (jaxrl.MujocoTask, {"backend": "mujoco", "__annotations__": {"backend": str}}, "would be ignored"),
+        (jaxrl.PPO, {"lr": "quick"}, "lr must be a number"),
+    ]:
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            type("Mine", (parent,), members)()
+
+
+def test_a_name_that_looks_like_a_setting_and_is_never_read_draws_a_warning():
+    class Mine(jaxrl.PPO):
+        learning_rate: float = 0.1
+        num_envs = 8
+        ent_coef = 0.5
+
+        def loss(self, *arguments):
+            return jax.tree.map(lambda value: self.ent_coef * value, super().loss(*arguments))
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        jaxrl.Trainer(Steady(), Mine())
+    assert [str(one.message) for one in caught] == [
+        "no method reads Mine.learning_rate: set `lr` in the class",
+        "no method reads Mine.num_envs: set `num_envs` as a setting of the run",
+    ]
