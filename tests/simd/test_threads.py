@@ -69,8 +69,9 @@ def large(request):
 
 
 def test_a_large_kernel_runs_on_a_thread_with_the_stack_of_macos(large):
-    """XLA runs so small a program on the thread that calls it."""
+    """XLA runs so short a program on the thread that calls it, if its arguments are ready."""
     kernel, arguments, expected = large
+    arguments = jax.block_until_ready(jax.device_put(arguments))
     program = jax.jit(kernel).lower(*arguments).compile()
     usual = threading.stack_size(MACOS_STACK)
     try:
