@@ -13,7 +13,7 @@ import statistics
 from pathlib import Path
 
 import trials
-from trials import Trial
+from trials import Record, Trial
 
 TARGETS = {
     "ppo:hopper": 3000,
@@ -36,17 +36,24 @@ TARGETS = {
 LONG = ("ppo:ant", "ppo:humanoid")
 
 
-def report(path: Path) -> None:
-    records = trials.read(path)
-    print("| pair | steps | training, s | cores | IQM [95% interval] | target |\n|" + "---|" * 6)
+def against_target(runs: list[Record], target: float | None) -> list[str]:
+    """The target, which is for the IQM, and how many of the seeds reach it."""
+    if target is None:
+        return ["", ""]
+    reached = f"{sum(score >= target for score in trials.scores(runs))} of {len(runs)}"
+    return [str(target) if trials.estimate(runs)[0] >= target else f"{target}, **missed**", reached]
+
+
+def table(records: dict[Trial, Record]) -> str:
+    rows = []
     for name in dict.fromkeys([*TARGETS, *(f"{trial.algo}:{trial.env}" for trial in records)]):
         if runs := trials.of_cell(records, "jaxrl", *name.split(":")):
-            seconds, target = statistics.median(run["seconds"] for run in runs), TARGETS.get(name)
-            verdict = (
-                "" if target is None else f"{target}{'' if trials.estimate(runs)[0] >= target else ', **missed**'}"
-            )
-            cells = [name, f"{runs[0]['steps']:,}", f"{seconds:.0f}", runs[0]["cores"], trials.describe(runs), verdict]
-            print("|", " | ".join(map(str, cells)), "|")
+            seconds = statistics.median(run["seconds"] for run in runs)
+            cost = [f"{runs[0]['steps']:,}", f"{seconds:.0f}", runs[0]["cores"]]
+            scored = [trials.describe(runs), trials.extremes(runs), *against_target(runs, TARGETS.get(name))]
+            rows.append([name, *cost, *scored])
+    scored = ["IQM [95% interval]", "worst, best", "target", "seeds that reach it"]
+    return trials.table(["pair", "steps", "training, s", "cores", *scored], rows)
 
 
 def main() -> None:
@@ -61,10 +68,10 @@ def main() -> None:
     wanted = [
         Trial("jaxrl", *name.split(":"), seed)
         for name in args.pairs or TARGETS
-        for seed in range(args.seeds or (1 if name in LONG else 5))
+        for seed in range(args.seeds or (1 if name in LONG else trials.SEEDS))
     ]
     trials.complete(args.results, [] if args.report else wanted, functools.partial(trials.train, preset="fast"))
-    report(args.results)
+    print(table(trials.read(args.results)))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Cell(NamedTuple):
 
     rlox: Estimate
     sb3: Estimate | None
-    seeds: int = 5
+    seeds: int = trials.SEEDS
 
 
 CELLS = {
@@ -40,7 +40,9 @@ CELLS = {
     "sac:halfcheetah": Cell((10872, 10295, 11293), (10796, 10500, 11542), seeds=1),
     "td3:halfcheetah": Cell((10880, 7584, 11299), None, seeds=1),
 }
-FEW_SEEDS_TARGET = 9500
+MARGIN = 0.1
+"""The largest shortfall that counts as on a par, as a share of the reference's IQM."""
+VERDICTS = ("behind", "undecided", "on a par", "ahead")
 
 
 def run(trial: Trial) -> Record:
@@ -51,28 +53,49 @@ def run(trial: Trial) -> Record:
     return sb3_trials.train(trial)
 
 
-def verdict(cell: Cell, ours: list[Record], sb3: list[Record]) -> str:
-    """Our interval must overlap the published one or lie above it, and likewise SB3's own where that was run.
+def compare(scores: list[float], reference: Estimate) -> str:
+    """One of `VERDICTS`, from the whole range of our seeds against the reference's range.
 
-    Fewer than five seeds give no interval to trust, so their IQM must reach a fixed mark.
+    The range of five seeds holds their true median 15 times in 16, whatever the distribution. Ranges that merely
+    overlap decide nothing. Fewer seeds can show a shortfall, but never earn a claim.
     """
+    middle, low, high = reference
+    if max(scores) < low:
+        return "behind"
+    if len(scores) < trials.SEEDS:
+        return "undecided"
+    if min(scores) > high:
+        return "ahead"
+    if min(scores) >= high - MARGIN * abs(middle):
+        return "on a par"
+    return "undecided"
+
+
+def verdict(cell: Cell, ours: list[Record], sb3: list[Record]) -> str:
+    """The least favourable of the comparisons with each published interval, and with SB3's seeds where it was run."""
     if len(ours) < cell.seeds:
         return "unfinished"
-    if len(ours) < 5:
-        return "yes" if trials.estimate(ours)[0] >= FEW_SEEDS_TARGET else "**no**"
-    floors = [(cell.sb3 or cell.rlox)[1]]
-    floors += [trials.estimate(sb3)[1]] if len(sb3) >= cell.seeds else []
-    return "yes" if trials.estimate(ours)[2] >= max(floors) else "**no**"
+    references = [figures for figures in (cell.rlox, cell.sb3) if figures]
+    if len(sb3) >= trials.SEEDS:
+        references.append((trials.estimate(sb3)[0], min(trials.scores(sb3)), max(trials.scores(sb3))))
+    return min((compare(trials.scores(ours), reference) for reference in references), key=VERDICTS.index)
 
 
-def report(path: Path) -> None:
-    records, figure = trials.read(path), Figure(figsize=(13, 5), layout="constrained")
-    print("| cell | jaxrl | SB3, run here | SB3, published | rlox, published | on a par or above |\n|" + "---|" * 6)
+def table(records: dict[Trial, Record]) -> str:
+    rows = []
+    for name, cell in CELLS.items():
+        ours, sb3 = (trials.of_cell(records, side, *name.split(":")) for side in ("jaxrl", "sb3"))
+        here = [trials.describe(ours), trials.extremes(ours), trials.describe(sb3) if sb3 else "", trials.extremes(sb3)]
+        published = ["{} [{}, {}]".format(*figures) if figures else "" for figures in (cell.sb3, cell.rlox)]
+        rows.append([name, *here, *published, verdict(cell, ours, sb3)])
+    measured = ["jaxrl", "worst, best", "SB3, run here", "worst, best"]
+    return trials.table(["cell", *measured, "SB3, published", "rlox, published", "verdict"], rows)
+
+
+def plot(records: dict[Trial, Record], path: Path) -> None:
+    figure = Figure(figsize=(13, 5), layout="constrained")
     for axes, (name, cell) in zip(figure.subplots(2, 5).flat, CELLS.items(), strict=True):
         sides = {side: trials.of_cell(records, side, *name.split(":")) for side in ("jaxrl", "sb3")}
-        published = ["{} [{}, {}]".format(*figures) if figures else "" for figures in (cell.sb3, cell.rlox)]
-        here = [trials.describe(sides["jaxrl"]), trials.describe(sides["sb3"]) if sides["sb3"] else ""]
-        print("|", " | ".join([name, *here, *published, verdict(cell, *sides.values())]), "|")
         axes.axhspan(*(cell.sb3 or cell.rlox)[1:], color="0.88", label="published final score")
         for colour, (side, runs) in zip(("C0", "C1"), sides.items(), strict=True):
             for record in runs:
@@ -82,7 +105,7 @@ def report(path: Path) -> None:
         axes.set(title=name, xlabel="thousand steps")
     legend = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend))
-    figure.savefig(path.with_suffix(".png"), dpi=90)
+    figure.savefig(path, dpi=90)
 
 
 def main() -> None:
@@ -102,7 +125,9 @@ def main() -> None:
         for seed in range(args.seeds or CELLS[name].seeds)
     ]
     trials.complete(args.results, [] if args.report else wanted, run)
-    report(args.results)
+    records = trials.read(args.results)
+    print(table(records))
+    plot(records, args.results.with_suffix(".png"))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from jaxrl.simd import Target
 
 RESULTS = Path(__file__).parent / "results"
 UNFINISHED = Path(__file__).parents[1] / "runs" / "unfinished-trials"
-EPISODES, CURVE_POINTS = 30, 25
+SEEDS, EPISODES, CURVE_POINTS = 5, 30, 25
 
 Record = dict[str, Any]
 
@@ -94,16 +94,35 @@ def of_cell(records: dict[Trial, Record], trainer: str, algo: str, env: str) -> 
     return [record for trial, record in sorted(records.items()) if trial[:3] == (trainer, algo, env)]
 
 
+def scores(records: list[Record]) -> list[float]:
+    return [record["score"] for record in records]
+
+
 def estimate(records: list[Record]) -> tuple[float, float, float]:
     """The IQM over seeds, and the ends of its 95% interval. For one seed all three are its score."""
-    scores = [record["score"] for record in records]
-    middle = float(statistics.iqm(scores))
-    return middle, *(statistics.interval([scores]) or (middle, middle))
+    middle = float(statistics.iqm(scores(records)))
+    return middle, *(statistics.interval([scores(records)]) or (middle, middle))
 
 
 def describe(records: list[Record]) -> str:
+    """The IQM and its interval. Fewer seeds than usual give no interval to trust, so their scores stand as they are."""
     if not records:
         return "not run"
-    middle, low, high = estimate(records)
-    text = f"{middle:.0f} [{low:.0f}, {high:.0f}]" if len(records) > 1 else f"{middle:.0f}"
-    return text if len(records) == 5 else f"{text} ({len(records)} seed{'s' * (len(records) > 1)})"
+    count = "1 seed" if len(records) == 1 else f"{len(records)} seeds"
+    if len(records) < SEEDS:
+        return f"{', '.join(f'{score:.0f}' for score in scores(records))} ({count})"
+    text = "{:.0f} [{:.0f}, {:.0f}]".format(*estimate(records))
+    return text if len(records) == SEEDS else f"{text} ({count})"
+
+
+def extremes(records: list[Record]) -> str:
+    """The scores of the worst and the best seed, which the IQM leaves out. Empty where `describe` gives every score."""
+    if len(records) < SEEDS:
+        return ""
+    return f"{min(scores(records)):.0f}, {max(scores(records)):.0f}"
+
+
+def table(headings: list[str], rows: list[list[Any]]) -> str:
+    """In Markdown."""
+    first, *rest = (f"| {' | '.join(map(str, cells))} |" for cells in (headings, *rows))
+    return "\n".join([first, "|" + "---|" * len(headings), *rest])
