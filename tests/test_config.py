@@ -75,7 +75,11 @@ def test_files_as_people_save_them(tmp_path, saved):
     ("saved", "message"),
     [
         (b"env: hopper\nalgo: [1, 2\n", "line 3 is not valid YAML"),
-        (b"env: hopper\nalgo:\n\tlr: 1\n", "line 3 is not valid YAML"),
+        (b"env: hopper\nalgo:\n\tlr: 1\n", "line 3 is not valid YAML: it has a tab"),
+        (b"```yaml\nenv: hopper\n```\n", "line 1 is not valid YAML: it is a Markdown fence"),
+        ("env:\xa0hopper\nseed: 1\n".encode(), "line 1 is not valid YAML: it has a non-breaking space"),
+        (b"env: hopper\nseed:1\nnum_envs: 2\n", "line 2 is not valid YAML: put a space after the colon"),
+        (b"env: hopper\nseed=1\n", "line 2 is not valid YAML: write `key: value`"),
         (b"env=hopper\n", "expected lines of `key: value`"),
         (b"env: hopper\nseed: 1\nseed: 2\n", "line 3 sets 'seed' again"),
         (b"env: hopper\nalgo: {lr: 1}\nalgo.lr: 2\n", "'algo.lr' is set twice"),

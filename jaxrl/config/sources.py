@@ -85,8 +85,7 @@ def read(path: str | os.PathLike[str]) -> Config:
     except OSError as error:
         raise ConfigError(f"cannot read {where}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{where}{line} is not valid YAML: {error.problem}") from None
+        raise ConfigError(f"{where}, {yaml_text.explain(error)}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{where} is not UTF-8 text: save it as UTF-8") from None
     except ConfigError as error:

@@ -4,12 +4,22 @@ Scalars stay text and tags are ignored. Aliases and merge keys work as in any YA
 towards the limits each time that it is used, so a small file cannot expand into a large one.
 """
 
+import re
 from typing import Any, NamedTuple
 
 import yaml
 
 from jaxrl.config import limits
 from jaxrl.config.errors import ConfigError
+
+_SLIPS = {
+    r"^\s*```": "it is a Markdown fence: remove it",
+    r"^ *\t|:\t": "it has a tab: use spaces",
+    r"^[^#]*\xa0": "it has a non-breaking space, as text from a web page may: type a plain space",
+    r"^\s*[\w.]+:[^\s:]+\s*$": "put a space after the colon",
+    r"^\s*[\w.]+ ?=": "write `key: value`, not `key=value`",
+}
+"""Patterns of lines that people often type or paste, each with its cause."""
 
 
 class Document(NamedTuple):
@@ -21,6 +31,18 @@ class Document(NamedTuple):
 def load(data: bytes | str, aliases: bool = True) -> Document:
     """Raises ConfigError, or one of PyYAML's errors where the text is no YAML."""
     return _Reader(data, aliases).document()
+
+
+def explain(error: yaml.MarkedYAMLError) -> str:
+    """The line and the cause. PyYAML often notices a slip only in the line after it, and words it as a parser would."""
+    mark = error.problem_mark or error.context_mark
+    assert mark
+    lines = (mark.buffer or "").split("\n")
+    for number in (mark.line, mark.line - 1):
+        for pattern, cause in _SLIPS.items():
+            if 0 <= number < len(lines) and re.search(pattern, lines[number][:200]):
+                return f"line {number + 1} is not valid YAML: {cause}"
+    return f"line {mark.line + 1} is not valid YAML: {error.problem}"
 
 
 class _Anchored(NamedTuple):
