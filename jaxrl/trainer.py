@@ -16,7 +16,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
 from jaxrl.config.sweeps import Sweep
-from jaxrl.driving import measuring, resuming, stored_config
+from jaxrl.driving import automatic, measuring, resuming, stored_config
 from jaxrl.driving.inheritance import Inheritance
 from jaxrl.driving.measuring import Pace
 from jaxrl.driving.plan import Given, Plan
@@ -33,7 +33,9 @@ from jaxrl.training.step import step
 
 
 class Trainer:
-    """A run of one member or many. It prints nothing, and writes only the kernel cache unless it is given a folder.
+    """A run of one member or many. It writes only the kernel cache unless it is given a folder.
+
+    It prints nothing but warnings, and one line after Ctrl-C or SIGTERM that says what it waits for.
 
     Args:
         env: A name from `jaxrl list`, an `Env`, a function that makes an `Env` or a `gymnasium.Env`, or a dict of
@@ -122,8 +124,8 @@ class Trainer:
         free = plan.request.get("device") == "auto" and plan.request.get("num_devices") < 2 and jax.process_count() == 1
         if self._device_chosen or plan.request.get("debug") or not (free and doubts[0] and all(doubts)):
             return None
-        if resumed and "device" in self._request.values:  # Only a stored choice that no longer holds is timed again.
-            return None
+        if resumed and "device" not in automatic.stored_settings(plan.request):
+            return None  # On a resume, only a stored choice that no longer holds is timed again.
         self._device_chosen = True
         on_cpu = self._request.overridden({"device": "cpu"})
         try:

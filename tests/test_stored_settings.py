@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import shutil
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +19,8 @@ import pytest
 import yaml
 
 import jaxrl
-from jaxrl.driving import automatic, stored_config
+from jaxrl.driving import automatic, measuring, stored_config
+from jaxrl.envs.tasks.hopper import Hopper
 from jaxrl.runs.folder import RunFolder
 from tests.toys import Steady, small_trainer
 
@@ -154,6 +156,19 @@ def test_a_partial_of_gymnasiums_make_and_a_partial_in_a_field_are_stored(tmp_pa
     }
     trainer = jaxrl.Trainer(Holder(shaping=functools.partial(jnp.clip, max=2)))
     assert env_of(jaxrl.Trainer(config=written(tmp_path, trainer))).shaping(5) == 2
+
+
+def test_a_wrapped_task_and_the_classes_of_a_script_are_stored(tmp_path, monkeypatch):
+    inner = Hopper(healthy_reward=3, mass_scale=(0.5, 2))
+    config = written(tmp_path, jaxrl.Trainer(functools.partial(holding, (inner,))))
+    assert env_of(jaxrl.Trainer(config=config)).anything[0] == (inner,)
+    scripted = type("Scripted", (Holder,), {"__module__": "__main__"})
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules["__main__"], "Scripted", scripted, raising=False)
+        config = written(tmp_path, jaxrl.Trainer(scripted(inner=scripted(bonus=1.0))))
+        assert env_of(jaxrl.Trainer(config=config)).inner.bonus == 1
+    with pytest.raises(jaxrl.ConfigError, match="is from the script that trained the run"):
+        jaxrl.Trainer(config=config)
 
 
 class Maker:
@@ -294,6 +309,17 @@ def test_a_device_that_was_asked_for_is_not_given_up(paid, tmp_path):
     run = edited(paid, tmp_path / "run", device="gpu", auto={"settings": ["physics"]})
     with pytest.raises(jaxrl.ConfigError, match="device=gpu is not available"):
         jaxrl.Trainer(resume=run)
+
+
+def test_a_doubtful_accelerator_is_timed_again_only_on_another_machine(paid, monkeypatch):
+    paces = {"auto": measuring.Pace("gpu", 1, 100), "cpu": measuring.Pace("cpu", 100, 1)}
+    monkeypatch.setattr(measuring, "doubt", lambda *_: "it is doubtful")
+    monkeypatch.setattr(measuring, "pace", lambda population: paces[population.settings.device])
+    assert jaxrl.Trainer(resume=paid)._choose_device(resumed=True) is None
+    monkeypatch.setattr(automatic, "machine", lambda: "gpu Linux x86_64")
+    trainer = jaxrl.Trainer(resume=paid)
+    assert trainer._choose_device(resumed=True)[1].device == trainer._first.settings.device == "cpu"
+    assert stored_config.document(trainer._plan)["auto"]["settings"] == ["device", "physics"]
 
 
 def test_a_resume_remembers_which_settings_were_auto(paid, tmp_path):

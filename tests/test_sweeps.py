@@ -126,7 +126,7 @@ def test_a_sweeps_config_repeats_it(swept):
 def test_a_members_settings_and_seed_repeat_it_alone(name):
     sweep = {"algo.gamma": [0.5, 0.8], "env.aim": [0.5, 1]}
     together = ladder.trainer(name, seed=3, num_seeds=2, sweep=sweep, total_steps=512, eval_episodes=0).run()
-    alone = ladder.trainer(name, {"aim": 0.5}, {"gamma": 0.8}, seed=4, total_steps=512).run()
+    alone = ladder.trainer(name, {"aim": 0.5}, {"gamma": 0.8}, seed=4, total_steps=512, eval_episodes=0).run()
     assert together.summary["members"][5]["overrides"] == {"algo.gamma": 0.8, "env.aim": 0.5}
     assert_same(
         jax.tree.map(lambda leaf: leaf[5], together.state.env_state.obs["clock"]), alone.state.env_state.obs["clock"]

@@ -29,16 +29,6 @@ def test_it_prints_and_writes_nothing(tmp_path, monkeypatch, capfd):
     assert {values.shape for values in result.metrics.values()} == {(1, 20)}
 
 
-def test_importing_and_naming_start_nothing():
-    script = (
-        "import sys, jaxrl; assert 'jax' not in sys.modules;"
-        "import jax; before = dict(jax.config.values); [getattr(jaxrl, name) for name in jaxrl.__all__];"
-        "assert all(jax.config.values[name] == value for name, value in before.items());"
-        "assert not jax._src.xla_bridge.backends_are_initialized()"
-    )
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
-
-
 def test_the_seed_decides_the_run_and_the_chunk_length_does_not(monkeypatch):
     def run(seed):
         return small_trainer("hopper", seed=seed, total_steps=256 * 450).run()
@@ -144,10 +134,16 @@ def test_a_run_folder_repeats_the_run_and_holds_its_policy(tmp_path, env):
         policy(np.zeros(7))
 
 
-def test_a_new_process_gives_the_same_actions_from_the_folder_alone(tmp_path):
+def test_in_a_new_process_importing_starts_nothing_and_the_folder_alone_gives_the_same_actions(tmp_path):
     result = small_trainer("hopper").run(tmp_path)
     assert result.policy().obs_moments.batches == 20  # Evaluation added none.
-    script = "import jaxrl, numpy, sys; print(jaxrl.load(sys.argv[1])(numpy.eye(11)).tolist())"
+    script = (
+        "import sys, jaxrl; assert 'jax' not in sys.modules;"
+        "import jax; before = dict(jax.config.values); [getattr(jaxrl, name) for name in jaxrl.__all__];"
+        "assert all(jax.config.values[name] == value for name, value in before.items());"
+        "assert not jax._src.xla_bridge.backends_are_initialized();"
+        "import numpy; print(jaxrl.load(sys.argv[1])(numpy.eye(11)).tolist())"
+    )
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True)
     assert (json.loads(done.stdout), done.stderr) == (result.policy()(np.eye(11)).tolist(), "")
 
@@ -213,6 +209,6 @@ def test_a_variant_overrides_the_loss_and_keeps_the_preset():
             loss, metrics = super().loss(params, network, batch)
             return loss, {**metrics, "surprise": self.weight * (batch.next_obs - batch.obs).var()}
 
-    trainer = jaxrl.Trainer(Steady(), Curious(weight=2), total_steps=1)
+    trainer = jaxrl.Trainer(Steady(), Curious(weight=2), total_steps=1, eval_episodes=0)
     assert trainer.algo.normalize_obs
     assert trainer.run().metrics["train/surprise"][0, 0] == pytest.approx(4, rel=0.1)

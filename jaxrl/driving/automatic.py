@@ -17,10 +17,14 @@ def machine() -> str:
     return f"{backend.start().platform} {platform.system()} {platform.machine()}"
 
 
+def stored_settings(request: Request) -> frozenset[str]:
+    """Those whose values `auto` chose for a stored run, and that are not given now."""
+    return request.values[AUTOMATIC].settings if AUTOMATIC in request.values else frozenset()
+
+
 def settings(request: Request) -> set[str]:
-    """Those that are `auto` now, or were when a stored run chose their values."""
-    stored = request.values[AUTOMATIC].settings if AUTOMATIC in request.values else ()
-    return {key for key in ("device", "physics") if key in stored or request.get(key) == "auto"}
+    """Those that are `auto` now, or were for the stored run."""
+    return {key for key in ("device", "physics") if request.get(key) == "auto"} | stored_settings(request)
 
 
 def chosen_again(request: Request) -> Request:
