@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, dataclass_transform
@@ -11,7 +10,7 @@ from typing import Any, Self, dataclass_transform
 import jax
 
 from jaxrl import free_fields
-from jaxrl.config import equality, options, references, spelling
+from jaxrl.config import equality, options, references, spelling, subclasses
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.expressions import Exact
 from jaxrl.config.fields import free_fields_of, settings_of
@@ -26,7 +25,7 @@ class Configurable:
     """
 
     def __init_subclass__(cls) -> None:
-        _declare_new_defaults(cls)
+        subclasses.declare_new_defaults(cls)
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         cls.__init__ = _noting_keywords(cls.__init__)  # type: ignore[method-assign]
         kinds = typing.get_type_hints(cls)
@@ -98,7 +97,7 @@ def stored_settings(instance: Configurable) -> dict[str, Any]:
 
 
 def lacking(cls: type, keys: Iterable[str]) -> list[str]:
-    """The fields that `stored_settings` always gives, and that runs of the first release left out of their `keys`."""
+    """The fields with plain data for a default that are not among a run's `keys`. Older runs left them out."""
     fields = [field for field in dataclasses.fields(cls) if field.name in free_fields_of(cls)]
     given = {key.partition(".")[0] for key in options.unescaped(dict.fromkeys(keys), ())}
     return [field.name for field in fields if field.name not in given and spelling.is_data(spelling.default_of(field))]
@@ -139,51 +138,6 @@ def _parsed(prefix: str, cls: type, name: str, value: Any, also: Iterable[str]) 
     if name not in free:
         raise unknown("setting", prefix + name, [*(prefix + known for known in (*declared, *free)), *also])
     return free_fields.parse(prefix + name, free[name], value)
-
-
-def written_by_user(cls: type) -> set[str]:
-    """The names to which a user's subclass gives a value. These win over the preset of the class that it extends."""
-    own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("jaxrl.")]
-    return {name for name in cls.__dataclass_fields__ if _writer(cls, name) in own}  # type: ignore[attr-defined]
-
-
-def _writer(cls: type, name: str) -> type | None:
-    """The class whose value for `name` Python's own rules of inheritance pick."""
-    return next((parent for parent in cls.__mro__ if name in vars(parent).get("_written", vars(parent))), None)
-
-
-def _declare_new_defaults(cls: Any) -> None:
-    """Declares again each inherited field whose new default a dataclass would miss.
-
-    It misses one without an annotation, one in a plain mixin, and one in a second parent that shares the first's base.
-    """
-    cls._written = frozenset(vars(cls))  # A dataclass removes the attributes of fields that have a factory.
-    annotations, kinds = inspect.get_annotations(cls), None
-    parents = [parent for parent in reversed(cls.__mro__[1:]) if dataclasses.is_dataclass(parent)]
-    inherited = {field.name: field for parent in parents for field in dataclasses.fields(parent)}
-    for name, field in inherited.items():
-        writer = _writer(cls, name)
-        if writer is None or (name in annotations and writer is not cls):
-            continue
-        declared = vars(writer).get("__dataclass_fields__", {}).get(name)
-        if declared is field:
-            continue
-        value = copy.copy(declared) if declared else vars(writer)[name]
-        _check_new_default(writer, field, value)
-        kinds = kinds or typing.get_type_hints(cls)
-        annotations.setdefault(name, kinds[name])
-        if type(value).__hash__ is None:  # A dataclass takes a list or an array only from a factory.
-            value = dataclasses.field(default_factory=functools.partial(copy.copy, value))
-        setattr(cls, name, value)
-    cls.__annotations__ = annotations
-
-
-def _check_new_default(writer: type, field: dataclasses.Field[Any], value: Any) -> None:
-    where = f"{writer.__name__}.{field.name}"
-    if "internal" in field.metadata and not isinstance(value, dataclasses.Field):
-        raise ConfigError(f"{where} would be ignored, because each run sets it: remove it, and use physics=")
-    if isinstance(value, property | functools.cached_property):
-        raise ConfigError(f"{where} is a setting, so it cannot be a property: write `{field.name} = VALUE`")
 
 
 def _noting_keywords(init: Callable[..., None]) -> Any:

@@ -11,7 +11,7 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.registry import ENVS
-from jaxrl.config.request import Request
+from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.config.settings import EVALUATION_KEYS
 from jaxrl.config.sweeps import Sweep
 from jaxrl.driving import own_classes
@@ -106,7 +106,7 @@ class Scorer:
         stored = run.request(member)
         if "env" in self._values and not self._vouches_for(stored):
             return self.trial(policy, {"seed": seed})
-        kept = {key: value for key, value in stored.values.items() if key.partition(".")[0] == "env"}
+        kept = {key: value for key, value in stored.values.items() if key.partition(".")[0] in ("env", AUTOMATIC)}
         request = Request.read({"env": stored.env, "seed": seed, **self._values})
         given = {key: value for key, value in request.values.items() if key != "env" or key in self._values}
         return self._trial(policy, Request(given).over(Request(kept), run.folder.path))

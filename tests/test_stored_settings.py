@@ -171,6 +171,33 @@ def test_a_wrapped_task_and_the_classes_of_a_script_are_stored(tmp_path, monkeyp
         jaxrl.Trainer(config=config)
 
 
+class Connected(Steady):
+    handle: Any = dataclasses.field(default_factory=object)
+    derived: Any = None
+
+    def __post_init__(self):
+        object.__setattr__(self, "derived", lambda: self.length)
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_a_class_makes_for_itself_need_not_be_stored(tmp_path):
+    written(tmp_path, jaxrl.Trainer(Connected(length=3)))
+    (tmp_path / "metrics.jsonl").touch()
+    (tmp_path / "summary.json").touch()
+    assert env_of(jaxrl.Trainer(resume=tmp_path)).derived() == 3
+
+
+@dataclasses.dataclass(eq=False)
+class Node:
+    parent: Any = None
+
+
+def cycle():
+    node = Node()
+    node.parent = Node(node)
+    return node
+
+
 class Maker:
     def __call__(self):
         return Steady()
@@ -203,6 +230,8 @@ class Doubling:
         (Holder(shaping=lambda reward: 0), None, "env.shaping"),
         (Holder(inner=Holder(inner=local_class())), None, "env.inner"),
         (Holder(anything=np.zeros(70_000)), None, "env.anything"),
+        (Holder(anything=cycle()), None, "env.anything"),
+        (Holder(anything=jax.random.key(0)), None, "env.anything"),
         (Holder(anything=Doubling(1)), None, "env.anything"),
         (functools.partial(holding, object()), None, "env.anything"),
         (Steady(), Tuned(anything=lambda: 1), "algo.anything"),
@@ -254,9 +283,11 @@ def test_an_evaluation_asks_for_what_was_not_stored(paid, tmp_path):
 
 
 def test_a_run_of_the_first_release_says_what_it_lacks_and_resumes_with_its_partial(paid, tmp_path):
-    run = edited(paid, tmp_path / "dropped", env={"goal": None, "table": None})
+    run = edited(paid, tmp_path / "dropped", env={"goal": None, "table": None}, auto=None)
     with pytest.warns(UserWarning, match=r"does not store env\.goal, env\.table, so the defaults of Paid are used"):
         jaxrl.Trainer(resume=run)
+    with pytest.warns(UserWarning, match=r"does not store env\.table, so"):
+        assert jaxrl.evaluate(run, eval_episodes=4, **{"env.goal": "[1,2]"}).mean == 3030
     fields = dict.fromkeys(["goal", "table", "inner", "shaping", "length", "terminates"])
     run = edited(paid, tmp_path / "partial", env={"name": "functools:partial", **fields})
     with pytest.raises(jaxrl.ConfigError, match="could not store: give it again from Python"):

@@ -179,12 +179,16 @@ def _fields(value: Any) -> dict[str, Any] | None:
 
 
 def fields_to_store(instance: Any) -> dict[str, Any]:
-    """The fields of a dataclass instance. Those that the library fills in, and code, are left out at their defaults."""
-    found = {}
+    """The fields of a dataclass instance that making it again needs.
+
+    What the class comes to by itself, as a default or in `__post_init__`, is kept only if it is plain data.
+    """
+    found, given = {}, getattr(instance, "_given", None)
     for field in dataclasses.fields(instance):
         if field.init:
             value = getattr(instance, field.name)
-            if (is_data(value) and "internal" not in field.metadata) or not same(value, default_of(field)):
+            is_own = (given is not None and field.name not in given) or same(value, default_of(field))
+            if not is_own or ("internal" not in field.metadata and is_data(value)):
                 found[field.name] = value
     return found
 

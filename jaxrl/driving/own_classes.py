@@ -7,7 +7,7 @@ from typing import Any
 from jaxrl import configurable
 from jaxrl.config import sb3_names
 from jaxrl.config.fields import settings_of
-from jaxrl.config.request import Request
+from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.config.settings import RunSettings
 
 _MADE_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__")
@@ -15,8 +15,9 @@ _MADE_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__")
 
 def warn_of_dropped_settings(request: Request, kind: str, cls: Any) -> None:
     """The first release did not store fields such as arrays, so its runs cannot say what those were."""
-    runs = [origin.path for origin in request.origins if kind not in origin.given and origin.path.is_dir()]
-    if not (runs and isinstance(cls, type) and issubclass(cls, configurable.Configurable)):
+    runs = [origin.path for origin in request.origins if kind not in origin.given]
+    is_older = AUTOMATIC in request.values and not request.values[AUTOMATIC].machine
+    if not (runs and is_older and isinstance(cls, type) and issubclass(cls, configurable.Configurable)):
         return
     keys = [key.removeprefix(f"{kind}.") for key in request.values if key.startswith(f"{kind}.")]
     if names := [f"{kind}.{name}" for name in configurable.lacking(cls, keys)]:

@@ -11,7 +11,7 @@ import jax
 from jaxrl import configurable
 from jaxrl.algorithms import optimizers
 from jaxrl.algorithms.base import Algorithm, Pluggable, Spec
-from jaxrl.config import equality, expressions, options, references, spelling, sweeps
+from jaxrl.config import equality, expressions, options, references, spelling, subclasses, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Setting, literal, settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
@@ -69,7 +69,7 @@ class Population:
         self.names, self._given = {"env": request.env, "algo": request.algo}, given
         self.device = find_device(request.get("device"))
         algo_class = _algo_class(request.algo, given)
-        written = configurable.written_by_user(algo_class)
+        written = subclasses.written_by_user(algo_class)
         self.settings, algo_values = request.resolve(algo_class, self.device.platform, written)
         self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, given.env)
         source = algo_class if given.algo is None else given.algo
