@@ -6,12 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from gymnasium import spaces
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request
-from jaxrl.envs import actions, loading
+from jaxrl.envs import actions, loading, soundness
 from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_interface
 from jaxrl.envs.observations import Layout
@@ -41,12 +40,16 @@ def check_env(env: Any, steps: int = 1100) -> None:
         bounded = np.isfinite(low) & np.isfinite(high)
         within = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
         moves = np.where(bounded, within, np.clip(rng.normal(size=shape), low, high)).astype(np.float32)
+        if actions.takes_integers(made.action_space):
+            moves = np.round(moves).astype(np.int32)
     with on(device), loading.session(made):
         if isinstance(made, Env):
             check_interface(made)
         first, again = _play(made, moves), _play(made, moves)
+        # Only the first instance has the same actions in this, so its results differ only if the others reach it.
+        mixed = _play(made, np.concatenate([moves[:, :1], moves[::-1, 1:]], axis=1)) if loading.on_host(made) else first
     start, _, episodes = first
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(start)):
+    if episodes.nonfinite_start.any() or not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(start)):
         raise ConfigError("the env's reset gives an observation that is not finite")
     if episodes.nonfinite.any():
         step = episodes.nonfinite.any(axis=1).argmax() + 1
@@ -56,6 +59,18 @@ def check_env(env: Any, steps: int = 1100) -> None:
     if not all(jax.tree.leaves(jax.tree.map(np.array_equal, first, again))):
         source = "its key, with no NumPy random numbers or Python state" if isinstance(made, Env) else "self.np_random"
         raise ConfigError(f"the same seed and actions give the env two different results: draw only from {source}")
+    strays = soundness.describe_strays(made.observation_space, episodes.strays)
+    for part, words in strays.items():
+        if part.kind == "discrete":
+            raise ConfigError(words)
+        if part.dtype == "uint8":
+            warnings.warn(words, stacklevel=2)
+    if not all(jax.tree.leaves(jax.tree.map(lambda a, b: np.array_equal(a[:, 0], b[:, 0]), first[1], mixed[1]))):
+        warnings.warn(
+            "the actions of one instance of the env change what another gives, so they share some state: keep it in"
+            " `self`, not in the class or a global, and draw only from self.np_random",
+            stacklevel=2,
+        )
     for doubt in _doubts(layout, made.observation_space, *first):
         warnings.warn(doubt, stacklevel=2)
 
@@ -75,12 +90,10 @@ def _play(env: loading.AnyEnv, moves: np.ndarray) -> tuple[Any, Any, Any]:
 
 
 def _doubts(layout: Layout, space: Any, start: Any, timesteps: Any, episodes: Any) -> Iterator[str]:
-    for part in layout.parts:
-        box, seen = part.of(space), np.concatenate([part.of(start)[None], part.of(timesteps.obs)])
-        low, high = (box.low, box.high) if isinstance(box, spaces.Box) else (part.low, part.high)
-        slack = 1e-5 * np.abs(seen)
-        if ((seen + slack < low) | (seen - slack > high)).any():
-            yield f"{part.name} ranges from {seen.min():g} to {seen.max():g}, and leaves its space {box}"
+    observed = layout.map(lambda _, first, rest: np.concatenate([first[None], rest]), start, timesteps.obs)
+    for part in soundness.describe_strays(space, soundness.strays(space, observed, np)):
+        seen = part.of(observed)
+        yield f"{part.name} ranges from {seen.min():g} to {seen.max():g}, and leaves its space {part.of(space)}"
     lengths = episodes.length[episodes.length > 0]
     if not lengths.size:
         yield f"no episode ended in {len(episodes.length)} steps: with no time limit (`truncated`), no return is logged"

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import jaxrl
 from jaxrl.algorithms.base import Spec
@@ -97,7 +97,9 @@ def assert_exports(policy, space, tmp_path, count=24):
         ("PPO", {}, Box(0, 1, (3, 7, 9)), Box(-1, 1, (2, 2))),
         ("A2C", {}, VECTOR, MultiDiscrete([[3, 2], [4, 5]], start=[[0, -1], [7, 2]])),
         ("A2C", {}, Discrete(9, start=-3), Discrete(5, start=-2)),
+        ("A2C", {}, Tuple([MultiDiscrete([3, 4], start=[-1, 2]), MultiBinary(3)]), Box(-3, 3, (2,), np.int8)),
         ("SAC", {}, VECTOR, BOUNDED),
+        ("TD3", {}, VECTOR, Box(0, 255, (2,), np.uint8)),
         ("SAC", {}, Box(0, 255, (4, 84, 84), np.uint8), BOUNDED),
         ("TD3", {}, Box(0, 255, (40, 52, 3), np.uint8), BOUNDED),
         ("DQN", {}, VECTOR, Discrete(6, start=10)),

@@ -1,6 +1,7 @@
 """Networks with a memory."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -30,7 +31,12 @@ def test_sequences_are_consecutive_steps_of_one_env():
 class Probing(jaxrl.PPO):
     def loss(self, params, network, batch):
         loss, metrics = super().loss(params, network, batch)
-        (distribution, value), next_value = network.apply(params, batch.obs), network.apply(params, batch.next_obs)[1]
+        distribution, value = network.apply(params, batch.obs + 0)
+        # Only the first is the batch's own array.
+        forms = batch.next_obs, jax.lax.stop_gradient(batch.next_obs), batch.next_obs + 1e-7
+        next_value = jnp.stack([network.apply(params, form)[1] for form in forms])
+        with pytest.raises(jaxrl.ConfigError, match="replays whole sequences"):
+            network.apply(params, jnp.concatenate([batch.obs, batch.next_obs]))
         return loss, {
             "log_prob_error": abs(distribution.log_prob(batch.action) - batch.log_prob).max(),
             "advantage_error": abs(1 + self.gamma * next_value - value - batch.advantage).max(),

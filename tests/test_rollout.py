@@ -67,3 +67,10 @@ def test_evaluation_of_an_endless_env_ends(monkeypatch):
     monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 50)
     policy = small_trainer(Steady()).init(KEY).agent.policy
     assert evaluation.evaluate(policy, AutoReset(Steady(length=10**9), 1), KEY) == 50
+    played = evaluation.play(policy, AutoReset(Fragile(length=10**9), 400), KEY)
+    np.testing.assert_array_equal(played.cut, played.returns == 50)
+    np.testing.assert_array_equal(played.nonfinite, played.returns < 50)
+    assert not evaluation.play(policy, AutoReset(Steady(length=50), 1), KEY).cut
+    with pytest.warns(UserWarning) as told:
+        played.warn()
+    assert "had not ended after 50 steps" in str(told[0].message) and "ended early" in str(told[1].message)

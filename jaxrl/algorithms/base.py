@@ -11,7 +11,7 @@ import optax
 from flax import struct
 from gymnasium import spaces
 
-from jaxrl.algorithms import optimizers, shards
+from jaxrl.algorithms import contract, optimizers, shards
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import setting
@@ -80,7 +80,7 @@ class Algorithm(Configurable, abc.ABC):
     def update(self, state: Any, rollout: Transition, key: jax.Array, progress: jax.Array) -> tuple[Any, Metrics]:
         """Learns from a rollout. `progress` is the share of the run that came before it.
 
-        The metric `updates` counts the gradient steps, 1 by default. Where it is 0, the other metrics are ignored.
+        Each metric is a scalar. `updates` counts the gradient steps, 1 by default. Where it is 0, the rest are ignored.
         """
 
     def _after_restart(self, state: Any) -> Any:
@@ -139,6 +139,7 @@ def descend(
     loss: Callable[..., tuple[jax.Array, Metrics]], optimizer: Any, params: Any, optimizer_state: Any, *arguments: Any
 ) -> tuple[Any, Any, Metrics]:
     """One gradient step on `loss(params, *arguments)`. Returns the new parameters and state, and the loss's metrics."""
-    gradient, metrics = shards.mean(jax.grad(loss, has_aux=True)(params, *arguments))
+    gradient_of = jax.grad(lambda params: contract.loss(loss(params, *arguments)), has_aux=True)
+    gradient, metrics = shards.mean(gradient_of(params))
     updates, optimizer_state = optimizer.update(gradient, optimizer_state, params)
     return optax.apply_updates(params, updates), optimizer_state, metrics

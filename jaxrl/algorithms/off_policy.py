@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl.algorithms import roles, shards
+from jaxrl.algorithms import contract, roles, shards
 from jaxrl.algorithms.base import Metrics, Pluggable, Spec, Transition
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.replay import Replay, Sample
@@ -95,7 +95,8 @@ class OffPolicy(Pluggable):
             sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
             batch = replay.sample(sample_key, self.batch_size // shards.count(), self.n_steps, self.gamma)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
-            return self._learn(policy.replace(params=params), learner, batch, learn_key, lr)
+            params, learner, metrics = self._learn(policy.replace(params=params), learner, batch, learn_key, lr)
+            return params, learner, contract.scalars(metrics)
 
         def add_up(index: jax.Array, carry: tuple[Any, Any, Metrics]) -> tuple[Any, Any, Metrics]:
             params, learner, metrics = learn(index, *carry[:2])

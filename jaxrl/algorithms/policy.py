@@ -15,6 +15,7 @@ from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part, channels_first
 from jaxrl.networks import own
 from jaxrl.networks.recurrent import memory_size
+from jaxrl.tracing import is_ours
 
 
 class Policy(struct.PyTreeNode):
@@ -35,8 +36,7 @@ class Policy(struct.PyTreeNode):
     def create(cls, key: jax.Array, network: nn.Module, layout: Layout, to_env: ActionMap, normalize: bool) -> Self:
         moments = layout.map(lambda part: Moments.create(part.shape) if normalize and part.kind == "vector" else None)
         policy = cls(network, layout, None, moments, to_env)
-        ours = type(network).__module__.startswith("jaxrl.")
-        initialize = network.init if ours else functools.partial(own.initialize, network)
+        initialize = network.init if is_ours(network) else functools.partial(own.initialize, network)
         return policy.replace(params=initialize(key, *policy._inputs()))
 
     @property
@@ -68,7 +68,9 @@ class Policy(struct.PyTreeNode):
 
         An episode starts with a `memory` of None, or of zeros.
         """
-        obs = self.acting_layout.map(self._checked, obs)
+        layout = self.acting_layout
+        layout.check_tuples(obs)
+        obs = layout.map(self._checked, obs)
         action, memory = _deterministic_step(self, obs, memory)
         if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs)):
             return action, memory
@@ -116,6 +118,10 @@ class Policy(struct.PyTreeNode):
 
 
 def _network_input(part: Part, leaf: jax.Array, moments: Moments | None) -> jax.Array:
+    if part.kind == "discrete" and isinstance(part.low, tuple):  # Each entry is one-hot, and they are joined.
+        values = [np.arange(low, high + 1, dtype=np.int32) for low, high in zip(part.low, part.high, strict=True)]
+        entries = np.repeat(np.arange(len(values)), [len(own) for own in values])
+        return (leaf.reshape(len(leaf), len(values))[:, entries] == np.concatenate(values)).astype(jnp.float32)
     if part.kind == "discrete":
         return jax.nn.one_hot(leaf - part.low, part.high - part.low + 1, dtype=jnp.float32)
     if part.kind == "image":

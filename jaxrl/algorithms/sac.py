@@ -14,6 +14,7 @@ from jaxrl.algorithms.base import Metrics, Spec, critic_keys, descend
 from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.replay import Sample
+from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.envs import actions
 from jaxrl.networks.off_policy import GaussianActor, TwinCritic
@@ -95,6 +96,8 @@ class SAC(OffPolicy):
             self.actor_loss, rule, policy.params, actor_state, policy.network, batch, soft_value(critic), actor_key
         )
         if self.tune_temperature:  # Equation 18, as a loss of the logarithm.
+            if "entropy" not in actor_metrics:
+                raise ConfigError("algo.tune_temperature needs the metric entropy: return that from your actor_loss")
             excess = actor_metrics["entropy"] - self.target_entropy_per_dim * policy.to_env.low.size
             change, temperature_state = optax.adam(lr).update(excess, temperature_state)
             log_temperature += change

@@ -1,9 +1,12 @@
 """Lets a loss that is written for single samples learn through time."""
 
+import operator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+from jaxrl.config.errors import ConfigError
 
 
 def samples_of(sequences: jax.Array, length: int, num_envs: int) -> jax.Array:
@@ -25,13 +28,38 @@ class Unrolled(NamedTuple):
     """[time, sequences]."""
 
     def apply(self, params: Any, obs: Any) -> Any:
-        """The memories are found step by step, and the outputs from them all at once."""
+        """The memories are found step by step, and the outputs from them all at once.
+
+        `obs` is the batch's observations or its next ones, as they are or changed. A next observation meets the memory
+        that its own step left, also where that step ended the episode.
+        """
+        if jax.tree.map(jnp.shape, obs) != jax.tree.map(jnp.shape, self.obs):
+            raise ConfigError(
+                "a recurrent network replays whole sequences: apply it to all of batch.obs or of batch.next_obs, one"
+                " at a time, and slice or join the outputs"
+            )
 
         def step(memory: jax.Array, inputs: tuple[Any, jax.Array]) -> tuple[jax.Array, jax.Array]:
             after = self.network.apply(params, inputs[0], memory)[1]
-            return jnp.where(inputs[1][:, None], 0, after), after if ahead else memory
+            return jnp.where(inputs[1][:, None], 0, after), jnp.where(ahead, after, memory)
 
-        ahead = obs is self.next_obs
-        history = jax.tree.map(lambda leaf: leaf.reshape(self.ended.shape + leaf.shape[1:]), self.obs if ahead else obs)
+        def in_sequences(own: jax.Array, given: jax.Array) -> jax.Array:
+            return jnp.where(ahead, own, given).reshape(self.ended.shape + own.shape[1:])
+
+        ahead = self._is_ahead(obs)
+        history = jax.tree.map(in_sequences, self.obs, obs)
         memories = jax.lax.scan(step, self.first_memory, (history, self.ended))[1]
         return self.network.apply(params, obs, jax.lax.collapse(memories, 0, 2))[0]
+
+    def _is_ahead(self, obs: Any) -> Any:
+        """Whether `obs` stems from the next observations: whether its values are nearer to those.
+
+        The batch's own arrays need no comparing. That saves time, and settles a batch in which no observation changes.
+        """
+        leaves = jax.tree.leaves(obs)
+        distances = []
+        for ahead, source in ((False, jax.tree.leaves(self.obs)), (True, jax.tree.leaves(self.next_obs))):
+            if all(map(operator.is_, leaves, source)):
+                return ahead
+            distances.append(sum(jnp.square(a - b).sum() for a, b in zip(leaves, source, strict=True)))
+        return distances[1] < distances[0]

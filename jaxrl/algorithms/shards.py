@@ -28,6 +28,11 @@ def total(tree: T) -> T:
     return tree if count() == 1 else jax.lax.psum(tree, AXIS)
 
 
+def most(tree: T) -> T:
+    """The maximum over the devices."""
+    return tree if count() == 1 else jax.lax.pmax(tree, AXIS)
+
+
 def moments(batch: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The mean and variance along the first axis of all the devices' batches together."""
     own_mean, own_var = batch.mean(axis=0), batch.var(axis=0)

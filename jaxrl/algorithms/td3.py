@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxrl.algorithms import roles
+from jaxrl.algorithms import contract, roles
 from jaxrl.algorithms.base import Metrics, Spec, critic_keys, descend
 from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState
 from jaxrl.algorithms.policy import Policy
@@ -73,8 +73,9 @@ class TD3(OffPolicy):
     def _learner(self, key: jax.Array, policy: Policy) -> Learner:
         obs, action, one = policy.example(), policy.to_env.low[None], jnp.ones(1)
         critic, start = self._twins.init(key, obs, action), self._optimizer(self.lr).init
-        _, metrics = self.actor_loss(policy.params, policy.network, Sample(obs, action, one, one, obs), lambda *_: one)
-        metrics = jax.tree.map(jnp.zeros_like, metrics)
+        batch = Sample(obs, action, one, one, obs)
+        _, metrics = contract.loss(self.actor_loss(policy.params, policy.network, batch, lambda *_: one))
+        metrics = jax.tree.map(jnp.zeros_like, contract.scalars(metrics))
         return Learner(critic, start(critic), start(policy.params), (policy.params, critic), jnp.int32(0), metrics)
 
     def _with_policy(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
@@ -102,6 +103,7 @@ class TD3(OffPolicy):
 
         def move_actor(actor: Any, state: Any, targets: Any, _: Metrics) -> tuple[Any, Any, Any, Metrics]:
             actor, state, metrics = descend(self.actor_loss, rule, actor, state, policy.network, batch, value)
+            metrics = contract.scalars(metrics)
             return actor, state, optax.incremental_update((actor, critic), targets, self.tau), metrics
 
         waited = (learner.waited + 1) % self.policy_delay

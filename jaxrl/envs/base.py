@@ -34,12 +34,12 @@ class Env(Configurable, abc.ABC):
     @property
     @abc.abstractmethod
     def observation_space(self) -> spaces.Space:
-        """A Gymnasium `Box` or `Discrete`, or a `Dict` of those."""
+        """A Gymnasium `Box`, `Discrete`, `MultiDiscrete` or `MultiBinary`, or a `Dict` or `Tuple` of those."""
 
     @property
     @abc.abstractmethod
     def action_space(self) -> spaces.Space:
-        """A Gymnasium `Box`, `Discrete` or `MultiDiscrete`."""
+        """A Gymnasium `Box`, `Discrete`, `MultiDiscrete` or `MultiBinary`."""
 
     @abc.abstractmethod
     def reset(self, key: jax.Array) -> tuple[Any, Any]:

@@ -1,15 +1,17 @@
 """The batched, auto-resetting env that the driver sees, and the wrapper that makes one of any pure env."""
 
 import abc
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl.envs.base import TimeStep
-from jaxrl.envs.observations import BLOWN_UP, Layout
+from jaxrl.envs import soundness
+from jaxrl.envs.base import Env, TimeStep
+from jaxrl.envs.observations import Layout
+from jaxrl.envs.simulated import Simulated
+from jaxrl.tracing import explained, is_ours
 
 
 class BatchState(struct.PyTreeNode):
@@ -27,6 +29,10 @@ class Episodes(struct.PyTreeNode):
     total_reward: jax.Array
     length: jax.Array
     nonfinite: jax.Array
+    nonfinite_start: jax.Array
+    """Whether the next episode's first observation was not finite, so that the last one stands in for it."""
+    strays: dict[str, jax.Array]
+    """Of the whole batch, as `soundness.strays` gives them. Built-in envs have none."""
 
 
 class Batched(struct.PyTreeNode, abc.ABC):
@@ -43,6 +49,10 @@ class Batched(struct.PyTreeNode, abc.ABC):
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
         """The next states, what the step gave, and the states and observations to restart from if it ended."""
 
+    @property
+    def limits(self) -> soundness.Limits:
+        return soundness.Limits.create(self.env.observation_space, isinstance(self.env, Simulated))
+
     def reset(self, key: jax.Array) -> BatchState:
         return self._fresh(*self._reset(key))
 
@@ -53,11 +63,9 @@ class Batched(struct.PyTreeNode, abc.ABC):
         termination it would teach the policy to seek or avoid the fault.
         """
         inner, timestep, restart = self._step(key, state.inner, action)
-        obs = self._cast(timestep.obs)
-        sound = jnp.abs(timestep.reward) < BLOWN_UP
-        for leaf in jax.tree.leaves(obs):
-            if leaf.dtype == jnp.float32:
-                sound &= (jnp.abs(leaf) < BLOWN_UP).reshape(self.num_envs, -1).all(axis=1)
+        given, limits = timestep.obs, self.limits
+        obs = self._cast(given)
+        sound = limits.allow(obs, timestep.reward.astype(jnp.float32))
         timestep = TimeStep(
             obs=_where(sound, obs, state.obs),
             reward=jnp.where(sound, timestep.reward, 0).astype(jnp.float32),
@@ -67,8 +75,23 @@ class Batched(struct.PyTreeNode, abc.ABC):
         )
         done = timestep.terminated | timestep.truncated
         going = BatchState(inner, timestep.obs, state.episode_return + timestep.reward, state.episode_length + 1)
-        ended = Episodes(jnp.where(done, going.episode_return, 0), jnp.where(done, going.episode_length, 0), ~sound)
-        return _where(done, self._fresh(*restart), going), timestep, ended
+        fresh, nonfinite_start, strays = self._fresh(*restart), jnp.zeros_like(done), {}
+        if not (isinstance(self.env, Env) and is_ours(self.env)):  # Built-in envs are spared the time that this takes.
+            nonfinite_start = done & ~limits.allow(fresh.obs, fresh.episode_return)
+            fresh = fresh.replace(obs=_where(nonfinite_start, going.obs, fresh.obs))
+            strays = self._strays(state.obs, given)
+        totals = jnp.where(done, going.episode_return, 0), jnp.where(done, going.episode_length, 0)
+        return _where(done, fresh, going), timestep, Episodes(*totals, ~sound, nonfinite_start, strays)
+
+    def _strays(self, acted_on: Any, given: Any) -> dict[str, jax.Array]:
+        """An episode's last observation may lie outside the space, as nothing acts on it. No cast may change one."""
+        space = self.env.observation_space
+        found = soundness.strays(space, acted_on, jnp)
+        for part in Layout.from_space(space).parts:
+            if part.dtype not in ("float32", part.of(given).dtype):
+                altered = soundness.altered(part.of(given), part, jnp)
+                found[part.name] = jnp.maximum(found.get(part.name, altered), altered)
+        return found
 
     def _fresh(self, inner: Any, obs: Any) -> BatchState:
         zeros = jnp.zeros(self.num_envs, jnp.float32)
@@ -82,24 +105,23 @@ class AutoReset(Batched):
     """Batches a pure `Env`."""
 
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:
-        return _each(self.env.reset, jax.random.split(key, self.num_envs))
+        return self._each("reset", jax.random.split(key, self.num_envs))
 
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
         step_key, reset_key = jax.random.split(key)
-        inner, timestep = _each(self.env.step, jax.random.split(step_key, self.num_envs), inner, action)
-        return inner, timestep, _each(self.env._next_episode, jax.random.split(reset_key, self.num_envs), inner)
+        inner, timestep = self._each("step", jax.random.split(step_key, self.num_envs), inner, action)
+        return inner, timestep, self._each("_next_episode", jax.random.split(reset_key, self.num_envs), inner)
+
+    def _each(self, method: str, *batches: Any) -> Any:
+        """Without `jit` it calls one env at a time, so that a breakpoint there sees plain arrays."""
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return jax.lax.map(lambda arguments: strongly_typed(getattr(self.env, method)(*arguments)), batches)
+        return explained("the env", self.env, lambda env: jax.vmap(getattr(env, method))(*batches))
 
 
 def strongly_typed(tree: Any) -> Any:
     """Makes every leaf an array of a definite type. A weak type that turns strong in a loop costs a second compile."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
-
-
-def _each(function: Callable[..., Any], *batches: Any) -> Any:
-    """Without `jit` it calls one env at a time, so that a breakpoint there sees plain arrays."""
-    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-        return jax.lax.map(lambda arguments: strongly_typed(function(*arguments)), batches)
-    return jax.vmap(function)(*batches)
 
 
 def _where(mask: jax.Array, chosen: Any, otherwise: Any) -> Any:

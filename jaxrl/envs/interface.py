@@ -1,8 +1,6 @@
 """Finds the mistakes in an env's shapes and types, which would otherwise show as errors deep in JAX."""
 
-import sys
-import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,15 +9,17 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.envs import actions
 from jaxrl.envs.base import Env, TimeStep
 from jaxrl.envs.observations import Layout
+from jaxrl.tracing import explained
 
 
 def check_interface(env: Env) -> None:
     """Traces `reset` and `step`, which compiles nothing, and raises ConfigError for all that is wrong with them."""
     layout, key = Layout.from_space(env.observation_space), jax.eval_shape(jax.random.key, 0)
-    state, first_obs = _traced(env.reset, "reset", "(state, observation)", key)
-    after, timestep = _traced(
-        env.step, "step", "(state, jaxrl.TimeStep)", key, state, actions.bounds(env.action_space)[0]
-    )
+    shape, whole = actions.bounds(env.action_space)[0].shape, actions.takes_integers(env.action_space)
+    action = jax.ShapeDtypeStruct(shape, "int32" if whole else "float32")
+    _traced("a space of the env", env, _read_spaces)
+    state, first_obs = _pair(env, "reset", "(state, observation)", key)
+    after, timestep = _pair(env, "step", "(state, jaxrl.TimeStep)", key, state, action)
     if not isinstance(timestep, TimeStep):
         raise ConfigError(f"the env's step must return (state, jaxrl.TimeStep), not a {type(timestep).__name__} second")
     problems = [*_obs_problems(layout, first_obs, "reset"), *_obs_problems(layout, timestep.obs, "step")]
@@ -37,27 +37,31 @@ def check_interface(env: Env) -> None:
                 problems.append(f"state{jax.tree_util.keystr(path)} is {types}: give both one shape and type")
     if problems:
         raise ConfigError(f"the env has mistakes: {'; '.join(problems)}")
+    layout.warn_of_undeclared(first_obs)
 
 
-def _traced(function: Any, name: str, returns: str, *arguments: Any) -> tuple[Any, Any]:
-    try:
-        result = jax.eval_shape(function, *arguments)
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-        ours = getattr(sys.modules[type(function.__self__).__module__], "__file__", None)
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == ours]
-        where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
-        fix = "use jax.numpy and jnp.where in place of NumPy, `if`, `and`, `or`, float() and int()"
-        raise ConfigError(f"the env's {name} needs the value of a traced array{where}: {fix}") from error
+def _traced(what: str, env: Env, call: Callable[..., Any], *arguments: Any) -> Any:
+    """The shapes of `call(env, *arguments)`, with the env's float fields traced as they are in a run."""
+    return jax.eval_shape(lambda env, *rest: explained(what, env, lambda env: call(env, *rest)), env, *arguments)
+
+
+def _read_spaces(env: Env) -> None:
+    _ = env.observation_space, env.action_space
+
+
+def _pair(env: Env, method: str, returns: str, *arguments: Any) -> tuple[Any, Any]:
+    result = _traced(f"the env's {method}", env, lambda env, *rest: getattr(env, method)(*rest), *arguments)
     if not (isinstance(result, tuple) and len(result) == 2):
-        raise ConfigError(f"the env's {name} must return the pair {returns}")
+        raise ConfigError(f"the env's {method} must return the pair {returns}")
     return result
 
 
 def _obs_problems(layout: Layout, obs: Any, source: str) -> Iterator[str]:
     for part in layout.parts:
-        leaf = obs
-        for key in part.path:
-            leaf = leaf.get(key) if isinstance(leaf, Mapping) else None
-        if getattr(leaf, "shape", None) != part.shape:
-            given = f"of shape {leaf.shape}" if hasattr(leaf, "shape") else "that is missing or no array"
+        try:
+            leaf = part.of(obs)
+        except (LookupError, TypeError):
+            leaf = None
+        if (shape := getattr(leaf, "shape", None)) != part.shape:
+            given = "that is missing or no array" if shape is None else f"of shape {shape}"
             yield f"{source} gives {part.name} {given}, and observation_space has {part.shape}"

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,8 @@ from gymnasium import spaces
 
 from jaxrl.config.errors import ConfigError
 
-BLOWN_UP = 1e10
-"""An observation or reward this large counts as not finite, as in C MuJoCo: squares of such values soon overflow."""
+Path = tuple[str | int, ...]
+
 _SMALLEST_IMAGE = 5
 
 
@@ -20,20 +21,20 @@ _SMALLEST_IMAGE = 5
 class Part:
     """One array of an observation."""
 
-    path: tuple[str, ...]
-    """The keys that lead to it; none where the observation is no dictionary."""
+    path: Path
+    """The keys of dictionaries and the positions in tuples that lead to it; none where the observation is an array."""
     kind: str
     """`vector`, `image` or `discrete`."""
     shape: tuple[int, ...]
     dtype: str
     """How the trainer holds it: float32, int32 for a discrete value, and uint8 for an image of bytes."""
-    low: int = 0
-    high: int = 1
-    """The first and last discrete value, or the pixel that is scaled to 1."""
+    low: Any = 0
+    high: Any = 1
+    """The first and last discrete value, or the pixel that is scaled to 1. A `MultiDiscrete` has flat tuples here."""
 
     @property
     def name(self) -> str:
-        return ".".join(("obs", *self.path))
+        return _name(self.path)
 
     def of(self, tree: Any) -> Any:
         return functools.reduce(operator.getitem, self.path, tree)
@@ -51,12 +52,53 @@ class Layout:
 
     def map(self, function: Callable[..., Any], *trees: Any) -> Any:
         """Calls `function(part, *items)` on each part of the trees, and nests the results as the observation is."""
-        root: dict[str, Any] = {}
+        root: dict[str | int, Any] = {}
         for part in self.parts:
             *parents, key = ("obs", *part.path)
             home = functools.reduce(lambda node, name: node.setdefault(name, {}), parents, root)
             home[key] = function(part, *map(part.of, trees))
+        for path in self._tuples:
+            *parents, key = ("obs", *path)
+            home = functools.reduce(operator.getitem, parents, root)
+            home[key] = tuple(home[key].values())
         return root["obs"]
+
+    def undeclared(self, obs: Any) -> list[str]:
+        """The names of the entries of an observation that its space does not have. It must have all the parts."""
+        declared = {part.path[:depth] for part in self.parts for depth in range(len(part.path) + 1)}
+        found = []
+        for path in declared - {part.path for part in self.parts}:
+            node = functools.reduce(operator.getitem, path, obs)
+            keys = node if isinstance(node, Mapping) else range(len(node))
+            found += [_name((*path, key)) for key in keys if (*path, key) not in declared]
+        return sorted(found)
+
+    def warn_of_undeclared(self, obs: Any) -> None:
+        if names := self.undeclared(obs):
+            warnings.warn(
+                f"the env gives {', '.join(names)}, which the policy will not see: add that to its observation_space",
+                stacklevel=1,
+            )
+
+    def check_tuples(self, obs: Any) -> None:
+        """Raises ValueError unless `obs` has tuples where the space does. A list of observations could pass for one."""
+        for path in reversed(self._tuples):
+            node = functools.reduce(operator.getitem, path, obs)
+            length = 1 + max(int(part.path[len(path)]) for part in self.parts if part.path[: len(path)] == path)
+            is_flat = isinstance(node, list | np.ndarray) and all(np.isscalar(item) for item in node)
+            if not ((isinstance(node, tuple) or is_flat) and len(node) == length):
+                raise ValueError(
+                    f"this policy takes {_name(path)} as a tuple of {length} items, and a batch as a tuple of"
+                    f" {length} arrays"
+                )
+
+    @functools.cached_property
+    def _tuples(self) -> list[Path]:
+        """The paths that lead to tuples, the deepest first."""
+        paths = {
+            part.path[:depth] for part in self.parts for depth, key in enumerate(part.path) if isinstance(key, int)
+        }
+        return sorted(paths, key=len, reverse=True)
 
     def __str__(self) -> str:
         return ", ".join(
@@ -65,10 +107,23 @@ class Layout:
         )
 
 
-def _parts(space: spaces.Space, path: tuple[str, ...]) -> Iterator[Part]:
+def _name(path: Path) -> str:
+    return ".".join(map(str, ("obs", *path)))
+
+
+def _parts(space: spaces.Space, path: Path) -> Iterator[Part]:
     if isinstance(space, spaces.Dict) and len(space) and all(isinstance(key, str) for key in space):
         for key in sorted(space):
             yield from _parts(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple) and len(space):
+        for index, item in enumerate(space):
+            yield from _parts(item, (*path, index))
+    elif isinstance(space, spaces.MultiBinary):
+        yield Part(path, "vector", space.shape, "float32")
+    elif isinstance(space, spaces.MultiDiscrete) and space.nvec.size:
+        low = np.ravel(space.start).astype(int)
+        high = low + np.ravel(space.nvec).astype(int) - 1
+        yield Part(path, "discrete", space.shape, "int32", tuple(low.tolist()), tuple(high.tolist()))
     elif isinstance(space, spaces.Discrete):
         yield Part(path, "discrete", (), "int32", int(space.start), int(space.start) + int(space.n) - 1)
     elif isinstance(space, spaces.Box):
@@ -81,8 +136,9 @@ def _parts(space: spaces.Space, path: tuple[str, ...]) -> Iterator[Part]:
             yield Part(path, "image", shape, "float32")
     else:
         raise ConfigError(
-            f"observations must be Box, Discrete or a Dict of those with text keys, and this env has {space}:"
-            " wrap it, for example in gymnasium.wrappers.FlattenObservation"
+            "observations must be Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, a Tuple of those, or a Dict"
+            f" of those with text keys, and this env has {space}: wrap it, for example in"
+            " gymnasium.wrappers.TransformObservation"
         )
 
 

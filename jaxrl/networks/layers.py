@@ -23,7 +23,7 @@ def dense(x: jax.Array, width: int, gain: float | None) -> jax.Array:
     """A new dense layer on x [batch, inputs]. Its weights are orthogonal with a gain, and else PyTorch's."""
 
     def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
-        return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(x.shape[-1])
+        return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(max(x.shape[-1], 1))
 
     def product(x: jax.Array, weights: jax.Array, *_: Any, **__: Any) -> jax.Array:
         return matmul(x, weights)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.batched import Batched
+from jaxrl.envs.soundness import NO_STRAY
 
 MAX_EPISODE_STEPS = 100_000
 """An episode is scored as it stands after this many steps, so that an env with no time limit cannot hang a run."""
@@ -22,6 +23,8 @@ class Played(NamedTuple):
     """Whether it had not ended after MAX_EPISODE_STEPS steps."""
     nonfinite: Any
     """Whether a step that was not finite ended it."""
+    strays: dict[str, Any]
+    """Of all the episodes together, as `soundness.strays` gives them."""
 
     def warn(self) -> None:
         """Tells the user of returns that are not those of whole episodes."""
@@ -61,18 +64,20 @@ def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = Fa
     reset_key, step_key = jax.random.split(key)
 
     def one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        playing, returns, nonfinite, state, time, memory = carry
+        (returns, playing, nonfinite, strays), state, time, memory = carry
         action, memory = policy.step(state.obs, memory)
         state, timestep, ended = envs.step(jax.random.fold_in(step_key, time), state, action)
         returns += jnp.where(playing, timestep.reward, 0)
         nonfinite |= playing & ended.nonfinite
-        return playing & ~(timestep.terminated | timestep.truncated), returns, nonfinite, state, time + 1, memory
+        strays = {name: jnp.maximum(value, ended.strays.get(name, value)) for name, value in strays.items()}
+        playing &= ~(timestep.terminated | timestep.truncated)
+        return Played(returns, playing, nonfinite, strays), state, time + 1, memory
 
     def unfinished(carry: tuple[Any, ...]) -> jax.Array:
-        playing = carry[0].sum()
-        return ((jax.lax.psum(playing, MEMBERS) if among_members else playing) > 0) & (carry[4] < MAX_EPISODE_STEPS)
+        playing = carry[0].cut.sum()
+        return ((jax.lax.psum(playing, MEMBERS) if among_members else playing) > 0) & (carry[2] < MAX_EPISODE_STEPS)
 
     playing, returns = jnp.ones(envs.num_envs, bool), jnp.zeros(envs.num_envs, jnp.float32)
-    start = (playing, returns, ~playing, envs.reset(reset_key), 0, policy.first_memory(envs.num_envs))
-    playing, returns, nonfinite, *_ = jax.lax.while_loop(unfinished, one_step, start)
-    return Played(returns, playing, nonfinite)
+    strays = {part.name: jnp.float32(NO_STRAY) for part in policy.layout.parts}
+    start = (Played(returns, playing, ~playing, strays), envs.reset(reset_key), 0, policy.first_memory(envs.num_envs))
+    return jax.lax.while_loop(unfinished, one_step, start)[0]

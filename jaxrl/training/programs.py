@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
@@ -13,11 +14,15 @@ from jaxrl.algorithms.base import Algorithm, Metrics
 from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.batched import Batched
 from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
-from jaxrl.training import hosts, population
+from jaxrl.envs.soundness import describe_strays
+from jaxrl.tracing import is_ours
+from jaxrl.training import drift, hosts, population
 from jaxrl.training.evaluation import MEMBERS, Played, key_of, play
+from jaxrl.training.rollout import STRAY
 from jaxrl.training.sharding import EVERYWHERE, Spread
 from jaxrl.training.state import TrainState, init, named, restart, stored
-from jaxrl.training.step import repeat, step
+from jaxrl.training.step import repeat, watched_step
+from jaxrl.training.watch import Watch
 
 _CPU_OPTIONS = {
     # By default XLA orders the operations so that threads can share them. A small network's operations take less time
@@ -71,6 +76,7 @@ class Programs:
         shapes = starts[0].shapes(spread.device)
         self._shapes = jax.tree.map(self._shape, shapes, spread.specs(shapes))
         self._chunk: Any = None
+        self._watch = Watch(starts[0].algo, starts[0].envs)
         self.cut_episodes = np.zeros(len(starts), int)
         """For each member, how many episodes of the latest `score` were cut at the limit on steps."""
 
@@ -118,6 +124,9 @@ class Programs:
     def start(self, inherited: Mapping[str, np.ndarray] | None = None) -> TrainState:
         """The first state. Leaves that are `inherited`, by name, are the same for every member."""
         state = self._finished(self._first, self._put_all(self._start))
+        self._watch.check_start(self._fetch(state.env_state.obs))
+        if on_host(self.env) and self._eval_episodes:
+            self.env.host.try_spare()
         shapes = named(self._shapes)
         given = {name: np.broadcast_to(array, shapes[name].shape) for name, array in (inherited or {}).items()}
         return self._assembled(given, named(state))
@@ -133,14 +142,22 @@ class Programs:
         return self._finished(_jit(_restart, self._spread.device.platform), self._spread, state)
 
     def train(self, state: TrainState, frozen: Sequence[bool], iterations: int) -> tuple[TrainState, Metrics]:
-        """Runs a chunk, and waits for it. The old state is used up, so that a replay buffer is never copied."""
-        state, metrics = jax.block_until_ready(self._chunk(state, *self._chunk_arguments(frozen, iterations)))
-        return state, self._fetch(metrics)
+        """Runs a chunk, and waits for it. The old state is used up, so that a replay buffer is never copied.
+
+        Raises what an env on the host raised, or ConfigError for a fault of the env or the algorithm.
+        """
+        state, *found = jax.block_until_ready(self._chunk(state, *self._chunk_arguments(frozen, iterations)))
+        metrics, differing = self._fetch(found)
+        settle(self.env)  # After an env's failure, the metrics are those of stand-ins.
+        drift.check(state.algo, differing)
+        self._watch.check_chunk(metrics, iterations, frozen)
+        return state, {name: values for name, values in metrics.items() if not name.startswith(STRAY)}
 
     def score(self, state: TrainState) -> np.ndarray:
         """Each member's mean return over the evaluation episodes."""
         played = self._fetch(self._finished(self._score[0], state.agent.policy, *self._score_arguments))
         played.warn()
+        self._watch.check_strays(played.strays, early=False)
         self.cut_episodes = played.cut.sum(axis=1)
         return played.returns.astype(np.float64).mean(axis=1)
 
@@ -204,6 +221,8 @@ def play_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int
         played = jax.device_get(_jit(_score, device.platform)(Spread((device,)), *arguments))
     settle(env)
     played.warn()
+    for words in describe_strays(env.observation_space, played.strays).values():
+        warnings.warn(words, stacklevel=1)
     return played._replace(returns=played.returns.astype(np.float64))
 
 
@@ -238,10 +257,18 @@ def _restart(spread: Spread, state: TrainState) -> TrainState:
     return spread.run(jax.vmap(restart) if spread.stacked else restart, (specs,), specs, state)
 
 
-def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics]:
+def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics, Any]:
+    """Returns the state, the metrics, and for a user's algorithm on several devices what `drift.measure` finds."""
+
+    def loop(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics, Any]:
+        state, metrics = (
+            population.chunk(state, frozen, count) if spread.stacked else repeat(watched_step, state, count)
+        )
+        may_drift = spread.env_shards > 1 and not is_ours(state.algo)
+        return state, metrics, drift.measure(state.agent) if may_drift else {}
+
     specs, each = spread.specs(state), spread.each_member
-    loop = population.chunk if spread.stacked else lambda state, _, count: repeat(step, state, count)
-    return spread.run(loop, (specs, each, EVERYWHERE), (specs, each), state, frozen, count)
+    return spread.run(loop, (specs, each, EVERYWHERE), (specs, each, EVERYWHERE), state, frozen, count)
 
 
 def _score(spread: Spread, policy: Policy, envs: Batched, seed: jax.Array) -> Played:

@@ -1,13 +1,19 @@
 """The one rollout that every algorithm uses."""
 
+import warnings
+from collections.abc import Collection
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.algorithms import shards
+from jaxrl.algorithms import contract, shards
 from jaxrl.algorithms.base import Metrics, Transition
+from jaxrl.tracing import explained
 from jaxrl.training.state import TrainState
+
+STRAY = "stray/"
+"""Starts the names of the metrics that hold an observed value outside its space. They are checked, and not logged."""
 
 
 def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, Metrics]:
@@ -15,7 +21,8 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
 
     def one_step(carry: tuple[Any, Any], keys: jax.Array) -> tuple[Any, Any]:
         before, memory = carry
-        action, memory, extras = state.algo.act(state.agent, memory, before.obs, keys[0])
+        acted = explained("the algorithm", state.algo, lambda algo: algo.act(state.agent, memory, before.obs, keys[0]))
+        action, memory, extras = contract.items(acted, "act", "actions", "memory", "extras")
         after, timestep, ended = state.envs.step(keys[1], before, state.agent.policy.to_env(action))
         transition = Transition(
             before.obs, action, extras, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
@@ -30,7 +37,16 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
         "train/episodes": jnp.sum(rollout.terminated | rollout.truncated),
         "train/return_sum": ended.total_reward.sum(),
         "train/length_sum": ended.length.sum(dtype=jnp.float32),
-        "env/nonfinite": ended.nonfinite.sum(),
+        "env/nonfinite": (ended.nonfinite | ended.nonfinite_start).sum(),
     }
-    metrics = shards.total(sums) | shards.mean({f"env/{name}": value.mean() for name, value in env_metrics.items()})
+    means = prefixed("env/", {name: value.mean() for name, value in env_metrics.items()}, ["nonfinite"])
+    strays = {STRAY + name: values.max() for name, values in ended.strays.items()}
+    metrics = shards.total(sums) | shards.mean(means) | shards.most(strays)
     return state.replace(env_state=env_state, memory=memory), rollout, metrics
+
+
+def prefixed(prefix: str, metrics: Metrics, taken: Collection[str]) -> Metrics:
+    """The metrics by their names in the log. One whose name the trainer has `taken` for its own gets another."""
+    for name in metrics.keys() & taken:
+        warnings.warn(f"the trainer logs {prefix}{name} itself, so yours is logged as {prefix}own_{name}", stacklevel=1)
+    return {f"{prefix}own_{name}" if name in taken else f"{prefix}{name}": value for name, value in metrics.items()}

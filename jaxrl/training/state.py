@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl.algorithms import roles, shards
+from jaxrl.algorithms import contract, roles, shards
 from jaxrl.algorithms.base import Algorithm, Spec
 from jaxrl.envs.batched import Batched, BatchState, strongly_typed
+from jaxrl.tracing import explained
 
 
 class TrainState(struct.PyTreeNode):
@@ -37,7 +38,8 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
     agent_key, env_key, loop_key = jax.random.split(key, 3)
     algo, envs = strongly_typed((algo, envs))
     spec = Spec(envs.env.observation_space, envs.env.action_space, envs.num_envs)
-    agent = strongly_typed(algo.init(agent_key, spec))
+    agent = explained("the algorithm", algo, lambda algo: algo.init(agent_key, spec))
+    agent = strongly_typed(contract.first_state(agent))
     return TrainState(
         algo=algo,
         envs=envs,

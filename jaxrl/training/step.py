@@ -6,25 +6,42 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxrl.algorithms import shards
+from jaxrl.algorithms import contract, shards
 from jaxrl.algorithms.base import Metrics
-from jaxrl.training.rollout import collect
+from jaxrl.tracing import explained
+from jaxrl.training.rollout import STRAY, collect, prefixed
 from jaxrl.training.state import TrainState
 
 T = TypeVar("T")
 
 MAX_CHUNK = 256
 """The most iterations in one chunk."""
+_LOSSES = ("loss", "policy_loss", "value_loss", "actor_loss", "critic_loss")
+"""A run has diverged when one of these is not finite. Any other metric is a diagnostic, and may be NaN."""
+_TRAINERS_OWN = ("episodes", "episode_length", "length_sum", "return", "return_sum")
 
 
 @jax.jit
 def step(state: TrainState) -> tuple[TrainState, Metrics]:
     """One iteration: a rollout, then an update."""
+    state, metrics = watched_step(state)
+    return state, {name: value for name, value in metrics.items() if not name.startswith(STRAY)}
+
+
+@jax.jit
+def watched_step(state: TrainState) -> tuple[TrainState, Metrics]:
+    """`step`, with the further metrics by which a run checks its env."""
     rollout_key, update_key = jax.random.split(shards.own(jax.random.fold_in(state.key, state.iteration)))
     state, rollout, metrics = collect(state, rollout_key)
     progress = jnp.minimum(state.iteration / state.total_iterations, 1).astype(jnp.float32)
-    agent, losses = state.algo.update(state.agent, rollout, update_key, progress)
-    metrics |= {f"train/{name}": value for name, value in ({"updates": jnp.int32(1)} | losses).items()}
+    result = explained(
+        "the algorithm", state.algo, lambda algo: algo.update(state.agent, rollout, update_key, progress)
+    )
+    agent, given = contract.items(result, "update", "state", "metrics")
+    contract.check_next_state(state.agent, agent)
+    given = {"updates": jnp.int32(1)} | contract.scalars(given)
+    metrics |= prefixed("train/", given, _TRAINERS_OWN)
+    losses = [jnp.where(given["updates"] > 0, given[name], 0) for name in _LOSSES if name in given]
     learned = jax.tree.leaves((agent.policy.params, agent.policy.obs_moments, losses))
     metrics["diverged"] = ~jnp.isfinite(jnp.concatenate([jnp.ravel(leaf) for leaf in learned])).all()
     return state.replace(agent=agent, iteration=state.iteration + 1), metrics

@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from jaxrl.algorithms.policy import Policy
+from jaxrl.envs.actions import for_gymnasium
+from jaxrl.envs.adapters import readings
 from jaxrl.envs.batched import Batched, BatchState
-from jaxrl.envs.observations import BLOWN_UP
-from jaxrl.training.evaluation import key_of
+from jaxrl.envs.soundness import Limits
+from jaxrl.training import evaluation
 
 
 class Moment(NamedTuple):
@@ -32,24 +34,36 @@ def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
         state, memory, timestep = _step(policy, envs, step_key, time, state, memory)
         inner, timestep = _only((state.inner, timestep))
         last = bool(timestep.terminated | timestep.truncated)
+        _warn_if_cut(time + 1, last)
         yield (moment := Moment(moment.state if last else inner, timestep.obs, float(timestep.reward), last))
 
 
 def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Moment]:
     """The env itself holds the state."""
-    obs, memory = env.reset(seed=int(jax.random.bits(_keys(seed)[0], (1,), np.uint32)[0]))[0], None
+    layout, limits = policy.layout, Limits.create(env.observation_space)
+    start = env.reset(seed=int(jax.random.bits(_keys(seed)[0], (1,), np.uint32)[0]))
+    obs, memory = _only(readings.stacked(layout, [readings.of_reset(layout, start)])), None
     yield Moment(None, obs)
-    while True:
+    for steps in itertools.count(1):
         action, memory = policy.step(obs, memory)
-        after, reward, terminated, truncated, _ = env.step(np.array(action, env.action_space.dtype)[()])
-        sound = all(np.all(np.abs(leaf) < np.float32(BLOWN_UP)) for leaf in jax.tree.leaves((after, reward)))
-        obs, reward = (after, np.asarray(reward).item()) if sound else (obs, 0.0)
-        yield Moment(None, obs, float(reward), bool(terminated or truncated or not sound))
+        step = readings.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
+        after = readings.stacked(layout, [step.obs])
+        sound = limits.allow(after, readings.as_float32([step.reward]))[0]
+        obs, reward = (_only(after), step.reward) if sound else (obs, 0.0)
+        last = step.terminated or step.truncated or not sound
+        _warn_if_cut(steps, last)
+        yield Moment(None, obs, float(reward), last)
+
+
+def _warn_if_cut(steps: int, ended: bool) -> None:
+    """A film follows an episode for as long as an evaluation does."""
+    if steps == evaluation.MAX_EPISODE_STEPS and not ended:
+        evaluation.warn_of_cut()
 
 
 def _keys(seed: int) -> jax.Array:
     """An evaluation's, to reset and to step with."""
-    return jax.random.split(key_of(seed))
+    return jax.random.split(evaluation.key_of(seed))
 
 
 @jax.jit

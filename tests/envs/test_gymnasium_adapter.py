@@ -123,7 +123,6 @@ def test_a_state_cannot_be_stepped_twice():
         ("gymnasium/CartPol-v1", "did you mean `gymnasium/CartPole-v1`"),
         ("gymnasium/LunarLander-v3", r"a package that is missing: .*gymnasium\[box2d\]"),
         ("gymnasium/no_such_package:Pong-v5", "install it"),
-        ("gymnasium/Blackjack-v1", "must be Box, Discrete or a Dict.*FlattenObservation"),
         ({"name": "gymnasium/Pendulum-v1", "gg": 1}, "did you mean `env.g`"),
         ({"name": "gymnasium/Pendulum-v1", "workers": -1}, "at least 0"),
         (gymnasium.make("CartPole-v1"), "give a function that makes one"),

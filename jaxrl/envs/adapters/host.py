@@ -9,6 +9,7 @@ import gymnasium
 import jax
 import numpy as np
 
+from jaxrl.config.errors import ConfigError
 from jaxrl.envs.actions import for_gymnasium
 from jaxrl.envs.adapters.instances import Instances
 from jaxrl.envs.adapters.workers import Worker
@@ -22,6 +23,9 @@ class Host:
     """
 
     def __init__(self, make: Callable[[], gymnasium.Env], example: gymnasium.Env, workers: int) -> None:
+        for name in ("observation_space", "action_space"):
+            if getattr(example, name, None) is None:
+                raise ConfigError(f"the env has no {name}: set one in its class or in its __init__")
         self.observation_space, self.action_space = example.observation_space, example.action_space
         self.make, self.layout = make, Layout.from_space(self.observation_space)
         self._here = Instances(make, self.layout)
@@ -40,6 +44,10 @@ class Host:
         slots = list(range(first, first + len(seeds)))
         self._turns |= dict.fromkeys(slots, 0)
         return np.array([[slot, 0] for slot in slots], np.int32), self._call("reset", slots, seeds)
+
+    def try_spare(self) -> None:
+        """Makes one of evaluation's instances now, so that an env that cannot have another fails before training."""
+        self._call("reset", [-1], np.zeros(1, np.uint32))
 
     def step(self, handles: np.ndarray, actions: np.ndarray) -> tuple[Any, ...]:
         for slot, turn in handles.tolist():

@@ -1,12 +1,17 @@
 """Gymnasium envs in numbered slots, in this process. Worker processes run this too, so it needs no JAX."""
 
-from collections.abc import Callable, Sequence
+import functools
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from jaxrl.envs.observations import BLOWN_UP, Layout, Part
+from jaxrl.config.errors import ConfigError
+from jaxrl.envs.adapters import readings
+from jaxrl.envs.observations import Layout
+from jaxrl.envs.soundness import Limits
 
 
 class Instances:
@@ -15,47 +20,62 @@ class Instances:
     def __init__(self, make: Callable[[], gymnasium.Env], layout: Layout) -> None:
         self._make, self._layout = make, layout
         self._envs: dict[int, gymnasium.Env] = {}
+        self._identities: set[int] = set()
 
     def reset(self, slots: list[int], seeds: np.ndarray) -> Any:
         """The first observations. A slot's first use makes its env."""
-        self._envs |= {slot: self._make() for slot in slots if slot not in self._envs}
-        return self._stacked(
-            [self._envs[slot].reset(seed=int(seed))[0] for slot, seed in zip(slots, seeds, strict=True)]
-        )
+        for slot in slots:
+            if slot not in self._envs:
+                self._envs[slot] = self._another()
+        starts = [self._start(self._envs[slot], int(seed)) for slot, seed in zip(slots, seeds, strict=True)]
+        return readings.stacked(self._layout, starts)
 
     def step(self, slots: list[int], actions: np.ndarray) -> tuple[Any, ...]:
         """The observations, rewards, both end flags, and the observations to go on from."""
-        envs = [self._envs[slot] for slot in slots]
-        steps = [env.step(action) for env, action in zip(envs, actions, strict=True)]
-        observations, rewards, terminations, truncations, _ = zip(*steps, strict=True)
-        obs, reward = self._stacked(observations), _array(rewards, "float32").reshape(len(envs))
-        terminated, truncated = (_array(flags, "bool").reshape(len(envs)) for flags in (terminations, truncations))
-        sound = np.abs(reward) < BLOWN_UP
-        for part in self._layout.parts:
-            if part.dtype == "float32":
-                sound &= (np.abs(part.of(obs)) < BLOWN_UP).reshape(len(envs), -1).all(axis=1)
-        going, ended = obs, np.flatnonzero(terminated | truncated | ~sound)
+        envs, layout = [self._envs[slot] for slot in slots], self._layout
+        steps = [readings.of_step(layout, env.step(action)) for env, action in zip(envs, actions, strict=True)]
+        observations, rewards, terminations, truncations = zip(*steps, strict=True)
+        obs, reward = readings.stacked(layout, observations), readings.as_float32(rewards)
+        terminated, truncated = np.array(terminations), np.array(truncations)
+        going, ended = obs, np.flatnonzero(terminated | truncated | ~self._limits.allow(obs, reward))
         if len(ended):
-            going = self._layout.map(lambda _, leaf: leaf.copy(), obs)
-            starts = self._stacked([envs[index].reset()[0] for index in ended])
-            for part in self._layout.parts:
+            going = layout.map(lambda _, leaf: leaf.copy(), obs)
+            starts = readings.stacked(layout, [readings.of_reset(layout, envs[index].reset()) for index in ended])
+            for part in layout.parts:
                 part.of(going)[ended] = part.of(starts)
         return obs, reward, terminated, truncated, going
 
     def close(self) -> None:
+        self._identities.clear()
         while self._envs:
             self._envs.popitem()[1].close()
 
-    def _stacked(self, observations: Sequence[Any]) -> Any:
-        def stack(part: Part, *leaves: Any) -> np.ndarray:
-            array = _array(leaves, part.dtype)
-            if array.shape[1:] != part.shape:
-                raise ValueError(f"the env gave {part.name} of shape {array.shape[1:]}, and its space has {part.shape}")
-            return array
+    @functools.cached_property
+    def _limits(self) -> Limits:
+        return Limits.create(next(iter(self._envs.values())).observation_space)
 
-        return self._layout.map(stack, *observations)
+    def _another(self) -> gymnasium.Env:
+        """A new instance, which shares no env with an earlier one."""
+        env = self._make()
+        fix = "make a new env on each call, as `lambda: gymnasium.make(ID)` does and `lambda: env` does not"
+        if id(env.unwrapped) in self._identities:
+            raise ConfigError(
+                "the env's function gives the same object more than once, so several instances of a run would step"
+                f" one env: {fix}"
+            )
+        self._identities.add(id(env.unwrapped))
+        first = next(iter(self._envs.values()), None)
+        for name, held in vars(env.unwrapped).items():
+            if first is not None and isinstance(held, gymnasium.Env) and held is vars(first.unwrapped).get(name):
+                warnings.warn(
+                    f"the env's instances hold the same object, another env, as `{name}`. If they step it, their"
+                    f" episodes mix: {fix}",
+                    stacklevel=1,
+                )
+        return env
 
-
-def _array(values: Sequence[Any], dtype: str) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return np.array(values, dtype)
+    def _start(self, env: gymnasium.Env, seed: int) -> readings.Arrays:
+        result = env.reset(seed=seed)
+        arrays = readings.of_reset(self._layout, result)
+        self._layout.warn_of_undeclared(result[0])
+        return arrays

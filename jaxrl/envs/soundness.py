@@ -1,0 +1,101 @@
+"""Which observations and rewards can be learned from. It works on NumPy's arrays and JAX's, and imports no JAX."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.envs.observations import Layout, Part
+
+BLOWN_UP = 1e10
+"""A value this large is taken for a simulation that has blown up, as in C MuJoCo, unless its space allows it."""
+LARGEST = 1e15
+"""No observation or reward may be this large, since a sum of such squares would overflow float32."""
+NO_STRAY = np.finfo(np.float32).min
+"""Stands for no value in what `strays` gives. It is the least, so that a maximum keeps any real one."""
+_SLACK = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """The sizes from which a reward, or an entry of an observation, counts as not finite."""
+
+    reward: float
+    obs: dict[Part, Any]
+
+    @classmethod
+    def create(cls, space: spaces.Space, our_physics: bool = False) -> Self:
+        """A task on `our_physics` declares no bounds, and yet never means a value as large as BLOWN_UP."""
+
+        def limit(box: Any) -> Any:
+            if our_physics or not isinstance(box, spaces.Box):
+                return BLOWN_UP
+            reach = np.abs(np.array([box.low, box.high], np.float64)).max(axis=0)
+            return np.where(reach < BLOWN_UP, np.float32(BLOWN_UP), np.float32(LARGEST))
+
+        floats = [part for part in Layout.from_space(space).parts if part.dtype == "float32"]
+        return cls(BLOWN_UP if our_physics else LARGEST, {part: limit(part.of(space)) for part in floats})
+
+    def allow(self, obs: Any, reward: Any) -> Any:
+        """For each env of a batch, whether its observation and its reward are within the limits. NaN is not."""
+        sound = abs(reward) < self.reward
+        for part, limit in self.obs.items():
+            sound &= (abs(part.of(obs)) < limit).all(axis=tuple(range(1, 1 + len(part.shape))))
+        return sound
+
+
+def strays(space: spaces.Space, obs: Any, xp: Any) -> dict[str, Any]:
+    """For each array of a batch of observations that has bounds, by name: a value outside them, or NO_STRAY.
+
+    `xp` is NumPy or `jax.numpy`. A `Box` is given a little slack for rounding.
+    """
+    found = {}
+    for part in Layout.from_space(space).parts:
+        low, high = _bounds(part, part.of(space))
+        if np.isfinite([low, high]).any():
+            leaf = part.of(obs).astype(np.float32)
+            slack = 0 if part.kind == "discrete" else _SLACK * abs(leaf)
+            outside = (leaf + slack < low) | (leaf - slack > high)
+            found[part.name] = xp.max(xp.where(outside, leaf, NO_STRAY), initial=NO_STRAY)
+    return found
+
+
+def altered(leaf: Any, part: Part, xp: Any) -> Any:
+    """A value of the leaf that the part's integer type cannot hold, such as 0.5, or NO_STRAY."""
+    leaf, held = leaf.astype(np.float32), np.iinfo(part.dtype)
+    lost = (leaf != xp.floor(leaf)) | (leaf < float(held.min)) | (leaf > float(held.max))
+    return xp.max(xp.where(lost & xp.isfinite(leaf), leaf, NO_STRAY), initial=NO_STRAY)
+
+
+def describe_strays(space: spaces.Space, found: Mapping[str, Any]) -> dict[Part, str]:
+    """Words for each part that left its space. `found` has arrays of what `strays` gives."""
+    values = {name: np.max(array, initial=NO_STRAY) for name, array in found.items()}
+    parts = [part for part in Layout.from_space(space).parts if values.get(part.name, NO_STRAY) != NO_STRAY]
+    return {part: _words(part, part.of(space), values[part.name]) for part in parts}
+
+
+def _words(part: Part, space: spaces.Space, value: float) -> str:
+    start = f"the env gave {part.name} the value {value:.8g}, which is outside its space {space}"
+    if part.kind == "discrete":
+        return (
+            f"{start}, of whole numbers from {part.low} to {part.high}. The policy cannot tell such values apart:"
+            " correct the observation, or the space's size and `start`"
+        )
+    if part.dtype == "uint8":
+        return f"{start}. Its pixels are held as bytes: give whole numbers in that range, or declare a Box of floats"
+    return f"{start}: correct the observation or the space"
+
+
+def _bounds(part: Part, space: Any) -> tuple[np.ndarray, np.ndarray]:
+    if part.kind == "discrete":
+        low, high = np.reshape(part.low, part.shape), np.reshape(part.high, part.shape)
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.array(0), np.array(1)
+    elif part.dtype == "uint8" and (space.low == 0).all() and (space.high == 255).all():
+        low, high = np.array(-np.inf), np.array(np.inf)  # No byte can leave this space, so no image need be read.
+    else:
+        low, high = space.low, space.high
+    with np.errstate(over="ignore"):
+        return low.astype(np.float32), high.astype(np.float32)
