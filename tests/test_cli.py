@@ -1,25 +1,33 @@
-"""The command line, in processes of its own."""
+"""The command line, mostly in processes of its own."""
 
 import contextlib
 import dataclasses
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.cli import xla_cache
+from jaxrl.cli.main import main
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
-from tests.toys import assert_same, contents, rows_of
+from jaxrl.training import evaluation
+from tests.toys import Steady, assert_same, compiles, contents, rows_of
 
 TRAIN = [sys.executable, "-m", "jaxrl.train"]
 SMALL = ["env=hopper", "num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "total_steps=1e4"]
+
+TOY = ["num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "algo.epochs=2", "algo.hidden=[16]"]
+TOY += ["total_steps=512", "eval_episodes=4", "out=run"]
 
 BREAKING_ENV = """
 import gymnasium
@@ -40,6 +48,15 @@ def make(after: int):
 
 def run(*command, cwd=None, **env):
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | env, check=False)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, which saves importing JAX. Returns its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    monkeypatch.setattr(xla_cache, "enable", lambda: None)
+    return lambda *words: (main(list(map(str, words))), *capsys.readouterr())
 
 
 @pytest.fixture(scope="module")
@@ -70,15 +87,14 @@ def test_a_run_says_where_it_runs_shows_progress_and_sums_up(first):
         assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_eval_repeats_the_runs_own_score_and_scores_it_in_gymnasium(first):
+def test_eval_repeats_the_runs_own_score_and_scores_it_in_gymnasium(first, here):
     folder = next((first[0] / "runs").iterdir())
     expected = json.loads((folder / "summary.json").read_text())["members"][0]["eval_return"]
-    own, other = (
-        run(sys.executable, "-m", "jaxrl", "eval", folder, *words) for words in ([], ["env=gymnasium/Hopper-v5"])
-    )
-    assert (own.returncode, own.stderr, other.returncode, other.stderr) == (0, "", 0, "")
+    own = run(sys.executable, "-m", "jaxrl", "eval", folder, JAXRL_CACHE_DIR=str(first[0] / "cache"))
+    status, out, err = here("eval", folder, "env=gymnasium/Hopper-v5")
+    assert (own.returncode, own.stderr, status, err) == (0, "", 0, "")
     assert f"30 deterministic episodes\nMean return: {expected:,.1f} " in own.stdout and "95% interval" in own.stdout
-    assert float(re.search(r"Mean return: (\S+)", other.stdout)[1]) == pytest.approx(expected, rel=0.1)
+    assert float(re.search(r"Mean return: (\S+)", out)[1]) == pytest.approx(expected, rel=0.1)
 
 
 def test_an_exception_in_an_env_from_the_current_folder_keeps_its_traceback_and_the_run(tmp_path):
@@ -105,7 +121,7 @@ def test_later_launches_compile_nothing_and_mend_a_damaged_cache(first, tmp_path
     def launch(name, *words):
         done = run(*TRAIN, *SMALL, *words, f"out={tmp_path / name}", JAXRL_CACHE_DIR=str(cache))
         assert (done.returncode, done.stderr) == (0, "")
-        return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in cache.rglob("*") if path.is_file()}
+        return {path: (path.stat().st_ino, path.stat().st_size) for path in cache.rglob("*") if path.is_file()}
 
     (entry,) = cache.rglob("jit_chunk-*")
     entry.write_bytes(entry.read_bytes()[:100])
@@ -139,9 +155,6 @@ def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
         ("train env=hopper num_seeds=1e9", "10,000", False),
         ("train env=hopper resume=taken", "holds no run", False),
         ("train env=hopper process_id=1", "needs coordinator=HOST:PORT", False),
-        ("train env=hopper num_devices=64", "use num_devices=2", True),
-        ("train env=hopper algo=dqn", "use algo=sac", True),
-        ("train env=hopper algo.lr=-1", "at least 0", True),
         ("train env=hopper algo.batch_size=1e6", "larger than the rollout", True),
     ],
 )
@@ -154,6 +167,18 @@ def test_bad_input_gets_one_line_and_status_2_before_anything_compiles(tmp_path,
     assert bool(re.search(r"\| +jax$", done.stderr, re.MULTILINE)) == needs_jax
     assert [path.name for path in tmp_path.rglob("*")] == ["taken", "metrics.jsonl"]
     assert (tmp_path / "taken" / "metrics.jsonl").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [("num_devices=64", "use num_devices=2"), ("algo=dqn", "use algo=sac"), ("algo.lr=-1", "at least 0")],
+)
+def test_more_bad_input_that_takes_jax_to_find(here, tmp_path, monkeypatch, word, message):
+    monkeypatch.setenv("JAXRL_CACHE_DIR", "cache")
+    with compiles() as compiled:
+        status, out, err = here("train", "env=hopper", word)
+    assert (status, out, compiled) == (2, "", []) and re.fullmatch(f"error: .*{message}.*\n", err)
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -181,6 +206,7 @@ def test_a_signal_keeps_the_metrics_and_the_policy(tmp_path, number, physics):
         process.send_signal(number)
         rest = process.stdout.read()
     assert process.returncode == 128 + number and "Stopped after" in rest and "Traceback" not in rest
+    assert re.search(r"^(Ctrl-C|SIGTERM): waiting for the ", rest, re.MULTILINE)
     assert rest.endswith("go on with resume=run\n")
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert summary["interrupted"] and rows_of(tmp_path / "run")[-1]["step"] == summary["steps"]
@@ -209,13 +235,42 @@ def test_a_checkpoint_that_cannot_be_written_gets_one_line(tmp_path):
         "sh", "-c", 'ulimit -f 64 && exec "$@"', "sh", *TRAIN, *SMALL, "total_steps=256", "out=run", cwd=tmp_path
     )
     assert done.returncode == 1 and "Saved" not in done.stdout
-    assert re.fullmatch(r"error: cannot write the checkpoint .*File too large.*resume=run\n", done.stderr)
+    assert re.fullmatch(
+        r"error: cannot write the checkpoint .*File too large.*no earlier one.*config.yaml\n", done.stderr
+    )
 
 
-def test_a_run_that_diverges_exits_1(tmp_path):
-    done = run(*TRAIN, *SMALL, "algo.lr=1e30", "out=run", cwd=tmp_path)
-    assert done.returncode == 1 and "diverged at step 256" in done.stderr
-    assert "nan" not in (done.stdout + done.stderr + (tmp_path / "run" / "summary.json").read_text()).lower()
+def test_a_run_that_diverges_exits_1(here, tmp_path):
+    status, out, err = here("train", "env=tests.toys:Aim", *TOY, "algo.lr=1e30")
+    assert status == 1 and "diverged at step 256" in err
+    assert "nan" not in (out + err + (tmp_path / "run" / "summary.json").read_text()).lower()
+
+
+class Endless(Steady):
+    length: int = 10**9
+
+
+@pytest.mark.filterwarnings("ignore:an episode had not ended")
+def test_train_eval_and_report_tell_of_episodes_that_were_cut(here, tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 50)
+    assert "policy: 50.0 (4 episodes were cut at 50 steps)\n" in here("train", f"env={__name__}:Endless", *TOY)[1]
+    assert rows_of(tmp_path / "run")[-1]["eval/cut_episodes"] == 4
+    assert "highest 50.0) (4 episodes were cut at 50 steps)\n" in here("eval", "run", "eval_episodes=4")[1]
+    assert here("report", "run")[0] == 0
+    assert "4 episodes that the limit on steps cut short" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_run_with_no_state_is_not_said_to_resume_and_auto_starts_a_killed_one_again(here, tmp_path):
+    line, folder = ["train", "env=tests.toys:Aim", *TOY, "resume=auto"], tmp_path / "run"
+    assert here(*line)[0] == 0
+    shutil.rmtree(folder / "checkpoints")
+    status, out, err = here(*line)
+    assert (status, out) == (2, "") and "has results, but no checkpoint" in err
+    (folder / "checkpoints").mkdir()
+    (folder / "summary.json").unlink()
+    assert here("train", "resume=run")[:2] == (2, "")
+    status, out, err = here(*line)
+    assert status == 0 and "Starting 'run' again at step 0\n" in out and "metrics.superseded.jsonl" in err
 
 
 def test_a_terminal_gets_a_bar_and_a_path_stays_text(tmp_path):
@@ -233,15 +288,15 @@ def test_a_terminal_gets_a_bar_and_a_path_stays_text(tmp_path):
     assert all(text in screen.decode() for text in ("━━━", "100%", "steps/s", "left", "Saved in [red]${x}"))
 
 
-def test_help_shows_every_setting_and_list_every_name():
-    shown = run(*TRAIN, "--help").stdout
+def test_help_shows_every_setting_and_list_every_name(here):
+    shown = here("train", "--help")[1]
     classes = [("", RunSettings), ("", OriginSettings), ("", LaunchSettings)]
     classes += [(f"{kind.kind}.", kind.load(name)) for kind in (ALGORITHMS, ENVS) for name in kind.entries]
     others = {"env", "algo", "config", "env.KEY", "env.workers"}
     keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)} - {"env.backend"}
     assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | others
-    narrow = run(*TRAIN, "env=pendulum", "algo=TD3", "--help").stdout
+    narrow = here("train", "env=pendulum", "algo=TD3", "--help")[1]
     assert re.findall(r"with (\w+=\w+):", narrow) == ["algo=td3", "env=pendulum"]
     assert f"algo.lr={jaxrl.Trainer('pendulum', 'td3').algo.lr} " in narrow
-    listed = run(sys.executable, "-m", "jaxrl", "list").stdout.split()
+    listed = here("list")[1].split()
     assert {*ENVS.entries, *ALGORITHMS.entries, "fast", "sb3", "simd", "mujoco", "mjx"} <= set(listed)

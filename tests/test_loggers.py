@@ -26,7 +26,10 @@ def test_tensorboard_has_each_row_once_after_a_resume(tmp_path):
 
     with pytest.raises(ZeroDivisionError):
         small_trainer(Steady(), log="TensorBoard").run(tmp_path, stop_at(2000))
+    theirs = tmp_path / "tensorboard" / "events.out.tfevents.1.host.7.0"
+    theirs.touch()
     jaxrl.Trainer(resume=tmp_path).run()
+    theirs.unlink()  # A file of another program's is still there.
     events, rows = EventAccumulator(str(tmp_path / "tensorboard")).Reload(), rows_of(tmp_path)
     wanted = {"approx_kl", "clip_fraction", "entropy", "explained_variance", "episode_length"}
     assert {f"train/{name}" for name in wanted} | {"env/push", "eval/return"} <= set(events.Tags()["scalars"])
@@ -62,6 +65,14 @@ def test_a_logger_that_fails_does_not_stop_the_run(method, tmp_path, monkeypatch
     with pytest.warns(UserWarning, match="log=tensorboard failed .ZeroDivisionError") as caught:
         result = small_trainer(Steady(), log="tensorboard").run(tmp_path)
     assert len(caught) == 1 and not result.summary["interrupted"] and len(rows_of(tmp_path)) == 20
+
+
+@pytest.mark.parametrize("name", ["tensorboard", "tensorboard/member-1", "wandb", ".wandb"])
+def test_a_link_in_place_of_a_loggers_folder_is_refused(name, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(jaxrl.ConfigError, match=f"{name}' is a link"):
+        loggers.Loggers("tensorboard,wandb", tmp_path)
 
 
 def test_what_cannot_work_is_refused_before_training(tmp_path, monkeypatch):

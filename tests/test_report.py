@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import warnings
@@ -31,7 +30,6 @@ HOSTILE = "</title></style></svg><script>document.title='run'</script><img src=x
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
 
 
 def write(name, scores, config=None, swept=(None, [None]), seed=0, **summary):

@@ -1,6 +1,9 @@
 """Checkpoints: going on, extending, starting from another run, and what can go wrong with the folder."""
 
+import re
+import shlex
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -10,9 +13,11 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.cli import train
 from jaxrl.runs import checkpoint_files
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.recorder import Recorder
+from jaxrl.training.programs import Programs
 from tests import ladder
 from tests.toys import Aim, Steady, assert_same, contents, rows_of, small_trainer, stop_at, untimed
 
@@ -124,12 +129,129 @@ def test_with_every_checkpoint_damaged_nothing_is_touched(stopped):
     assert contents(stopped) == before
 
 
-def test_a_run_killed_before_its_first_checkpoint_starts_again(stopped, unbroken):
+def refused_untouched(folder, message, resumes=("auto", None)):
+    before = contents(folder)
+    for resume in resumes:
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            aiming(resume=resume or folder).run(folder)
+    assert contents(folder) == before
+
+
+def test_a_run_that_has_lost_its_checkpoints_is_refused(stopped):
+    shutil.rmtree(stopped / "checkpoints")
+    refused_untouched(stopped, "has results, but no checkpoint")
+    (stopped / "checkpoints").mkdir()
+    refused_untouched(stopped, "has results, but no checkpoint")
+    (stopped / "checkpoints").rmdir()
+    (stopped / "summary.json").unlink()
+    refused_untouched(stopped, "has results, but no checkpoint")
+
+
+def test_a_run_killed_before_its_first_checkpoint_starts_again_only_with_auto_and_keeps_its_rows(stopped, unbroken):
+    (stopped / "summary.json").unlink()
     (stopped / "checkpoints").rename(stopped / "1024.partial")
     (stopped / "checkpoints").mkdir()
     (stopped / "1024.partial").rename(stopped / "checkpoints" / "1024.partial")
-    assert_same(jaxrl.Trainer(resume=stopped).run().state, unbroken.state)
+    refused_untouched(stopped, "killed after step 4,352.*resume=auto", [None])
+    rows = (stopped / "metrics.jsonl").read_bytes()
+    with pytest.warns(UserWarning, match="starts again at step 0.*4,352 are now in .*metrics.superseded.jsonl"):
+        assert_same(aiming(resume="auto").run(stopped).state, unbroken.state)
     assert len(rows_of(stopped)) == 20 and steps_in(stopped) == ["3072", "4096", "5120"]
+    assert (stopped / "metrics.superseded.jsonl").read_bytes() == rows
+
+
+def fail_in_chunk(monkeypatch, number):
+    """The state is lost, as when an env raises."""
+    calls, real = iter(range(1, 10**6)), Programs.train
+    monkeypatch.setattr(Programs, "train", lambda *arguments: 1 / 0 if next(calls) == number else real(*arguments))
+
+
+def test_a_run_with_a_policy_and_no_state_is_refused_and_is_not_called_resumable(tmp_path, monkeypatch, capsys):
+    fail_in_chunk(monkeypatch, 3)
+    trainer = aiming()
+    with pytest.raises(ZeroDivisionError):
+        trainer.run(tmp_path)
+    refused_untouched(tmp_path, "failed after step 512, before its first whole checkpoint.*init_from=")
+    train._report(trainer.last_result, tmp_path)
+    assert re.search(r"Saved the policy in .*no training state: start a new run .*init_from=", capsys.readouterr().out)
+
+
+def test_a_failure_is_not_called_saved_when_its_checkpoint_could_not_be_written(stopped, monkeypatch, capsys):
+    def no_room(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(checkpoint_files, "write", no_room)
+    trainer = jaxrl.Trainer(resume=stopped)
+    with pytest.raises(ZeroDivisionError), pytest.warns(UserWarning, match="cannot write the checkpoint.*No space"):
+        trainer.run(callback=stop_at(4608))
+    train._report(trainer.last_result, stopped)
+    assert "Saved" not in capsys.readouterr().out
+
+
+def test_a_sweep_trains_a_batch_without_a_state_again_and_keeps_what_it_had(tmp_path, monkeypatch):
+    def trainer():
+        return small_trainer(Aim(), resume="auto", total_steps="1024,1023")
+
+    fail_in_chunk(monkeypatch, 7)
+    with pytest.raises(ZeroDivisionError):
+        trainer().run(tmp_path)
+    rows, first = rows_of(tmp_path), contents(tmp_path / "checkpoints" / "members-0-0")
+    with pytest.warns(UserWarning, match="members-1-1 has no whole checkpoint"):
+        result = trainer().run(tmp_path)
+    assert_same(result.policy(member=0), result.policy(member=1))
+    assert rows_of(tmp_path)[:4] == rows[:4] and contents(tmp_path / "checkpoints" / "members-0-0") == first
+    assert (tmp_path / "metrics.superseded.jsonl").read_text().count('"member": 1') == 2
+    assert checkpoint_files.read(tmp_path / "checkpoints" / "members-1-1" / "512.superseded").books.steps == 512
+
+
+def test_a_kill_in_the_last_evaluation_loses_no_training(stopped, unbroken, tmp_path, monkeypatch):
+    def score(*_):
+        shutil.copytree(stopped, tmp_path / "killed")
+        raise ZeroDivisionError
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Programs, "score", score)
+        jaxrl.Trainer(resume=stopped).run()
+    assert RunFolder(stopped).summary()["interrupted"]
+    for folder in (stopped, tmp_path / "killed"):
+        result = jaxrl.Trainer(resume=folder).run(callback=pytest.fail)
+        assert_same((result.state, untimed(result)), (unbroken.state, untimed(unbroken)))
+        assert result.summary["members"] == unbroken.summary["members"] and not result.summary["interrupted"]
+
+
+@pytest.mark.usefixtures("ctrl_c")
+def test_a_signal_puts_an_evaluation_off_until_the_resume(tmp_path, monkeypatch):
+    def trainer():
+        return aiming(total_steps=1024, eval_every=512, resume="auto")
+
+    def add(recorder, *arguments):
+        real(recorder, *arguments)
+        if recorder.evaluation_due:
+            signal.raise_signal(signal.SIGINT)
+
+    expected, real = aiming(total_steps=1024, eval_every=512).run(), Recorder.add
+    monkeypatch.setattr(Recorder, "add", add)
+    for step in (512, 1024):
+        with pytest.raises(KeyboardInterrupt):
+            trainer().run(tmp_path)
+        assert rows_of(tmp_path)[-1]["step"] == step and "eval/return" not in rows_of(tmp_path)[-1]
+    assert_same(untimed(trainer().run(tmp_path)), untimed(expected))
+    assert not (tmp_path / "metrics.superseded.jsonl").exists()
+
+
+def test_a_run_below_a_folder_with_brackets_resumes_as_it_says_to(tmp_path, unbroken, monkeypatch, capsys):
+    (tmp_path / "hidden=[64,64]").mkdir()
+    monkeypatch.chdir(tmp_path / "hidden=[64,64]")
+    trainer = aiming(checkpoint_every=0)
+    with pytest.raises(ZeroDivisionError):
+        trainer.run("it's [1]", stop_at(2048))
+    with Path("it's [1]/metrics.jsonl").open("a") as file:
+        file.write('{"note": "mine"}')
+    train._report(trainer.last_result, Path("it's [1]"))
+    key, _, folder = shlex.split(capsys.readouterr().out.rpartition("go on with")[2])[0].partition("=")
+    assert_same(jaxrl.Trainer(**{key: folder}).run().state, unbroken.state)
+    assert_same(jaxrl.load(folder), unbroken.policy())
+    assert rows_of(Path(folder))[8] == {"note": "mine"}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
@@ -235,6 +357,7 @@ def test_a_gymnasium_env_restarts_its_episode_and_no_return_crosses_the_gap(tmp_
     assert steps_in(tmp_path) == ["40", "50"]  # The later has the policy, and no state.
     Breaking.steps_left = None
     result = jaxrl.Trainer(resume=tmp_path).run()
+    assert steps_in(tmp_path) == ["40", "50.superseded", "80"]
     steps = result.state.agent.replay.steps
     assert np.flatnonzero(steps.truncated[:, 0]).tolist() == [19] and result.state.env_state.episode_length[0] == 20
     assert not steps.obs[20, :, 1].any() and steps.obs[20, 0, 0] != steps.obs[0, 0, 0]  # At rest, somewhere new.

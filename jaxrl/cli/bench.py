@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -11,13 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli import bench_report
+from jaxrl.cli import bench_report, interrupts
 from jaxrl.config import sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting
 from jaxrl.config.request import Request
 from jaxrl.config.settings import LaunchSettings
-from jaxrl.runs.folder import default_path, replace
+from jaxrl.runs import outputs
+from jaxrl.runs.files import replace
+from jaxrl.runs.folder import default_path
 
 FORMAT = 1
 """The version of the JSON file."""
@@ -76,19 +77,12 @@ def _request(values: dict[str, Any]) -> Request:
 
 
 def _writable(text: str) -> Path:
-    path = Path(os.path.expanduser(text))  # noqa: PTH111  # Unlike Path's, it leaves an unknown ~name alone.
-    try:
-        if path.is_dir() or path.suffix.lower() == ".png":
-            raise ConfigError(f"out={text!r} must name a JSON file, such as out=kpi.json")
-        nearest = next(folder for folder in path.absolute().parents if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise ConfigError(f"cannot write to out={text!r} ({error.strerror}): choose another") from None
-    return path
+    if os.path.isdir(text) or text.lower().endswith(".png"):  # noqa: PTH112  # Unlike Path's, it never raises.
+        raise ConfigError(f"out={text!r} must name a JSON file, such as out=kpi.json")
+    return outputs.checked(text)
 
 
 def _write(path: Path, contents: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     replace(path, json.dumps({"format": FORMAT, **contents}, indent=2, allow_nan=False) + "\n")
 
 
@@ -124,7 +118,7 @@ def _compare(given: dict[str, Any], settings: list[dict[str, Any]], path: Path) 
             print(f"Timing {sweeps.label(setting)}", flush=True)
             words = [f"{key}={value}" for key, value in (given | setting | {"out": Path(folder, str(index))}).items()]
             command = [sys.executable, "-m", "jaxrl", "bench", *words]
-            status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+            status = interrupts.call(command)
             if status:
                 worst = max(worst, 2 if status == 2 else 1)
                 continue

@@ -25,6 +25,11 @@ _LOST = (
 def check(launch: LaunchSettings) -> None:
     """Imports no JAX."""
     given = launch.num_processes > 0, launch.process_id >= 0
+    if launch.coordinator and sys.platform == "win32":
+        raise ConfigError(
+            "a run on several hosts needs Linux or macOS, since JAX cannot join processes on Windows: use WSL2, or"
+            " remove coordinator="
+        )
     if launch.coordinator.lower() == "slurm":
         if missing := [name for name in _SLURM_VARIABLES if name not in os.environ]:
             raise ConfigError(f"coordinator=slurm needs {missing[0]}, which is not set: start the line with srun")

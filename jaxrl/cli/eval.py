@@ -50,7 +50,8 @@ def main(arguments: Sequence[str]) -> int:
     print(_heading(score))
     if member != "all" or outcome.overrides:
         print(f"Member {outcome.member}: {label({**outcome.overrides, 'seed': outcome.seed})}")
-    print(f"Mean return: {score.mean:,.1f} (lowest {score.returns.min():,.1f}, highest {score.returns.max():,.1f})")
+    spread = f"lowest {score.returns.min():,.1f}, highest {score.returns.max():,.1f}"
+    print(f"Mean return: {score.mean:,.1f} ({spread}){words.cut_note(score.cut)}")
     if score.ci:
         print(f"IQM: {score.iqm:,.1f}, 95% interval over episodes [{score.ci[0]:,.1f}, {score.ci[1]:,.1f}]")
     return 0
@@ -65,10 +66,10 @@ def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
     print(*dict.fromkeys(map(_heading, scores.values())), sep="\n")
     rows, members = [["member", "seed", "mean return", "setting"]], []
     for number, outcome in outcomes.items():
-        mean = scores[number].mean if number in scores else None
-        members.append({**outcome.summary(), "member": number, "eval_return": mean})
+        mean, cut = (scores[number].mean, scores[number].cut) if number in scores else (None, 0)
+        members.append({**outcome.summary(), "member": number, "eval_return": mean, "eval_cut": cut})
         shown = f"{mean:,.1f}" if mean is not None else "diverged" if outcome.diverged else "no policy"
-        rows.append([str(number), str(outcome.seed), shown, label(outcome.overrides) or "-"])
+        rows.append([str(number), str(outcome.seed), shown, (label(outcome.overrides) or "-") + words.cut_note(cut)])
     print(*words.table(rows), *words.rankings(ranking.rankings(members), members), sep="\n")
 
 

@@ -1,13 +1,14 @@
 """Picks the command, and turns its failures into one line and an exit status."""
 
 import importlib
-import signal
+import io
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
 
 import jaxrl
+from jaxrl.cli import interrupts
 from jaxrl.config.errors import ConfigError, unknown
 
 _COMMANDS = {
@@ -35,8 +36,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command in ("-h", "--help", "help", "--version"):
         print(jaxrl.__version__ if command == "--version" else _USAGE)
         return 0
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A signal may end the process without a flush, and a path may have characters that the terminal lacks.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+    with interrupts.answered() as received:
+        status = _run(command, rest)
+    return 128 + received[0] if received and not status else status
+
+
+def _run(command: str, rest: Sequence[str]) -> int:
     try:
         if "=" in command:
             raise ConfigError(f"a command comes before {command!r}: did you mean `jaxrl train`?")

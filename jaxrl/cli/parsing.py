@@ -1,17 +1,20 @@
 """Reads the words of a command that opens run folders."""
 
+import os
 from collections.abc import Sequence
-from pathlib import Path
 
-from jaxrl.config import sources
+from jaxrl.config import paths, sources
 from jaxrl.config.errors import ConfigError
 
 
 def folders_and_settings(arguments: Sequence[str]) -> tuple[list[str], sources.Flat]:
     """A folder's name may have `=` in it."""
-    if flags := [index for index, word in enumerate(arguments) if word.startswith("-") and not Path(word).is_dir()]:
+    existing = set(filter(os.path.isdir, arguments))  # Unlike Path's, it never raises.
+    if flags := [index for index, word in enumerate(arguments) if word.startswith("-") and word not in existing]:
         sources.from_arguments(arguments[flags[0] :])  # Refuses it, with the value that follows.
-    folders = [word for word in arguments if Path(word).is_dir() or "=" not in word]
+    folders = [word for word in arguments if word in existing or "=" not in word or paths.is_url(word)]
+    for folder in folders:
+        paths.local(folder)  # A URL is refused before JAX is imported.
     return folders, sources.from_arguments(word for word in arguments if word not in folders)
 
 

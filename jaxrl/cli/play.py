@@ -11,7 +11,8 @@ from jaxrl.config.registry import ENVS
 from jaxrl.config.settings import OriginSettings, RunSettings
 from jaxrl.config.sweeps import label
 from jaxrl.runs import outputs
-from jaxrl.runs.folder import RunFolder, replace
+from jaxrl.runs.files import replace
+from jaxrl.runs.folder import RunFolder
 from jaxrl.video import opengl
 
 _HELP = """\
@@ -63,6 +64,7 @@ def main(arguments: Sequence[str]) -> int:
     from jaxrl.cli import quiet, xla_cache
     from jaxrl.runs.stored import StoredRun
     from jaxrl.scoring import Scorer
+    from jaxrl.training import evaluation
     from jaxrl.video.clip import film
 
     xla_cache.enable()
@@ -74,7 +76,10 @@ def main(arguments: Sequence[str]) -> int:
         print(f"Member {outcome.member}: {label({**outcome.overrides, 'seed': outcome.seed})}")
     clip = film(trial, suffix, (own.width, own.height), own.seconds)
     replace(out, clip.data)
-    print(f"{trial.request.env}: return {clip.total_reward:,.1f} in {clip.steps:,} step{'s' * (clip.steps > 1)}")
+    length = "1 step" if clip.steps == 1 else f"{clip.steps:,} steps"
+    if clip.steps == evaluation.MAX_EPISODE_STEPS:
+        length += ", the most that an episode is played for"
+    print(f"{trial.request.env}: return {clip.total_reward:,.1f} in {length}")
     print(
         f"Wrote {out}: {'the first ' * clip.cut}{clip.frames * clip.interval:,.1f} s, {own.width}x{own.height},"
         f" {1 / clip.interval:.3g} frames/s, {len(clip.data) / 1000:,.0f} kB"

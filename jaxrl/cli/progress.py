@@ -49,6 +49,7 @@ def _bar() -> Iterator[Callable[[Progress, str], None]]:
 
     columns = (rich.progress.BarColumn(bar_width=24), rich.progress.TaskProgressColumn(), "{task.description}")
     with rich.progress.Progress(*columns, refresh_per_second=4) as bar:
+        bar.console.show_cursor()  # A second Ctrl-C exits at once, and would leave it hidden.
         task = bar.add_task("compiling", total=None)
         yield lambda now, text: bar.update(task, completed=now.step, total=now.total_steps, description=text)
 

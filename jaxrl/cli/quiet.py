@@ -1,7 +1,8 @@
-"""Keeps Orbax's threads from printing what the run reports itself, in one line."""
+"""Shows each of Orbax's warnings as one line, without the tracebacks of a failure that the run reports itself."""
 
 import logging
 import sys
+import warnings
 from typing import Any
 
 import absl.logging
@@ -9,7 +10,7 @@ import absl.logging
 
 def orbax() -> None:
     """When a write fails, each of its threads logs a traceback, and each array still under way prints another."""
-    absl.logging.get_absl_logger().addFilter(lambda record: "orbax" not in record.pathname)
+    absl.logging.get_absl_logger().addFilter(_is_shown_as_it_is)
     logging.getLogger("asyncio").addFilter(lambda record: "OCDBT database" not in record.getMessage())
     show_other = sys.unraisablehook
 
@@ -18,3 +19,12 @@ def orbax() -> None:
             show_other(unraisable)
 
     sys.unraisablehook = show
+
+
+def _is_shown_as_it_is(record: logging.LogRecord) -> bool:
+    if "orbax" not in record.pathname or record.levelno < logging.WARNING:
+        return True
+    raised_again = record.levelno >= logging.ERROR and record.exc_info
+    if not raised_again:
+        warnings.warn(f"Orbax: {record.getMessage()}", stacklevel=1)
+    return False

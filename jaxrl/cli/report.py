@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from jaxrl.cli import parsing
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.runs import outputs
-from jaxrl.runs.folder import RunFolder, replace
+from jaxrl.runs.files import replace
+from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.report import page, reading
 
 _USAGE = "jaxrl report DIR [DIR ...] [out=report.html]"

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli import devices, words
-from jaxrl.config import sources
+from jaxrl.config import paths, sources
 from jaxrl.config.request import Request
 from jaxrl.runs.folder import RunFolder, default_path, destination
 
 if TYPE_CHECKING:
+    from jaxrl.runs.result import Result
     from jaxrl.trainer import Trainer
 
 
@@ -39,12 +40,20 @@ def main(arguments: Sequence[str]) -> int:
     xla_cache.enable()
     quiet.orbax()
     with devices.started(launch) as leading:
+        from jaxrl.runs import restarts
         from jaxrl.runs.checkpoints import WriteError
         from jaxrl.trainer import Trainer
 
-        settings: dict[str, Any] = request.values | ({"resume": str(folder.path)} if resumed else {})
+        if resumed:
+            restarts.check(folder, auto=resume == "auto")
+        starts_again = resumed and not restarts.has_state(folder)
+        settings: dict[str, Any] = dict(request.values)
+        if resumed and not starts_again:
+            settings["resume"] = str(folder.path.absolute() if str(folder.path) == "auto" else folder.path)
         trainer = Trainer(**settings)
-        _announce(trainer, folder if resumed else None)
+        if starts_again:
+            trainer._make_plan(folder)
+        _announce(trainer, folder if resumed else None, starts_again)
         try:
             # A bar would draw over a debugger's prompt.
             display = contextlib.nullcontext() if debug else progress.display(len(trainer._plan.members) > 1)
@@ -53,11 +62,11 @@ def main(arguments: Sequence[str]) -> int:
         finally:
             written = not isinstance(sys.exception(), WriteError)
             if leading and written and trainer.last_result and folder.summary() == trainer.last_result.summary:
-                _report(trainer.last_result.summary, folder.path)
+                _report(trainer.last_result, folder.path)
     return 1 if result.diverged else 0
 
 
-def _announce(trainer: "Trainer", resumed: RunFolder | None) -> None:
+def _announce(trainer: "Trainer", resumed: RunFolder | None, starts_again: bool) -> None:
     from jaxrl.driving import stored_config
 
     if race := trainer._choose_device(bool(resumed)):
@@ -71,11 +80,8 @@ def _announce(trainer: "Trainer", resumed: RunFolder | None) -> None:
     if plan.request.get("debug"):
         print("Debugging: small, uncompiled and slow, and the first NaN raises an error", flush=True)
     if resumed:
-        print(
-            ", with ".join(
-                [f"Resuming {resumed}", *(stored_config.describe(key, *pair) for key, pair in changed.items())]
-            )
-        )
+        what = f"Starting {resumed} again at step 0" if starts_again else f"Resuming {resumed}"
+        print(", with ".join([what, *(stored_config.describe(key, *pair) for key, pair in changed.items())]))
         if "total_steps" in changed and any(
             one.algo.anneal_lr or hasattr(one.algo, "epsilon_end") for one in plan.populations
         ):
@@ -84,11 +90,14 @@ def _announce(trainer: "Trainer", resumed: RunFolder | None) -> None:
         print(origin)
 
 
-def _report(summary: dict[str, Any], out: Path) -> None:
+def _report(result: "Result", out: Path) -> None:
+    summary = result.summary
     members, steps = summary["members"], summary["steps"]
     if summary["nonfinite_steps"]:
         print(
-            f"warning: {summary['nonfinite_steps']:,} env steps were not finite, and reset their env", file=sys.stderr
+            f"warning: {summary['nonfinite_steps']:,} env steps gave an observation or reward that was not finite or"
+            " had blown up, and reset their env",
+            file=sys.stderr,
         )
     diverged = [number for number, member in enumerate(members) if member["status"] == "diverged"]
     if len(diverged) == len(members):
@@ -112,13 +121,38 @@ def _report(summary: dict[str, Any], out: Path) -> None:
         _report_scores(members[0], steps)
     elif any(member["eval_return"] is not None for member in members):
         print(*words.rankings(summary["rankings"], members), "", sep="\n")
-    print(f"Saved in {out}" + f": go on with resume={out}" * summary["interrupted"])
+    _report_saving(result, out)
+
+
+def _report_saving(result: "Result", out: Path) -> None:
+    """Says "Saved" only if each batch has a checkpoint of its last step. One has its name once it was read back."""
+    from jaxrl.runs.checkpoints import shelves
+
+    by_first_member = {shelf.members[0]: shelf for shelf in shelves(out)}
+    behind = []
+    for first, batch in result._roster.batches.items():
+        if first not in by_first_member or not by_first_member[first].has(batch.books.steps):
+            return
+        if (whole := by_first_member[first].last_step_with_state()) != batch.books.steps:
+            behind.append(whole)
+    again = paths.word("resume", out)
+    if not result.summary["interrupted"]:
+        print(f"Saved in {out}")
+    elif not behind:
+        print(f"Saved in {out}: go on with {again}")
+    elif any(shelf.last_step_with_state() is not None for shelf in by_first_member.values()):
+        print(f"Saved the policy in {out}, but no training state: go on from step {behind[0] or 0:,} with {again}")
+    else:
+        start = f"{paths.word('config', out / 'config.yaml')} {paths.word('init_from', out)}"
+        print(f"Saved the policy in {out}, but no training state: start a new run from it with {start}")
 
 
 def _report_scores(member: dict[str, Any], steps: int) -> None:
     if member["eval_return"] is not None:
-        print(f"Return of the deterministic policy: {member['eval_return']:,.1f}")
+        cut = words.cut_note(member.get("eval_cut", 0))
+        print(f"Return of the deterministic policy: {member['eval_return']:,.1f}{cut}")
     if member["best_step"] is not None and (member["best_step"] != steps or member["eval_return"] is None):
         print(
             f"The best evaluation was {member['best_return']:,.1f}, at step {member['best_step']:,} (checkpoint=best)"
+            + words.cut_note(member.get("best_cut", 0))
         )

@@ -37,6 +37,16 @@ def duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
+def cut_note(episodes: int) -> str:
+    """What follows a score of which some `episodes` had not ended at the limit on their steps."""
+    if not episodes:
+        return ""
+    from jaxrl.training import evaluation
+
+    subject = "1 episode was" if episodes == 1 else f"{episodes:,} episodes were"
+    return f" ({subject} cut at {evaluation.MAX_EPISODE_STEPS:,} steps)"
+
+
 def describe_hardware(hardware: Mapping[str, Any]) -> str:
     cores, memory = f"{hardware['cores']} core{'s' * (hardware['cores'] > 1)}", hardware["memory_bytes"] / 1e9
     return f"{hardware['cpu']}, {cores}, {hardware['vector_width']} vector lanes, {memory:.0f} GB"
@@ -73,6 +83,8 @@ def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, A
             yield f"... and {len(settings) - _MOST_ROWS:,} more"
         if len(settings) > 1:
             yield _verdict(ranking)
+    if cut := sum(member.get("eval_cut", 0) for member in scored):
+        yield f"Some of these returns are of episodes that had not ended{cut_note(cut)}."
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -3,13 +3,16 @@
 import contextlib
 import copy
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 
 from jaxrl.envs import loading
+from jaxrl.runs import signals
 from jaxrl.runs.checkpoint_files import Checkpoint
+from jaxrl.runs.checkpoints import WriteError
 from jaxrl.runs.metrics import Row
 from jaxrl.runs.recorder import Recorder
 from jaxrl.runs.result import Progress
@@ -37,7 +40,7 @@ class Batch:
         return Checkpoint(self._books, self._last, self._best)
 
     def drive(
-        self, saver: Saver | None, saving: bool, signals: list[int], callback: Callable[[Progress], object] | None
+        self, saver: Saver | None, saving: bool, received: list[int], callback: Callable[[Progress], object] | None
     ) -> None:
         """Trains to the end or to a signal, and then saves, also after an exception.
 
@@ -45,24 +48,22 @@ class Batch:
         """
         self._saver, self._saving = saver, saving
         try:
-            self._train(signals, callback)
-        except BaseException:
+            self._train(received, callback)
+        except BaseException as error:
             self._sound &= jax.process_count() == 1  # The other processes are not there to gather it.
-            with contextlib.suppress(OSError):  # It must not hide the cause.
+            with beside(error):
                 self._close()
             raise
         self._close()
 
-    def _train(self, signals: list[int], callback: Callable[[Progress], object] | None) -> None:
+    def _train(self, received: list[int], callback: Callable[[Progress], object] | None) -> None:
         programs, recorder = self._programs, self._recorder
-        self._keep_books()
-        while not recorder.finished:
-            caught, due = hosts.gather(signals[0] if signals else 0, recorder.checkpoint_due)
-            if caught.any():
-                signals.append(int(caught.max()))
-                return
-            if due[0]:
+        if not self._keep_books(received):
+            return
+        while not (recorder.finished or hosts.signalled(received)):
+            if hosts.gather(recorder.checkpoint_due)[0, 0]:
                 self._save(in_background=True)
+            signals.wait_for("the env's steps to end" if loading.on_host(programs.env) else "the update to end")
             count, before = int(hosts.gather(recorder.next_chunk()).min()), time.perf_counter()
             self._sound, frozen = False, [outcome.diverged for outcome in self._books.outcomes]
             self.state, metrics = programs.train(self.state, frozen, count)
@@ -74,16 +75,27 @@ class Batch:
                 self._learning_steps += self._books.steps - steps
                 self._learning_seconds += seconds
             self._sound = True
-            self._keep_books()
+            if not self._keep_books(received):
+                return
             if self._saver:
                 self._saver.poll()
             if callback:
+                signals.wait_for("the callback to return")
                 callback(self._progress())
 
-    def _keep_books(self) -> None:
-        if self._recorder.evaluation_due:
-            self._best = self._recorder.add_scores(self._programs.score(self.state), self._last, self._best)
-        self._recorder.log_due()
+    def _keep_books(self, received: list[int]) -> bool:
+        """Evaluates and logs what is due. Returns False if a signal has put that off until the run is resumed."""
+        recorder = self._recorder
+        if recorder.evaluation_due:
+            if recorder.trained:  # The last evaluation may fail, or take long enough for the job to be killed.
+                self._save(in_background=False)
+            signals.wait_for("the evaluation to end")
+            if hosts.signalled(received):
+                return False
+            scores = self._programs.score(self.state)
+            self._best = recorder.add_scores(scores, self._programs.cut_episodes, self._last, self._best)
+        recorder.log_due()
+        return True
 
     def _close(self) -> None:
         try:
@@ -93,14 +105,17 @@ class Batch:
 
     @property
     def _position(self) -> tuple[int, bool]:
-        return self._books.steps, self._recorder.finished
+        return self._books.steps, self._recorder.evaluation_due
 
     def _save(self, in_background: bool) -> None:
         self._recorder.checkpointed()
+        signals.wait_for("the checkpoint to be written")
         if self._saver:
             self._saver.wait()
         if self._position == self._saved:
             return
+        if not self._sound and self._saved and self._saved[0] == self._books.steps:
+            return  # A checkpoint without a state must not replace a whole one.
         self._saved = self._position
         self._recorder.stamp()
         if not self._saving:
@@ -120,6 +135,16 @@ class Batch:
         full = self._learning_steps * len(members) / self._learning_seconds if self._learning_seconds >= 1 else None
         row = _mean(recorder.latest_rows())
         return Progress(books.steps, recorder.total_steps, speed, row, self.state, members, full)
+
+
+@contextlib.contextmanager
+def beside(cause: BaseException) -> Iterator[None]:
+    """For saving a run that has failed. If that fails too, it neither hides the `cause` nor goes untold."""
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(cause, WriteError):
+            warnings.warn(str(error), stacklevel=1)
 
 
 def _mean(rows: list[Row]) -> Row:

@@ -3,22 +3,26 @@
 import contextlib
 import copy
 import time
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
+
 from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.driving import fitting, resuming, stored_config
-from jaxrl.driving.batch import Batch
+from jaxrl.driving.batch import Batch, beside
 from jaxrl.driving.inheritance import Inheritance
 from jaxrl.driving.plan import Member, Plan, Population
 from jaxrl.envs import loading
-from jaxrl.runs import curves
+from jaxrl.runs import curves, restarts, signals
 from jaxrl.runs.books import Books
 from jaxrl.runs.checkpoints import Shelf
-from jaxrl.runs.folder import RunFolder, replace
-from jaxrl.runs.log import Log
+from jaxrl.runs.files import replace
+from jaxrl.runs.folder import CHECKPOINTS, RunFolder
+from jaxrl.runs.log import SUPERSEDED, Log
 from jaxrl.runs.loggers import Loggers, Subject
 from jaxrl.runs.recorder import Recorder
 from jaxrl.runs.result import Progress, Result
@@ -38,12 +42,14 @@ class Run:
         self.result: Result | None = None
         self._plan, self._folder, self._resumed = plan, folder, resumed
         self._writing = folder if hosts.leading() else None
-        self._loggers = Loggers(plan.request.get("log"), has_folder=bool(folder))
+        self._loggers = Loggers(plan.request.get("log"), folder.path if folder else None)
         self._log, self._roster = Log(self._loggers.add), Roster()
         self._shelves: dict[int, Shelf] = {}
         self._state: Any = None
         self._begun = False
         started = time.perf_counter() - sum(population.take_loading_seconds() for population in plan.populations)
+        if folder and resumed:
+            restarts.check(folder, auto=plan.request.get("resume") == "auto")
         for shelf, checkpoint in resuming.latest(plan, folder) if folder and resumed else ():
             self._shelves[shelf.members[0]] = shelf
             self._roster.add(checkpoint)
@@ -57,19 +63,20 @@ class Run:
             population.take_loading_seconds()
         self._check_hosts()
 
-    def execute(self, signals: list[int], callback: Callable[[Progress], object] | None) -> None:
+    def execute(self, received: list[int], callback: Callable[[Progress], object] | None) -> None:
         """Sets `result`, also when a signal or an exception cuts the run short."""
         with contextlib.ExitStack() as self._held:
             try:
-                self._train(signals, callback)
-            except BaseException:
-                with contextlib.suppress(OSError):  # It must not hide the cause.
+                self._train(received, callback)
+            except BaseException as error:
+                with beside(error):
                     self._finish()
                 raise
             self._finish()
 
-    def _train(self, signals: list[int], callback: Callable[[Progress], object] | None) -> None:
+    def _train(self, received: list[int], callback: Callable[[Progress], object] | None) -> None:
         for population in self._plan.populations:
+            self._wait_for_the_compile()
             started = self._roster.batches.get(population.members[0].number)
             size = started.books.batch_size if started else fitting.batch_size(population)
             for first in range(0, len(population.members), size):
@@ -78,11 +85,15 @@ class Run:
                 if (not self._begun and members[-1] is self._plan.members[-1]) or not self._done(population, members):
                     self._state = None
                     with loading.session(population.env):
-                        self._drive(population, members, size, signals, callback)
+                        self._drive(population, members, size, received, callback)
+                        signals.wait_for("the env to close")
                     self._idle_since = self._clock()
-                    if (caught := hosts.gather(signals[0] if signals else 0)).any():
-                        signals.append(int(caught.max()))
+                    if hosts.signalled(received):
                         return
+
+    def _wait_for_the_compile(self) -> None:
+        """Until the first batch begins there is nothing to save, but several processes must stop together."""
+        signals.wait_for("the compile to end" if self._begun or jax.process_count() > 1 else signals.NOTHING)
 
     def _done(self, population: Population, members: Sequence[Member]) -> bool:
         stored = self._roster.batches.get(members[0].number)
@@ -93,9 +104,10 @@ class Run:
         population: Population,
         members: Sequence[Member],
         size: int,
-        signals: list[int],
+        received: list[int],
         callback: Callable[[Progress], object] | None,
     ) -> None:
+        self._wait_for_the_compile()
         programs, shelf = fitting.programs_for(population, members, size), self._shelf(members)
         if not self._done(population, members):
             fitting.check(population, programs.compile())
@@ -113,19 +125,33 @@ class Run:
         if not recorder.finished:
             books.num_devices = programs.num_devices
             books.compile_seconds += self._clock() - self._idle_since
+        signals.wait_for("the run's folder to be written")
         self._begin()
-        self._log.rewind({outcome.member: outcome.logged_steps for outcome in books.outcomes})
-        if shelf and self._writing:
-            shelf.rewind(books.steps if restored else -1)
+        self._rewind(books, shelf, resumes=bool(restored))
         del state, restored  # The stored arrays would double the memory.
         saver = Saver(shelf, self._log) if shelf and self._writing else None
         try:
             with self._logging(population, members if saver and not recorder.finished else ()):
-                batch.drive(saver, bool(shelf), signals, callback)
+                batch.drive(saver, bool(shelf), received, callback)
         finally:
             self._roster.add(batch.checkpoint)
             self._state = batch.state
         self._state = programs.trimmed(batch.state)
+
+    def _rewind(self, books: Books, shelf: Shelf | None, resumes: bool) -> None:
+        """Sets aside what the batch wrote after the checkpoint that it `resumes` from, or all of it without one."""
+        members = [outcome.member for outcome in books.outcomes]
+        reached = max((row["step"] for member in members for row in self._log.rows[member]), default=0)
+        self._log.rewind({outcome.member: outcome for outcome in books.outcomes})
+        if not (shelf and self._writing):
+            return
+        shelf.rewind(books.steps if resumes else -1)
+        if reached and not resumes:
+            warnings.warn(
+                f"{shelf.path} has no whole checkpoint, so that training starts again at step 0. Its rows up to step"
+                f" {reached:,} are now in {self._writing.path / SUPERSEDED}",
+                stacklevel=1,
+            )
 
     @contextlib.contextmanager
     def _logging(self, population: Population, members: Sequence[Member]) -> Iterator[None]:
@@ -170,15 +196,23 @@ class Run:
                 self._writing.check(new=True)
             if not self._resumed or stored_config.changes(self._plan, self._writing):
                 self._writing.write_config(stored_config.document(self._plan))
+            # A run that lacks this folder has lost its checkpoints, and one with an empty folder has none yet.
+            (self._writing.path / CHECKPOINTS).mkdir(exist_ok=True)
             self._log.open(self._writing.path)
         self._begun = True
 
     def _finish(self) -> None:
         if not (self._begun and self._roster.batches):
             return
+        signals.wait_for("the summary to be written")
         known, setups = self._roster.outcomes, [population.setup() for population in self._plan.populations]
         outcomes = [known.get(member.number) or member.outcome() for member in self._plan.members]
-        summary, folder = summarize(setups, outcomes, self._roster.books, self._plan.findings), self._writing
+        unscored = any(
+            population.settings.eval_episodes and outcome.eval_return is None and not outcome.diverged
+            for population in self._plan.populations
+            for outcome in (outcomes[member.number] for member in population.members)
+        )
+        summary, folder = summarize(setups, outcomes, self._roster.books, self._plan.findings, unscored), self._writing
         stored: Any = folder.summary() if folder else None
         unchanged = isinstance(stored, dict) and all(stored.get(key) == summary[key] for key in _OUTCOME)
         self.result = Result(

@@ -23,13 +23,18 @@ class Outcome:
     eval_return: float | None = None
     best_return: float | None = None
     best_step: int | None = None
+    eval_cut: int = 0
+    best_cut: int = 0
+    """How many episodes of each of those two evaluations had not ended at the limit on their steps."""
 
     def summary(self) -> dict[str, Any]:
         scores = {"eval_return": self.eval_return, "best_return": self.best_return, "best_step": self.best_step}
+        cut = {"eval_cut": self.eval_cut, "best_cut": self.best_cut}
         return {
             "seed": self.seed,
             "overrides": self.overrides,
             **scores,
+            **{name: count for name, count in cut.items() if count},
             "status": "diverged" if self.diverged else "ok",
         }
 

@@ -1,8 +1,12 @@
 """One checkpoint as Orbax's files. Its items are arrays and JSON, so reading one runs no stored code."""
 
+import contextlib
 import dataclasses
 import functools
+import shutil
+import tempfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +16,11 @@ import numpy as np
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.sources import FORMAT, check_format
-from jaxrl.runs import policies
+from jaxrl.runs import aliases, policies
 from jaxrl.runs.books import Books, Outcome
+
+LARGEST_DESCRIPTION = 2**28
+"""In bytes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +59,31 @@ def write(path: Path, checkpoint: Checkpoint, member_axis: bool) -> None:
     }
     ocp, checkpointer = _orbax()
     saved = {name: ocp.args.PyTreeSave(item) for name, item in items.items()}
-    checkpointer.save(path.resolve(), args=ocp.args.Composite(**saved, description=ocp.args.JsonSave(description)))
+    saved["description"] = ocp.args.JsonSave(description)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with aliases.plain(path.parent) as home:
+        checkpointer.save(home / path.name, args=ocp.args.Composite(**saved))
+
+
+def verify(path: Path, written: Checkpoint, with_state: bool) -> None:
+    """Reads a new checkpoint back, or raises Damaged. Without `with_state`, only the index of its state is read."""
+    read(path, with_state)
+    if written.state is not None and not with_state:
+        try:
+            with _readable(path, "state") as home:
+                index = _orbax()[1].metadata(home).item_metadata["state"]
+            shapes = [index[str(number)].shape for number in range(len(written.state))]
+        except Exception as error:
+            raise Damaged from error
+        if shapes != [array.shape for array in written.state.values()]:
+            raise Damaged
 
 
 def read(path: Path, with_state: bool = False) -> Checkpoint:
     """Raises Damaged, or ConfigError for a later format."""
     try:
+        if (path / "description" / "metadata").stat().st_size > LARGEST_DESCRIPTION:
+            raise ConfigError(f"the description in {path} has more than {LARGEST_DESCRIPTION:,} bytes: remove it")
         description = _item(path, "description")
         check_format(description["format"])
         if description["format"] == 1:
@@ -91,7 +117,26 @@ def read(path: Path, with_state: bool = False) -> Checkpoint:
 def _item(path: Path, name: str) -> Any:
     ocp, checkpointer = _orbax()
     wanted = ocp.args.JsonRestore() if name == "description" else ocp.args.PyTreeRestore()
-    return checkpointer.restore(path.resolve(), args=ocp.args.Composite(**{name: wanted}))[name]
+    with _readable(path, name) as home:
+        return checkpointer.restore(home, args=ocp.args.Composite(**{name: wanted}))[name]
+
+
+@contextlib.contextmanager
+def _readable(path: Path, name: str) -> Iterator[Path]:
+    """Yields a checkpoint's path from which Orbax can read the item `name`.
+
+    Release 0.1.0 left an item without its top index if Orbax misread the path. The arrays are all there, with an index
+    of their own one folder down, so they are read from a copy that has that folder on top.
+    """
+    item, arrays = path / name, path / name / "ocdbt.process_0"
+    with contextlib.ExitStack() as stack:
+        if (arrays / "manifest.ocdbt").exists() and not (item / "manifest.ocdbt").exists():
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-")), path.name)
+            shutil.copytree(arrays, copy / name, symlinks=True)
+            for part in ("_CHECKPOINT_METADATA", f"{name}/_METADATA"):
+                shutil.copy(path / part, copy / part, follow_symlinks=False)
+            path = copy
+        yield stack.enter_context(aliases.plain(path.parent)) / path.name
 
 
 def _checksum(tree: Any) -> int:

@@ -1,6 +1,7 @@
 """Copies the log's rows to TensorBoard or Weights & Biases. A logger that fails is dropped, with one warning."""
 
 import contextlib
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
+from jaxrl.runs import files
 from jaxrl.runs.metrics import Row
 
 
@@ -30,7 +32,8 @@ class TensorBoard:
         home = subject.folder / "tensorboard" / subject.name
         home.mkdir(parents=True, exist_ok=True)
         for earlier in home.glob("events.out.tfevents.*"):
-            earlier.unlink()
+            if re.fullmatch(r"events\.out\.tfevents\.\d+", earlier.name):  # Other programs add the host's name.
+                earlier.unlink()
         self._file = home / f"events.out.tfevents.{time.time_ns()}"
         self._write(file_version="brain.Event:2")
         self._write(session_log={"status": SessionLog.START})  # A TensorBoard that is open forgets the earlier file.
@@ -46,7 +49,7 @@ class TensorBoard:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        with self._file.open("ab") as file:
+        with files.appending(self._file) as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
@@ -79,13 +82,16 @@ _LOGGERS: dict[str, Any] = {"tensorboard": TensorBoard, "wandb": WandB}
 class Loggers:
     """Those of one run. Making it refuses what cannot work."""
 
-    def __init__(self, chosen: str, has_folder: bool) -> None:
+    def __init__(self, chosen: str, folder: Path | None) -> None:
         self._open: dict[str, dict[int, Any]] = {name: {} for name in _LOGGERS if name in chosen.split(",")}
         self._failed: set[str] = set()
         for name in self._open:
             extras.require(name, f"log={name}")
-            if not has_folder:
+            if folder is None:
                 raise ConfigError(f"log={name} writes in the run folder: give one, with run(out=DIR)")
+            # W&B takes a hidden folder if there is one, and a sweep has a folder for each member.
+            for home in (folder / name, folder / f".{name}", *(folder / name).glob("member-*")):
+                files.check_own(home, folder=True)
 
     @contextlib.contextmanager
     def following(self, members: list[int], subject: Callable[[int], Subject]) -> Iterator[None]:

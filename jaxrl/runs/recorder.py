@@ -37,12 +37,14 @@ class Recorder:
         self._log_interval = min(-(-iterations // _LOG_POINTS), -(-_MOST_STEPS_IN_A_ROW // iteration_steps))
         self._checkpoint_steps, self._checkpoint_seconds = checkpoint_interval(settings.checkpoint_every)
         self._iteration_seconds = _CHUNK_SECONDS
-        self._next_evaluation = self._after(settings.eval_every)
-        self._scores: dict[int, float] = {}
+        # An evaluation always ends a row, so with a row still open, one that fell due at this step has not been made.
+        unlogged = iteration_steps if any(one.steps > one.logged_steps for one in books.live) else 0
+        self._next_evaluation = self._after(settings.eval_every, books.steps - unlogged)
+        self._scores: dict[int, Row] = {}
         self.checkpointed()
         if not self.trained:  # A run that is extended has a new last policy to score.
             for outcome in books.outcomes:
-                outcome.eval_return = None
+                outcome.eval_return, outcome.eval_cut = None, 0
 
     @property
     def total_steps(self) -> int:
@@ -71,7 +73,8 @@ class Recorder:
         self.books.wall_seconds = self._clock()
 
     def checkpointed(self) -> None:
-        self._next_checkpoint, self._last_checkpoint = self._after(self._checkpoint_steps), time.perf_counter()
+        self._next_checkpoint = self._after(self._checkpoint_steps, self.books.steps)
+        self._last_checkpoint = time.perf_counter()
 
     def next_chunk(self) -> int:
         """How many iterations to run now: up to the next thing due, but few enough to answer Ctrl-C promptly."""
@@ -94,16 +97,18 @@ class Recorder:
                 outcome.steps += taken * self._iteration_steps
                 outcome.nonfinite_steps += int(metrics["env/nonfinite"][index, :taken].sum())
 
-    def add_scores(self, scores: np.ndarray, policies: Policy, best: Policy) -> Policy:
-        """Returns each member's best policy so far."""
+    def add_scores(self, scores: np.ndarray, cut: np.ndarray, policies: Policy, best: Policy) -> Policy:
+        """Returns each member's best policy so far. `cut` counts its episodes that had not ended at the limit."""
         improved, trained = np.zeros(len(scores), bool), self.trained
-        self._next_evaluation = self._after(self._settings.eval_every)
+        self._next_evaluation = self._after(self._settings.eval_every, self.books.steps)
         for index, (outcome, score) in enumerate(zip(self.books.outcomes, scores.tolist(), strict=True)):
             if not outcome.diverged:
-                self._scores[outcome.member] = score
-                outcome.eval_return = score if trained else None
+                count = int(cut[index])
+                self._scores[outcome.member] = {"eval/return": score} | ({"eval/cut_episodes": count} if count else {})
+                outcome.eval_return, outcome.eval_cut = (score, count) if trained else (None, 0)
                 if outcome.best_return is None or score >= outcome.best_return:
                     outcome.best_return, outcome.best_step, improved[index] = score, outcome.steps, True
+                    outcome.best_cut = count
         return jax.tree.map(lambda new, old: np.where(improved, new.T, old.T).T, policies, best)
 
     def log_due(self) -> None:
@@ -130,10 +135,10 @@ class Recorder:
 
     def _row(self, outcome: Outcome) -> Row:
         row = outcome.window.row(outcome.member, outcome.steps, self._clock())
-        return row | {"eval/return": self._scores[outcome.member]} if outcome.member in self._scores else row
+        return row | self._scores.get(outcome.member, {})
 
-    def _after(self, every: int) -> int:
-        """The first iteration to reach the next multiple of `every` steps, or the last of the run."""
+    def _after(self, every: int, steps: int) -> int:
+        """The first iteration to reach the next multiple of `every` after `steps`, or the last of the run."""
         if not every:
             return self._total
-        return min(-(-(self.books.steps // every + 1) * every // self._iteration_steps), self._total)
+        return min(-(-(steps // every + 1) * every // self._iteration_steps), self._total)

@@ -15,8 +15,12 @@ def summarize(
     outcomes: Sequence[Outcome],
     books: Sequence[Books],
     findings: Sequence[Finding],
+    unscored: bool,
 ) -> dict[str, Any]:
-    """`setups` says for each population what ran where, and for how many `total_steps`."""
+    """`setups` says for each population what ran where, and for how many `total_steps`.
+
+    A run is `unscored` while a last evaluation is still to be made, and counts as interrupted until then.
+    """
     shared = {key: value if all(one[key] == value for one in setups) else None for key, value in setups[0].items()}
     del shared["members"]
     planned = [setup["total_steps"] for setup in setups for _ in setup["members"]]
@@ -27,9 +31,8 @@ def summarize(
         **shared,
         "num_devices": max(one.num_devices for one in books),
         "steps": max(outcome.steps for outcome in outcomes),
-        "interrupted": any(
-            one.steps < total and not one.diverged for one, total in zip(outcomes, planned, strict=True)
-        ),
+        "interrupted": unscored
+        or any(one.steps < total and not one.diverged for one, total in zip(outcomes, planned, strict=True)),
         "nonfinite_steps": sum(outcome.nonfinite_steps for outcome in outcomes),
         "compile_seconds": sum(one.compile_seconds for one in books),
         "train_seconds": train_seconds,

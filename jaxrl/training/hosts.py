@@ -17,6 +17,14 @@ def gather(*numbers: int) -> np.ndarray:
     return own[:, None] if jax.process_count() == 1 else _from_all(own, tiled=False).T
 
 
+def signalled(received: list[int]) -> bool:
+    """Whether any process has had Ctrl-C or SIGTERM. If so, it is added to what this one has `received`."""
+    caught = int(gather(received[0] if received else 0).max())
+    if caught and not received:
+        received.append(caught)
+    return bool(caught)
+
+
 def fetch(array: jax.Array, copy: bool = True) -> np.ndarray:
     """The whole of an array, in this process's memory. Without `copy`, it may be a view of the device's."""
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):

@@ -2,15 +2,15 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jaxrl.config import sources, sweeps
+from jaxrl.config import paths, sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.config.request import PINNED, PINNED_BY
+from jaxrl.runs import lines
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.report import rows
 
@@ -24,6 +24,8 @@ class Member:
     columns: rows.Columns
     score: float | None = None
     diverged: bool = False
+    cut: int = 0
+    """How many episodes of its score had not ended at the limit on their steps."""
 
     @property
     def steps(self) -> int:
@@ -65,7 +67,7 @@ def _no_run(folder: RunFolder) -> ConfigError:
         return ConfigError(f"{folder} is not a folder: give the folder of a run")
     for pattern in ("*", "*/*"):
         if any(folder.path.glob(f"{pattern}/metrics.jsonl")):
-            inside = repr(os.fspath(folder.path / pattern))[1:-1]
+            inside = f"{paths.quoted(folder.path)}/{pattern}"
             return ConfigError(f"{folder} is not a run, but has runs in it: did you mean `jaxrl report {inside}/`?")
     return ConfigError(f"{folder} holds no run: it has no {'metrics.jsonl' if folder.holds_run else 'config.yaml'}")
 
@@ -84,6 +86,8 @@ def _read(folder: RunFolder) -> Run:
     ends = [int(batch.name.rpartition("-")[2]) for batch in folder.path.glob("checkpoints/members-*-*[0-9]")]
     ends += [setup["members"][-1] for setup in setups]
     logged = rows.read(folder.path / "metrics.jsonl", sorted({end + 1 for end in ends}))
+    if summary.get("steps") and not logged and any(lines.of(folder.path / lines.FILE)):
+        raise ValueError("no line of metrics.jsonl has a member, a step and wall_seconds")
     planned = {number: setup["total_steps"] for setup in setups for number in setup["members"]}
 
     name, members, extended = str(folder.path), [], False
@@ -96,6 +100,7 @@ def _read(folder: RunFolder) -> Run:
         if score is None and not member.diverged and member.steps >= values["total_steps"]:
             score = member.columns.get("eval/return", [None])[-1]
         member.score = None if score is None or not math.isfinite(score) else float(score)
+        member.cut = 0 if member.score is None else int(stored.get("eval_cut", 0))
         members.append(member)
     if not summary:
         return Run(name, members, "running or killed")

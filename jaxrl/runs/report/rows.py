@@ -1,12 +1,12 @@
 """metrics.jsonl as arrays, read without touching the file: a run may be writing it."""
 
 import collections
-import contextlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+
+from jaxrl.runs import lines
 
 Columns = dict[str, np.ndarray]
 """An entry for each row, which is NaN where the row has no value."""
@@ -33,19 +33,14 @@ def read(file: Path, batches: Sequence[int]) -> dict[int, Columns]:
 
 def _table(file: Path) -> Columns:
     alike = collections.defaultdict(list)
-    with contextlib.suppress(FileNotFoundError), file.open(encoding="utf-8", errors="replace") as lines:
-        for line in lines:
-            with contextlib.suppress(ValueError):  # A kill or a full disk can cut a line short.
-                row = json.loads(line)
-                alike[tuple(row)].append(tuple(row.values()))
+    for row in filter(None, map(lines.row, lines.of(file))):
+        alike[tuple(row)].append(tuple(row.values()))
     table: Columns = collections.defaultdict(lambda: np.full(sum(map(len, alike.values())), np.nan))
     start = 0
     for names, rows in alike.items():
         for name, column in zip(names, np.array(rows, np.float64).T, strict=True):
             table[name][start : start + len(rows)] = column
         start += len(rows)
-    if table and not np.isfinite([table[name] for name in ("member", "step", "wall_seconds")]).all():
-        raise ValueError("a row of metrics.jsonl lacks its member, step or wall_seconds")
     return dict(table)
 
 

@@ -40,6 +40,10 @@ def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Settin
             element[-1].text, choice = "", add(element[-1], "label")
             add(choice, "input", type="checkbox", id=f"s{setting.number}")
             add(choice, "span", kind="swatch").tail = setting.name
+    for setting in (row["setting"] for row in rows if "setting" in row):
+        if cut := sum(member.cut for member in setting.members):
+            about = f"{setting.name}: its scores include {counted(cut, 'episode')} that the limit on steps cut short."
+            add(parent, "p", about, "note")
     if len(rows) > 1 and rows[0]["scored"]:
         add(parent, "p", _verdict(ranking))
 
