@@ -266,6 +266,11 @@ def test_bad_arguments_in_python():
             call()
 
 
+def test_a_url_is_no_config_file():
+    with pytest.raises(jaxrl.ConfigError, match="is a URL"):
+        jaxrl.Trainer(config="gs://bucket/config.yaml")
+
+
 def test_an_accelerator_gets_its_own_preset():
     request = Request.read({"env": "hopper"})
     on_cpu, on_gpu = (request.resolve(jaxrl.PPO, platform)[0] for platform in ("cpu", "gpu"))

@@ -1,6 +1,7 @@
 """Opening a run from someone else runs nothing that it brings or picks."""
 
 import json
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -122,6 +123,14 @@ def test_a_swept_value_from_a_checkpoint_is_checked_like_any_other(run):
     set_overrides(run, {"env.anything": "py(named('theirs.trap:x'))"})
     with pytest.raises(jaxrl.ConfigError, match="inside the run's own folder"):
         jaxrl.evaluate(run)
+
+
+def test_the_advice_is_one_word_for_a_shell(run):
+    text = "py(named('theirs.trap:x'))"
+    edit(run, env={"name": HOLDER, "anything": text})
+    with pytest.raises(jaxrl.ConfigError) as caught:
+        jaxrl.evaluate(run)
+    assert shlex.split(str(caught.value).rpartition(" give ")[2]) == [f"env.anything={text}", "yourself"]
 
 
 def test_a_link_that_leads_out_of_the_run_or_into_it(run):

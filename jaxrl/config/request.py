@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.config import preset, sources, sweeps
+from jaxrl.config import paths, preset, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import parse_all, settings_of
 from jaxrl.config.origins import Automatic, Origin, holds_results
@@ -163,7 +163,7 @@ def _from_file(file: str | os.PathLike[str], given: Collection[str]) -> sources.
     """A file's settings. Those of a run's config.yaml come with their origin, and with which of them were `auto`."""
     config = sources.read(file)
     values = sweeps.marked(config.values)
-    path = Path(os.path.expanduser(file))  # noqa: PTH111  # Path's raises on an unknown ~name.
+    path = paths.local(file)
     if not (origin := Origin.of_config(path, config.has_format, given)):
         return values
     values[ORIGINS] = (origin,)

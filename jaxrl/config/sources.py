@@ -7,12 +7,11 @@ and `010` as 8.
 import itertools
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from jaxrl.config import limits, sb3_names, yaml_text
+from jaxrl.config import limits, paths, sb3_names, yaml_text
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
@@ -78,9 +77,9 @@ def from_file(path: str | os.PathLike[str]) -> Flat:
 
 def read(path: str | os.PathLike[str]) -> Config:
     """Reads a YAML config file."""
-    where = f"config file {os.fspath(path)!r}"
+    place, where = paths.local(path), f"config file {os.fspath(path)!r}"
     try:
-        with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111  # Path's raises on an unknown ~name.
+        with place.open("rb") as file:
             return _config(file.read(limits.MAX_BYTES + 1))
     except OSError as error:
         raise ConfigError(f"cannot read {where}: {error.strerror}") from None

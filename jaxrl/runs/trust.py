@@ -23,7 +23,7 @@ import gymnasium
 import numpy as np
 
 from jaxrl.algorithms.base import Algorithm
-from jaxrl.config import expressions, references, sweeps
+from jaxrl.config import expressions, paths, references, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import check_importable, import_module, import_name, split_adapter
@@ -59,9 +59,10 @@ def check_setting(key: str, value: Any, run: Path, options: Mapping[str, Any] | 
     else:
         cause = next(filter(None, _value_objections(key, value, run)), None)
     if cause:
+        typed = sweeps.label({"": value})[1:]
         raise Untrusted(
-            f"{str(run)!r} names {key}={value}, {cause}. Opening a run never runs code that it brings:"
-            f" if you trust this one, give {key}={value} yourself"
+            f"{str(run)!r} names {key}={typed}, {cause}. Opening a run never runs code that it brings:"
+            f" if you trust this one, give {paths.word(key, typed)} yourself"
         )
 
 
