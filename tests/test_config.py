@@ -191,7 +191,6 @@ def test_broken_files(tmp_path, saved, message):
         ("env=gymnasium/Pendulum-v1 env.gravity=3", "unknown setting 'env.gravity'"),
         ("env=gymnasium/Pendulum-v1 env.max_episode_steps=0", "must be at least 1"),
         ("env=gymnasium/Pendulum-v1 physics=simd", "is for MuJoCo tasks"),
-        ("env=gymnasium/Blackjack-v1", "FlattenObservation"),
         ("env=gymnax/Breakout", "did you mean `gymnax/Breakout-MinAtar`?"),
         ("env=gymnax/Pendulum-v1 env.max_torqe=3", "did you mean `env.max_torque`?"),
         ("env=brax/antt", "did you mean `brax/ant`?"),

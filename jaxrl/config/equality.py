@@ -36,7 +36,8 @@ def hashable(values: tuple[Any, ...]) -> Any:
         hash(values)
     except TypeError:
         return _ByContents(values)
-    return values
+    # A NumPy scalar can be hashed, but comparing it with a tuple gives an array.
+    return _ByContents(values) if any(hasattr(value, "dtype") for value in values) else values
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
