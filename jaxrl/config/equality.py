@@ -36,8 +36,14 @@ def hashable(values: tuple[Any, ...]) -> Any:
         hash(values)
     except TypeError:
         return _ByContents(values)
-    # A NumPy scalar can be hashed, but comparing it with a tuple gives an array.
-    return _ByContents(values) if any(hasattr(value, "dtype") for value in values) else values
+    return _ByContents(values) if _has_numpy_scalar(values) else values
+
+
+def _has_numpy_scalar(value: Any) -> bool:
+    """Such a scalar can be hashed, but comparing it with a tuple gives an array."""
+    if isinstance(value, tuple):
+        return any(map(_has_numpy_scalar, value))
+    return hasattr(value, "dtype")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
