@@ -96,7 +96,7 @@ def _system(machine: Machine) -> Iterator[Finding]:
     if not SpecifierSet(JAX_VERSIONS).contains(machine.jaxlib_version, prereleases=True):
         message = f"jaxlib {machine.jaxlib_version} is installed, on which jaxrl may fail or be slow"
         extras = [plugin.removeprefix("xla_") for plugin in machine.plugins if plugin.startswith("xla_cuda")]
-        yield _warning("jax-version", message, install_jax(*extras[:1]))
+        yield _warning("jax-version", message, install_jax(extras[0] if extras else ""))
     if machine.x64:
         message = "JAX's 64-bit mode is on. jaxrl trains in 32 bits anyway, but your own JAX code may be much slower"
         yield _warning("x64", message, "unset JAX_ENABLE_X64, and leave jax_enable_x64 off")
