@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import platformdirs
 
+from jaxrl.config import paths
+from jaxrl.config.errors import ConfigError
 from jaxrl.simd.target import Target
 
 MOST_BYTES = 10**9
@@ -32,7 +34,10 @@ class Entry(NamedTuple):
 
 def root() -> Path:
     """The folder of all jaxrl's caches. For a user who has no home folder, it is one that cannot exist."""
-    folder = Path(os.environ.get("JAXRL_CACHE_DIR") or platformdirs.user_cache_dir("jaxrl"))
+    chosen = os.environ.get("JAXRL_CACHE_DIR", "")
+    if paths.is_url(chosen):
+        raise ConfigError(f"JAXRL_CACHE_DIR={chosen} is a URL: set it to a folder on a disk, or unset it")
+    folder = Path(chosen or platformdirs.user_cache_dir("jaxrl"))
     try:
         return folder.expanduser()
     except RuntimeError:

@@ -12,6 +12,7 @@ import pytest
 from jax._src.lru_cache import LRUCache
 
 from jaxrl.cli import xla_cache
+from jaxrl.config.errors import ConfigError
 from jaxrl.simd import Target, cache, cached_kernel, compiler
 
 X = jax.ShapeDtypeStruct((2,), np.float32)
@@ -92,6 +93,14 @@ def test_a_user_without_a_home_folder_gets_no_cache_and_no_stray_folder(tmp_path
     monkeypatch.chdir(tmp_path)
     assert [was_built(), was_built()] == [True, True]
     assert not cache.is_writable() and not cache.entries() and not list(tmp_path.iterdir())
+
+
+def test_a_url_does_not_become_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXRL_CACHE_DIR", "gs://bucket/cache")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ConfigError, match="JAXRL_CACHE_DIR=gs://bucket/cache is a URL"):
+        was_built()
+    assert not list(tmp_path.iterdir())
 
 
 def plant(folder, name, days_unused):
