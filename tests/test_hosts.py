@@ -15,6 +15,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import devices
+from jaxrl.config import sources
 from jaxrl.config.settings import LaunchSettings
 from tests.toys import assert_same, rows_of
 
@@ -37,6 +38,11 @@ def pair(folder):
         for process in processes:
             process.kill()
             process.communicate()
+
+
+def train_here(command, out):
+    """The command's run in this process, which has two devices. That spares a launch."""
+    jaxrl.Trainer(**sources.from_arguments(command[3:]), num_devices=2).run(out)
 
 
 def wait_for_a_checkpoint(folder, processes):
@@ -65,9 +71,16 @@ def test_two_processes_outlive_a_kill_and_end_where_one_with_two_devices_does(tm
     assert [process.returncode for process in processes] == [128 + signal.SIGTERM] * 2
     assert "device cpu x 2" in first and "Stopped after" in first and "cartpole" not in second
     for out in (folder, tmp_path / "unbroken"):
-        subprocess.run([*TRAIN, "num_devices=2", f"out={out}"], check=True, capture_output=True)
+        train_here(TRAIN, out)
     assert_same(jaxrl.load(folder), jaxrl.load(out))
     assert [row["step"] for row in rows_of(folder)] == [row["step"] for row in rows_of(out)]
+
+
+def test_windows_is_told_that_it_cannot_join_hosts(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    devices.check(LaunchSettings())
+    with pytest.raises(jaxrl.ConfigError, match="Linux or macOS"):
+        devices.check(LaunchSettings(coordinator="127.0.0.1:1234", num_processes=2, process_id=0))
 
 
 def test_slurm_gives_the_meeting_point_only_when_asked(monkeypatch):
