@@ -62,6 +62,7 @@ def test_scaling_leaves_alone_what_is_unbounded_or_already_within_one():
 
 
 @every_algorithm
+@pytest.mark.filterwarnings("ignore:an evaluation episode ended early")
 def test_a_broken_env_is_counted_and_poisons_nothing(name):
     result = trainer(name, {"fault_rate": 0.02}, total_steps=12_800).run()
     assert result.summary["nonfinite_steps"] == pytest.approx(0.02 * 12_800, rel=0.25) and not result.diverged
@@ -156,17 +157,16 @@ def test_double_q_lets_the_learning_network_choose(double_q, next_value):
     assert metrics["critic_loss"] == 1 + next_value - 0.5  # The Huber loss, where it is linear.
 
 
+class Dials(Ladder):
+    action_space = spaces.MultiDiscrete([2, 4], start=[-1, 0])
+
+    def step(self, key, state, action):
+        after, timestep = super().step(key, state, action)
+        return after, timestep.replace(reward=jnp.sum(action == jnp.array([state % 2 - 1, state])))
+
+
 @pytest.mark.parametrize("name", ["PPO", "A2C"])
 def test_multi_discrete_actions_are_learned(name, tmp_path):
-    class Dials(Ladder):
-        @property
-        def action_space(self):
-            return spaces.MultiDiscrete([2, 4], start=[-1, 0])
-
-        def step(self, key, state, action):
-            after, timestep = super().step(key, state, action)
-            return after, timestep.replace(reward=jnp.sum(action == jnp.array([state % 2 - 1, state])))
-
     jaxrl.Trainer(Dials(), trainer(name).algo, num_envs=16, total_steps=20_000, eval_episodes=0).run(tmp_path)
     np.testing.assert_array_equal(jaxrl.load(tmp_path)(OBS), [[0, 1], [-1, 2], [0, 3]])
     with pytest.raises(jaxrl.ConfigError, match="MultiDiscrete: use algo=ppo or algo=a2c"):

@@ -62,4 +62,4 @@ def test_other_action_bounds_are_refused():
         action_space = spaces.Box(-2, 2, (1,))
 
     with pytest.raises(jaxrl.ConfigError, match=r"acts from \[-1.0\] to \[1.0\]"):
-        jaxrl.evaluate(small_trainer(Steady()).run().policy(), Strong())
+        jaxrl.evaluate(small_trainer(Steady()).init(jax.random.key(0)).agent.policy, Strong())

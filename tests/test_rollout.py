@@ -46,13 +46,14 @@ def test_the_env_gets_clipped_actions_and_the_algorithm_its_own():
     assert metrics["env/push"] == pytest.approx(1, abs=0.01)
 
 
-@pytest.mark.parametrize(("fault", "in_reward"), [("nan", False), ("inf", True), ("1e30", False)])
+@pytest.mark.filterwarnings("ignore:an evaluation episode ended early")
+@pytest.mark.parametrize(("fault", "in_reward"), [(np.nan, 0), (np.inf, 1), (1e30, 0)])
 def test_a_broken_env_is_reset_and_counted_and_poisons_nothing(fault, in_reward):
     result = small_trainer(Fragile(fault=fault, in_reward=in_reward)).run()
     assert result.summary["nonfinite_steps"] == result.metrics["env/nonfinite"].sum()
     assert result.summary["nonfinite_steps"] == pytest.approx(0.02 * 5120, rel=0.35)
     assert not result.diverged and np.isfinite(result.metrics["env/push"]).all()
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.state))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.state.replace(envs=None)))
     assert result.policy().obs_moments.var[0] == pytest.approx(1, abs=0.1)
 
 

@@ -56,18 +56,21 @@ class Clock(Steady):
 
 
 class Fragile(Steady):
-    """One step in fifty breaks: from then on the observation or the reward is `fault`."""
+    """One step in fifty breaks: from then on the observation or the reward is `fault`.
 
-    fault: str = "nan"
-    in_reward: bool = False
+    Its settings are traced, so that all its faults share one program.
+    """
+
+    fault: jax.Array = np.nan
+    in_reward: float = 0.0
 
     def step(self, key, state, action):
         broken = (jax.random.uniform(jax.random.fold_in(key, 7)) < 0.02) | (state < 0)
         state, timestep = super().step(key, state, action)
-        field = "reward" if self.in_reward else "obs"
-        spoilt = {field: jnp.where(broken, float(self.fault), getattr(timestep, field))}
+        obs = jnp.where(broken & (self.in_reward == 0), self.fault, timestep.obs)
+        reward = jnp.where(broken & (self.in_reward == 1), self.fault, timestep.reward)
         metrics = {"push": jnp.where(broken, jnp.nan, timestep.metrics["push"])}
-        return jnp.where(broken, -(10**6), state), timestep.replace(**spoilt, metrics=metrics)
+        return jnp.where(broken, -(10**6), state), timestep.replace(obs=obs, reward=reward, metrics=metrics)
 
 
 class Aim(Steady):

@@ -26,7 +26,7 @@ def check_interface(env: Env) -> None:
     scalars = {"reward": timestep.reward, "terminated": timestep.terminated, "truncated": timestep.truncated}
     for name, value in {**scalars, **{f"metrics[{name!r}]": value for name, value in timestep.metrics.items()}}.items():
         if getattr(value, "shape", None) != ():
-            problems.append(f"{name} must be a scalar, not of shape {getattr(value, 'shape', None)}")
+            problems.append(f"{name} must be a scalar, not of shape {getattr(value, 'shape', None)}: give one number")
     structures: Any = jax.tree.structure(state), jax.tree.structure(after)
     if structures[0] != structures[1]:
         problems.append("reset's state is {} and step's is {}".format(*structures))

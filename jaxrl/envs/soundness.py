@@ -63,10 +63,10 @@ def strays(space: spaces.Space, obs: Any, xp: Any) -> dict[str, Any]:
 
 
 def altered(leaf: Any, part: Part, xp: Any) -> Any:
-    """A value of the leaf that the part's integer type cannot hold, such as 0.5, or NO_STRAY."""
+    """A value of the leaf that the part's integer type cannot hold, such as 0.5, or NO_STRAY. NaN comes as infinity."""
     leaf, held = leaf.astype(np.float32), np.iinfo(part.dtype)
     lost = (leaf != xp.floor(leaf)) | (leaf < float(held.min)) | (leaf > float(held.max))
-    return xp.max(xp.where(lost & xp.isfinite(leaf), leaf, NO_STRAY), initial=NO_STRAY)
+    return xp.max(xp.where(lost, xp.where(xp.isfinite(leaf), leaf, np.inf), NO_STRAY), initial=NO_STRAY)
 
 
 def describe_strays(space: spaces.Space, found: Mapping[str, Any]) -> dict[Part, str]:

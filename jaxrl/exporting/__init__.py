@@ -13,7 +13,8 @@ from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.sweeps import label
 from jaxrl.runs import outputs
-from jaxrl.runs.folder import RunFolder, replace
+from jaxrl.runs.files import replace
+from jaxrl.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from jaxrl.algorithms.policy import Policy

@@ -209,11 +209,6 @@ class Programs:
         return result
 
 
-def score_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> np.ndarray:
-    """The returns alone of `play_once`."""
-    return play_once(device, policy, env, episodes, seed).returns
-
-
 def play_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> Played:
     """Plays the episodes that a run with this seed is evaluated on."""
     with on(device):

@@ -104,6 +104,7 @@ def test_one_object_cannot_be_several_instances():
         stepped(*holders)
 
 
+@pytest.mark.filterwarnings("ignore:the run folder cannot store env")
 def test_one_object_for_training_and_evaluation_is_refused_before_anything_is_written(tmp_path):
     env = Scripted()
     with pytest.raises(jaxrl.ConfigError, match="the same object"):
@@ -180,6 +181,7 @@ def test_only_an_episodes_last_observation_may_leave_a_discrete_space():
         ({"first": -1.0}, r"obs\.count the value -1, which is outside its space Discrete\(5\)"),
         ({"first": 1.0}, r"obs\.count the value 5, which is outside"),
         ({"stride": 0.5}, r"obs\.count the value 2\.5, which is outside"),
+        ({"stride": 3e38}, r"obs\.count the value inf, which is outside"),
         ({"pay": 1e20}, "each of the env's first 32 steps gave an observation or reward that is not finite"),
     ],
 )

@@ -16,13 +16,16 @@ from tests.toys import assert_same, small_trainer
 
 
 class Counter(gymnasium.Env):
-    """Pays 1 for ever, and shows its steps and a number drawn at the start. Step `fail_at` gives NaN, or raises."""
+    """Pays 1 for ever, and shows its steps and a number drawn at the start. Step `fail_at` gives NaN.
+
+    With COUNTER_FAILURE set to `raise` or `exit` it does that instead, so that all three can share one compiled run.
+    """
 
     observation_space = spaces.Dict({"steps": spaces.Discrete(3), "draw": spaces.Box(0, 1, (1,), np.float64)})
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, fail_at, failure):
-        self.fail_at, self.failure = fail_at, failure
+    def __init__(self, fail_at):
+        self.fail_at, self.failure = fail_at, os.environ.get("COUNTER_FAILURE")
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -40,8 +43,8 @@ class Counter(gymnasium.Env):
         return {"steps": self.steps % 3, "draw": self.draw}, reward, False, False, {}
 
 
-def counter(fail_at: int = 0, failure: str = "nan"):
-    return gymnasium.wrappers.TimeLimit(Counter(fail_at, failure), 3)
+def counter(fail_at: int = 0):
+    return gymnasium.wrappers.TimeLimit(Counter(fail_at), 3)
 
 
 def play(env, moves, seed=0):
@@ -91,8 +94,13 @@ def test_workers_and_evaluations_change_nothing_and_no_worker_is_left():
     assert plain.summary["groups"] == shared.summary["groups"] and psutil.Process().children() == before
 
 
-def test_a_step_that_is_not_finite_resets_its_env_and_is_counted():
-    result = small_trainer(counter, total_steps=512, eval_episodes=0, **{"env.fail_at": 2}).run()
+@pytest.fixture(scope="module")
+def failing():
+    return small_trainer(counter, total_steps=512, eval_episodes=0, **{"env.fail_at": 2, "env.workers": 1})
+
+
+def test_a_step_that_is_not_finite_resets_its_env_and_is_counted(failing):
+    result = failing.run()
     assert result.summary["nonfinite_steps"] == 256 and not result.diverged
     np.testing.assert_array_equal(result.metrics["train/return"], 1)
 
@@ -100,10 +108,10 @@ def test_a_step_that_is_not_finite_resets_its_env_and_is_counted():
 @pytest.mark.parametrize(
     ("failure", "message"), [("raise", r"(?s)in step.*LookupError: the level is missing"), ("exit", "with status 7")]
 )
-def test_a_failure_in_a_worker_is_told_and_the_run_is_saved(failure, message, tmp_path):
-    settings = {"env.fail_at": 2, "env.failure": failure, "env.workers": 1}
+def test_a_failure_in_a_worker_is_told_and_the_run_is_saved(failing, failure, message, tmp_path, monkeypatch):
+    monkeypatch.setenv("COUNTER_FAILURE", failure)
     with pytest.raises(RuntimeError, match=message):
-        small_trainer(counter, eval_episodes=0, **settings).run(tmp_path)
+        failing.run(tmp_path)
     assert jaxrl.load(tmp_path)({"steps": 0, "draw": [0.5]}).shape == (1,)
 
 
