@@ -3,6 +3,7 @@
 Raised at once, KeyboardInterrupt could surface inside a physics callback or half-way through a file.
 """
 
+import atexit
 import contextlib
 import logging
 import os
@@ -106,6 +107,8 @@ class _Holder:
         usual = self._usual[number]
         if self.received:
             if time.monotonic() - self._first_time > ECHO_SECONDS:
+                # As Python exits, JAX waits for the program that is running, and no handler could end that wait.
+                atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
                 _pass_on(number, usual, frame)
             return
         # It is noted even if it is passed on at once: an import or a finaliser may swallow KeyboardInterrupt.
