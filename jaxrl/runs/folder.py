@@ -18,7 +18,7 @@ from jaxrl.config import paths, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.runs import aliases, files
-from jaxrl.runs.files import replace as replace
+from jaxrl.runs.files import replace
 
 CHECKPOINTS = "checkpoints"
 LARGEST_SUMMARY = 2**28
