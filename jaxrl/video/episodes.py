@@ -12,6 +12,7 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.actions import for_gymnasium
 from jaxrl.envs.adapters import readings
 from jaxrl.envs.batched import Batched, BatchState
+from jaxrl.envs.observations import Layout
 from jaxrl.envs.soundness import Limits
 from jaxrl.training import evaluation
 
@@ -40,7 +41,7 @@ def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
 
 def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Moment]:
     """The env itself holds the state."""
-    layout, limits = policy.layout, Limits.create(env.observation_space)
+    layout, limits = Layout.from_space(env.observation_space), Limits.create(env.observation_space)
     start = env.reset(seed=int(jax.random.bits(_keys(seed)[0], (1,), np.uint32)[0]))
     obs, memory = _only(readings.stacked(layout, [readings.of_reset(layout, start)])), None
     yield Moment(None, obs)

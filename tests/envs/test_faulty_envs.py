@@ -1,5 +1,7 @@
 """Envs that break their own spaces or Gymnasium's protocol, and what their authors are told."""
 
+import types
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,9 @@ from jaxrl.envs import soundness
 from jaxrl.envs.adapters.instances import Instances
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.observations import Layout
+from jaxrl.training import evaluation
 from jaxrl.training.watch import Watch
+from jaxrl.video import episodes
 from tests.toys import Steady
 
 KEY, ONE, BYTES = jax.random.key(0), Box(0, 1, (1,)), Box(0, 255, (5, 5), np.uint8)
@@ -244,3 +248,18 @@ class Fenced(Steady):
 def test_a_traced_field_of_an_env_is_named(env, message):
     with pytest.raises(jaxrl.ConfigError, match=rf"{message} .*test_faulty_envs\.py, line \d+"):
         jaxrl.Trainer(env).run()
+
+
+def test_an_evaluation_tells_of_observations_outside_their_space():
+    policy = train().policy()
+    with pytest.warns(UserWarning, match=r"obs\.count the value 6, which is outside"):
+        jaxrl.evaluate(policy, Counting(first=2.0), eval_episodes=1)
+
+
+def test_a_film_tells_of_an_episode_that_it_cuts(monkeypatch):
+    monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 2)
+    policy = types.SimpleNamespace(step=lambda obs, memory: (0, None))
+    moments = episodes.in_gymnasium(policy, Scripted(), seed=0)
+    assert not next(moments).last and not next(moments).last
+    with pytest.warns(UserWarning, match="had not ended after 2 steps"):
+        next(moments)
