@@ -53,8 +53,7 @@ def c_stepper(physics: Physics, states: Play) -> Callable[[], tuple[float, np.nd
     sims = batch.Batch(physics.model, len(states[1]), nthread=1)
 
     def step() -> tuple[float, np.ndarray]:
-        for name, value in {**states[0]._asdict(), "ctrl": states[1]}.items():
-            sims.bind(name)[:] = value
+        sims.qpos, sims.qvel, sims.act, sims.qacc_warmstart, sims.ctrl = *states[0][:4], states[1]
         started = time.perf_counter()
         sims.step(nstep=physics.substeps)
         return time.perf_counter() - started, np.concatenate([sims.qpos, sims.qvel], axis=1)

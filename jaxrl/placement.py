@@ -8,8 +8,8 @@ import jax
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.diagnostics import backend, findings, machine
+from jaxrl.envs import placing
 from jaxrl.envs.loading import AnyEnv, on_host
-from jaxrl.envs.simulated import Simulated
 from jaxrl.training.sharding import Spread
 
 
@@ -23,7 +23,8 @@ def find_device(name: str) -> Any:
         raise ConfigError(f"device=cpu is not available, because JAX_PLATFORMS={here.jax_platforms}: unset that")
     if name == "tpu":
         cause = here.backend_error or "JAX finds no TPU"
-        raise ConfigError(f'device=tpu is not available: {cause}. Fix: pip install "jax[tpu]", or use device=cpu')
+        fix = findings.install_jax("tpu")
+        raise ConfigError(f"device=tpu is not available: {cause}. Fix: {fix}, or use device=cpu")
     raise ConfigError(f"device={name} is not available: {findings.why_no_gpu(here)}")
 
 
@@ -50,24 +51,27 @@ def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: An
         return Spread(tuple(devices), stacked)
     # Envs on the host, and C MuJoCo, which has its own threads, take one call at a time. So does MJX on a CPU, where
     # two of jaxlib's batched factorisations at once can deadlock.
-    in_program = not on_host(env) and getattr(env, "backend", None) not in ("mujoco", "mjx")
-    count = wanted or (min(len(devices), machine.cores()) if stacked and device.platform == "cpu" and in_program else 1)
+    count = wanted or 1
+    if stacked and not wanted and device.platform == "cpu" and not on_host(env):
+        backends = {task.backend for task in placing.simulated_in(env)}
+        count = 1 if backends & {"mujoco", "mjx"} else min(len(devices), machine.cores())
     if stacked:  # The fewest devices that leave none with more members.
         count = -(-members // -(-members // count))
     return Spread(tuple(devices[:count]), stacked)
 
 
 def check_physics(env: AnyEnv, name: str, physics: str) -> None:
-    if physics != "auto" and not isinstance(env, Simulated):
+    if physics != "auto" and not placing.simulated_in(env):
         raise ConfigError(f"physics={physics} is for MuJoCo tasks on our back ends, and {name} is not one")
 
 
 def place(env: AnyEnv, physics: str, device: Any) -> tuple[AnyEnv, dict[str, Any]]:
     """Loads the env's physics, which may compile a kernel. Returns the env on it, and what runs where."""
-    where = {"device": device.platform, "device_kind": device.device_kind, "physics": None, "physics_note": None}
-    if not isinstance(env, Simulated):
-        return env, where
-    chosen, note = env.choose_physics(physics, device.platform)
-    if note:
+    env, choices = placing.place(env, physics, device.platform)
+    notes = list(dict.fromkeys(choice.note for choice in choices if choice.note))
+    for note in notes:
         warnings.warn(note, stacklevel=1)
-    return env.replace(backend=chosen.name), where | {"physics": chosen.name, "physics_note": note}
+    # Of a wrapper's several tasks, one that fell back names the run's physics, since C MuJoCo can run them all.
+    names = sorted((choice.physics.name for choice in choices), key=lambda name: name != "mujoco")
+    where = {"device": device.platform, "device_kind": device.device_kind}
+    return env, where | {"physics": names[0] if names else None, "physics_note": "; ".join(notes) or None}

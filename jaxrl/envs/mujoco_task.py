@@ -13,12 +13,13 @@ import numpy as np
 from flax import struct
 from gymnasium import spaces
 
-from jaxrl.config.errors import unknown
+from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import setting
+from jaxrl.envs import centring
 from jaxrl.envs.base import TimeStep
 from jaxrl.envs.randomized import Randomized
 from jaxrl.physics import models
-from jaxrl.physics.base import POSITIONS, READABLE, Derived, PhysicsState, Variation, blank_derived, rest
+from jaxrl.physics.base import READABLE, Derived, PhysicsState, Variation, blank_derived, rest
 
 Notes = dict[str, jax.Array]
 
@@ -32,7 +33,7 @@ class Data(struct.PyTreeNode):
     """What a task of ours keeps beside the physics, such as a goal or the last action."""
 
     def __getattr__(self, name: str) -> jax.Array:
-        if name in PhysicsState._fields:
+        if name in ("qpos", "qvel", "act", "qacc_warmstart"):
             return getattr(self.physics, name)
         if name in vars(self).get("derived", ()):
             return self.derived[name]
@@ -56,7 +57,8 @@ class MujocoTask(Randomized):
     centred_axes: ClassVar[int] = 0
     """For a robot that runs far on a flat floor: how many of the first entries of `qpos` are its x and y in the world.
 
-    Each step then starts with them at 0, since far from the origin float32 would lose the contacts' precision.
+    Each step then starts with them at 0, since far from the origin float32 would lose the contacts' precision. All
+    positions in `data` are then measured from where the robot was. Walls and the like stay where they are in the world.
     """
     _carries_derived: ClassVar[bool] = True
     """If not, `observe` and `before` lack the derived fields, which spares deriving them for every reset."""
@@ -64,7 +66,7 @@ class MujocoTask(Randomized):
     @property
     @abc.abstractmethod
     def model_file(self) -> str | os.PathLike[str]:
-        """The MJCF file."""
+        """The MJCF or URDF file."""
 
     @abc.abstractmethod
     def observe(self, data: Data) -> Any:
@@ -89,13 +91,23 @@ class MujocoTask(Randomized):
 
     @property
     def model(self) -> mujoco.MjModel:
-        return models.load(Path(self.model_file).resolve())
+        path, settled = Path(self.model_file).resolve(), self._placement.revisions if self._placement else ()
+        return models.at(next((one for one in settled if one.path == path), None) or models.revision(path))
+
+    @property
+    def _revisions(self) -> tuple[models.Revision, ...]:
+        # A subclass that builds its own model need not have a file.
+        return (models.revision(Path(self.model_file).resolve()),) if self.model_file else ()
+
+    @property
+    def _centring(self) -> centring.Centring:
+        return centring.of(self.model, self.centred_axes)
 
     @property
     def observation_space(self) -> spaces.Space:
         for name in set(self.reads) - set(READABLE):
             raise unknown("field in `reads`", name, READABLE)
-        self._check_pushes()
+        self._check_model()
 
         def example() -> Any:
             key, derived = jax.random.key(0), blank_derived(self.model, self.reads)
@@ -105,6 +117,12 @@ class MujocoTask(Randomized):
 
     @property
     def action_space(self) -> spaces.Box:
+        if not self.model.nu:
+            raise ConfigError(
+                f"the model {str(self.model_file)!r} has no actuators, so a policy has nothing to control: add an"
+                ' <actuator> section with, say, <motor joint="NAME"/>. A URDF file has none, so first convert it to'
+                " MJCF with mujoco.MjSpec.from_file(PATH).to_xml()"
+            )
         limits = np.where(self.model.actuator_ctrllimited[:, None], self.model.actuator_ctrlrange, [-np.inf, np.inf])
         return spaces.Box(*limits.T.astype(np.float32))
 
@@ -114,7 +132,7 @@ class MujocoTask(Randomized):
     def step(self, key: jax.Array, state: TaskState, action: jax.Array) -> tuple[TaskState, TimeStep]:
         push_key, notes_key, noise_key = jax.random.split(key, 3)
         before = state.data.replace(physics=self._pushed(push_key, state.data.physics))
-        after = Data(*self.physics.step(before.physics, self._control(action), state.variation), before.notes)
+        after = self._simulated(before, self._control(action), state)
         after = after.replace(notes=before.notes | self._note(notes_key, before, action, after))
         reward, terms = self.reward(before, action, after), {}
         if isinstance(reward, Mapping):
@@ -124,13 +142,27 @@ class MujocoTask(Randomized):
         timestep = TimeStep(self._sense(noise_key, after), reward, ended, cut, terms | self._metrics(before, after))
         return TaskState(data, state.origin + moved, steps, state.variation), timestep
 
+    def _check_model(self) -> None:
+        if not self.model.nv:
+            raise ConfigError(f"the model {str(self.model_file)!r} has no joints, so nothing in it can move: add one")
+        centring.of(self.model, self.centred_axes)
+        self._check_pushes()
+
+    def _simulated(self, before: Data, ctrl: jax.Array, state: TaskState) -> Data:
+        """The data after the physics has run for one env step."""
+        if not self._centring.anchored:
+            return Data(*self.physics.step(before.physics, ctrl, state.variation), before.notes)
+        in_world = self._moved(before, state.origin).physics
+        return self._moved(Data(*self.physics.step(in_world, ctrl, state.variation), before.notes), -state.origin)
+
     def _begin(self, key: jax.Array, last: Data | None) -> tuple[TaskState, Any]:
         # `start` has the key itself, and its splits equal the first folds.
         variation_key, notes_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**31 - 1), 3)
         variation, notes = self._variation(variation_key), self._first_notes(notes_key, last)
         qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start(key))
         physics = rest(self.model)._replace(qpos=self._placed(qpos, notes), qvel=qvel)
-        data = Data(physics, self.physics.derive(physics, variation) if self._carries_derived else {}, notes)
+        backend = self.physics  # Asked for in any case, since that is how a run finds a task inside a wrapper.
+        data = Data(physics, backend.derive(physics, variation) if self._carries_derived else {}, notes)
         return TaskState(*self._centred(data), jnp.int32(0), variation), self._sense(noise_key, data)
 
     def _first_notes(self, key: jax.Array, last: Data | None) -> Notes:
@@ -166,13 +198,16 @@ class MujocoTask(Randomized):
 
     def _centred(self, data: Data) -> tuple[Data, jax.Array]:
         """The data to carry on, with the root back at 0, and how far it was."""
-        qpos, carried = data.qpos, data.derived if self._carries_derived else {}
-        shift = jnp.pad(qpos[: self.centred_axes], (0, 3 - self.centred_axes))
-        physics = data.physics._replace(qpos=jnp.where(np.arange(len(qpos)) < self.centred_axes, 0, qpos))
-        derived = {name: value - shift if name in POSITIONS else value for name, value in carried.items()}
-        return Data(physics, derived, data.notes), shift
+        distance = jnp.pad(data.qpos[: self.centred_axes], (0, 3 - self.centred_axes))
+        return self._moved(data if self._carries_derived else data.replace(derived={}), -distance), distance
+
+    def _moved(self, data: Data, offset: jax.Array) -> Data:
+        qpos, derived = self._centring.moved(data.qpos, data.derived, offset)
+        return Data(data.physics._replace(qpos=qpos), derived, data.notes)
 
     def _space_of(self, obs: Any) -> spaces.Space:
         if isinstance(obs, Mapping):
             return spaces.Dict({key: self._space_of(value) for key, value in obs.items()})
+        if isinstance(obs, tuple):
+            return spaces.Tuple(map(self._space_of, obs))
         return spaces.Box(-np.inf, np.inf, obs.shape)

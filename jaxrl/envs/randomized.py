@@ -8,7 +8,7 @@ import numpy as np
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.envs.simulated import Simulated
-from jaxrl.physics.base import PhysicsState, Variation
+from jaxrl.physics.base import PhysicsState, Variation, VariationRange
 
 
 class Randomized(Simulated):
@@ -26,14 +26,16 @@ class Randomized(Simulated):
                 raise ConfigError(f"env.{name} takes a range such as [0.8,1.2], or one factor, not {list(given)}")
 
     @property
-    def _varied(self) -> bool:
-        return {*self.mass_scale, *self.friction_scale} != {1}
+    def _variation_range(self) -> VariationRange | None:
+        if {*self.mass_scale, *self.friction_scale} == {1}:
+            return None
+        return VariationRange(self.mass_scale, self.friction_scale)
 
     def _variation(self, key: jax.Array) -> Variation | None:
         def draw(key: jax.Array, shape: tuple[int, ...], ends: tuple[float, ...]) -> jax.Array:
             return jax.random.uniform(key, shape, jnp.float32, min(ends), max(ends))
 
-        if not self._varied:
+        if not self._variation_range:
             return None
         mass_key, friction_key = jax.random.split(key)
         return Variation(
@@ -50,14 +52,18 @@ class Randomized(Simulated):
 
     def _check_pushes(self) -> None:
         if self.push_every and not len(_level_dofs(self.model)):
-            raise ConfigError("env.push_every needs a body that is free or slides along the ground: set it to 0")
+            raise ConfigError("env.push_every needs a robot that is free or slides along the ground: set it to 0")
 
 
 def _level_dofs(model: mujoco.MjModel) -> np.ndarray:
-    """Those that move a whole tree of bodies along the ground."""
+    """Those that move a whole robot along the ground. A robot is a tree of bodies that an actuator acts on."""
     data, dofs = mujoco.MjData(model), []
-    mujoco.mj_kinematics(model, data)
+    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_transmission):
+        stage(model, data)
+    robots = model.dof_treeid[data.moment_colind[: data.moment_rownnz.sum()]]
     for kind, body, first, axis in zip(model.jnt_type, model.jnt_bodyid, model.jnt_dofadr, data.xaxis, strict=True):
+        if model.body_treeid[body] not in robots:
+            continue
         is_root = model.body_weldid[model.body_parentid[body]] == 0
         if kind == int(mujoco.mjtJoint.mjJNT_FREE):
             dofs += [first, first + 1]

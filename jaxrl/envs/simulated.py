@@ -1,28 +1,65 @@
 """The base of envs that run on our physics back ends."""
 
 import abc
-from typing import ClassVar
+import contextlib
+import contextvars
+import warnings
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
 
 import mujoco
 
 from jaxrl.config.fields import internal
 from jaxrl.envs.base import Env
-from jaxrl.physics import backends
-from jaxrl.physics.base import Physics
+from jaxrl.physics import backends, models
+from jaxrl.physics.base import Physics, VariationRange
+
+
+class Placement(NamedTuple):
+    """What a run has settled for the simulated envs in it.
+
+    It is a static part of the env, so JAX compiles anew for a model that has changed since an earlier run.
+    """
+
+    physics: str
+    """The run's setting, which may be `auto`."""
+    platform: str
+    revisions: tuple[models.Revision, ...] = ()
+    """The model files as they were at the start. An edit while the run goes on does not reach it."""
+    digests: tuple[str, ...] = ()
+
+
+class _Surroundings(NamedTuple):
+    placement: Placement
+    seen: list["Simulated"]
+
+
+_SURROUNDINGS: contextvars.ContextVar[_Surroundings | None] = contextvars.ContextVar("surroundings", default=None)
+
+
+@contextlib.contextmanager
+def placed(placement: Placement) -> Iterator[list["Simulated"]]:
+    """Gives a placement to every simulated env that is used inside the block, and lists those that ask for physics."""
+    seen: list[Simulated] = []
+    token = _SURROUNDINGS.set(_Surroundings(placement, seen))
+    try:
+        yield seen
+    finally:
+        _SURROUNDINGS.reset(token)
 
 
 class Simulated(Env):
     """An env with a MuJoCo model. The trainer sets `backend` from the run's `physics` setting."""
 
     backend: str = internal("auto")
+    _own_placement: Placement | None = internal(None)
 
     reads: ClassVar[tuple[str, ...]] = ()
     """The fields of MjData that the env needs beside `qpos`, `qvel` and `act`."""
 
     @property
     @abc.abstractmethod
-    def model(self) -> mujoco.MjModel:
-        """The same object on every call."""
+    def model(self) -> mujoco.MjModel: ...
 
     @property
     @abc.abstractmethod
@@ -36,12 +73,34 @@ class Simulated(Env):
 
     @property
     def physics(self) -> Physics:
-        return self.choose_physics(self.backend).physics
+        """Outside a run, which does so itself, this warns of a fallback or of a difference from C MuJoCo."""
+        if surroundings := _SURROUNDINGS.get():
+            surroundings.seen.append(self)
+            return self.physics_for(surroundings.placement).physics
+        physics, note = self.choose_physics(self.backend, self._placement and self._placement.platform)
+        if note and not self._placement:
+            warnings.warn(note, stacklevel=1)
+        return physics
 
     def choose_physics(self, backend: str, platform: str | None = None) -> backends.Choice:
-        return backends.load(self.model, self.substeps, backend, platform, tuple(self.reads), self._varied)
+        return backends.load(self.model, self.substeps, backend, platform, tuple(self.reads), self._variation_range)
+
+    def physics_for(self, placement: Placement) -> backends.Choice:
+        """A back end that the run names wins over one that this env was made with, and that wins over `auto`."""
+        named = self.backend if placement.physics == "auto" and not self._own_placement else placement.physics
+        return self.choose_physics(named, placement.platform)
 
     @property
-    def _varied(self) -> bool:
-        """Whether instances differ in mass or friction."""
-        return False
+    def _placement(self) -> Placement | None:
+        surroundings = _SURROUNDINGS.get()
+        return surroundings.placement if surroundings else self._own_placement
+
+    @property
+    def _revisions(self) -> tuple[models.Revision, ...]:
+        """Of the files that its model is read from, as they are now."""
+        return ()
+
+    @property
+    def _variation_range(self) -> VariationRange | None:
+        """How instances differ in mass and friction, if they do."""
+        return None

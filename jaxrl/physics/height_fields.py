@@ -4,44 +4,29 @@ MJX gives one for each triangle that the sphere cuts, even in one plane, which m
 C MuJoCo has ours, and sometimes more where a sphere touches an edge.
 """
 
-import functools
 import itertools
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import mujoco
 import numpy as np
 
-_KINDS = np.array([mujoco.mjtGeom.mjGEOM_HFIELD, mujoco.mjtGeom.mjGEOM_SPHERE], np.int32)
+from jaxrl.physics.colliders import Contact, Geom, frame
+
 _CONTACTS = 4
-"""That MJX keeps room for, one after another."""
 _TRIANGLES = np.array([[[0, 0], [1, 0], [1, 1]], [[0, 0], [1, 1], [0, 1]]])
 """The corners of a cell's two, anticlockwise."""
 
 
-def corrected(model: mujoco.MjModel, pairs: np.ndarray, data: Any, contacts: Any) -> Any:
-    """`pairs` [contacts, 2] has each contact's geoms."""
-    ours = (model.geom_type[pairs] == _KINDS).all(axis=1)
-    places = [np.flatnonzero(~ours)]
-    parts = [[field[places[0]] for field in (contacts.dist, contacts.pos, contacts.frame)]]
-    for ground in np.unique(pairs[ours, 0]):
-        places.append(np.flatnonzero(ours & (pairs[:, 0] == ground)))
-        spheres = pairs[places[-1][::_CONTACTS], 1]
-        origin, axes, radii = (
-            data.geom_xpos[ground],
-            data.geom_xmat[ground],
-            np.array(model.geom_size[spheres, 0], np.float32),
-        )
-        field, centres = model.hfield(model.geom_dataid[ground]), data.geom_xpos[spheres]
-        gap, normal = jax.vmap(functools.partial(_nearest, field, radii.max()))((centres - origin) @ axes)
-        normal, dist = normal @ axes.T, gap - radii[:, None]
-        pos = centres[:, None] - normal * (radii[:, None] + dist / 2)[..., None]
-        parts.append([dist.ravel(), pos.reshape(-1, 3), jax.vmap(_frame)(normal.reshape(-1, 3))])
-    order = np.argsort(np.concatenate(places))
-    dist, pos, frame = (jnp.concatenate(pieces)[order] for pieces in zip(*parts, strict=True))
-    return contacts.replace(dist=dist, pos=pos, frame=frame)
+def with_sphere(field: Any, largest_radius: float, ground: Geom, sphere: Geom) -> list[Contact]:
+    """`field` is the model's height field, and `largest_radius` that of any sphere that this is used for."""
+    gaps, normals = _nearest(field, largest_radius, (sphere.pos - ground.pos) @ ground.axes)
+    radius = sphere.size[0]
+    return [
+        Contact(gap - radius, sphere.pos - normal * (radius + gap) / 2, frame(normal))
+        for gap, normal in zip(gaps, normals @ ground.axes.T, strict=True)
+    ]
 
 
 def _nearest(field: Any, radius: float, point: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -72,11 +57,3 @@ def _nearest(field: Any, radius: float, point: jax.Array) -> tuple[jax.Array, ja
         faces = jnp.where(jnp.linalg.norm(normals - found[-1][1], axis=1) < 1e-2, far, faces)
         found.append((faces.min(), normals[faces.argmin()]))
     return jnp.array([gap for gap, _ in found]), jnp.array([way for _, way in found])
-
-
-def _frame(normal: jax.Array) -> jax.Array:
-    """MuJoCo's: the first tangent lies toward y, unless the normal is near that."""
-    toward = jnp.where(jnp.abs(normal[1]) < 0.5, np.array([0, 1, 0], np.float32), np.array([0, 0, 1], np.float32))
-    tangent = toward - normal * (normal @ toward)
-    tangent /= jnp.linalg.norm(tangent)
-    return jnp.stack([normal, tangent, jnp.cross(normal, tangent)])

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,17 +10,19 @@ import numpy as np
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that its optional Warp back end is missing.
     from mujoco import mjx
+    from mujoco.mjx._src import collision_driver, constraint
 
 __all__ = [
     "Rows",
+    "collider",
     "constraint_rows",
-    "contacts",
+    "contact_parameters",
     "field",
-    "fixed_pairs",
     "friction_losses",
+    "make_data",
     "mjx",
+    "pair_groups",
     "with_contacts",
-    "with_mass",
     "with_row_forces",
 ]
 
@@ -41,24 +44,35 @@ def friction_losses(data: Any) -> jax.Array:
     return data._impl.efc_frictionloss[data._impl.ne :][: data._impl.nf]
 
 
-def contacts(data: Any) -> Any:
-    return data._impl.contact
+def pair_groups(model: Any) -> dict[Any, np.ndarray]:
+    """The geoms [pairs, 2] that may touch, under a key for each combination of shapes, meshes and condim."""
+    if model.opt.disableflags & (mjx.DisableBit.CONTACT | mjx.DisableBit.CONSTRAINT):
+        return {}
+    return {key: np.array(pairs)[:, :2] for key, pairs in collision_driver._geom_groups(model).items()}
 
 
-def fixed_pairs(source: Any, model: Any, data: Any) -> np.ndarray | None:
-    """The geoms of each contact, unless the model has MJX pick some contacts in each step."""
-    if {source.numeric(index).name for index in range(source.nnumeric)} & {"max_contact_points", "max_geom_pairs"}:
-        return None
-    with jax.enable_x64(False):
-        return np.asarray(jax.jit(lambda model, data: contacts(mjx.collision(model, data)).geom)(model, data))
+def contact_parameters(model: Any, data: Any) -> dict[Any, Any]:
+    """For each of `pair_groups`, a contact for each pair, with its friction, margin and softness but no place."""
+    return collision_driver._contact_groups(model, data)
+
+
+def collider(key: Any) -> tuple[Callable[..., Any], int]:
+    """MJX's own function for one of `pair_groups`, and how many contacts it gives each pair."""
+    function = collision_driver._COLLISION_FUNC[key.types]
+    return lambda model, data, geoms: function(model, data, key, geoms), function.ncon
+
+
+def make_data(source: Any, device: Any, condims: np.ndarray) -> Any:
+    """MJX's data, with room for contacts of these `condims`, in rising order, in place of MJX's own contacts."""
+    data, kinds = mjx.make_data(source, device, impl="jax"), constraint.make_efc_type(source, condims)
+    addresses = constraint.make_efc_address(source, condims, kinds)
+    sizes = {"ncon": len(condims), "nefc": len(kinds), "efc_type": kinds, "efc_force": np.zeros(len(kinds), np.float32)}
+    contact = data._impl.contact.replace(dim=condims, efc_address=addresses)
+    return data.replace(_impl=data._impl.replace(contact=contact, **sizes))
 
 
 def with_contacts(data: Any, new: Any) -> Any:
     return data.tree_replace({"_impl.contact": new})
-
-
-def with_mass(data: Any, matrix: jax.Array) -> Any:
-    return data.tree_replace({"_impl.M": matrix})
 
 
 def with_row_forces(data: Any, forces: jax.Array) -> Any:

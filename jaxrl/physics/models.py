@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib.util
 import threading
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
+import numpy as np
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
@@ -17,14 +19,55 @@ from jaxrl.config.errors import ConfigError
 _LOCK = threading.RLock()
 
 
-@functools.cache
+class Revision(NamedTuple):
+    """A model's file as it is at one time. Any change to it, or to a file that it includes, makes another."""
+
+    path: Path
+    stamps: tuple[tuple[int, ...] | None, ...]
+
+
+_FILES: dict[Path, tuple[list[str], Revision]] = {}
+"""For each model that was seen, the files that it was made of and their revision."""
+
+
 def load(path: Path) -> mujoco.MjModel:
-    """The model in an MJCF file. Everyone gets the same object, so copy it before a change."""
+    """The model that an MJCF or URDF file has now. Everyone gets the same object, so copy it before a change."""
+    return at(revision(path))
+
+
+def revision(path: Path) -> Revision:
+    files, known = _FILES.get(path, ([], None))
+    if known is None or known.stamps != tuple(map(_stamp, files)):
+        files = [str(path)]
+        with contextlib.suppress(ValueError, mujoco.FatalError), quietly():  # Loading it says what is wrong.
+            files += mujoco.mju_getXMLDependencies(str(path))
+        _FILES[path] = files, Revision(path, tuple(map(_stamp, files)))
+    return _FILES[path][1]
+
+
+@functools.cache
+def at(revision: Revision) -> mujoco.MjModel:
+    """The model of a revision. It is read on the first call, and stays as it was if its files change later."""
     try:
         with quietly():
-            return mujoco.MjModel.from_xml_path(str(path))
+            return mujoco.MjModel.from_xml_path(str(revision.path))
     except ValueError as error:
-        raise ConfigError(f"cannot load the model {str(path)!r}: {' '.join(str(error).split())}") from None
+        raise ConfigError(f"cannot load the model {str(revision.path)!r}: {' '.join(str(error).split())}") from None
+
+
+def _stamp(file: str) -> tuple[int, ...] | None:
+    try:
+        status = Path(file).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def digest(model: mujoco.MjModel) -> str:
+    """A hash of all that a compiled model holds."""
+    compiled = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, compiled)
+    return hashlib.sha256(compiled.data).hexdigest()
 
 
 def gymnasium_model(name: str) -> Path:

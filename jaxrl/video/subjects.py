@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
+import jax
 import mujoco
 import numpy as np
 from PIL import Image, ImageOps
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ENVS, split_adapter
+from jaxrl.envs import placing
 from jaxrl.envs.adapters.host_env import HostEnv
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.mujoco_task import MujocoTask, TaskState
@@ -43,8 +45,8 @@ def subject(trial: Trial, size: Size) -> Iterator[Subject]:
         bare = getattr(live, "unwrapped", live)
         if drawing := classic.DRAWINGS.get(ENVS.entries[name].gymnasium_id if name in ENVS.entries else rest):
             yield Subject(moments, drawing.dt, lambda chosen: (drawing(moment.obs, size) for moment in chosen))
-        elif isinstance(env, MujocoTask):
-            yield _robot(moments, env, size, functools.partial(_task_pose, env))
+        elif task := next((one for one in placing.simulated_in(env) if isinstance(one, MujocoTask)), None):
+            yield _robot(moments, task, size, functools.partial(_task_pose, task))
         elif adapter == "brax":
             yield _robot(moments, env, size, lambda state: {"qpos": state[0].pipeline_state.q})
         elif isinstance(getattr(bare, "data", None), mujoco.MjData) and hasattr(bare, "dt"):
@@ -68,9 +70,13 @@ def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any]
     return Subject(moments, env.dt, frames)
 
 
-def _task_pose(task: MujocoTask, state: TaskState) -> camera.Pose:
-    qpos = np.array(state.data.qpos, np.float64)
-    qpos[: task.centred_axes] += state.origin[: task.centred_axes]
+def _task_pose(task: MujocoTask, env_state: Any) -> camera.Pose:
+    """A wrapper has its task's state somewhere in its own."""
+    parts = jax.tree.leaves(env_state, is_leaf=lambda part: isinstance(part, TaskState))
+    state = next((part for part in parts if isinstance(part, TaskState)), None)
+    if state is None:
+        raise ConfigError("the env's state does not hold its MujocoTask's state, so it cannot be filmed: keep it whole")
+    qpos = np.array(state.data.qpos, np.float64) + state.origin[: task.centred_axes] @ task._centring.in_qpos
     return {"qpos": qpos, **task._shown(state.data.notes)}
 
 

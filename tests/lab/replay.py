@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from jaxrl.config.registry import ENVS
 from jaxrl.envs.batched import AutoReset
-from jaxrl.physics.base import PhysicsState
+from tests.physics.play import STATE
 
 
 class Step(NamedTuple):
@@ -41,7 +41,7 @@ def play(name, steps=150, envs=4, spread=1.0, **settings):
 
 def in_c(task, step, ctrl):
     data = mujoco.MjData(task.model)
-    for name in PhysicsState._fields:
+    for name in STATE:
         setattr(data, name, getattr(step.before.data, name))
     data.ctrl = ctrl
     mujoco.mj_step(task.model, data, task.substeps)

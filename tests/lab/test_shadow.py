@@ -54,4 +54,4 @@ def test_a_still_hand_holds_the_cube():
 
 def test_a_cpu_takes_c_mujoco_and_says_why():
     physics, note = ShadowCube().choose_physics("auto", "cpu")
-    assert physics.name == "mujoco" and "20 pairs of geoms have a box" in note
+    assert physics.name == "mujoco" and "contacts of box with box" in note

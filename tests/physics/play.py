@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxrl.physics.base import PhysicsState
 
+STATE = ("qpos", "qvel", "act", "qacc_warmstart")
+
 
 def random_play(model, substeps, count, episode_steps=60):
     """Returns the states, the controls and the next (qpos, qvel) of `count` steps."""
@@ -15,7 +17,7 @@ def random_play(model, substeps, count, episode_steps=60):
             mujoco.mj_resetData(model, data)
             data.qvel = rng.uniform(-0.5, 0.5, model.nv)
         data.ctrl = rng.uniform(-1, 1, model.nu)
-        before = [np.float32(getattr(data, name)) for name in (*PhysicsState._fields, "ctrl")]
+        before = [np.float32(getattr(data, name)) for name in (*STATE, "ctrl")]
         mujoco.mj_step(model, data, substeps)
         rows.append([*before, np.concatenate([data.qpos, data.qvel])])
     *state, ctrl, after = map(np.array, zip(*rows, strict=True))

@@ -12,7 +12,7 @@ from jaxrl.physics.base import READABLE, PhysicsState
 from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.simd_backend import SimdPhysics
 from jaxrl.simd import Target
-from tests.physics.play import errors, random_play
+from tests.physics.play import STATE, errors, random_play
 
 HOPPER = load(gymnasium_model("hopper"))
 
@@ -76,7 +76,7 @@ def test_every_readable_field_is_as_c_leaves_it(backend):
     data.ctrl = 0.5
     while not data.ncon:
         mujoco.mj_step(model, data)
-    state = PhysicsState(*(np.float32(getattr(data, name)) for name in PhysicsState._fields))
+    state = PhysicsState(*(np.float32(getattr(data, name)) for name in STATE))
     mujoco.mj_step(model, data, 2)
     mujoco.mj_rnePostConstraint(model, data)
     assert data.cfrc_ext.any()
@@ -100,7 +100,7 @@ def test_friction_on_an_exactly_upright_capsule():
     model = mujoco.MjModel.from_xml_string(TUMBLER.format(integrator="Euler", dynamics="").replace("10 5 0", "0 0 30"))
     data = mujoco.MjData(model)
     data.qpos[2], data.qvel[:2] = 0.245, (0.6, 0.2)
-    state = PhysicsState(*(np.float32([getattr(data, name)]) for name in PhysicsState._fields))
+    state = PhysicsState(*(np.float32([getattr(data, name)]) for name in STATE))
     mujoco.mj_step(model, data)
     assert data.ncon == 1
     assert errors(SimdPhysics(model, 1), state, np.zeros((1, 1)), np.concatenate([data.qpos, data.qvel])) <= 1e-4

@@ -42,7 +42,32 @@ def test_it_ends_on_the_exact_minimum():
 def test_murtys_rule_ends_a_cycle(monkeypatch):
     assert misses(*cycling_problems()) == 0
     monkeypatch.setattr(solver, "_any_so_far", jax.numpy.zeros_like)
+    monkeypatch.setattr(solver, "_ROUNDING", 0.0)
     assert misses(*cycling_problems()) > 0
+
+
+def test_a_problem_that_is_unsolved_at_the_limit_on_rounds_gives_nan(monkeypatch):
+    problems = random_problems(200)
+    solved = np.asarray(jax.vmap(solver.solve)(*problems))
+    monkeypatch.setattr(solver, "BLOCK_ROUNDS", 2)
+    monkeypatch.setattr(solver, "ROUNDS_PER_ROW", 0)
+    cut_short = np.asarray(jax.vmap(solver.solve)(*problems))
+    finished = np.isfinite(cut_short).all(axis=1)
+    assert np.isfinite(solved).all() and 10 < finished.sum() < 190
+    np.testing.assert_array_equal(cut_short[finished], solved[finished])
+
+
+def test_rows_that_barely_push_do_not_keep_the_solver_from_ending(monkeypatch):
+    """The first rows are placed exactly at the solution, so in float32 rounding decides whether each pushes."""
+    mass, force, rows, guess = random_problems(dofs=4, rows=10)
+    with jax.enable_x64(True):
+        later_rows = jax.tree.map(lambda field: field[:, 4:], rows)
+        exact = np.asarray(jax.jit(jax.vmap(solver.solve))(mass, force, later_rows, guess))
+    rows.target[:, :4] = np.matvec(rows.jacobian[:, :4], exact)
+    found = jax.jit(jax.vmap(solver.solve))(mass, force, rows, guess)
+    assert np.abs(found - exact).max() < 1e-2
+    monkeypatch.setattr(solver, "_ROUNDING", 0.0)
+    assert np.isnan(jax.vmap(solver.solve)(mass, force, rows, guess)).any()
 
 
 def test_with_friction_loss_the_forces_balance():

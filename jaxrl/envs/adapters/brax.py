@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import functools
 import warnings
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +19,7 @@ from jaxrl.config.fields import internal, setting, settings_of
 from jaxrl.config.options import call_with
 from jaxrl.envs.base import TimeStep
 from jaxrl.envs.simulated import Simulated
-from jaxrl.physics import mjx_private, models  # noqa: F401  # Imports MJX quietly, before brax does.
+from jaxrl.physics import mjx_private, models  # Imports MJX quietly, before brax does.
 from jaxrl.physics.base import Derived, PhysicsState, blank_derived, rest
 
 # isort: split
@@ -119,7 +121,10 @@ def make(name: str, options: dict[str, Any]) -> BraxEnv:
     steps = limit.parse("env.max_episode_steps", options.get("max_episode_steps", limit.default))
     arguments = {key: value for key, value in options.items() if key != "max_episode_steps"}
     arguments["backend"] = "generalized" if name == "swimmer" else "mjx"  # The swimmer accepts no other name.
-    with warnings.catch_warnings(), models.quietly(), jax.enable_x64(False):
+    # brax would leave its model on the first device of all hosts, which only one process can read.
+    put_here = functools.partial(mjx_private.mjx.put_model, device=jax.local_devices()[0])
+    here = mock.patch.object(mjx_private.mjx, "put_model", put_here)
+    with warnings.catch_warnings(), models.quietly(), jax.enable_x64(False), here:
         warnings.filterwarnings("ignore", "Brax System")  # That its pipelines are not maintained.
         env = call_with(brax_envs._envs[name], arguments, also=["max_episode_steps"])
     model = copy.copy(env.sys.mj_model)

@@ -1,0 +1,66 @@
+"""The pairs of geoms that C MuJoCo tests for contact."""
+
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+_NO_CONTACTS = int(mujoco.mjtDisableBit.mjDSBL_CONTACT) | int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
+_MIXED_FRICTION: dict[str, Any] = {
+    "mjFRICMIX_MAX": np.maximum,
+    "mjFRICMIX_MIN": np.minimum,
+    "mjFRICMIX_GEOMETRIC": lambda first, second: np.sqrt(first * second),
+}
+
+
+class Pair(NamedTuple):
+    """Two geoms that may touch, in the order of their types, as MuJoCo has them in a contact."""
+
+    geoms: tuple[int, int]
+    shapes: tuple[str, str]
+    """Such as ("plane", "box")."""
+    condim: int
+    friction: float
+    """The coefficient of sliding friction."""
+
+
+def shapes(model: mujoco.MjModel, geoms: tuple[int, int]) -> tuple[str, str]:
+    first, second = (mujoco.mjtGeom(model.geom_type[geom]).name.removeprefix("mjGEOM_").lower() for geom in geoms)
+    return first, second
+
+
+def may_touch(model: mujoco.MjModel) -> list[Pair]:
+    """The pairs that the model lists, and those that pass its filters. Two fixed geoms never push each other."""
+    if model.opt.disableflags & _NO_CONTACTS:
+        return []
+    found = {(first, second): _mixed(model, first, second) for first, second in _unfiltered(model).tolist()}
+    for index, listed in enumerate(np.sort([model.pair_geom1, model.pair_geom2], axis=0).T.tolist()):
+        found[tuple(listed)] = int(model.pair_dim[index]), float(model.pair_friction[index, :2].min())
+    pairs = []
+    for (first, second), (condim, friction) in found.items():
+        geoms = (first, second) if model.geom_type[first] <= model.geom_type[second] else (second, first)
+        if model.body_treeid[model.geom_bodyid[list(geoms)]].max() >= 0:
+            pairs.append(Pair(geoms, shapes(model, geoms), condim, friction))
+    return pairs
+
+
+def _unfiltered(model: mujoco.MjModel) -> np.ndarray:
+    """Returns [pairs, 2], with the lower number first."""
+    matching = (model.geom_contype & model.geom_conaffinity[:, None]) != 0
+    geoms = np.argwhere(np.triu(matching | matching.T, 1))
+    bodies = model.geom_bodyid[geoms]
+    first, second = model.body_weldid[bodies].T
+    kept = (first != second) & ~np.isin((bodies[:, 0] << 16) + bodies[:, 1], model.exclude_signature)
+    if not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_FILTERPARENT:
+        parent = model.body_weldid[model.body_parentid]
+        kept &= (first == 0) | (second == 0) | ((parent[first] != second) & (parent[second] != first))
+    return geoms[kept]
+
+
+def _mixed(model: mujoco.MjModel, first: int, second: int) -> tuple[int, float]:
+    """The condim and friction of the geom with the higher priority, or else a mix of both geoms'."""
+    if model.geom_priority[first] != model.geom_priority[second]:
+        first = second = max(first, second, key=lambda geom: model.geom_priority[geom])
+    mix = _MIXED_FRICTION[mujoco.mjtFricMix(model.opt.fricmix).name]
+    friction = mix(model.geom_friction[first, 0], model.geom_friction[second, 0])
+    return int(max(model.geom_condim[first], model.geom_condim[second])), float(friction)

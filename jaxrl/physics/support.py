@@ -1,0 +1,158 @@
+"""What the `simd` and `mjx` back ends simulate as C MuJoCo does. What is not listed here or in `fields` is declined.
+
+A model falls into one of three classes. If a back end is `lacking` a feature of it, that back end does not run it. If
+it is `inexact`, a back end runs it only when asked for by name. Any other model still has to pass `verification`.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from jaxrl.physics import fields, pairs
+
+MAX_DEGREES_OF_FREEDOM = 36
+"""The `simd` kernel is straight-line code that grows with the cube of this."""
+LEAST_FRICTION = 0.05
+"""A friction pyramid grows stiffer as friction falls, until the solver's matrix in float32 loses the bodies' mass."""
+
+EXACT_PAIRS = (
+    *(("plane", shape) for shape in ("sphere", "capsule", "ellipsoid", "cylinder", "box")),
+    *(("sphere", shape) for shape in ("sphere", "capsule", "cylinder", "box")),
+    ("capsule", "capsule"),
+)
+"""Each has a function in `colliders`."""
+
+CHOICES: dict[str, tuple[Any, str]] = {
+    "opt.integrator": (mujoco.mjtIntegrator, "EULER RK4 IMPLICITFAST"),
+    "opt.cone": (mujoco.mjtCone, "PYRAMIDAL ELLIPTIC"),
+    "opt.jacobian": (mujoco.mjtJacobian, "DENSE SPARSE AUTO"),
+    "opt.solver": (mujoco.mjtSolver, "PGS CG NEWTON"),
+    "opt.fricmix": (mujoco.mjtFricMix, "MAX GEOMETRIC MIN"),
+    "opt.solmix": (mujoco.mjtSolMix, "AVERAGE SERIES"),
+    "jnt_type": (mujoco.mjtJoint, "FREE BALL SLIDE HINGE"),
+    "geom_type": (mujoco.mjtGeom, "PLANE HFIELD SPHERE CAPSULE ELLIPSOID CYLINDER BOX MESH"),
+    "eq_type": (mujoco.mjtEq, "CONNECT WELD JOINT TENDON"),
+    "tendon_type": (mujoco.mjtTendon, "FIXED SPATIAL"),
+    "wrap_type": (mujoco.mjtWrap, "JOINT PULLEY SITE SPHERE CYLINDER SPOOL"),
+    "actuator_trntype": (mujoco.mjtTrn, "JOINT JOINTINPARENT TENDON SITE"),
+    "actuator_dyntype": (mujoco.mjtDyn, "NONE INTEGRATOR FILTER FILTEREXACT MUSCLE"),
+    "actuator_gaintype": (mujoco.mjtGain, "FIXED AFFINE MUSCLE"),
+    "actuator_biastype": (mujoco.mjtBias, "NONE AFFINE MUSCLE"),
+}
+"""The fields that hold an enum, each with the values that are supported."""
+
+INEXACT_CHOICES = {"eq_type": "CONNECT WELD", "wrap_type": "SPOOL"}
+"""MJX leaves the centripetal term out of connects and welds, and no test shows that its spools agree with C's."""
+
+FLAGS: dict[str, tuple[Any, str]] = {
+    "opt.disableflags": (
+        mujoco.mjtDisableBit,
+        "CONSTRAINT EQUALITY FRICTIONLOSS LIMIT CONTACT SPRING DAMPER GRAVITY CLAMPCTRL WARMSTART FILTERPARENT"
+        " ACTUATION REFSAFE SENSOR MIDPHASE EULERDAMP AUTORESET NATIVECCD ISLAND MULTICCD",
+    ),
+    "opt.enableflags": (mujoco.mjtEnableBit, "ENERGY FWDINV INVDISCRETE"),
+}
+
+_KNOWN = {
+    *(*fields.FOLLOWED, *fields.SOLVER, *fields.LACKING, *fields.DEPENDENT, *fields.BOOKKEEPING, *fields.UNUSED),
+    *CHOICES,
+    *FLAGS,
+}
+_IN_WORDS = {
+    "opt.noslip_iterations": "the no-slip solver",
+    "opt.disableactuator": "`actuatorgroupdisable`",
+    "nflex": "flexes",
+    "nplugin": "plug-ins",
+    "nplastic": "plasticity",
+    "geom_fluid": "the ellipsoid fluid model, `fluidshape`",
+}
+_NO_EQUALITIES = int(mujoco.mjtDisableBit.mjDSBL_EQUALITY)
+_CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "passive")
+
+
+def lacking(model: mujoco.MjModel, backend: str) -> list[str]:
+    """The features of a model that the back end does not have, each with the name of its attribute."""
+    found = [f"{name}, a field that is newer than jaxrl" for name in field_names(model) if name not in _KNOWN]
+    for name in fields.LACKING:
+        if np.any(value_of(model, name)):
+            found.append(f"{_IN_WORDS[name]} ({name})" if name in _IN_WORDS else name)
+    for name, (_, supported) in (CHOICES | FLAGS).items():
+        found += [f"{value} ({name})" for value in choices(model, name) if _short(value) not in supported.split()]
+    found += [f"the callback mjcb_{name}" for name in _CALLBACKS if getattr(mujoco, f"get_mjcb_{name}")()]
+    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4 and model.na:
+        found.append("actuator dynamics (actuator_dyntype) with the RK4 integrator")
+    if backend == "simd":
+        beyond_the_lean_solver = {
+            "equality constraints (neq)": model.neq and not model.opt.disableflags & _NO_EQUALITIES,
+            "height fields (nhfield)": model.nhfield,
+            "capstan friction (wrap_capstan)": model.ncap,
+            "elliptic friction cones (opt.cone)": model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC,
+            f"more than {MAX_DEGREES_OF_FREEDOM} degrees of freedom (nv)": model.nv > MAX_DEGREES_OF_FREEDOM,
+        }
+        found += [feature for feature, present in beyond_the_lean_solver.items() if present]
+    return found
+
+
+def inexact(model: mujoco.MjModel, least_friction_factor: float = 1.0) -> list[str]:
+    """The parts of a model that the back ends run, but not always as C does. `model` must lack nothing."""
+    touching = pairs.may_touch(model)
+    shapes = sorted({pair.shapes for pair in touching} - set(EXACT_PAIRS))
+    found = [f"contacts of {first} with {second} (geom_type)" for first, second in shapes]
+    if any(pair.condim > 1 and pair.friction * least_friction_factor < LEAST_FRICTION for pair in touching):
+        found.append(f"friction below {LEAST_FRICTION} (geom_friction; condim=1 gives contacts without friction)")
+    for name, labels in INEXACT_CHOICES.items():
+        found += [f"{value} ({name})" for value in choices(model, name) if _short(value) in labels.split()]
+    if model.ncap:
+        found.append("capstan friction (wrap_capstan)")
+    for kind in ("jnt", "tendon"):
+        limited, ends, margin = (getattr(model, f"{kind}_{name}") for name in ("limited", "range", "margin"))
+        if (limited & (ends[:, 1] - ends[:, 0] < 2 * margin)).any():
+            found.append(f"a range so narrow that both of its limits act at once ({kind}_margin)")
+    for name in fields.FOLLOWED:
+        values = value_of(model, name)
+        if "solimp" in name and (values[:, 0] > values[:, 1]).any():
+            found.append(f"an impedance that falls with depth ({name})")
+    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
+        found += [f"{feature} under implicitfast" for feature in _coupled_damping(model)]
+    return found
+
+
+def field_names(model: mujoco.MjModel) -> list[str]:
+    """All that this MuJoCo has, with its options as `opt.NAME`."""
+    return [
+        prefix + name
+        for prefix, owner in [("", model), ("opt.", model.opt)]
+        for name in dir(owner)
+        if not (name.startswith("_") or name == "opt" or callable(getattr(owner, name)))
+    ]
+
+
+def value_of(model: mujoco.MjModel, name: str) -> Any:
+    return getattr(model.opt, name.removeprefix("opt.")) if name.startswith("opt.") else getattr(model, name)
+
+
+def choices(model: mujoco.MjModel, name: str) -> list[str]:
+    """The names of the enum values, or of the flags, that a field of the model holds."""
+    value, (enum, _) = value_of(model, name), (CHOICES | FLAGS)[name]
+    numbers = [1 << bit for bit in range(32) if value >> bit & 1] if name in FLAGS else np.unique(value).tolist()
+    names = {int(member): label for label, member in enum.__members__.items() if not label.startswith("mjN")}
+    return [names.get(number, f"the value {number}") for number in numbers]
+
+
+def _short(label: str) -> str:
+    return label.partition("_")[2]
+
+
+def _coupled_damping(model: mujoco.MjModel) -> Iterator[str]:
+    """C leaves some forces that depend on several speeds out of its implicit step, and we leave out a muscle's."""
+    if model.tendon_damping.any():
+        yield "tendon_damping"
+    if (model.actuator_gaintype == int(mujoco.mjtGain.mjGAIN_MUSCLE)).any():
+        yield "muscles (actuator_gaintype)"
+    for index in np.flatnonzero((model.actuator_gainprm[:, 2] != 0) | (model.actuator_biasprm[:, 2] != 0)):
+        on_joint = mujoco.mjtTrn(model.actuator_trntype[index]).name in ("mjTRN_JOINT", "mjTRN_JOINTINPARENT")
+        if not (on_joint and model.jnt_type[model.actuator_trnid[index, 0]] >= int(mujoco.mjtJoint.mjJNT_SLIDE)):
+            yield "a damped actuator that is not on one hinge or slide (actuator_trntype)"
+            return
