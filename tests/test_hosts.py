@@ -103,4 +103,5 @@ def test_slurm_gives_the_meeting_point_only_when_asked(monkeypatch):
 def test_a_run_that_is_killed_twice_is_the_unbroken_one():
     script = Path(__file__).parents[1] / "experiments" / "kills.py"
     done = subprocess.run([sys.executable, script, "sac", "--kills", "2"], capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (0, "") and done.stdout.endswith("| yes | yes |\n")
+    assert done.returncode == 0 and done.stdout.endswith("| yes | yes |\n")
+    assert all("starts again at step 0" in line for line in done.stderr.splitlines())  # After a kill in the start-up.
