@@ -68,6 +68,7 @@ class Population:
         trust.check(request)
         self.names, self._given = {"env": request.env, "algo": request.algo}, given
         self.device = find_device(request.get("device"))
+        self._physics_was_auto = "physics" in automatic.stored_settings(request)
         algo_class = _algo_class(request.algo, given)
         written = subclasses.written_by_user(algo_class)
         self.settings, algo_values = request.resolve(algo_class, self.device.platform, written)
@@ -187,7 +188,12 @@ class Population:
     @functools.cached_property
     def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:
         started = time.perf_counter()
-        env, where = place(self.unplaced_env, self.settings.physics, self.device)
+        try:
+            env, where = place(self.unplaced_env, self.settings.physics, self.device)
+        except ConfigError:
+            if not self._physics_was_auto:
+                raise
+            env, where = place(self.unplaced_env, "auto", self.device)  # The stored choice now declines the model.
         if isinstance(env, Env) and not type(env).__module__.startswith("jaxrl.") and not self.settings.debug:
             with on(self.device):
                 check_interface(env)

@@ -13,7 +13,7 @@ from jaxrl.runs.books import Outcome
 from jaxrl.runs.checkpoint_files import Checkpoint
 from jaxrl.runs.checkpoints import Shelf, shelves
 from jaxrl.runs.folder import RunFolder
-from jaxrl.training.state import stored
+from jaxrl.training.state import came_later, stored
 
 
 def request(given: Request, folder: RunFolder) -> Request:
@@ -69,6 +69,7 @@ def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:
         return "the policy"
     members = [len(checkpoint.books.outcomes)] * (len(population.members) > 1)
     wanted = {name: [*members, *_stored_shape(leaf)] for name, leaf in stored(population.shapes).items()}
+    wanted = {name: shape for name, shape in wanted.items() if name in checkpoint.shapes or not came_later(name)}
     names = wanted | checkpoint.shapes if checkpoint.shapes else ()
     return next((f"the state's {name}" for name in names if wanted.get(name) != checkpoint.shapes.get(name)), None)
 

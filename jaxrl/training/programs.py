@@ -20,7 +20,7 @@ from jaxrl.training import drift, hosts, population
 from jaxrl.training.evaluation import MEMBERS, Played, key_of, play
 from jaxrl.training.rollout import STRAY
 from jaxrl.training.sharding import EVERYWHERE, Spread
-from jaxrl.training.state import TrainState, init, named, restart, stored
+from jaxrl.training.state import TrainState, came_later, init, named, restart, stored
 from jaxrl.training.step import repeat, watched_step
 from jaxrl.training.watch import Watch
 
@@ -136,8 +136,11 @@ class Programs:
         start = self._start
         given = {name: array[self._picks] if self._spread.stacked else array for name, array in arrays.items()}
         given |= named({"algo": start.algo, "envs": start.envs, "total_iterations": start.iterations})
-        state = self._assembled(given, {})
-        if not on_host(self.env):
+        # Episodes whose state is not all there cannot go on, so new ones begin.
+        shapes = named(self._shapes)
+        lacking = {name: np.zeros(shapes[name].shape, np.uint32) for name in shapes.keys() - given if came_later(name)}
+        state = self._assembled(given | lacking, {})
+        if not (on_host(self.env) or lacking):
             return state
         return self._finished(_jit(_restart, self._spread.device.platform), self._spread, state)
 

@@ -67,6 +67,11 @@ def named(tree: Any) -> dict[str, Any]:
     }
 
 
+def came_later(name: str) -> bool:
+    """Whether a checkpoint may lack this leaf: C MuJoCo's delays and plug-in state, which version 0.1.0 left out."""
+    return name.startswith("env_state.") and name.endswith(".physics.engine")
+
+
 def stored(state: TrainState) -> dict[str, Any]:
     """The leaves that a checkpoint holds: all but those that follow from the settings, and empty ones."""
     leaves = named(state.replace(algo=None, envs=None, total_iterations=None))

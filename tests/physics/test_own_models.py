@@ -13,8 +13,12 @@ import pytest
 from mujoco import batch
 
 import jaxrl
-from jaxrl.physics import models
+from jaxrl.envs import mujoco_task
+from jaxrl.physics import backends, models, simd_backend, support, verification
+from jaxrl.physics.base import rest
 from jaxrl.physics.mujoco_backend import MujocoPhysics
+from jaxrl.scoring import Scorer
+from jaxrl.video import subjects
 
 KEY = jax.random.key(0)
 SMALL = {"num_envs": 4, "total_steps": 64, "eval_episodes": 1, "algo.rollout_steps": 16, "algo.batch_size": 32}
@@ -128,6 +132,23 @@ def test_all_of_cs_state_is_in_the_envs_state(cart, parts):
         np.testing.assert_allclose(seen[index], in_c(task.path, actions[index])[0], atol=1e-5)
 
 
+def test_a_run_whose_delays_were_dropped_and_never_stored_resumes_on_c_mujoco(cart, tmp_path):
+    """As version 0.1.0 trained it: on `simd`, with a state that has no place for the delayed controls."""
+    task = Cart(path=cart(motor='delay=".02" nsample="4"'))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(support, "lacking", lambda *_: [])
+        patch.setattr(verification, "verdict", lambda *_: verification.Verdict(0, "qvel", False))
+        patch.setattr(backends, "_CHOSEN", {})
+        for module in (mujoco_task, simd_backend):
+            patch.setattr(module, "rest", lambda model: rest(model)._replace(engine=None))
+        assert jaxrl.Trainer(task, **SMALL).run(tmp_path / "run").summary["physics"] == "simd"
+    with pytest.warns(UserWarning, match="slower `mujoco` physics.*actuator_delay"):
+        result = jaxrl.Trainer(task, resume=str(tmp_path / "run"), total_steps=128).run()
+    assert (result.summary["physics"], result.summary["steps"]) == ("mujoco", 128)
+    times = np.asarray(result.state.env_state.inner.data.physics.engine).view(np.float64)[:, 0]
+    assert times == pytest.approx([0.16] * 4)
+
+
 def test_c_mujoco_keeps_to_the_cpus_that_it_may_use(cart, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3}, raising=False)
     assert MujocoPhysics(models.load(Path(cart())), 1)._batch(8, stepping=True).nthread == 1
@@ -186,9 +207,6 @@ def test_a_wrapped_task_takes_the_runs_physics(cart):
 
 
 def test_a_wrapped_task_reports_its_fallback_and_can_be_filmed(cart, tmp_path):
-    from jaxrl.scoring import Scorer
-    from jaxrl.video import subjects
-
     env = Wrapper(path=cart(motor='armature=".1"'))
     with pytest.warns(UserWarning, match="slower `mujoco` physics.*actuator_armature") as caught:
         result = jaxrl.Trainer(env, **SMALL).run()
