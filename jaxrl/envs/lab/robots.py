@@ -12,7 +12,7 @@ from jaxrl.physics import models
 
 SOLE = np.array([[x, y, -0.017] for x in (-0.05, 0.13) for y in (-0.03, 0.03)], np.float32)
 SOLE_RADIUS = 0.02
-"""Spheres stand for the corners of G1's box of a foot: on a box, MJX finds other contacts than C MuJoCo."""
+"""Spheres stand for the corners of G1's box of a foot, since only spheres have C's contacts with a height field."""
 SIDES = ("left", "right")
 
 
