@@ -114,11 +114,13 @@ def table(part: Callable[[], Iterator[Row]], rounds: int) -> Iterator[str]:
     def number(value: float) -> str:
         return "" if np.isnan(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
-    yield "| what | jaxrl | peer | its figure | ratio | target |\n|---|---|---|---|---|---|"
+    yield "| what | jaxrl | peer | its figure | ratio, lowest to highest | target |\n|---|---|---|---|---|---|"
     for rows in zip(*(list(part()) for _ in range(rounds)), strict=True):
         ours, theirs = (statistics.median(row[column] for row in rows) for column in (1, 3))
         what, _, peer, _, target = rows[0]
-        yield "| " + " | ".join([what, number(ours), peer, number(theirs), number(ours / theirs), target]) + " |"
+        ratios = [row[1] / row[3] for row in rows]
+        spread = f"{number(min(ratios))}–{number(max(ratios))}" if peer else ""
+        yield "| " + " | ".join([what, number(ours), peer, number(theirs), spread, target]) + " |"
 
 
 def doctor() -> Any:
@@ -129,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parts = ("ppo", "sac", "rejax")
     parser.add_argument("parts", nargs="*", metavar="PART", default=parts, help=", ".join(parts))
-    parser.add_argument("--rounds", type=int, default=3, help="the median counts")
+    parser.add_argument("--rounds", type=int, default=3, help="a figure is their median, and a ratio their range")
     parser.add_argument("--home", type=Path, default=ROOT / "build/peers", help="for the peers' environments")
     parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results")
     args = parser.parse_args()

@@ -93,7 +93,8 @@ def compare(name: str, count: int, rounds: int) -> None:
         for label in contenders:
             errors = np.quantile(np.abs(results[0][label][1] - states[2]).max(axis=1), [0.5, 0.99, 1])
             rates = [f"{count / seconds[side]:,.0f}" for side in ("C MuJoCo", label)]
-            ratio = f"{seconds['C MuJoCo'] / seconds[label]:.1f}"
+            ratios = [result["C MuJoCo"][0] / result[label][0] for result in results]
+            ratio = f"{min(ratios):.3g}–{max(ratios):.3g}"
             cells = [name, source, label, *rates, ratio, *(f"{error:.0e}" for error in errors)]
             print("|", " | ".join(cells), "|", flush=True)
 
