@@ -8,15 +8,20 @@ import socket
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import jaxrl
 from jaxrl.cli import devices
 from jaxrl.config import sources
 from jaxrl.config.settings import LaunchSettings
+from jaxrl.envs.loading import make_env
+from jaxrl.physics import backends, models
+from jaxrl.physics.base import rest
 from tests.toys import assert_same, rows_of
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -26,12 +31,12 @@ TRAIN += ["total_steps=2e5", "checkpoint_every=1e4", "resume=auto"]
 
 
 @contextlib.contextmanager
-def pair(folder):
+def pair(folder, command=TRAIN):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         meeting = [f"coordinator=127.0.0.1:{probe.getsockname()[1]}", "num_processes=2", f"out={folder}"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": os.environ | {"JAX_NUM_CPU_DEVICES": "1"}}
-    processes = [subprocess.Popen([*TRAIN, *meeting, f"process_id={one}"], text=True, **options) for one in range(2)]
+    processes = [subprocess.Popen([*command, *meeting, f"process_id={one}"], text=True, **options) for one in range(2)]
     try:
         yield processes
     finally:
@@ -74,6 +79,44 @@ def test_two_processes_outlive_a_kill_and_end_where_one_with_two_devices_does(tm
         train_here(TRAIN, out)
     assert_same(jaxrl.load(folder), jaxrl.load(out))
     assert [row["step"] for row in rows_of(folder)] == [row["step"] for row in rows_of(out)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "physics"), [("hopper", "simd"), ("hopper", "mujoco"), ("brax/reacher", "simd"), ("cartpole-force", "mjx")]
+)
+def test_a_mujoco_task_on_two_processes_ends_where_one_with_two_devices_does(env, physics, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path / "cache"))  # A cached kernel would need no MJX.
+    command = [*TRAIN[:3], f"env={env}", f"physics={physics}", "algo=a2c", "algo.hidden=[8]", "num_envs=4"]
+    command += ["total_steps=128", "eval_episodes=2"]
+    with pair(tmp_path / "two", command) as processes:
+        outputs = [process.communicate(timeout=600) for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], outputs
+    assert f"device cpu x 2, physics {physics}" in outputs[0][0]
+    train_here(command, tmp_path / "one")
+    assert_same(jaxrl.load(tmp_path / "two"), jaxrl.load(tmp_path / "one"))
+
+
+@pytest.fixture
+def second_host(monkeypatch):
+    """As in every process but the first, the first device is one that nothing here can use."""
+    elsewhere, own = types.SimpleNamespace(platform="cpu"), jax.devices()
+    monkeypatch.setattr(jax, "devices", lambda *_: [elsewhere, *own])
+
+
+@pytest.mark.parametrize("name", ["simd", "mujoco", "mjx"])
+def test_physics_needs_no_device_of_the_first_host(name, second_host, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path))
+    body = "<body><joint type='slide' axis='0 0 1'/><geom size='.1'/></body>"
+    (tmp_path / "ball.xml").write_text(f"<mujoco><worldbody>{body}</worldbody></mujoco>")
+    model = models.load(tmp_path / "ball.xml")
+    state, _ = backends.load(model, 1, name).physics.step(rest(model), np.zeros(0))
+    np.testing.assert_allclose(state.qvel, [-9.81 * 0.002], rtol=1e-6)
+
+
+def test_a_brax_env_needs_no_device_of_the_first_host(second_host):
+    env, _ = make_env("brax/inverted_pendulum", {})
+    assert env.source.env.sys.opt.timestep.devices() <= set(jax.local_devices())
 
 
 def test_windows_is_told_that_it_cannot_join_hosts(monkeypatch):
