@@ -15,7 +15,8 @@ from jaxrl.physics import backends, models
 from jaxrl.simd import Target, Unsupported, cached_kernel, perceptron, xla_abi
 
 X = jax.ShapeDtypeStruct((2,), np.float32)
-MODEL = "<mujoco><worldbody><body><joint type='slide'/><geom size='.1'/></body></worldbody></mujoco>"
+MODEL = "<mujoco><worldbody><body><joint type='slide'/><geom size='.137'/></body></worldbody></mujoco>"
+"""Of a size that no other test has, since a process remembers the physics of each model."""
 
 
 def no_library(monkeypatch):
