@@ -52,7 +52,7 @@ def of(model: mujoco.MjModel, axes: int) -> Centring:
 
 
 def _is_root_position(model: mujoco.MjModel, dof: int) -> bool:
-    return model.jnt_type[model.dof_jntid[dof]] in (_FREE, _SLIDE) and model.dof_bodyid[dof] == model.dof_bodyid[0]
+    return model.jnt_type[model.dof_jntid[dof]] in (_FREE, _SLIDE) and model.dof_treeid[dof] == 0
 
 
 def _moving_bodies(model: mujoco.MjModel) -> np.ndarray:

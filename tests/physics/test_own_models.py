@@ -13,7 +13,7 @@ import pytest
 from mujoco import batch
 
 import jaxrl
-from jaxrl.envs import mujoco_task
+from jaxrl.envs import centring, mujoco_task
 from jaxrl.physics import backends, models, simd_backend, support, verification
 from jaxrl.physics.base import rest
 from jaxrl.physics.mujoco_backend import MujocoPhysics
@@ -109,6 +109,15 @@ def test_centred_axes_that_are_no_position_are_refused(cart):
 
     with pytest.raises(jaxrl.ConfigError, match=r"centred_axes=2 needs .* set centred_axes to 0"):
         jaxrl.Trainer(TooMany(path=cart(world=BALL)))
+
+
+def test_the_centred_axes_may_be_slides_of_nested_bodies():
+    model = mujoco.MjModel.from_xml_string("""
+    <mujoco><worldbody><body>
+      <joint type="slide" axis="0 1 0"/><geom size=".1"/>
+      <body><joint type="slide" axis="1 0 0"/><geom size=".1"/></body>
+    </body></worldbody></mujoco>""")
+    assert centring.of(model, 2).in_world.tolist() == [[0, 1, 0], [1, 0, 0]]
 
 
 def test_pushes_move_the_robot_and_no_loose_object(cart, tmp_path):
