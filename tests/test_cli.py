@@ -293,7 +293,8 @@ def test_help_shows_every_setting_and_list_every_name(here):
     classes = [("", RunSettings), ("", OriginSettings), ("", LaunchSettings)]
     classes += [(f"{kind.kind}.", kind.load(name)) for kind in (ALGORITHMS, ENVS) for name in kind.entries]
     others = {"env", "algo", "config", "env.KEY", "env.workers"}
-    keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)} - {"env.backend"}
+    keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)}
+    keys -= {"env.backend", "env._own_placement"}
     assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | others
     narrow = here("train", "env=pendulum", "algo=TD3", "--help")[1]
     assert re.findall(r"with (\w+=\w+):", narrow) == ["algo=td3", "env=pendulum"]
