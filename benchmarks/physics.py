@@ -19,11 +19,11 @@ import numpy as np
 from mujoco import batch
 
 import jaxrl
+from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
 from jaxrl.physics.base import Physics, PhysicsState
 from jaxrl.physics.models import quietly
 from jaxrl.physics.simd_backend import SimdPhysics
-from jaxrl.simd import Target
 
 ROBOTS = ("hopper", "halfcheetah", "walker2d", "ant", "humanoid")
 

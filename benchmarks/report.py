@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl.runs.folder import RunFolder
+from jaxrl.storage.folder import RunFolder
 
 POINTS, STEPS = 1_000, 2_048
 MOST_SECONDS, MOST_MB = 10, 10

@@ -11,12 +11,12 @@ import timeit
 
 import jax
 
-from jaxrl.diagnostics import findings, machine
+from jaxrl.machine import description, findings
 
 
 def main() -> None:
     jax.devices()
-    first = timeit.timeit(lambda: findings.check(machine.describe()), number=1)
+    first = timeit.timeit(lambda: findings.check(description.describe()), number=1)
     print(f"| what | seconds |\n|---|---|\n| the platform check | {first:.3f} |")
     for words in ("--help", "list", "train env=hoper"):
         run = functools.partial(subprocess.run, [sys.executable, "-m", "jaxrl", *words.split()], capture_output=True)

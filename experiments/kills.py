@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxrl.runs.checkpoints import Shelf
+from jaxrl.storage.checkpoints import Shelf
 
 RUNS = {
     "ppo": ("env=hopper", 20_000),

@@ -11,11 +11,11 @@ import gymnasium
 import numpy as np
 
 import jaxrl
+from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
-from jaxrl.diagnostics.machine import cores
+from jaxrl.machine.description import cores
 from jaxrl.physics.models import quietly
-from jaxrl.runs import statistics
-from jaxrl.simd import Target
+from jaxrl.storage import statistics
 
 RESULTS = Path(__file__).parent / "results"
 UNFINISHED = Path(__file__).parents[1] / "runs" / "unfinished-trials"

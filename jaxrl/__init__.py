@@ -39,15 +39,15 @@ if TYPE_CHECKING:
     from jaxrl.algorithms.ppo import PPO
     from jaxrl.algorithms.sac import SAC
     from jaxrl.algorithms.td3 import TD3
-    from jaxrl.checking import check_env
     from jaxrl.config.errors import ConfigError
     from jaxrl.envs.base import Env, TimeStep
     from jaxrl.envs.mujoco_task import MujocoTask
-    from jaxrl.exporting import export
     from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical, Point, SquashedGaussian
-    from jaxrl.runs.stored import load
-    from jaxrl.scoring import evaluate
-    from jaxrl.trainer import Trainer
+    from jaxrl.storage.stored import load
+    from jaxrl.tools.check import check_env
+    from jaxrl.tools.evaluate import evaluate
+    from jaxrl.tools.export import export
+    from jaxrl.trainer.trainer import Trainer
 
 _HOMES = {
     "A2C": "jaxrl.algorithms.a2c",
@@ -66,11 +66,11 @@ _HOMES = {
     "Env": "jaxrl.envs.base",
     "MujocoTask": "jaxrl.envs.mujoco_task",
     "TimeStep": "jaxrl.envs.base",
-    "Trainer": "jaxrl.trainer",
-    "check_env": "jaxrl.checking",
-    "evaluate": "jaxrl.scoring",
-    "export": "jaxrl.exporting",
-    "load": "jaxrl.runs.stored",
+    "Trainer": "jaxrl.trainer.trainer",
+    "check_env": "jaxrl.tools.check",
+    "evaluate": "jaxrl.tools.evaluate",
+    "export": "jaxrl.tools.export",
+    "load": "jaxrl.storage.stored",
 }
 
 

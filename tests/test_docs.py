@@ -32,7 +32,7 @@ def commands(page):
 
 
 def test_the_readmes_tour_runs(tmp_path, monkeypatch):
-    """In small. experiments/fresh_install.sh runs it as it stands, and tests/test_bench.py has its last line."""
+    """In small. experiments/fresh_install.sh runs it as it stands, and tests/tools/test_bench.py has its last line."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(xla_cache, "enable", lambda: None)
     monkeypatch.setattr(quiet, "orbax", lambda: None)

@@ -1,4 +1,4 @@
-"""The scripts in experiments/examples run, and learn. tests/test_recurrent.py has the one with a GRU."""
+"""The scripts in experiments/examples run, and learn. tests/algorithms/test_recurrent.py has the one with a GRU."""
 
 import runpy
 from pathlib import Path

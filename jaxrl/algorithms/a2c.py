@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.algorithms.base import Metrics
-from jaxrl.algorithms.on_policy import Batch, OnPolicy
+from jaxrl.algorithms.parts.on_policy import Batch, OnPolicy
 
 
 class A2C(OnPolicy):

@@ -11,7 +11,8 @@ import optax
 from flax import struct
 from gymnasium import spaces
 
-from jaxrl.algorithms import contract, optimizers, shards
+from jaxrl.algorithms import contract
+from jaxrl.algorithms.parts import optimizers, shards
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import setting

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxrl.algorithms import shards
 from jaxrl.algorithms.base import Metrics, Spec, Transition, descend
-from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState, random_actions
+from jaxrl.algorithms.parts import shards
+from jaxrl.algorithms.parts.off_policy import OffPolicy, OffPolicyState, random_actions
+from jaxrl.algorithms.parts.replay import Sample
 from jaxrl.algorithms.policy import Policy
-from jaxrl.algorithms.replay import Sample
 from jaxrl.config.fields import setting
 from jaxrl.envs import actions
 from jaxrl.networks.off_policy import QNetwork

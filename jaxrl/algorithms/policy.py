@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrl.algorithms.normalizers import Moments
+from jaxrl.algorithms.parts.normalizers import Moments
+from jaxrl.configurable.tracing import is_ours
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part, channels_first
 from jaxrl.networks import own
 from jaxrl.networks.recurrent import memory_size
-from jaxrl.tracing import is_ours
 
 
 class Policy(struct.PyTreeNode):

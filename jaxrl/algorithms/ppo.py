@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.algorithms import optimizers, shards
 from jaxrl.algorithms.base import Metrics, Spec
-from jaxrl.algorithms.on_policy import Batch, OnPolicy
-from jaxrl.algorithms.shuffle import permutations
+from jaxrl.algorithms.parts import optimizers, shards
+from jaxrl.algorithms.parts.on_policy import Batch, OnPolicy
+from jaxrl.algorithms.parts.shuffle import permutations
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxrl.algorithms import roles
 from jaxrl.algorithms.base import Metrics, Spec, critic_keys, descend
-from jaxrl.algorithms.off_policy import OffPolicy, OffPolicyState
+from jaxrl.algorithms.parts import roles
+from jaxrl.algorithms.parts.off_policy import OffPolicy, OffPolicyState
+from jaxrl.algorithms.parts.replay import Sample
 from jaxrl.algorithms.policy import Policy
-from jaxrl.algorithms.replay import Sample
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.envs import actions

@@ -16,9 +16,9 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting
 from jaxrl.config.request import Request
 from jaxrl.config.settings import LaunchSettings
-from jaxrl.runs import outputs
-from jaxrl.runs.files import replace
-from jaxrl.runs.folder import default_path
+from jaxrl.storage import outputs
+from jaxrl.storage.files import replace
+from jaxrl.storage.folder import default_path
 
 FORMAT = 1
 """The version of the JSON file."""
@@ -90,9 +90,9 @@ def _measure(request: Request, repeats: int) -> dict[str, Any]:
     import psutil
 
     from jaxrl.cli import devices, xla_cache
-    from jaxrl.diagnostics import hardware
-    from jaxrl.driving import measuring
-    from jaxrl.driving.plan import Given, Plan
+    from jaxrl.machine import hardware
+    from jaxrl.trainer import measuring
+    from jaxrl.trainer.plan import Given, Plan
 
     xla_cache.enable()
     with devices.started(LaunchSettings(), request.get("num_devices")):

@@ -49,7 +49,7 @@ def started(launch: LaunchSettings, least_cpu_devices: int = 0) -> Iterator[bool
     """Yields whether this is the process that reports. The others' standard output goes nowhere."""
     import jax
 
-    from jaxrl.diagnostics import backend, machine
+    from jaxrl.machine import backend, description
 
     backend.silence()
     if not launch.coordinator:
@@ -59,7 +59,7 @@ def started(launch: LaunchSettings, least_cpu_devices: int = 0) -> Iterator[bool
         if not chosen:
             with contextlib.suppress(RuntimeError):  # The devices exist already if a program has called this.
                 jax.config.update(
-                    "jax_num_cpu_devices", max(machine.cores(), min(least_cpu_devices, _MOST_CPU_DEVICES))
+                    "jax_num_cpu_devices", max(description.cores(), min(least_cpu_devices, _MOST_CPU_DEVICES))
                 )
         yield True
         return

@@ -32,14 +32,14 @@ def _examine() -> dict[str, Any]:
     import jax
 
     from jaxrl.cli import devices, xla_cache
-    from jaxrl.diagnostics import findings, hardware, machine
-    from jaxrl.driving import measuring
-    from jaxrl.driving.plan import Given, Plan
+    from jaxrl.machine import description, findings, hardware
+    from jaxrl.trainer import measuring
+    from jaxrl.trainer.plan import Given, Plan
 
     cache, seen, timings = _cache(), [], {}
     xla_cache.enable()
     with devices.started(LaunchSettings()):
-        here = machine.describe()
+        here = description.describe()
         found = findings.check(here) + findings.check_kernels()
         if not cache["writable"]:
             message = f"the cache {cache['folder']!r} cannot be written, so every launch compiles anew"
@@ -60,7 +60,7 @@ def _examine() -> dict[str, Any]:
 
 
 def _cache() -> dict[str, Any]:
-    from jaxrl.simd import cache
+    from jaxrl.compiler import cache
 
     sizes = [entry.size for entry in cache.entries()]
     return {"folder": str(cache.root()), "writable": cache.is_writable(), "entries": len(sizes), "bytes": sum(sizes)}

@@ -8,8 +8,8 @@ from jaxrl.config.registry import ENVS
 from jaxrl.config.sweeps import label
 
 if TYPE_CHECKING:
-    from jaxrl.runs.stored import StoredRun
-    from jaxrl.scoring import Score, Scorer
+    from jaxrl.storage.stored import StoredRun
+    from jaxrl.tools.evaluate import Score, Scorer
 
 _HELP = """\
 usage: jaxrl eval DIR [key=value ...]
@@ -35,8 +35,8 @@ def main(arguments: Sequence[str]) -> int:
         ENVS.canonical(settings["env"])  # Refused before JAX is imported.
 
     from jaxrl.cli import quiet, xla_cache
-    from jaxrl.runs.stored import StoredRun
-    from jaxrl.scoring import Scorer
+    from jaxrl.storage.stored import StoredRun
+    from jaxrl.tools.evaluate import Scorer
 
     xla_cache.enable()
     quiet.orbax()
@@ -58,7 +58,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
-    from jaxrl.runs import ranking
+    from jaxrl.storage import ranking
 
     outcomes = run.roster.outcomes
     # Where no member has such a policy, the first one says why.

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxrl.cli import parsing
 from jaxrl.config.errors import unknown
-from jaxrl.exporting import export
+from jaxrl.tools.export import export
 
 _DEFAULTS: dict[str, Any] = {"out": "policy.onnx", "member": None, "checkpoint": "last"}
 _HELP = """\

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jaxrl.cli.sentinel import TEXT_BIT
-from jaxrl.runs import signals
+from jaxrl.trainer import signals
 
 _children: set[subprocess.Popen[bytes]] = set()
 

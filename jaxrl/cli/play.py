@@ -10,10 +10,10 @@ from jaxrl.config.fields import parse_all, setting, settings_of
 from jaxrl.config.registry import ENVS
 from jaxrl.config.settings import OriginSettings, RunSettings
 from jaxrl.config.sweeps import label
-from jaxrl.runs import outputs
-from jaxrl.runs.files import replace
-from jaxrl.runs.folder import RunFolder
-from jaxrl.video import opengl
+from jaxrl.storage import outputs
+from jaxrl.storage.files import replace
+from jaxrl.storage.folder import RunFolder
+from jaxrl.tools.play import opengl
 
 _HELP = """\
 usage: jaxrl play DIR [key=value ...]
@@ -62,10 +62,10 @@ def main(arguments: Sequence[str]) -> int:
     opengl.check_choice()
 
     from jaxrl.cli import quiet, xla_cache
-    from jaxrl.runs.stored import StoredRun
-    from jaxrl.scoring import Scorer
-    from jaxrl.training import evaluation
-    from jaxrl.video.clip import film
+    from jaxrl.loop import evaluation
+    from jaxrl.storage.stored import StoredRun
+    from jaxrl.tools.evaluate import Scorer
+    from jaxrl.tools.play.clip import film
 
     xla_cache.enable()
     quiet.orbax()

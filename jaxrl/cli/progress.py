@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from jaxrl.cli.words import duration, members
-from jaxrl.runs.result import Progress
+from jaxrl.trainer.result import Progress
 
 _PLAIN_LINES = 20
 _WORTH_TELLING = 10

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from jaxrl.cli import parsing
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.runs import outputs
-from jaxrl.runs.files import replace
-from jaxrl.runs.folder import RunFolder
-from jaxrl.runs.report import page, reading
+from jaxrl.storage import outputs
+from jaxrl.storage.files import replace
+from jaxrl.storage.folder import RunFolder
+from jaxrl.tools.report import page, reading
 
 _USAGE = "jaxrl report DIR [DIR ...] [out=report.html]"
 _HELP = f"""\

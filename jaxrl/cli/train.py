@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from jaxrl.cli import devices, words
 from jaxrl.config import paths, sources
 from jaxrl.config.request import Request
-from jaxrl.runs.folder import RunFolder, default_path, destination
+from jaxrl.storage.folder import RunFolder, default_path, destination
 
 if TYPE_CHECKING:
-    from jaxrl.runs.result import Result
-    from jaxrl.trainer import Trainer
+    from jaxrl.trainer.result import Result
+    from jaxrl.trainer.trainer import Trainer
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -40,9 +40,9 @@ def main(arguments: Sequence[str]) -> int:
     xla_cache.enable()
     quiet.orbax()
     with devices.started(launch) as leading:
-        from jaxrl.runs import restarts
-        from jaxrl.runs.checkpoints import WriteError
-        from jaxrl.trainer import Trainer
+        from jaxrl.storage import restarts
+        from jaxrl.storage.checkpoints import WriteError
+        from jaxrl.trainer.trainer import Trainer
 
         if resumed:
             restarts.check(folder, auto=resume == "auto")
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _announce(trainer: "Trainer", resumed: RunFolder | None, starts_again: bool) -> None:
-    from jaxrl.driving import stored_config
+    from jaxrl.trainer import stored_config
 
     if race := trainer._choose_device(bool(resumed)):
         print(words.race(*race))
@@ -126,7 +126,7 @@ def _report(result: "Result", out: Path) -> None:
 
 def _report_saving(result: "Result", out: Path) -> None:
     """Says "Saved" only if each batch has a checkpoint of its last step. One has its name once it was read back."""
-    from jaxrl.runs.checkpoints import shelves
+    from jaxrl.storage.checkpoints import shelves
 
     by_first_member = {shelf.members[0]: shelf for shelf in shelves(out)}
     behind = []

@@ -41,7 +41,7 @@ def cut_note(episodes: int) -> str:
     """What follows a score of which some `episodes` had not ended at the limit on their steps."""
     if not episodes:
         return ""
-    from jaxrl.training import evaluation
+    from jaxrl.loop import evaluation
 
     subject = "1 episode was" if episodes == 1 else f"{episodes:,} episodes were"
     return f" ({subject} cut at {evaluation.MAX_EPISODE_STEPS:,} steps)"

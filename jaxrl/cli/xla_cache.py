@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.simd import Target, cache
+from jaxrl.compiler import Target, cache
 
 
 def enable() -> None:

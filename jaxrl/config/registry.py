@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from jaxrl.config import moved
 from jaxrl.config.errors import ConfigError, unknown
 
 ADAPTERS = {
@@ -120,6 +121,7 @@ def import_module(module: str, wanted: str, also_here: bool = True) -> ModuleTyp
     """Looks in the current folder last. What the module raises keeps its traceback, but for a missing package."""
     if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
         raise _no_import_path(wanted)
+    module = moved.current(module)
     try:
         try:
             return importlib.import_module(module)
@@ -141,7 +143,7 @@ def _task(path: str, gymnasium_id: str, about: str) -> Entry:
 
 
 def _lab(path: str, about: str) -> Entry:
-    return Entry(f"jaxrl.envs.lab.{path}", f"after Isaac Lab: {about}")
+    return Entry(f"jaxrl.envs.tasks.isaac_lab.{path}", f"after Isaac Lab: {about}")
 
 
 ENVS = Registry(

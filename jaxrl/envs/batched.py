@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxrl.configurable.tracing import explained, is_ours
 from jaxrl.envs import soundness
 from jaxrl.envs.base import Env, TimeStep
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.simulated import Simulated
-from jaxrl.tracing import explained, is_ours
 
 
 class BatchState(struct.PyTreeNode):

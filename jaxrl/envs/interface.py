@@ -6,10 +6,10 @@ from typing import Any
 import jax
 
 from jaxrl.config.errors import ConfigError
+from jaxrl.configurable.tracing import explained
 from jaxrl.envs import actions
 from jaxrl.envs.base import Env, TimeStep
 from jaxrl.envs.observations import Layout
-from jaxrl.tracing import explained
 
 
 def check_interface(env: Env) -> None:

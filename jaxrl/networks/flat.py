@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.networks.primitives import Arrays, primitive, serves
-from jaxrl.simd import Target
-from jaxrl.simd.split import split
+from jaxrl.compiler import Target
+from jaxrl.kernels.primitives import Arrays, primitive, serves
+from jaxrl.kernels.split import split
 
 _Shapes = tuple[tuple[int, ...], ...]
 

@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from jaxrl.networks import primitives
-from jaxrl.networks.primitives import Arrays, primitive
-from jaxrl.simd import Target, loops, perceptron
+from jaxrl.compiler import Target
+from jaxrl.kernels import loops, perceptron, primitives
+from jaxrl.kernels.primitives import Arrays, primitive
 
 ACTIVATIONS: dict[Any, str] = {jnp.tanh: "tanh", jax.nn.relu: "relu", jax.nn.elu: "elu"}
 _SLOPES = {"tanh": lambda y: 1 - y * y, "relu": lambda y: y > 0, "elu": lambda y: jnp.minimum(y + 1, 1)}

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl import simd
+from jaxrl import compiler
+from jaxrl.compiler.pipeline import fingerprint
 from jaxrl.physics import models
 from jaxrl.physics.base import (
     Derived,
@@ -23,7 +24,6 @@ from jaxrl.physics.base import (
     rest,
     without_gradient,
 )
-from jaxrl.simd.compiler import fingerprint
 
 
 class SimdPhysics(Physics):
@@ -34,7 +34,7 @@ class SimdPhysics(Physics):
         model: mujoco.MjModel,
         substeps: int,
         reads: tuple[str, ...] = (),
-        target: simd.Target | None = None,
+        target: compiler.Target | None = None,
         varied: bool = False,
     ) -> None:
         super().__init__(model, substeps, reads, varied)
@@ -56,7 +56,7 @@ class SimdPhysics(Physics):
     def _derive(self, state: PhysicsState, variation: Variation | None) -> Derived:
         return self._deriver(state, variation)
 
-    def _kernel(self, method: str, arguments: Any, result: Any, target: simd.Target | None) -> Callable[..., Any]:
+    def _kernel(self, method: str, arguments: Any, result: Any, target: compiler.Target | None) -> Callable[..., Any]:
         def function() -> Any:
             from jaxrl.physics.dynamics import Dynamics  # A cached kernel needs no MJX.
 
@@ -65,8 +65,8 @@ class SimdPhysics(Physics):
         identity = models.digest(self.model).encode() + fingerprint(Path(__file__).parent, ["mujoco-mjx"])
         identity += repr((mujoco.__version__, method, self.substeps, self.reads)).encode()
         try:
-            kernel = simd.cached_kernel(identity, function, arguments, result, fast_math=True, target=target)
-        except simd.Unsupported as error:
+            kernel = compiler.cached_kernel(identity, function, arguments, result, fast_math=True, target=target)
+        except compiler.Unsupported as error:
             raise UnsupportedModel(str(error)) from None
         self._code.update(kernel.code)
         return without_gradient(self.name, kernel.__call__)

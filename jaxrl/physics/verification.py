@@ -11,10 +11,10 @@ import jax
 import mujoco
 import numpy as np
 
+from jaxrl.compiler import cache
+from jaxrl.compiler.pipeline import fingerprint
 from jaxrl.physics import models, probes
 from jaxrl.physics.base import Physics, PhysicsState, Variation, VariationRange, varied_fields
-from jaxrl.simd import cache
-from jaxrl.simd.compiler import fingerprint
 
 TOLERANCE = 1e-3
 SHARE = 0.99

@@ -14,9 +14,9 @@ from jaxrl.envs import soundness
 from jaxrl.envs.adapters.instances import Instances
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.observations import Layout
-from jaxrl.training import evaluation
-from jaxrl.training.watch import Watch
-from jaxrl.video import episodes
+from jaxrl.loop import evaluation
+from jaxrl.loop.watch import Watch
+from jaxrl.tools.play import episodes
 from tests.toys import Steady
 
 KEY, ONE, BYTES = jax.random.key(0), Box(0, 1, (1,)), Box(0, 255, (5, 5), np.uint8)

@@ -17,8 +17,8 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.envs import actions
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout
-from jaxrl.runs import policies
-from jaxrl.video import episodes
+from jaxrl.storage import policies
+from jaxrl.tools.play import episodes
 from tests.toys import Steady
 
 VECTOR = Box(-1, 1, (1,))

@@ -6,12 +6,12 @@ import mujoco
 import numpy as np
 import pytest
 
+from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
 from jaxrl.physics import backends
 from jaxrl.physics.base import READABLE, PhysicsState
 from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.simd_backend import SimdPhysics
-from jaxrl.simd import Target
 from tests.physics.play import STATE, errors, random_play
 
 HOPPER = load(gymnasium_model("hopper"))

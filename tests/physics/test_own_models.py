@@ -17,8 +17,8 @@ from jaxrl.envs import centring, mujoco_task
 from jaxrl.physics import backends, models, simd_backend, support, verification
 from jaxrl.physics.base import rest
 from jaxrl.physics.mujoco_backend import MujocoPhysics
-from jaxrl.scoring import Scorer
-from jaxrl.video import subjects
+from jaxrl.tools.evaluate import Scorer
+from jaxrl.tools.play import subjects
 
 KEY = jax.random.key(0)
 SMALL = {"num_envs": 4, "total_steps": 64, "eval_episodes": 1, "algo.rollout_steps": 16, "algo.batch_size": 32}

@@ -1,0 +1,1 @@
+"""What the algorithms are made of. `jaxrl.parts` exports it to users."""

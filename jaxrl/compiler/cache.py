@@ -1,0 +1,134 @@
+"""Machine code on disk. The cache only ever saves time: whatever goes wrong with it, the code is built again."""
+
+import contextlib
+import hashlib
+import os
+import stat
+import time
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+from jaxrl.compiler.target import Target
+from jaxrl.config import paths
+from jaxrl.config.errors import ConfigError
+
+MOST_BYTES = 10**9
+"""Of the kernels and XLA's programs together."""
+
+_SECONDS_BETWEEN_TRIMS = 3600
+_OURS = ("kernels/*.kernel", "kernels/*." + 32 * "[0-9a-f]", "xla/*/*-cache")
+"""Kernels, the drafts that a killed writer leaves, and XLA's programs. Any other file in the folder is the user's."""
+_BLOCK_SIZE = 4096
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+
+
+class Entry(NamedTuple):
+    last_used: float
+    size: int
+    """In bytes on the disk, where the smallest file takes a block."""
+    path: Path
+
+
+def root() -> Path:
+    """The folder of all jaxrl's caches. For a user who has no home folder, it is one that cannot exist."""
+    chosen = os.environ.get("JAXRL_CACHE_DIR", "")
+    if paths.is_url(chosen):
+        raise ConfigError(f"JAXRL_CACHE_DIR={chosen} is a URL: set it to a folder on a disk, or unset it")
+    folder = Path(chosen or platformdirs.user_cache_dir("jaxrl"))
+    try:
+        return folder.expanduser()
+    except RuntimeError:
+        return Path(os.devnull, folder)
+
+
+def machine_code(module: str, target: Target) -> bytes:
+    """For a module that takes no time to write, so that its text can be the key."""
+    key = hashlib.sha256(repr((module, target)).encode()).hexdigest()
+    if (code := read(key)) is None:
+        write(key, code := target.machine_code(module))
+    return code
+
+
+def read(key: str) -> bytes | None:
+    """The entry, or None if it is missing or damaged."""
+    path = _path(key)
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Many disks do not record a read.
+    checksum, code = entry[:_CHECKSUM_SIZE], entry[_CHECKSUM_SIZE:]
+    return code if checksum == _checksum(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    """Stores an entry if the folder allows. It appears whole or not at all, so processes need no lock."""
+    path = _path(key)
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    with contextlib.suppress(OSError):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(_checksum(key, code) + code)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    trim()
+
+
+def entries() -> list[Entry]:
+    """Those that have gone unused for longest come first."""
+    found = []
+    for pattern in _OURS:
+        with contextlib.suppress(OSError):
+            for path in root().glob(pattern):
+                with contextlib.suppress(FileNotFoundError):  # Another process may be trimming too.
+                    status = path.lstat()
+                    if stat.S_ISREG(status.st_mode):
+                        size = max(status.st_size, _BLOCK_SIZE)
+                        found.append(Entry(max(status.st_atime, status.st_mtime), size, path))
+    return sorted(found)
+
+
+def trim() -> None:
+    """Deletes the entries that have gone unused for longest, until the rest fit `MOST_BYTES`.
+
+    Listing a full cache on a network's disk takes seconds, so this does nothing if any process did it in the last hour.
+    JAX's own limit on XLA's programs is no use here: it takes a file lock for each read, which NFS may refuse.
+    """
+    stamp = root() / "last-trimmed"
+    with contextlib.suppress(OSError):
+        if stamp.exists() and abs(time.time() - stamp.stat().st_mtime) < _SECONDS_BETWEEN_TRIMS:
+            return
+        stamp.touch()
+        found = entries()
+        excess = sum(entry.size for entry in found) - MOST_BYTES
+        for entry in found:
+            if excess <= 0:
+                break
+            with contextlib.suppress(OSError):  # It may be gone, another user's, or on Windows still open.
+                entry.path.unlink(missing_ok=True)
+                excess -= entry.size
+
+
+def is_writable() -> bool:
+    """`tempfile` cannot tell: on Windows it takes a refusal for a clash of names, and goes on trying others."""
+    probe = root() / uuid.uuid4().hex
+    try:
+        probe.parent.mkdir(parents=True, exist_ok=True)
+        probe.touch()
+        probe.unlink()
+    except OSError:
+        return False
+    return True
+
+
+def _path(key: str) -> Path:
+    return root() / "kernels" / f"{key}.kernel"
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()

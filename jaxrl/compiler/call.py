@@ -1,0 +1,54 @@
+"""Calls machine code from JAX."""
+
+import ctypes
+import hashlib
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.compiler import handler, target
+
+_LOCK = threading.Lock()
+
+
+class Kernel:
+    """A compiled function of one instance, for use inside `jit` on a CPU. `vmap`, at any depth, fills its lanes."""
+
+    def __init__(self, code: bytes, arguments: Sequence[Any], result: Any) -> None:
+        """`arguments` and `result` are pytrees with the shapes and dtypes that `code` was compiled for."""
+        self.code = code
+        self._arguments, self._result = tuple(arguments), result
+        # The name is all that enters XLA's program. As a hash of the code, it keeps XLA's own disk cache valid.
+        self._name = f"jaxrl_simd_{hashlib.sha256(code).hexdigest()[:32]}"
+        with _LOCK:
+            address = target.link(self._name, code, handler.SYMBOL)
+            jax.ffi.register_ffi_target(self._name, jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address)), platform="cpu")
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves = [jnp.asarray(leaf) for leaf in jax.tree.leaves(arguments)]
+        # Machine code would read past a smaller buffer.
+        given, expected = _describe(leaves), _describe(jax.tree.leaves(self._arguments))
+        if given != expected:
+            raise TypeError(f"this kernel takes ({expected}), not ({given}); batch it with vmap")
+        types, structure = jax.tree.flatten(self._result)
+        buffers = [jax.ShapeDtypeStruct(type_.shape, _stored(type_.dtype)) for type_ in types if type_.size]
+        call = jax.ffi.ffi_call(self._name, buffers, vmap_method="broadcast_all")
+        results = iter(call(*(leaf.astype(_stored(leaf.dtype)) for leaf in leaves if leaf.size)))
+        return jax.tree.unflatten(
+            structure,
+            [
+                next(results).astype(type_.dtype) if type_.size else jnp.zeros(type_.shape, type_.dtype)
+                for type_ in types
+            ],
+        )
+
+
+def _stored(dtype: Any) -> Any:
+    return jnp.int32 if dtype == jnp.bool_ else dtype
+
+
+def _describe(leaves: Sequence[Any]) -> str:
+    return ", ".join(f"{leaf.dtype}{list(leaf.shape)}" for leaf in leaves)

@@ -1,0 +1,52 @@
+"""Primitives that combine the elements along axes."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from jaxrl.compiler.arrays import Array, apply, grouped, other_axes
+from jaxrl.compiler.graph import INT, Graph
+from jaxrl.compiler.jaxprs import Equation
+
+_OF_NOTHING = {"add": 0, "mul": 1, "and": True, "or": False}
+
+
+def _reduce(op: str, graph: Graph, equation: Equation, x: Array) -> Array:
+    axes = equation.params["axes"]
+    rows = grouped(x, axes, other_axes(x.ndim, axes))
+    if len(rows) == 0:
+        return np.full(rows.shape[1], graph.const(_OF_NOTHING[op], str(equation.types[0].dtype)))
+    return functools.reduce(functools.partial(apply, graph, op), rows)
+
+
+def _cumulative(op: str, graph: Graph, equation: Equation, x: Array) -> Array:
+    axis, direction = equation.params["axis"], -1 if equation.params["reverse"] else 1
+    rows = itertools.accumulate(np.moveaxis(x, axis, 0)[::direction], functools.partial(apply, graph, op))
+    return np.moveaxis(np.array(list(rows))[::direction], 0, axis) if x.size else x
+
+
+def _position(largest: bool, graph: Graph, equation: Equation, x: Array) -> Array:
+    """The first extreme, where NaN beats every number."""
+    best, *rows = np.moveaxis(x, equation.params["axes"][0], 0)
+    position = np.full(best.shape, graph.const(0, INT))
+    for number, row in enumerate(rows, 1):
+        first_nan = apply(graph, "and", apply(graph, "ne", row, row), apply(graph, "eq", best, best))
+        better = apply(graph, "or", apply(graph, "lt", *((best, row) if largest else (row, best))), first_nan)
+        best = apply(graph, "select", better, row, best)
+        position = apply(graph, "select", better, graph.const(number, INT), position)
+    return position
+
+
+_COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+
+RULES: dict[str, Any] = {
+    **{
+        f"reduce_{name}": functools.partial(_reduce, op)
+        for name, op in {**_COMBINERS, "and": "and", "or": "or"}.items()
+    },
+    **{f"cum{name}": functools.partial(_cumulative, op) for name, op in _COMBINERS.items()},
+    "argmax": functools.partial(_position, True),
+    "argmin": functools.partial(_position, False),
+}

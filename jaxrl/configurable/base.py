@@ -1,0 +1,151 @@
+"""The base class of envs and algorithms: a frozen dataclass of settings that is also a pytree."""
+
+import copy
+import dataclasses
+import functools
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, dataclass_transform
+
+import jax
+
+from jaxrl.config import equality, options, references, spelling, subclasses
+from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.expressions import Exact
+from jaxrl.config.fields import free_fields_of, settings_of
+from jaxrl.configurable import free_fields
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Configurable:
+    """Each subclass becomes a frozen, keyword-only dataclass and a pytree.
+
+    Fields annotated `float` or `jax.Array` are its leaves: they are traced, so a new value needs no new compile. All
+    other fields are static. A subclass gives an inherited field a new default with or without an annotation.
+    """
+
+    def __init_subclass__(cls) -> None:
+        subclasses.declare_new_defaults(cls)
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        cls.__init__ = _noting_keywords(cls.__init__)  # type: ignore[method-assign]
+        kinds = typing.get_type_hints(cls)
+        names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+        traced = [name for name in names if kinds[name] in (float, jax.Array)]
+        static = [name for name in names if name not in traced]
+
+        def flatten(self: "Configurable") -> tuple[list[Any], Any]:
+            leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in traced]
+            return leaves, equality.hashable(tuple(getattr(self, name) for name in static))
+
+        def unflatten(fixed: Iterable[Any], leaves: Iterable[Any]) -> "Configurable":
+            self = object.__new__(cls)  # Leaves may be any object here, so nothing is checked.
+            vars(self).update(zip([*static, *traced], [*fixed, *leaves], strict=True), _given=frozenset(names))
+            return self
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def __new__(cls, *_: Any, **values: Any) -> Self:
+        self = object.__new__(cls)
+        vars(self)["_given"] = frozenset()
+        self._note_given(values)
+        return self
+
+    def __post_init__(self) -> None:
+        for name, setting in settings_of(type(self)).items():
+            if not isinstance(getattr(self, name), jax.Array):
+                vars(self)[name] = setting.parse(name, getattr(self, name))
+
+    def replace(self, **values: Any) -> Self:
+        """A copy with some fields changed."""
+        changed = copy.copy(self)
+        changed._note_given(values)
+        vars(changed).update(values)
+        changed.__post_init__()
+        return changed
+
+    def _note_given(self, names: Iterable[str]) -> None:
+        fields = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
+        for name in names:
+            if name not in fields:
+                raise unknown("setting", name, fields)
+        vars(self)["_given"] |= set(names)
+
+
+def settings(instance: Configurable) -> dict[str, Any]:
+    """The value of every setting that has a declared type, such as a number or a flag."""
+    return {name: getattr(instance, name) for name in settings_of(type(instance))}
+
+
+def given_settings(instance: Configurable) -> dict[str, Any]:
+    """The fields that the caller passed, which win over a preset's."""
+    free = {name: Exact(getattr(instance, name)) for name in free_fields_of(type(instance))}
+    given = {name: value for name, value in (settings(instance) | free).items() if name in vars(instance)["_given"]}
+    return options.escaped(given, ["name"])
+
+
+def stored_settings(instance: Configurable) -> dict[str, Any]:
+    """The fields as the plain data from which `build` makes the instance again."""
+    declared, free = settings_of(type(instance)), free_fields_of(type(instance))
+    found = {
+        name: references.spell(value) if declared[name].rule.code else spelling.plain(value)
+        for name, value in settings(instance).items()
+        if declared[name].kind is not str
+    }
+    others = {name: value for name, value in spelling.fields_to_store(instance).items() if name in free}
+    found |= spelling.stored(others, lambda name, text: free_fields.parse(name, free[name], text))
+    return options.escaped(settings(instance) | found, ["name"])
+
+
+def lacking(cls: type, keys: Iterable[str]) -> list[str]:
+    """The fields with plain data for a default that are not among a run's `keys`. Older runs left them out."""
+    fields = [field for field in dataclasses.fields(cls) if field.name in free_fields_of(cls)]
+    given = {key.partition(".")[0] for key in options.unescaped(dict.fromkeys(keys), ())}
+    return [field.name for field in fields if field.name not in given and spelling.is_data(spelling.default_of(field))]
+
+
+def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[str] = ()) -> Any:
+    """An instance of the class `source`, or a copy of the instance, with settings as users type or runs store them.
+
+    A key such as `inner.speed` sets a field of the env that the field `inner` holds, or an entry of its dictionary.
+    """
+    cls = source if isinstance(source, type) else type(source)
+    fields = {field.name: field for field in dataclasses.fields(cls)}
+    values = options.unescaped(values, fields)
+    within = {key: value for key, value in values.items() if "." in key and key.split(".")[0] in free_fields_of(cls)}
+    parsed = {key: _parsed(prefix, cls, key, value, also) for key, value in values.items() if key not in within}
+    if source is cls:
+        for name, field in fields.items():
+            required = field.init and field.default is field.default_factory is dataclasses.MISSING
+            if required and name not in parsed:
+                raise ConfigError(f"{cls.__name__} needs the setting {name!r}: add {prefix}{name}=VALUE")
+        source = cls(**{name: parsed.pop(name) for name in list(parsed) if fields[name].init})
+    for name in dict.fromkeys(key.partition(".")[0] for key in within):
+        holder = parsed.get(name, getattr(source, name))
+        inner = {key.partition(".")[2]: value for key, value in within.items() if key.startswith(f"{name}.")}
+        if isinstance(holder, Configurable):
+            parsed[name] = build(f"{prefix}{name}.", holder, inner)
+        elif holder is None or isinstance(holder, dict):
+            parsed[name] = (holder or {}) | options.typed(inner)
+        else:
+            raise ConfigError(f"{prefix}{name} has no settings of its own: give it whole, as {prefix}{name}=VALUE")
+    return source.replace(**parsed) if parsed else source
+
+
+def _parsed(prefix: str, cls: type, name: str, value: Any, also: Iterable[str]) -> Any:
+    declared, free = settings_of(cls), free_fields_of(cls)
+    if name in declared:
+        return declared[name].parse(prefix + name, value.value if isinstance(value, Exact) else value)
+    if name not in free:
+        raise unknown("setting", prefix + name, [*(prefix + known for known in (*declared, *free)), *also])
+    return free_fields.parse(prefix + name, free[name], value)
+
+
+def _noting_keywords(init: Callable[..., None]) -> Any:
+    """What a subclass's own `__init__` passes to its parent's counts as given, too."""
+
+    @functools.wraps(init)
+    def noting(self: Configurable, *arguments: Any, **values: Any) -> None:
+        self._note_given(values)
+        init(self, *arguments, **values)
+
+    return noting

@@ -1,1 +1,0 @@
-"""What `Trainer` does: plans the members of a run, and drives them batch by batch."""

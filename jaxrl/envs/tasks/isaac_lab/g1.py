@@ -1,0 +1,153 @@
+"""Unitree's G1 humanoid, following commands to walk and turn."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.config.fields import setting
+from jaxrl.envs.mujoco_task import Data, MujocoTask, Notes
+from jaxrl.envs.tasks.isaac_lab import frames, robots
+from jaxrl.physics.models import robot_model
+
+_PELVIS = 1
+_COMMAND_STEPS = 500
+_TORSO, _TORSO_RADIUS = np.array([[0, 0, 0.1], [0, 0, 0.38]], np.float32), 0.11
+"""The ends of a capsule. The model has no collider there, and needs none, as its first touch ends the episode."""
+_TOUCH = 0.002
+
+
+class G1Flat(MujocoTask):
+    """Its 29 actions move the targets of position actuators.
+
+    The observation's `policy` has noise. `critic` is the same without, and with what the feet are doing.
+    """
+
+    reset_noise_scale: float = setting(0.5, "how far from its place the robot may start, in metres", minimum=0)
+    obs_noise_scale: float = setting(1.0, "factor on the noise in the policy's observation", minimum=0)
+
+    substeps = 4
+    centred_axes = 2
+    reads = ("xpos", "xquat", "cvel", "subtree_com", "qfrc_actuator")
+    _carries_derived = False
+
+    @property
+    def model_file(self) -> Path:
+        return robot_model("mujoco_playground", "_src/locomotion/g1/xmls/scene_mjx_feetonly_flat_terrain.xml")
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        return robots.g1(self.model_file)
+
+    @property
+    def action_space(self) -> spaces.Box:
+        return spaces.Box(-4, 4, (self.model.nu,))
+
+    def start(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        draws = jax.random.uniform(key, (3,), jnp.float32, -1, 1)
+        place, turn = self.reset_noise_scale * draws[:2], frames.about_z(math.pi * draws[2])
+        return jnp.concatenate([place, self._home[2:3], turn, self._home[7:]]), jnp.zeros(self.model.nv)
+
+    def observe(self, data: Data) -> dict[str, jax.Array]:
+        senses, notes = jnp.concatenate([value for value, _ in self._senses(data)]), data.notes
+        feet = [notes["touching"], jnp.minimum(notes["phase_time"], 1), data.qpos[2:3] - self._ground(data.qpos[:2])]
+        return {"policy": senses, "critic": jnp.concatenate([senses, *feet])}
+
+    def reward(self, before: Data, action: jax.Array, after: Data) -> dict[str, Any]:
+        command, touching, turn = before.notes["command"], after.notes["touching"], after.qpos[3:7]
+        speed = frames.to_body(frames.about_z(frames.yaw(turn)), after.qvel[:3])[:2]
+        stepping = (touching.sum() == 1) & (jnp.linalg.norm(command[:2]) > 0.1)
+        slides = jnp.linalg.norm(frames.velocities(after, self._feet, _PELVIS)[0][:, :2], axis=1)
+        scaled = frames.within_range(after.qpos[7:], self.model.jnt_range[1:])
+        beyond = jnp.maximum(jnp.abs(scaled) - 0.9, 0) * np.ptp(self.model.jnt_range[1:], axis=1).astype(np.float32) / 2
+        deviations = jnp.abs(after.qpos[7:] - self._home[7:])
+        accelerations = (after.qvel[6:] - before.qvel[6:]) / self.dt
+
+        def total(values: jax.Array, *joints: str) -> jax.Array:
+            return values[robots.ids(self.model, "actuator", *joints)].sum()
+
+        rates = {
+            "planar_tracking": jnp.exp(-jnp.sum(jnp.square(command[:2] - speed)) / 0.5**2),
+            "yaw_tracking": 2 * jnp.exp(-jnp.square(command[2] - frames.to_world(turn, after.qvel[3:6])[2]) / 0.5**2),
+            "air_time": 0.25 * stepping * jnp.minimum(after.notes["phase_time"].min(), 0.4),
+            "ending": -200.0 * self.terminated(after),
+            "slide": -0.1 * jnp.sum(slides * touching),
+            "ankle_limits": -total(beyond, "ankle"),
+            "orientation": -jnp.sum(jnp.square(frames.to_body(turn, frames.UP)[:2])),
+            "roll_pitch_rate": -0.05 * jnp.sum(jnp.square(after.qvel[3:5])),
+            "action_rate": -0.005 * jnp.sum(jnp.square(action - before.notes["action"])),
+            "joint_acceleration": -1.25e-7 * total(jnp.square(accelerations), "hip", "knee"),
+            "torque": -1.5e-7 * total(jnp.square(after.qfrc_actuator[6:]), "hip", "knee", "ankle"),
+            "hip_deviation": -0.1 * total(deviations, "hip_roll", "hip_yaw"),
+            "arm_deviation": -0.1 * total(deviations, "shoulder", "elbow", "wrist"),
+            "torso_deviation": -0.1 * total(deviations, "waist"),
+        }
+        return {f"reward_{name}": rate * self.dt for name, rate in rates.items()}
+
+    def terminated(self, data: Data) -> jax.Array:
+        return self._clearance(data, robots.ids(self.model, "body", "torso"), _TORSO)[0] < _TORSO_RADIUS
+
+    def _ground(self, points: jax.Array) -> Any:
+        """Its height under points [..., 2 or 3]."""
+        return 0
+
+    def _senses(self, data: Data) -> list[tuple[jax.Array, float]]:
+        """Each with the size of its uniform noise."""
+        turn = data.qpos[3:7]
+        return [
+            (frames.to_body(turn, data.qvel[:3]), 0.1),
+            (data.qvel[3:6], 0.2),
+            (frames.to_body(turn, -frames.UP), 0.05),
+            (data.notes["command"], 0),
+            (data.qpos[7:] - self._home[7:], 0.01),
+            (data.qvel[6:], 1.5),
+            (data.notes["action"], 0),
+        ]
+
+    def _sense(self, key: jax.Array, data: Data) -> dict[str, jax.Array]:
+        obs = self.observe(data)
+        sizes = np.concatenate([np.full(len(value), size, np.float32) for value, size in self._senses(data)])
+        noise = self.obs_noise_scale * sizes * jax.random.uniform(key, sizes.shape, jnp.float32, -1, 1)
+        return obs | {"policy": obs["policy"] + noise}
+
+    def _control(self, action: jax.Array) -> jax.Array:
+        return self._home[7:] + 0.5 * action
+
+    def _first_notes(self, key: jax.Array, last: Data | None) -> Notes:
+        feet = {"touching": jnp.ones(2, jnp.float32), "phase_time": jnp.zeros(2, jnp.float32)}
+        return {**feet, "command": _command(key), "age": jnp.int32(0), "action": jnp.zeros(self.model.nu, jnp.float32)}
+
+    def _note(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
+        """`phase_time` is how long each foot has been on the ground, or off it."""
+        notes, age = before.notes, before.notes["age"] + 1
+        touching = (self._clearance(after, self._feet, robots.SOLE) < robots.SOLE_RADIUS + _TOUCH).astype(jnp.float32)
+        return {
+            "touching": touching,
+            "phase_time": jnp.where(touching == notes["touching"], notes["phase_time"], 0) + self.dt,
+            "command": jnp.where(age % _COMMAND_STEPS == 0, _command(key), notes["command"]),
+            "age": age,
+            "action": action,
+        }
+
+    def _clearance(self, data: Data, bodies: np.ndarray, points: np.ndarray) -> jax.Array:
+        """For each body, how far the lowest of these points of it is above the ground."""
+        places = data.xpos[bodies, None] + frames.to_world(data.xquat[bodies, None], points)
+        return (places[..., 2] - self._ground(places)).min(axis=1)
+
+    @property
+    def _home(self) -> np.ndarray:
+        return self.model.key("home").qpos.astype(np.float32)
+
+    @property
+    def _feet(self) -> np.ndarray:
+        return robots.ids(self.model, "body", "ankle_roll")
+
+
+def _command(key: jax.Array) -> jax.Array:
+    """Speeds forward and sideways in m/s, and of turning in rad/s."""
+    return jax.random.uniform(key, (3,), jnp.float32, np.array([0, 0, -1], np.float32), np.array([1, 0, 1], np.float32))

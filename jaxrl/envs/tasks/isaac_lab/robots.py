@@ -1,0 +1,95 @@
+"""The robots' models: read from the packages that ship them, and changed for the tasks."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from jaxrl.envs.tasks.isaac_lab import terrain
+from jaxrl.physics import models
+
+SOLE = np.array([[x, y, -0.017] for x in (-0.05, 0.13) for y in (-0.03, 0.03)], np.float32)
+SOLE_RADIUS = 0.02
+"""Spheres stand for the corners of G1's box of a foot, since only spheres have C's contacts with a height field."""
+SIDES = ("left", "right")
+
+
+@functools.cache
+def humanoid(path: Path) -> mujoco.MjModel:
+    """Everything touches the floor, and each leg the other."""
+    spec = _read(path, 1 / 120)
+    for geom in spec.geoms:
+        leg = [side for side in SIDES for part in ("thigh", "shin", "foot") if geom.parent.name == f"{side}_{part}"]
+        bits = {"left": (3, 0), "right": (1, 2)}[leg[0]] if leg else (1, 0)
+        geom.contype, geom.conaffinity = (0, 1) if geom.name == "floor" else bits
+    return _compiled(spec)
+
+
+@functools.cache
+def g1(path: Path, terrain_seed: int | None = None) -> mujoco.MjModel:
+    """Only the feet touch the ground. The package lacks the meshes, so rods show the links."""
+    spec = _read(path, 0.005)
+    for part in [*spec.pairs, *(geom for geom in spec.geoms if geom.name != "floor"), *spec.meshes, *spec.lights]:
+        spec.delete(part)
+    capsule, sphere = mujoco.mjtGeom.mjGEOM_CAPSULE, mujoco.mjtGeom.mjGEOM_SPHERE
+    look = {"contype": 0, "conaffinity": 0, "rgba": [0.45, 0.5, 0.6, 1]}
+    for body in spec.bodies[2:]:
+        if np.linalg.norm(body.pos) > 0.02:
+            body.parent.add_geom(type=capsule, size=[0.035, 0, 0], fromto=[0, 0, 0, *body.pos], **look)
+    spec.body("torso_link").add_geom(type=capsule, size=[0.09, 0, 0], fromto=[0, 0, 0.1, 0, 0, 0.22], **look)
+    spec.body("torso_link").add_geom(type=sphere, size=[0.07, 0, 0], pos=[0, 0, 0.4], **look)
+    for side in SIDES:
+        foot = spec.body(f"{side}_ankle_roll_link")
+        foot.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[0.09, 0.04, 0.02], pos=SOLE.mean(axis=0), **look)
+        for index, corner in enumerate(SOLE):
+            sole = foot.add_geom(name=f"{side}_sole{index}", type=sphere, size=[SOLE_RADIUS, 0, 0], pos=corner, **look)
+            spec.add_pair(geomname1="floor", geomname2=sole.name, condim=3, friction=[0.6, 0.6, 0, 0, 0])
+    if terrain_seed is None:
+        spec.texture("groundplane").rgb2, spec.material("groundplane").texrepeat = [0.1] * 3, [2, 2]
+        return _compiled(spec)
+    heights, floor = terrain.generate(terrain_seed), spec.geom("floor")
+    low, span = heights.min(), np.ptp(heights)
+    size = [terrain.HALF_WIDTH, terrain.HALF_WIDTH, span, 1]
+    spec.add_hfield(name="terrain", size=size, nrow=len(heights), ncol=len(heights), userdata=heights.ravel())
+    floor.type, floor.hfieldname, floor.pos = mujoco.mjtGeom.mjGEOM_HFIELD, "terrain", [0, 0, low]
+    return _compiled(spec)
+
+
+@functools.cache
+def shadow_hand(path: Path) -> mujoco.MjModel:
+    """The cube falls freely, and the forearm's mesh does not catch it. The goal is only for show."""
+    spec = _read(path, 1 / 120)
+    for part in (spec.geom("floor0"), spec.joint("target:joint")):
+        spec.delete(part)
+    for geom in spec.geoms:
+        geom.margin = 0  # MJX refuses one between boxes.
+        if geom.type == mujoco.mjtGeom.mjGEOM_MESH or geom.name.startswith("robot0:V_"):
+            geom.contype = geom.conaffinity = 0
+    spec.joint("object:joint").damping[:] = 0
+    spec.body("target").mocap, spec.body("target").pos = True, [1, 0.87, 0.33]
+    spec.visual.global_.azimuth = 130
+    return _compiled(spec)
+
+
+def ids(model: mujoco.MjModel, kind: str, *words: str) -> np.ndarray:
+    """Of the bodies or actuators whose names hold any of the words."""
+    count = {"body": model.nbody, "actuator": model.nu}[kind]
+    return np.flatnonzero([any(word in getattr(model, kind)(i).name for word in words) for i in range(count)])
+
+
+def _read(path: Path, timestep: float) -> Any:
+    """Without sensors or limits on contacts, with implicit damping, and with iterations enough to converge."""
+    with models.quietly():
+        spec = mujoco.MjSpec.from_file(str(path))
+    for part in [*spec.sensors, *spec.numerics]:
+        spec.delete(part)
+    spec.option.timestep, spec.option.iterations, spec.option.ls_iterations = timestep, 20, 20
+    spec.option.disableflags = 0
+    return spec
+
+
+def _compiled(spec: Any) -> mujoco.MjModel:
+    with models.quietly():
+        return spec.compile()

@@ -1,0 +1,100 @@
+"""A Shadow hand that turns a cube to one goal orientation after another."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.envs.mujoco_task import Data, MujocoTask, Notes
+from jaxrl.envs.tasks.isaac_lab import frames, robots
+from jaxrl.physics.models import robot_model
+
+_JOINTS = 24
+_IN_HAND, _DROP = np.array([1, 0.87, 0.18], np.float32), np.array([0, 0, 0.04], np.float32)
+"""Where the cube belongs, and how far above that it starts."""
+
+
+class ShadowCube(MujocoTask):
+    """It sees 157 numbers. Its 20 actions, within ±1, set position actuators over their whole range."""
+
+    reset_noise_scale: float = 0.2
+    max_episode_steps: int = 600
+
+    substeps = 2
+    reads = ("xpos", "xquat", "cvel", "subtree_com")
+
+    @property
+    def model_file(self) -> Path:
+        return robot_model("gymnasium_robotics", "envs/assets/hand/manipulate_block.xml")
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        return robots.shadow_hand(self.model_file)
+
+    @property
+    def action_space(self) -> spaces.Box:
+        return spaces.Box(-1, 1, (self.model.nu,))
+
+    def start(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each joint is up to `reset_noise_scale` of the way to a limit."""
+        joint_key, place_key, turn_key = jax.random.split(key, 3)
+        angles = jax.random.uniform(joint_key, (_JOINTS,), jnp.float32, *self._ranges.T) * self.reset_noise_scale
+        place = _IN_HAND + _DROP + jax.random.uniform(place_key, (3,), jnp.float32, -0.01, 0.01)
+        return jnp.concatenate([angles, place, frames.random_rotation(turn_key)]), jnp.zeros(self.model.nv)
+
+    def observe(self, data: Data) -> jax.Array:
+        (place, turn), goal, tips = _cube(data), data.notes["goal"], robots.ids(self.model, "body", "distal")
+        joints = [frames.within_range(data.qpos[:_JOINTS], self._ranges), 0.2 * data.qvel[:_JOINTS]]
+        cube = [place, turn, data.qvel[-6:-3], 0.2 * frames.to_world(turn, data.qvel[-3:])]
+        goals: list[Any] = [_IN_HAND, goal, frames.product(turn, frames.inverse(goal))]
+        fingers = [data.xpos[tips], data.xquat[tips], *frames.velocities(data, tips, self.model.body_rootid[tips[0]])]
+        return jnp.concatenate([part.ravel() for part in (*joints, *cube, *goals, *fingers, data.notes["action"])])
+
+    def reward(self, before: Data, action: jax.Array, after: Data) -> dict[str, Any]:
+        return {
+            "reward_distance": -10 * _distance(after),
+            "reward_rotation": 1 / (_error(before, after) + 0.1),
+            "reward_action": -0.0002 * jnp.sum(jnp.square(action)),
+            "reward_goal": 250.0 * _reached(before, after),
+        }
+
+    def terminated(self, data: Data) -> jax.Array:
+        return _distance(data) >= 0.24
+
+    def _control(self, action: jax.Array) -> jax.Array:
+        low, high = self.model.actuator_ctrlrange.T.astype(np.float32)
+        return low + (action + 1) / 2 * (high - low)
+
+    def _first_notes(self, key: jax.Array, last: Data | None) -> Notes:
+        return {"goal": frames.random_rotation(key), "action": jnp.zeros(self.model.nu, jnp.float32)}
+
+    def _note(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
+        goal = jnp.where(_reached(before, after), frames.random_rotation(key), before.notes["goal"])
+        return {"goal": goal, "action": action}
+
+    def _shown(self, notes: Notes) -> dict[str, Any]:
+        return {"mocap_quat": notes["goal"][None]}
+
+    @property
+    def _ranges(self) -> np.ndarray:
+        return self.model.jnt_range[:_JOINTS].astype(np.float32)
+
+
+def _cube(data: Data) -> tuple[jax.Array, jax.Array]:
+    return data.qpos[-7:-4], data.qpos[-4:]
+
+
+def _distance(data: Data) -> jax.Array:
+    return jnp.linalg.norm(_cube(data)[0] - _IN_HAND)
+
+
+def _error(before: Data, after: Data) -> jax.Array:
+    return frames.angle_between(_cube(after)[1], before.notes["goal"])
+
+
+def _reached(before: Data, after: Data) -> jax.Array:
+    return _error(before, after) <= 0.1

@@ -1,0 +1,75 @@
+"""Makes a JAX primitive of a plain function and a kernel that does the same.
+
+The kernel runs in compiled code on a CPU. On other devices, without `jit`, and for derivatives, the function stands in.
+It does so too, with a warning, on a machine where kernels cannot be built.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxrl.compiler import Unsupported
+
+Arrays = Sequence[jax.Array]
+
+_warned = False
+
+
+def serves(arrays: Arrays) -> bool:
+    """Not for values whose spread over devices JAX tracks: their gradients need sums over the devices."""
+    return not jax.sharding.get_abstract_mesh().explicit_axes and all(
+        one.dtype == jnp.float32 and one.size and not one.manual_axis_type.varying for one in map(jax.typeof, arrays)
+    )
+
+
+def primitive(name: str, plain: Callable[..., Arrays], on_cpu: Callable[..., Arrays] | None = None) -> Primitive:
+    """Both functions take arrays and static options. `bind` also takes `axes=0`, the count of `vmap`'s axes."""
+
+    def mapped(function: Callable[..., Arrays]) -> Callable[..., Arrays]:
+        def apply(*operands: jax.Array, axes: int, **options: Any) -> Arrays:
+            if not axes:
+                return function(*operands, **options)
+            return jax.vmap(functools.partial(apply, axes=axes - 1, **options))(*operands)
+
+        return apply
+
+    def shapes(*types: Any, **options: Any) -> Any:
+        return jax.make_jaxpr(functools.partial(mapped(plain), **options))(*types).out_avals
+
+    def jvp(primals: Any, tangents: Any, **options: Any) -> Any:
+        changes = tuple(map(ad.instantiate_zeros, tangents))
+        return jax.jvp(functools.partial(mapped(plain), **options), tuple(primals), changes)
+
+    def batch(operands: Any, dims: Any, axes: int, **options: Any) -> Any:
+        results = made.bind(*jax.vmap(lambda *same: same, tuple(dims))(*operands), axes=axes + 1, **options)
+        return results, [0] * len(results)
+
+    def lower(*operands: jax.Array, **options: Any) -> Arrays:
+        try:
+            return mapped(on_cpu or plain)(*operands, **options)
+        except Unsupported as error:
+            _warn_once(error)
+            return mapped(plain)(*operands, **options)
+
+    made = Primitive(f"jaxrl_{name}")
+    made.multiple_results = True
+    made.def_impl(mapped(plain))
+    made.def_abstract_eval(shapes)
+    ad.primitive_jvps[made], batching.primitive_batchers[made] = jvp, batch
+    mlir.register_lowering(made, mlir.lower_fun(mapped(plain)))
+    mlir.register_lowering(made, mlir.lower_fun(lower), platform="cpu")
+    return made
+
+
+def _warn_once(error: Unsupported) -> None:
+    """A run has a dozen kernels, which all fail for one reason."""
+    global _warned
+    if not _warned:
+        _warned = True
+        warnings.warn(f"using slower networks in plain JAX, because their kernels do not support {error}", stacklevel=1)

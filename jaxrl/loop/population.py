@@ -1,0 +1,40 @@
+"""Many members as one: the step under `vmap`, with the members that diverged held still."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.algorithms.base import Metrics
+from jaxrl.algorithms.parts import roles
+from jaxrl.loop.state import TrainState
+from jaxrl.loop.step import repeat, watched_step
+
+
+def stack(members: Sequence[Any]) -> Any:
+    """Pytrees of settings, as one with a member axis."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
+
+
+def chunk(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics]:
+    """Runs `count` iterations of each member. Every leaf of the state and the metrics has the member axis first.
+
+    A member that is `frozen`, or diverges on the way, keeps its last finite policy, so that its envs get no NaN to act
+    on. The rest of its state is left to spoil: a select over a replay buffer would copy it at every step.
+    """
+    leaves, structure = jax.tree.flatten(state)
+    axes = [None if shared else 0 for shared in roles.marks(state, "counter")]
+
+    def one(carry: tuple[list[jax.Array], jax.Array]) -> tuple[tuple[list[jax.Array], jax.Array], Metrics]:
+        before = jax.tree.unflatten(structure, carry[0])
+        after, metrics = watched_step(before)
+        frozen = carry[1] | metrics["diverged"]
+        policy = jax.tree.map(lambda old, new: jnp.where(frozen, old, new), before.agent.policy, after.agent.policy)
+        return (jax.tree.leaves(after.replace(agent=after.agent.replace(policy=policy))), frozen), metrics
+
+    start = [leaf[0] if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
+    (leaves, _), metrics = repeat(jax.vmap(one, ((axes, 0),), ((axes, 0), 0)), (start, frozen), count)
+    leaves = [jnp.full(len(frozen), leaf) if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
+    return jax.tree.unflatten(structure, leaves), jax.tree.map(jnp.transpose, metrics)

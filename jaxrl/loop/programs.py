@@ -1,0 +1,281 @@
+"""A run's programs, compiled ahead of time so that compiling is timed apart from training."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxrl.algorithms.base import Algorithm, Metrics
+from jaxrl.algorithms.policy import Policy
+from jaxrl.configurable.tracing import is_ours
+from jaxrl.envs.batched import Batched
+from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
+from jaxrl.envs.soundness import describe_strays
+from jaxrl.loop import drift, hosts, population
+from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play
+from jaxrl.loop.rollout import STRAY
+from jaxrl.loop.sharding import EVERYWHERE, Spread
+from jaxrl.loop.state import TrainState, came_later, init, named, restart, stored
+from jaxrl.loop.step import repeat, watched_step
+from jaxrl.loop.watch import Watch
+
+_CPU_OPTIONS = {
+    # By default XLA orders the operations so that threads can share them. A small network's operations take less time
+    # than handing them over, and in this order an update runs 1.5 times as fast.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # A preference: without AVX-512 it changes nothing.
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+
+@contextlib.contextmanager
+def on(device: Any) -> Iterator[None]:
+    """Computes on `device`, and in 32 bits whatever the user's JAX is set to."""
+    with jax.default_device(device), jax.enable_x64(False):
+        yield
+
+
+class Start(NamedTuple):
+    """All that a member's first state follows from."""
+
+    algo: Algorithm
+    envs: Batched
+    iterations: Any
+    seed: Any
+
+    @classmethod
+    def create(cls, algo: Algorithm, envs: Batched, iterations: int, seed: int) -> "Start":
+        def narrow(leaf: Any) -> np.ndarray:
+            return np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.result_type(leaf)))
+
+        with jax.enable_x64(False):
+            return jax.tree.map(narrow, cls(algo, envs, iterations, seed))
+
+    def shapes(self, device: Any) -> TrainState:
+        with on(device):
+            return _first_state.eval_shape(self)
+
+
+class Programs:
+    """Start, train and score some members. Other seeds, rates or lengths of run reuse what the process has compiled.
+
+    What the methods give the host has a member axis, also for one member.
+    """
+
+    def __init__(self, spread: Spread, starts: Sequence[Start], width: int, eval_episodes: int) -> None:
+        """The last member is repeated up to `width`, so that every batch, and every device, has the same shapes."""
+        self.env, self.width, self.num_devices = starts[0].envs.env, width, len(spread.devices)
+        self._spread, self._count, self._eval_episodes = spread, len(starts), eval_episodes
+        self._picks = np.minimum(np.arange(width), len(starts) - 1) if spread.stacked else np.array(0)
+        self._start = jax.tree.map(lambda leaf: leaf[self._picks], population.stack(starts))
+        shapes = starts[0].shapes(spread.device)
+        self._shapes = jax.tree.map(self._shape, shapes, spread.specs(shapes))
+        self._chunk: Any = None
+        self._watch = Watch(starts[0].algo, starts[0].envs)
+        self.cut_episodes = np.zeros(len(starts), int)
+        """For each member, how many episodes of the latest `score` were cut at the limit on steps."""
+
+    def compile(self) -> Self:
+        """Only `restore` and the methods that read a state work without this."""
+        spread, eval_episodes = self._spread, self._eval_episodes
+        if self._chunk:
+            return self
+        with on(spread.device), ThreadPoolExecutor() as pool:  # One program compiles while the next is traced.
+
+            def build(function: Callable[..., Any], *arguments: Any) -> Any:
+                return pool.submit(_jit(function, spread.device.platform).lower(spread, *arguments).compile)
+
+            start = self._put_all(self._start)
+            self._score_arguments = (batch(start.envs.env, eval_episodes, for_evaluation=True), start.seed)
+            jobs = [build(_start, start), build(chunk, self._shapes, *self._chunk_arguments([False] * self.width, 0))]
+            jobs += [build(_score, self._shapes.agent.policy, *self._score_arguments)] if eval_episodes else []
+            self._first, self._chunk, *self._score = (job.result() for job in jobs)
+        return self
+
+    def compile_loop(self, iteration: Callable[[TrainState], TrainState]) -> Callable[[TrainState, int], TrainState]:
+        """Like `train`, for another function of one member's state."""
+        spread, specs = self._spread, self._spread.specs(self._shapes)
+
+        def loop(state: TrainState, count: jax.Array) -> TrainState:
+            each = jax.vmap(iteration) if spread.stacked else iteration
+            return jax.lax.fori_loop(0, count, lambda _, state: each(state), state)
+
+        program = jax.jit(
+            functools.partial(spread.run, loop, (specs, EVERYWHERE), specs),
+            out_shardings=jax.tree.map(lambda shape: shape.sharding, self._shapes),
+            donate_argnums=0,
+            compiler_options=_options(spread.device.platform),
+        )
+        with on(spread.device):
+            compiled = program.lower(self._shapes, np.int32(0)).compile()
+        return lambda state, count: jax.block_until_ready(compiled(state, np.int32(count)))
+
+    @property
+    def working_bytes(self) -> int:
+        """What each member needs beside its state."""
+        on_each_device = max(program.memory_analysis().temp_size_in_bytes for program in (self._chunk, *self._score))
+        return int(on_each_device * self.num_devices // self.width)
+
+    def start(self, inherited: Mapping[str, np.ndarray] | None = None) -> TrainState:
+        """The first state. Leaves that are `inherited`, by name, are the same for every member."""
+        state = self._finished(self._first, self._put_all(self._start))
+        self._watch.check_start(self._fetch(state.env_state.obs))
+        if on_host(self.env) and self._eval_episodes:
+            self.env.host.try_spare()
+        shapes = named(self._shapes)
+        given = {name: np.broadcast_to(array, shapes[name].shape) for name, array in (inherited or {}).items()}
+        return self._assembled(given, named(state))
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> TrainState:
+        """The state of which `arrays` are the `snapshot`, with these members' settings."""
+        start = self._start
+        given = {name: array[self._picks] if self._spread.stacked else array for name, array in arrays.items()}
+        given |= named({"algo": start.algo, "envs": start.envs, "total_iterations": start.iterations})
+        # Episodes whose state is not all there cannot go on, so new ones begin.
+        shapes = named(self._shapes)
+        lacking = {name: np.zeros(shapes[name].shape, np.uint32) for name in shapes.keys() - given if came_later(name)}
+        state = self._assembled(given | lacking, {})
+        if not (on_host(self.env) or lacking):
+            return state
+        return self._finished(_jit(_restart, self._spread.device.platform), self._spread, state)
+
+    def train(self, state: TrainState, frozen: Sequence[bool], iterations: int) -> tuple[TrainState, Metrics]:
+        """Runs a chunk, and waits for it. The old state is used up, so that a replay buffer is never copied.
+
+        Raises what an env on the host raised, or ConfigError for a fault of the env or the algorithm.
+        """
+        state, *found = jax.block_until_ready(self._chunk(state, *self._chunk_arguments(frozen, iterations)))
+        metrics, differing = self._fetch(found)
+        settle(self.env)  # After an env's failure, the metrics are those of stand-ins.
+        drift.check(state.algo, differing)
+        self._watch.check_chunk(metrics, iterations, frozen)
+        return state, {name: values for name, values in metrics.items() if not name.startswith(STRAY)}
+
+    def score(self, state: TrainState) -> np.ndarray:
+        """Each member's mean return over the evaluation episodes."""
+        played = self._fetch(self._finished(self._score[0], state.agent.policy, *self._score_arguments))
+        played.warn()
+        self._watch.check_strays(played.strays, early=False)
+        self.cut_episodes = played.cut.sum(axis=1)
+        return played.returns.astype(np.float64).mean(axis=1)
+
+    def policies(self, state: TrainState) -> Policy:
+        """A copy. The arrays in a state are used up by the next chunk."""
+        return self._fetch(state.agent.policy)
+
+    def snapshot(self, state: TrainState, copy: bool) -> dict[str, np.ndarray]:
+        """What a checkpoint stores. Without `copy`, let go of it before the next chunk."""
+        members = slice(self._count) if self._spread.stacked else ...
+        with on(self._spread.device):
+            return {name: hosts.fetch(leaf, copy)[members] for name, leaf in stored(state).items()}
+
+    def trimmed(self, state: TrainState) -> TrainState:
+        """The state without the members that only pad it."""
+        return jax.tree.map(lambda leaf: leaf[: self._count], state) if self._picks.size > self._count else state
+
+    def _shape(self, leaf: Any, spec: Any) -> jax.ShapeDtypeStruct:
+        sharding = self._spread.sharding(spec if leaf.size else EVERYWHERE)  # XLA never splits an empty array.
+        return jax.ShapeDtypeStruct(self._picks.shape + leaf.shape, leaf.dtype, sharding=sharding)
+
+    def _chunk_arguments(self, frozen: Sequence[bool], iterations: int) -> tuple[Any, Any]:
+        return self._put_all(np.array(frozen)[self._picks]), np.int32(iterations)
+
+    def _put_all(self, tree: Any) -> Any:
+        sharding = self._spread.sharding(self._spread.each_member)
+        return jax.tree.map(lambda leaf: _put(np.asarray(leaf), sharding), tree)
+
+    def _assembled(self, given: Mapping[str, np.ndarray], others: Mapping[str, jax.Array]) -> TrainState:
+        def leaf(name: str, shape: jax.ShapeDtypeStruct) -> jax.Array:
+            if name in others and name not in given:
+                return others[name]
+            array = _put(np.asarray(given[name]) if shape.size else np.zeros(shape.shape, shape.dtype), shape.sharding)
+            is_key = jax.dtypes.issubdtype(shape.dtype, jax.dtypes.prng_key)
+            return jax.random.wrap_key_data(array, dtype=shape.dtype) if is_key else array
+
+        with on(self._spread.device):
+            leaves = [leaf(*item) for item in named(self._shapes).items()]
+        return jax.tree.unflatten(jax.tree.structure(self._shapes), leaves)
+
+    def _fetch(self, tree: Any) -> Any:
+        members = slice(self._count) if self._spread.stacked else None
+        return jax.tree.map(lambda leaf: hosts.fetch(leaf)[members], tree)
+
+    def _finished(self, program: Callable[..., Any], *arguments: Any) -> Any:
+        with on(self._spread.device):
+            result = jax.block_until_ready(program(*arguments))
+        settle(self.env)
+        return result
+
+
+def play_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> Played:
+    """Plays the episodes that a run with this seed is evaluated on."""
+    with on(device):
+        arguments = (jax.device_get(policy), batch(env, episodes, for_evaluation=True), np.int32(seed))
+        played = jax.device_get(_jit(_score, device.platform)(Spread((device,)), *arguments))
+    settle(env)
+    played.warn()
+    for words in describe_strays(env.observation_space, played.strays).values():
+        warnings.warn(words, stacklevel=1)
+    return played._replace(returns=played.returns.astype(np.float64))
+
+
+def _put(array: np.ndarray, sharding: Any) -> jax.Array:
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+
+def _options(platform: str) -> Any:
+    return _CPU_OPTIONS if platform == "cpu" else None
+
+
+@functools.cache
+def _jit(function: Callable[..., Any], platform: str) -> Any:
+    donated = 1 if function in (chunk, _restart) else ()
+    return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=_options(platform))
+
+
+@jax.jit
+def _first_state(start: Start) -> TrainState:
+    return init(start.algo, start.envs, start.iterations, jax.random.key(start.seed))
+
+
+def _start(spread: Spread, start: Start) -> TrainState:
+    each = spread.each_member
+    if spread.stacked:
+        return spread.run(jax.vmap(_first_state), each, each, start)
+    return spread.run(_first_state, each, spread.specs(_first_state.eval_shape(start)), start)
+
+
+def _restart(spread: Spread, state: TrainState) -> TrainState:
+    specs = spread.specs(state)
+    return spread.run(jax.vmap(restart) if spread.stacked else restart, (specs,), specs, state)
+
+
+def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics, Any]:
+    """Returns the state, the metrics, and for a user's algorithm on several devices what `drift.measure` finds."""
+
+    def loop(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics, Any]:
+        state, metrics = (
+            population.chunk(state, frozen, count) if spread.stacked else repeat(watched_step, state, count)
+        )
+        may_drift = spread.env_shards > 1 and not is_ours(state.algo)
+        return state, metrics, drift.measure(state.agent) if may_drift else {}
+
+    specs, each = spread.specs(state), spread.each_member
+    return spread.run(loop, (specs, each, EVERYWHERE), (specs, each, EVERYWHERE), state, frozen, count)
+
+
+def _score(spread: Spread, policy: Policy, envs: Batched, seed: jax.Array) -> Played:
+    """Devices that share one member's envs each play all its episodes, so their number does not change the score."""
+
+    def played(policy: Policy, env: AnyEnv, seed: jax.Array) -> Played:
+        return play(policy, envs.replace(env=env), key_of(seed), among_members=spread.stacked)
+
+    each = spread.each_member
+    return spread.run(
+        jax.vmap(played, axis_name=MEMBERS) if spread.stacked else played, each, each, policy, envs.env, seed
+    )

@@ -1,0 +1,1 @@
+"""What this machine has, and what on it would slow training down."""

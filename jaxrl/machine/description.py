@@ -1,0 +1,97 @@
+"""A description of the machine, which is all that the platform check reads."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import os
+import pkgutil
+import platform
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jaxlib
+
+from jaxrl.machine import backend, cgroups
+
+_VARIABLES = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORM_NAME", "LD_LIBRARY_PATH", "WSL_DISTRO_NAME")
+_PATHS = ("/run/WSL", "/dev/dxg", "/dev/nvidiactl")
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+class Card(NamedTuple):
+    """An NVIDIA GPU. Where no driver answers, only its presence is known."""
+
+    name: str = "an NVIDIA card"
+    driver: int | None = None
+    capability: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    """The defaults are those of a Linux machine with no GPU, on which all is well."""
+
+    system: str = "Linux"
+    kernel: str = ""
+    variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    paths: tuple[str, ...] = ()
+    """Those of `_PATHS` that exist."""
+    cards: tuple[Card, ...] = ()
+    """Looked for only where JAX has no accelerator."""
+    plugins: tuple[str, ...] = ()
+    """The modules in `jax_plugins`, such as `xla_cuda13`."""
+    backend: str = "cpu"
+    """Empty if JAX refused to start."""
+    backend_error: str = ""
+    jax_platforms: str = ""
+    threads: int = 1
+    quota: float | None = None
+    """In cores."""
+    x64: bool = False
+    jaxlib_version: str = "0.10.2"
+
+
+def describe() -> Machine:
+    """Starts JAX's back ends."""
+    started, spec = backend.start(), importlib.util.find_spec("jax_plugins")
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    return Machine(
+        system=platform.system(),
+        kernel=platform.release(),
+        variables={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+        paths=tuple(filter(os.path.exists, _PATHS)),
+        cards=cards() if started.platform in ("cpu", "") else (),
+        plugins=tuple(module.name for module in pkgutil.iter_modules(folders)),
+        backend=started.platform,
+        backend_error=started.error,
+        jax_platforms=jax.config.values["jax_platforms"] or "",
+        threads=cores(),
+        quota=min(cgroups.cpu_quotas(), default=None),
+        x64=jax.config.values["jax_enable_x64"],
+        jaxlib_version=jaxlib.__version__,
+    )
+
+
+def cores() -> int:
+    """Those that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cards(bus: Path = Path("/sys/bus/pci/devices")) -> tuple[Card, ...]:
+    """As the driver lists them, or else as the bus does. CUDA_VISIBLE_DEVICES hides them from neither."""
+    if tool := shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path="/usr/lib/wsl/lib"):
+        for fields in ("name,driver_version,compute_cap", "name,driver_version"):  # Old drivers lack the third.
+            with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+                command = [tool, f"--query-gpu={fields}", "--format=csv,noheader"]
+                lines = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=5).splitlines()
+                rows = [line.split(", ") for line in lines]
+                return tuple(Card(name, int(driver.split(".")[0]), *map(float, rest)) for name, driver, *rest in rows)
+    found = []
+    for slot in bus.glob("*"):
+        with contextlib.suppress(OSError):
+            if (slot / "vendor").read_text().strip() == _NVIDIA:
+                found += [Card()] * (slot / "class").read_text().startswith(_DISPLAY_CLASS)
+    return tuple(found)

@@ -1,0 +1,152 @@
+"""The platform check: what on a machine makes training slow, and the fix for each."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from packaging.specifiers import SpecifierSet
+
+from jaxrl import compiler
+from jaxrl.machine.description import Machine
+
+JAX_VERSIONS = ">=0.10.1,<0.12,!=0.11.1"
+"""Those of jax and jaxlib that pyproject.toml allows. A later `pip install` of JAX takes no notice of that file."""
+
+_CUDA = {13: (580, 7.5), 12: (525, 5.2)}
+"""The least driver and compute capability for each of JAX's plug-ins, the newest first."""
+
+
+class Finding(NamedTuple):
+    id: str
+    severity: str
+    """`warning`, or `error` where nothing can run."""
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.message}. Fix: {self.fix}"
+
+
+def check(machine: Machine, device: str = "auto") -> list[Finding]:
+    """Who asks for `device=cpu` hears nothing of a GPU."""
+    found = list(_system(machine))
+    if device != "cpu" and "metal" in " ".join([machine.backend, *machine.plugins]):
+        message = "Apple's GPU plug-in is installed. It does not keep up with JAX, and is often slower than the CPU"
+        found += [_warning("apple-gpu", message, "pip uninstall jax-metal, or use device=cpu")]
+    elif device != "cpu" and not machine.backend:
+        found += [why_no_gpu(machine)._replace(severity="error")]
+    elif device != "cpu" and machine.backend == "cpu" and machine.cards:
+        cause = why_no_gpu(machine)
+        found += [
+            cause._replace(message=f"training would use the CPU and not {machine.cards[0].name}: {cause.message}")
+        ]
+    return found
+
+
+def check_kernels() -> list[Finding]:
+    """Compiles and links a small kernel. A run needs no such check, because it reports the kernel that fails."""
+    try:
+        compiler.compile_kernel(jnp.exp, [jax.ShapeDtypeStruct((), jnp.float32)])
+    except compiler.Unsupported as error:
+        message = f"physics and networks on the CPU run without their kernels, which do not support {error}"
+        return [_warning("kernels", message, "install jaxrl with pip in a new virtual environment")]
+    return []
+
+
+def install_jax(extra: str = "", upgrade: bool = False) -> str:
+    """The command that installs JAX, with one of its extras, in a version that jaxrl runs on."""
+    command = "pip install --upgrade" if upgrade else "pip install"
+    if extra:
+        return f'{command} "jax[{extra}]{JAX_VERSIONS}"'
+    return f'{command} "jax{JAX_VERSIONS}" "jaxlib{JAX_VERSIONS}"'
+
+
+def why_no_gpu(machine: Machine) -> Finding:
+    """The first thing that keeps JAX from a GPU."""
+    return next(_obstacles(machine))
+
+
+def _warning(id_: str, message: str, fix: str) -> Finding:
+    return Finding(id_, "warning", message, fix)
+
+
+def _wsl(machine: Machine) -> int:
+    """Its version, or 0. Some cloud kernels have "microsoft" in their names too, and a custom WSL2 kernel has not."""
+    if machine.system != "Linux":
+        return 0
+    if machine.kernel.startswith("4.4.") and machine.kernel.endswith("-Microsoft"):
+        return 1
+    signs = {"/run/WSL", "/dev/dxg", "WSL_DISTRO_NAME"} & {*machine.paths, *machine.variables}
+    return 2 if signs or "-microsoft-standard" in machine.kernel.lower() else 0
+
+
+def _system(machine: Machine) -> Iterator[Finding]:
+    if _wsl(machine) == 1:
+        message = "this is WSL1, which gives JAX no GPU and makes threads and files slow"
+        yield _warning("wsl1", message, "use native Linux, or WSL2: wsl --set-version DISTRO 2")
+    if _wsl(machine) == 2:
+        message = "this is WSL2, where JAX's GPU support is experimental and many small GPU calls can be slow"
+        yield _warning("wsl2", message, "use native Linux for a GPU, or compare: jaxrl bench env=ENV device=cpu,gpu")
+    if machine.quota is not None and machine.quota < machine.threads > 1:
+        message = f"{machine.threads} threads share a quota of {machine.quota:g} cores, so Linux keeps pausing them all"
+        count = max(int(machine.quota), 1)
+        fix = f"raise the quota, or run on {count} of the cores: taskset -c 0-{count - 1}, or Docker's --cpuset-cpus"
+        yield _warning("cpu-quota", message, fix)
+    if not SpecifierSet(JAX_VERSIONS).contains(machine.jaxlib_version, prereleases=True):
+        message = f"jaxlib {machine.jaxlib_version} is installed, on which jaxrl may fail or be slow"
+        extras = [plugin.removeprefix("xla_") for plugin in machine.plugins if plugin.startswith("xla_cuda")]
+        yield _warning("jax-version", message, install_jax(extras[0] if extras else ""))
+    if machine.x64:
+        message = "JAX's 64-bit mode is on. jaxrl trains in 32 bits anyway, but your own JAX code may be much slower"
+        yield _warning("x64", message, "unset JAX_ENABLE_X64, and leave jax_enable_x64 off")
+
+
+def _obstacles(machine: Machine) -> Iterator[Finding]:
+    variables, error = machine.variables, machine.backend_error
+    for name, value in {"JAX_PLATFORMS": machine.jax_platforms, "JAX_PLATFORM_NAME": ""}.items():
+        value = value or variables.get(name, "")
+        if value and not {"cuda", "gpu", "rocm"} & set(value.split(",")):
+            message = f"{name}={value} leaves JAX no GPU" if machine.backend else f"{name}={value} fails: {error}"
+            yield _warning("jax-platforms", message, f"unset {name}")
+    if machine.system == "Windows":
+        yield _warning("windows-gpu", "JAX has no GPU support on native Windows", "use Linux, or WSL2")
+    if machine.system == "Darwin":
+        yield _warning("no-gpu", "JAX has no working GPU support on a Mac", "use device=cpu")
+    if not machine.cards:
+        if error and not any("cuda" in plugin for plugin in machine.plugins):
+            yield _warning("gpu-load-failed", f"JAX's plug-in failed to load: {error}", "reinstall or remove it")
+        unset = "unset JAX_PLATFORMS and " * bool(machine.jax_platforms)
+        message = "no NVIDIA card was found" + f", and JAX reports: {error}" * bool(error)
+        yield _warning("no-gpu", message, f"{unset}use device=cpu; in Docker, pass the card in with --gpus all")
+    first = (visible := variables.get("CUDA_VISIBLE_DEVICES", "0")).split(",")[0].strip()
+    if not (first.startswith(("GPU-", "MIG-")) or first in map(str, range(len(machine.cards)))):
+        fix = "unset CUDA_VISIBLE_DEVICES; on a cluster, ask for a GPU with the job"
+        yield _warning("cuda-visible-devices", f"CUDA_VISIBLE_DEVICES={visible!r} hides every card", fix)
+    yield from _installation(machine)
+
+
+def _installation(machine: Machine) -> Iterator[Finding]:
+    card = machine.cards[0]
+    if card.driver is None and "/dev/nvidiactl" not in machine.paths:
+        fix = "install NVIDIA's driver, until nvidia-smi lists the card; in Docker, add --gpus all"
+        yield _warning("gpu-no-driver", "no NVIDIA driver answers", fix)
+    new_driver = [version for version, (driver, _) in _CUDA.items() if (card.driver or driver) >= driver]
+    new_card = [version for version, (_, capability) in _CUDA.items() if (card.capability or capability) >= capability]
+    installed = [version for version in _CUDA if f"xla_cuda{version}" in machine.plugins]
+    install = [install_jax(f"cuda{version}") for version in new_driver if version in new_card]
+    swap = [f"pip uninstall jax-cuda{version}-plugin jax-cuda{version}-pjrt" for version in installed]
+    wanted, instead = (installed or [min(_CUDA)])[0], ", then ".join([*swap, *install[:1]])
+    if wanted not in new_card:
+        message = f"its compute capability is {card.capability}, and CUDA {wanted} needs {_CUDA[wanted][1]}"
+        yield _warning("gpu-old-card", message, instead if install else "use device=cpu")
+    if wanted not in new_driver:
+        message = f"the NVIDIA driver is {card.driver}, and CUDA {wanted} needs {_CUDA[wanted][0]}"
+        yield _warning("gpu-old-driver", message, "update the driver" + f", or {instead}" * bool(install))
+    if not installed:
+        yield _warning("gpu-no-plugin", "JAX's CUDA plug-in is not installed", install[0])
+    cause = machine.backend_error or 'see why with python -c "import jax; jax.devices()"'
+    fix = install_jax(f"cuda{wanted}", upgrade=True)
+    if machine.variables.get("LD_LIBRARY_PATH"):
+        fix = f"unset LD_LIBRARY_PATH, whose CUDA libraries come before JAX's own, or else {fix}"
+    yield _warning("gpu-load-failed", f"JAX's CUDA plug-in failed to load: {cause}", fix)

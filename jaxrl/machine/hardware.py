@@ -1,0 +1,45 @@
+"""What a figure was measured on, and the memory that it took."""
+
+import platform
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import jaxrl
+from jaxrl.compiler import Target
+from jaxrl.machine.description import cores
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "mujoco-mjx", "gymnasium")}
+    return {"jaxrl": jaxrl.__version__, "python": platform.python_version(), **libraries}
+
+
+def hardware() -> dict[str, Any]:
+    target, info = Target.host(), Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", info.read_text() if info.exists() else "")
+    return {
+        "system": platform.platform(),
+        "cpu": f"{model[1]} ({target.cpu})" if model else target.cpu,
+        "cores": cores(),
+        "vector_width": target.width,
+        "memory_bytes": psutil.virtual_memory().total,
+    }
+
+
+def peak_host_bytes() -> int:
+    """Of this process, since it began."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def peak_device_bytes(device: Any) -> int | None:
+    """None for a CPU, whose memory is the host's."""
+    return (device.memory_stats() or {}).get("peak_bytes_in_use")

@@ -1,0 +1,169 @@
+"""One checkpoint as Orbax's files. Its items are arrays and JSON, so reading one runs no stored code."""
+
+import contextlib
+import dataclasses
+import functools
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.algorithms.policy import Policy
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.sources import FORMAT, check_format
+from jaxrl.storage import aliases, policies
+from jaxrl.storage.records import GroupRecord, MemberRecord
+
+LARGEST_DESCRIPTION = 2**28
+"""In bytes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """A batch of members at one step. The policies have a member axis."""
+
+    books: GroupRecord
+    last: Policy
+    best: Policy
+    state: dict[str, np.ndarray] | None = None
+    """By name. None where it was not asked for, or the run failed in mid-step and could not store it."""
+    shapes: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    """Of the state in a checkpoint that was read, also where the state itself was not."""
+
+
+class Damaged(Exception):
+    """A checkpoint cannot be read, or is not what was written."""
+
+
+def write(path: Path, checkpoint: Checkpoint, member_axis: bool) -> None:
+    """The policy of a run of one member is stored without `member_axis`."""
+    items: dict[str, Any] = {
+        name: jax.tree.map(lambda leaf: leaf if member_axis else leaf[0, ...], policies.arrays_of(policy))
+        for name, policy in {"policy": checkpoint.last, "best": checkpoint.best}.items()
+    }
+    if checkpoint.state is not None:  # By number: an env's own names may hold any character.
+        items["state"] = {str(index): array for index, array in enumerate(checkpoint.state.values())}
+    description = {
+        "format": FORMAT,
+        "step": checkpoint.books.steps,
+        **policies.describe(checkpoint.last),
+        "member_axis": member_axis,
+        "state": [[name, array.shape] for name, array in (checkpoint.state or {}).items()],
+        "checksums": {name: _checksum(item) for name, item in items.items()},
+        "books": dataclasses.asdict(checkpoint.books),
+    }
+    ocp, checkpointer = _orbax()
+    saved = {name: ocp.args.PyTreeSave(item) for name, item in items.items()}
+    saved["description"] = ocp.args.JsonSave(description)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with aliases.plain(path.parent) as home:
+        checkpointer.save(home / path.name, args=ocp.args.Composite(**saved))
+
+
+def verify(path: Path, written: Checkpoint, with_state: bool) -> None:
+    """Reads a new checkpoint back, or raises Damaged. Without `with_state`, only the index of its state is read."""
+    read(path, with_state)
+    if written.state is not None and not with_state:
+        try:
+            with _readable(path, "state") as home:
+                index = _orbax()[1].metadata(home).item_metadata["state"]
+            shapes = [index[str(number)].shape for number in range(len(written.state))]
+        except Exception as error:
+            raise Damaged from error
+        if shapes != [array.shape for array in written.state.values()]:
+            raise Damaged
+
+
+def read(path: Path, with_state: bool = False) -> Checkpoint:
+    """Raises Damaged, or ConfigError for a later format."""
+    try:
+        if (path / "description" / "metadata").stat().st_size > LARGEST_DESCRIPTION:
+            raise ConfigError(f"the description in {path} has more than {LARGEST_DESCRIPTION:,} bytes: remove it")
+        description = _item(path, "description")
+        check_format(description["format"])
+        if description["format"] == 1:
+            description |= {"member_axis": False, "state": [], "checksums": {}}
+
+        def checked(name: str) -> Any:
+            item = _item(path, name)
+            if description["checksums"].get(name) not in (None, _checksum(item)):
+                raise Damaged
+            return item
+
+        def policy(name: str) -> Policy:
+            arrays = jax.tree.map(lambda leaf: leaf if description["member_axis"] else leaf[None], checked(name))
+            return policies.rebuild(description, arrays)
+
+        last, state = policy("policy"), None
+        if description["format"] == 1:  # It has one policy, and nothing else.
+            return Checkpoint(GroupRecord([MemberRecord(0, 0, {}, description["step"])]), last, last)
+        if with_state and description["state"]:
+            arrays = checked("state")
+            state = {name: arrays[str(index)] for index, (name, _) in enumerate(description["state"])}
+        return Checkpoint(
+            GroupRecord.from_json(description["books"]), last, policy("best"), state, dict(description["state"])
+        )
+    except (ConfigError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many types, plain Exception among them.
+        raise Damaged from error
+
+
+def _item(path: Path, name: str) -> Any:
+    ocp, checkpointer = _orbax()
+    wanted = ocp.args.JsonRestore() if name == "description" else ocp.args.PyTreeRestore()
+    with _readable(path, name) as home:
+        return checkpointer.restore(home, args=ocp.args.Composite(**{name: wanted}))[name]
+
+
+@contextlib.contextmanager
+def _readable(path: Path, name: str) -> Iterator[Path]:
+    """Yields a checkpoint's path from which Orbax can read the item `name`.
+
+    Release 0.1.0 left an item without its top index if Orbax misread the path. The arrays are all there, with an index
+    of their own one folder down, so they are read from a copy that has that folder on top.
+    """
+    item, arrays = path / name, path / name / "ocdbt.process_0"
+    with contextlib.ExitStack() as stack:
+        if (arrays / "manifest.ocdbt").exists() and not (item / "manifest.ocdbt").exists():
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-")), path.name)
+            shutil.copytree(arrays, copy / name, symlinks=True)
+            for part in ("_CHECKPOINT_METADATA", f"{name}/_METADATA"):
+                shutil.copy(path / part, copy / part, follow_symlinks=False)
+            path = copy
+        yield stack.enter_context(aliases.plain(path.parent)) / path.name
+
+
+def _checksum(tree: Any) -> int:
+    """TensorStore checks its index, but not the arrays."""
+    buffers = (np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data for leaf in jax.tree.leaves(tree))
+    return functools.reduce(lambda total, data: zlib.crc32(data, total), buffers, 0)
+
+
+def _orbax() -> tuple[Any, Any]:
+    """Orbax for this process alone, and for NumPy arrays: those carry no devices, so any machine can open them."""
+    import orbax.checkpoint as ocp
+
+    process = jax.process_index()
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(process, {process})}
+    arrays = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
+        (jax.Array, ocp.type_handlers.ArrayHandler()),
+    )
+    handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    for name in ("policy", "best", "state"):
+        # Weights and observations hardly compress, and trying takes a core from the training.
+        handler = ocp.PyTreeCheckpointHandler(use_compression=False, type_handler_registry=arrays, **alone)
+        handlers.add(name, ocp.args.PyTreeSave, handler)
+        handlers.add(name, ocp.args.PyTreeRestore, handler)
+    handler = ocp.JsonCheckpointHandler(**alone)
+    handlers.add("description", ocp.args.JsonSave, handler)
+    handlers.add("description", ocp.args.JsonRestore, handler)
+    options = ocp.CompositeOptions(**alone)
+    composite = ocp.CompositeCheckpointHandler(handler_registry=handlers, composite_options=options)
+    return ocp, ocp.Checkpointer(composite, **alone)

@@ -1,0 +1,157 @@
+"""A run folder: who may write it, and its plain files. Importing this imports no JAX."""
+
+import contextlib
+import datetime
+import errno
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from jaxrl.config import paths, sources
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.request import Request
+from jaxrl.storage import aliases, files
+from jaxrl.storage.files import replace
+
+CHECKPOINTS = "checkpoints"
+LARGEST_SUMMARY = 2**28
+"""In bytes."""
+_CONTENTS = ("config.yaml", "metrics.jsonl", "summary.json", "curves.png", CHECKPOINTS)
+_WRITTEN_IN_PLACE = ("metrics.jsonl", "metrics.superseded.jsonl", ".lock")
+_ROOM_FOR_A_CHECKPOINT = "x" * 150
+"""About as long as the longest path inside a run folder. Windows may limit a whole path to 260 characters."""
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
+"""What NFS without its lock service, Lustre without `flock`, and some FUSE and SMB mounts answer."""
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a value out each time that it occurs, so that a reader meets no anchors."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+class RunFolder:
+    """Making one creates nothing."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = paths.local(path)
+
+    def __str__(self) -> str:
+        return repr(str(self.path))
+
+    @property
+    def holds_run(self) -> bool:
+        return os.path.isfile(self.path / "config.yaml")  # noqa: PTH113  # Unlike Path's, it never raises.
+
+    def check(self, new: bool) -> None:
+        """Refuses a folder that cannot be written, or that holds anything of a run if this one is `new`."""
+        if new and (taken := [name for name in _CONTENTS if os.path.lexists(self.path / name)]):
+            fix = "choose another folder"
+            if self.holds_run:
+                fix += ", or add resume=auto to go on with it"
+            raise ConfigError(f"out={self} already holds a run (it has {taken[0]}): {fix}")
+        try:
+            files.check_writable(self.path / _ROOM_FOR_A_CHECKPOINT)
+        except OSError as error:
+            raise ConfigError(f"cannot write to out={self} ({error.strerror}): choose another") from None
+        for name in _WRITTEN_IN_PLACE:
+            files.check_own(self.path / name)
+        files.check_own(self.path / CHECKPOINTS, folder=True)
+        for batch in (self.path / CHECKPOINTS).glob("members-*[0-9]"):
+            files.check_own(batch, folder=True)
+        with aliases.plain(self.path):
+            pass
+
+    def check_resumable(self) -> None:
+        self.request()
+        stored = yaml.load((self.path / "config.yaml").read_bytes(), yaml.BaseLoader).get("format")
+        if stored is None:
+            raise ConfigError(
+                f"{self} holds no run: its config.yaml is not one that a run wrote. Choose another folder"
+            )
+        if stored == "1":
+            raise ConfigError(
+                f"{self} has format 1, which stores policies and no training state: start a new run from its policy"
+                f" with {paths.word('config', self.path / 'config.yaml')} {paths.word('init_from', self.path)}"
+            )
+        self.check(new=False)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other writers out. The system holds the lock, so it ends with the process, however that ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        files.check_own(self.path / ".lock")
+        # A marker file in place of the system's lock would outlive a killed job, and keep its next start out.
+        lock = filelock.FileLock(self.path / ".lock", fallback_to_soft=False)
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(lock.acquire(blocking=False))
+            except filelock.Timeout:
+                raise ConfigError(
+                    f"another process is writing {self}: wait for it, stop it, or choose another"
+                ) from None
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+                warnings.warn(
+                    f"the file system of {self} gives no locks ({os.strerror(error.errno)}), so nothing keeps a second"
+                    " process from writing this run: start only one",
+                    stacklevel=1,
+                )
+            yield
+
+    def request(self) -> Request:
+        """The settings that the run was last started with."""
+        if not self.holds_run:
+            raise ConfigError(f"{self} holds no run: it has no config.yaml")
+        return Request.read({}, self.path / "config.yaml")
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        replace(self.path / "config.yaml", config_text(config))
+
+    def summary(self) -> Any:
+        """Returns None if there is none, or if it is not JSON."""
+        file = self.path / "summary.json"
+        if not file.is_file():
+            return None
+        if file.stat().st_size > LARGEST_SUMMARY:
+            raise ConfigError(f"{str(file)!r} has more than {LARGEST_SUMMARY:,} bytes, which no run writes: remove it")
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(file.read_bytes())
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        replace(self.path / "summary.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def config_text(config: Mapping[str, Any]) -> str:
+    return yaml.dump({"format": sources.FORMAT, **config}, None, _Dumper, sort_keys=False)
+
+
+def destination(request: Request, out: str | os.PathLike[str] | None) -> RunFolder | None:
+    """The folder that a run writes, checked."""
+    resume, folder = request.get("resume"), None if out is None else RunFolder(out)
+    paths.local(request.get("init_from"))
+    if resume == "auto" and folder is None:
+        raise ConfigError("resume=auto goes on with the run in `out`, and none is given: add out=DIR")
+    if resume not in ("", "auto"):
+        if folder and folder.path.resolve() != RunFolder(resume).path.resolve():
+            raise ConfigError("a resumed run stays in its folder: remove `out`, or copy the folder and resume the copy")
+        folder = RunFolder(resume)
+    if folder and resume and (resume != "auto" or folder.holds_run):
+        folder.check_resumable()
+    elif folder:
+        folder.check(new=True)
+    return folder
+
+
+def default_path(env: str, algo: str) -> Path:
+    """runs/ENV-ALGO-TIME. The time has microseconds, so that runs which a script starts together do not meet."""
+    return Path("runs", re.sub(r"[^\w.-]", "_", f"{env}-{algo}-{datetime.datetime.now():%Y%m%d-%H%M%S.%f}"))

@@ -1,0 +1,73 @@
+"""A policy as arrays and a JSON description. Rebuilding one imports neither the env nor the algorithm."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.algorithms.parts.normalizers import Moments
+from jaxrl.algorithms.policy import Policy
+from jaxrl.config import references
+from jaxrl.envs.actions import NO_BOUND, ActionMap
+from jaxrl.envs.observations import Layout, Part
+from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.off_policy import DeterministicActor, GaussianActor, QNetwork
+from jaxrl.networks.recurrent import RecurrentActorCritic
+
+_NETWORKS: dict[str, Any] = {
+    "actor_critic": ActorCritic,
+    "recurrent_actor_critic": RecurrentActorCritic,
+    "gaussian_actor": GaussianActor,
+    "deterministic_actor": DeterministicActor,
+    "q_network": QNetwork,
+}
+
+
+def describe(policy: Policy) -> dict[str, Any]:
+    network: dict[str, Any] = {"kind": "custom", "name": references.spell(policy.network)}
+    for kind, cls in _NETWORKS.items():
+        if type(policy.network) is cls:
+            names = [field.name for field in dataclasses.fields(cls) if field.name not in ("parent", "name")]
+            network = {"kind": kind, **{name: getattr(policy.network, name) for name in names}}
+    observation = [dataclasses.asdict(part) for part in policy.layout.parts]
+    description = {"observation": observation, "action": policy.to_env.kind, "network": network}
+    if policy.to_env.integer_type:
+        description["integer_type"] = policy.to_env.integer_type
+    return description
+
+
+def arrays_of(policy: Policy) -> dict[str, Any]:
+    arrays = {"params": policy.params, "action_bounds": {"low": policy.to_env.low, "high": policy.to_env.high}}
+    for index, part in enumerate(policy.layout.parts):
+        if moments := part.of(policy.obs_moments):
+            arrays[f"obs_moments_{index}"] = dict(vars(moments))
+    return arrays
+
+
+def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy:
+    """A network that is not one of ours comes back as the text for it, which is empty in format 1."""
+    fields = _with_tuples(description["network"])
+    cls = _NETWORKS.get(fields.pop("kind"))
+    layout = Layout(tuple(Part(**_with_tuples(part)) for part in description["observation"]))
+
+    def moments(part: Part) -> Moments | None:
+        stored = arrays.get(f"obs_moments_{layout.parts.index(part)}")
+        return stored and Moments(**stored)
+
+    to_env = ActionMap(description["action"], **arrays["action_bounds"], integer_type=description.get("integer_type"))
+    if to_env.kind == "scale" and max(-np.min(to_env.low), np.max(to_env.high)) >= NO_BOUND:
+        to_env = to_env.replace(kind="clip")  # Version 0.1.0 stretched actions even over bounds that stand for none.
+    network: Any = cls(**fields) if cls else fields.get("name", "")
+    return Policy(network, layout, arrays["params"], layout.map(moments), to_env)
+
+
+def one_of(policies: Policy, index: int) -> Policy:
+    """From policies with a member axis."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf[index]), policies)
+
+
+def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

@@ -1,0 +1,110 @@
+"""Ranks the settings of a sweep. It works on the `members` of a summary."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxrl.storage import statistics
+
+T = TypeVar("T")
+Member = Mapping[str, Any]
+
+LEVEL = 0.05
+
+
+def groups(members: Sequence[Member]) -> list[dict[str, Any]]:
+    """Each setting's IQM and interval, over its seeds that have a score."""
+    return [
+        {"overrides": seeds[0]["overrides"], **_estimate([_scores(seeds)])}
+        for seeds in _by(members, lambda member: member["overrides"])
+    ]
+
+
+def rankings(members: Sequence[Member]) -> list[dict[str, Any]]:
+    """One for each task, which is an env with its settings, and then one over all tasks if there are several.
+
+    Returns of different tasks are never compared. For the last ranking, each task's are scaled so that its worst member
+    has 0 and its best 1.
+    """
+    tasks = _by(members, _task)
+    found = [{"task": _task(task[0]), **_ranking(task)} for task in tasks]
+    if len(tasks) > 1 and len(found[0]["settings"]) > 1:
+        found.append({"task": None, **_ranking([member for task in tasks for member in _normalised(task)])})
+    return found
+
+
+def best_member(members: Sequence[Member]) -> int:
+    """The index of the first seed that did not diverge of the best setting, on the first task."""
+    task = _by(members, _task)[0]
+    best = min(_by(task, _setting), key=_order)
+    return members.index(next((member for member in best if member["status"] == "ok"), best[0]))
+
+
+def _ranking(members: Sequence[Member]) -> dict[str, Any]:
+    ranked = sorted(_by(members, _setting), key=_order)
+    settings = [
+        {
+            "overrides": _setting(seeds[0]),
+            **_estimate([_scores(stratum) for stratum in _by(seeds, _task)]),
+            "scored": len(_scores(seeds)),
+            "diverged": _diverged(seeds),
+        }
+        for seeds in ranked
+    ]
+    p_value = None
+    if len(ranked) > 1 and _diverged(ranked[0]) == _diverged(ranked[1]):
+        p_value = statistics.p_value(*map(_score_of_each_seed, ranked[:2]))
+    return {"settings": settings, "p_value": p_value, "distinguishable": None if p_value is None else p_value < LEVEL}
+
+
+def _order(seeds: Sequence[Member]) -> tuple[int, float]:
+    """Fewer diverged seeds come first: the IQM of the survivors alone would flatter a setting that blows up."""
+    scores = _scores(seeds)
+    return _diverged(seeds), -float(statistics.iqm(scores)) if scores else np.inf
+
+
+def _estimate(strata: Sequence[list[float]]) -> dict[str, Any]:
+    if not (strata := [stratum for stratum in strata if stratum]):
+        return {"iqm": None, "ci": None}
+    interval = statistics.interval(strata)
+    return {"iqm": float(statistics.iqm(np.concatenate(strata))), "ci": interval and list(interval)}
+
+
+def _score_of_each_seed(members: Sequence[Member]) -> list[float]:
+    """Its mean over the tasks, if it has a score on all of them."""
+    seeds = _by(members, lambda member: member["seed"])
+    return [float(np.mean(_scores(runs))) for runs in seeds if len(_scores(runs)) == len(runs)]
+
+
+def _normalised(task: Sequence[Member]) -> list[Member]:
+    low, high = min(_scores(task), default=0), max(_scores(task), default=0)
+
+    def scaled(score: float | None) -> float | None:
+        return None if score is None else (score - low) / (high - low) if high > low else 0.5
+
+    return [{**member, "eval_return": scaled(member["eval_return"])} for member in task]
+
+
+def _scores(members: Iterable[Member]) -> list[float]:
+    return [member["eval_return"] for member in members if member["eval_return"] is not None]
+
+
+def _diverged(members: Iterable[Member]) -> int:
+    return sum(member["status"] == "diverged" for member in members)
+
+
+def _task(member: Member) -> dict[str, Any]:
+    return {key: value for key, value in member["overrides"].items() if key.partition(".")[0] == "env"}
+
+
+def _setting(member: Member) -> dict[str, Any]:
+    return {key: value for key, value in member["overrides"].items() if key.partition(".")[0] != "env"}
+
+
+def _by(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    found: dict[str, list[T]] = {}
+    for item in items:
+        found.setdefault(json.dumps(key(item)), []).append(item)
+    return list(found.values())

@@ -1,0 +1,34 @@
+"""Writes checkpoints while training goes on."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from jaxrl.storage.checkpoint_files import Checkpoint
+from jaxrl.storage.checkpoints import CheckpointFolder
+from jaxrl.storage.log import Log
+
+
+class Saver:
+    """One at a time, so that there is never more than one copy of the state."""
+
+    def __init__(self, shelf: CheckpointFolder, log: Log) -> None:
+        self._shelf, self._log = shelf, log
+        self._pending: Future[None] | None = None
+
+    def start(self, checkpoint: Checkpoint) -> None:
+        def write() -> None:
+            self._log.sync()
+            self._shelf.write(checkpoint)
+
+        thread = ThreadPoolExecutor(1)
+        self._pending = thread.submit(write)
+        thread.shutdown(wait=False)
+
+    def poll(self) -> None:
+        """Raises what a write has raised."""
+        if self._pending and self._pending.done():
+            self.wait()
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()

@@ -1,0 +1,118 @@
+"""Opens a run folder for reading."""
+
+import functools
+import os
+from typing import Any
+
+from jaxrl.algorithms.policy import Policy
+from jaxrl.config import limits, spelling, sweeps
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import literal
+from jaxrl.config.references import spell
+from jaxrl.config.request import Request
+from jaxrl.networks import own
+from jaxrl.storage import trust
+from jaxrl.storage.checkpoint_files import Damaged
+from jaxrl.storage.checkpoints import CheckpointFolder, shelves
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.roster import NoPolicy, Roster, check_checkpoint
+
+
+class StoredRun:
+    """The `last` or the `best` policy of each member that has reached a checkpoint."""
+
+    def __init__(self, run: str | os.PathLike[str], checkpoint: str = "last") -> None:
+        self.folder, self._checkpoint = RunFolder(run), check_checkpoint(checkpoint)
+        self._shelves = shelves(self.folder.path)
+        first, self.roster = self._shelves[0], Roster()
+        self._has_best_folder = (first.path / "best").is_dir()  # Format 1 keeps it apart.
+        if self._has_best_folder and checkpoint == "best":
+            try:
+                self.roster.add(first.read("best"))
+            except Damaged:
+                raise first.refusal("best") from None
+            self._checkpoint = "last"
+            self._check_overrides()
+            return
+        for shelf in self._shelves:
+            if found := shelf.latest():
+                self.roster.add(found)
+        self._check_overrides()
+        if not self.roster.outcomes and self._has_best_folder:
+            raise ConfigError(f"{self.folder} has no last policy, because it diverged: use checkpoint=best")
+        if not self.roster.outcomes:
+            raise ConfigError(f"{self.folder} holds no policy: give the folder of a run that reached a checkpoint")
+
+    def request(self, member: int) -> Request:
+        """One member's settings. Its checkpoint only picks among the values that config.yaml lists for the sweep."""
+        stored, chosen = self._request, {}
+        for key, value in self.roster.outcomes[member].overrides.items():
+            sweep = stored.values.get(key)
+            if not isinstance(sweep, sweeps.Sweep):
+                raise self._stray(member, key)
+            labelled = [one for one in sweep.values if one == value or literal(spelling.plain(one)) == literal(value)]
+            if not labelled and key in ("env", "algo"):
+                raise self._stray(member, key)
+            chosen[key] = labelled[0] if labelled else value
+        return Request({}).over(stored, self.folder.path).choose(chosen)
+
+    @functools.cached_property
+    def _request(self) -> Request:
+        return self.folder.request()
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        return self._request.seeds
+
+    def _stray(self, member: int, key: str) -> ConfigError:
+        return ConfigError(
+            f"cannot open {self.folder}: a checkpoint gives member {member} a value of {key} that config.yaml does not"
+            " sweep. Opening a run never runs code that it brings: copy the whole folder again"
+        )
+
+    def _check_overrides(self) -> None:
+        for outcome in self.roster.outcomes.values():
+            what = f"a member's `overrides` in {self.folder}"
+            if not isinstance(outcome.overrides, dict):
+                raise ConfigError(f"{what} are not settings: copy the whole folder again")
+            limits.check_value(what, outcome.overrides)
+
+    def has_policy(self, member: int) -> bool:
+        outcome = self.roster.outcomes[member]
+        return not outcome.diverged if self._checkpoint == "last" else outcome.best_step is not None
+
+    def weights(self, member: int) -> Policy:
+        """The policy, with text in place of a network that is the user's own."""
+        try:
+            return self.roster.policy(self._checkpoint, member)
+        except NoPolicy as error:
+            raise ConfigError(f"{self.folder} holds no policy to open: {error}") from None
+
+    def policy(self, member: int, network: Any = None) -> Policy:
+        policy = self.weights(member)
+        if network is None and not isinstance(policy.network, str):
+            return policy
+        if network is None:
+            try:
+                trust.check_setting("algo.network", str(policy.network), self.folder.path)
+                network = own.resolve(policy.network)
+            except ConfigError as error:
+                fix = "open it with jaxrl.load(DIR, network=YOURS)"
+                raise ConfigError(f"{self.folder} has a network of its own: {fix}. {error}") from None
+        policy = policy.replace(network=own.resolve(network))
+        if not policy.fits_network():
+            raise ConfigError(f"the weights in {self.folder} do not fit {spell(policy.network)}: give the run's own")
+        return policy
+
+    def shelf(self, member: int) -> CheckpointFolder:
+        return next(shelf for shelf in self._shelves if member in shelf.members)
+
+
+def load(run: str | os.PathLike[str], checkpoint: str = "last", member: Any = None, *, network: Any = None) -> Policy:
+    """The `last` or the `best` policy of a run folder: call it with raw observations for deterministic actions.
+
+    Of a sweep it gives that of `member`, by default the first seed of the best setting. `network` is the flax module
+    of a run that had its own, where that cannot be imported.
+    """
+    stored = StoredRun(run, checkpoint)
+    return stored.policy(stored.roster.choose(member), network)

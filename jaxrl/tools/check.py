@@ -1,0 +1,105 @@
+"""`check_env`: plays an env at random, and tells its author what is wrong with it."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.registry import ENVS
+from jaxrl.config.request import Request
+from jaxrl.envs import actions, loading, soundness
+from jaxrl.envs.base import Env
+from jaxrl.envs.interface import check_interface
+from jaxrl.envs.observations import Layout
+from jaxrl.loop.programs import on
+from jaxrl.trainer.placement import find_device, place
+from jaxrl.trainer.trainer import describe
+
+_ENVS = 8
+
+
+def check_env(env: Any, steps: int = 1100) -> None:
+    """Checks an env's spaces, shapes and types, and then plays eight instances at random for `steps` steps, twice.
+
+    `env` is anything that `Trainer` takes. What is likely a mistake, but may be meant, is given as a warning.
+
+    Raises:
+        ConfigError: The env cannot be trained on as it is. The message names each cause.
+    """
+    given, values = describe(ENVS, env)
+    request, device = Request.read(values), find_device("auto")
+    made, _ = place(loading.make_env(request.env, request.env_values, given)[0], "auto", device)
+    layout, (low, high) = Layout.from_space(made.observation_space), actions.bounds(made.action_space)
+    rng, shape = np.random.default_rng(0), (steps, _ENVS, *low.shape)
+    if low.dtype == np.int32:
+        moves = rng.integers(low, high, shape, np.int32, endpoint=True)
+    else:
+        bounded = np.isfinite(low) & np.isfinite(high)
+        within = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
+        moves = np.where(bounded, within, np.clip(rng.normal(size=shape), low, high)).astype(np.float32)
+        if actions.takes_integers(made.action_space):
+            moves = np.round(moves).astype(np.int32)
+    with on(device), loading.session(made):
+        if isinstance(made, Env):
+            check_interface(made)
+        first, again = _play(made, moves), _play(made, moves)
+        # Only the first instance has the same actions in this, so its results differ only if the others reach it.
+        mixed = _play(made, np.concatenate([moves[:, :1], moves[::-1, 1:]], axis=1)) if loading.on_host(made) else first
+    start, _, episodes = first
+    if episodes.nonfinite_start.any() or not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(start)):
+        raise ConfigError("the env's reset gives an observation that is not finite")
+    if episodes.nonfinite.any():
+        step = episodes.nonfinite.any(axis=1).argmax() + 1
+        raise ConfigError(
+            f"under random actions, the env's step {step} gives an observation or reward that is not finite"
+        )
+    if not all(jax.tree.leaves(jax.tree.map(np.array_equal, first, again))):
+        source = "its key, with no NumPy random numbers or Python state" if isinstance(made, Env) else "self.np_random"
+        raise ConfigError(f"the same seed and actions give the env two different results: draw only from {source}")
+    strays = soundness.describe_strays(made.observation_space, episodes.strays)
+    for part, words in strays.items():
+        if part.kind == "discrete":
+            raise ConfigError(words)
+        if part.dtype == "uint8":
+            warnings.warn(words, stacklevel=2)
+    if not all(jax.tree.leaves(jax.tree.map(lambda a, b: np.array_equal(a[:, 0], b[:, 0]), first[1], mixed[1]))):
+        warnings.warn(
+            "the actions of one instance of the env change what another gives, so they share some state: keep it in"
+            " `self`, not in the class or a global, and draw only from self.np_random",
+            stacklevel=2,
+        )
+    for doubt in _doubts(layout, made.observation_space, *first):
+        warnings.warn(doubt, stacklevel=2)
+
+
+def _play(env: loading.AnyEnv, moves: np.ndarray) -> tuple[Any, Any, Any]:
+    """Traced anew on each call, so that what an env takes from Python while it is traced shows as a difference."""
+    envs = loading.batch(env, _ENVS, for_evaluation=True)
+
+    def one_step(state: Any, inputs: tuple[jax.Array, Any]) -> tuple[Any, Any]:
+        state, *results = envs.step(inputs[0], state, inputs[1])
+        return state, results
+
+    state = jax.jit(lambda key: envs.reset(key))(jax.random.key(0))
+    results = jax.device_get(jax.lax.scan(one_step, state, (jax.random.split(jax.random.key(1), len(moves)), moves))[1])
+    loading.settle(env)
+    return jax.device_get(state.obs), *results
+
+
+def _doubts(layout: Layout, space: Any, start: Any, timesteps: Any, episodes: Any) -> Iterator[str]:
+    observed = layout.map(lambda _, first, rest: np.concatenate([first[None], rest]), start, timesteps.obs)
+    for part in soundness.describe_strays(space, soundness.strays(space, observed, np)):
+        seen = part.of(observed)
+        yield f"{part.name} ranges from {seen.min():g} to {seen.max():g}, and leaves its space {part.of(space)}"
+    lengths = episodes.length[episodes.length > 0]
+    if not lengths.size:
+        yield f"no episode ended in {len(episodes.length)} steps: with no time limit (`truncated`), no return is logged"
+    elif lengths.min() == lengths.max() > 1 and np.array_equal(timesteps.terminated, episodes.length > 0):
+        yield f"every episode is `terminated` after {lengths[0]} steps: if that is a time limit, it must be `truncated`"
+    if all((leaf == leaf[0]).all() for leaf in jax.tree.leaves(start)):
+        yield "every episode starts from the same observation, so a policy may learn one sequence of actions by heart"
+    if not timesteps.reward.any():
+        yield "random actions never earn a reward, so an algorithm may have nothing to learn from"

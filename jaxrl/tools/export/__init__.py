@@ -1,0 +1,78 @@
+"""`export`: writes a policy as ONNX.
+
+`model` traces the policy and names its inputs and outputs. `converter` turns each equation into nodes of a `graph`, by
+the rules in `elementwise`, `layout` and `layers`. Importing this package imports neither JAX nor ONNX.
+"""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxrl.config import extras
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.sweeps import label
+from jaxrl.storage import outputs
+from jaxrl.storage.files import replace
+from jaxrl.storage.folder import RunFolder
+
+if TYPE_CHECKING:
+    from jaxrl.algorithms.policy import Policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    """What was written. Each input and output has its type, such as `float32 [batch, 11]`."""
+
+    path: Path
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    metadata: dict[str, str]
+
+
+def export(
+    run_or_policy: "str | os.PathLike[str] | Policy",
+    out: str | os.PathLike[str],
+    *,
+    checkpoint: str = "last",
+    member: int | None = None,
+) -> Exported:
+    """Writes the deterministic policy, from a batch of raw observations to the env's actions, as an ONNX model.
+
+    Args:
+        run_or_policy: A run folder, or a policy.
+        out: A file that ends in `.onnx`. One that exists is replaced.
+        checkpoint: The folder's `last` or `best` policy.
+        member: Of a sweep; by default the first seed of the best setting.
+    """
+    extras.require("export", "exporting to ONNX")
+    path = outputs.checked(out, [".onnx"])
+    if isinstance(run_or_policy, str | os.PathLike):
+        policy, origin = _open(RunFolder(run_or_policy), checkpoint, member)
+    elif checkpoint != "last" or member is not None:
+        raise ConfigError("checkpoint and member pick a policy from a run folder: remove them, or give the folder")
+    else:
+        policy, origin = run_or_policy, {}
+
+    from jaxrl.tools.export import model
+
+    made = model.of(policy, origin)
+    replace(path, made.SerializeToString())
+    metadata = {entry.key: entry.value for entry in made.metadata_props}
+    return Exported(path, model.types(made.graph.input), model.types(made.graph.output), metadata)
+
+
+def _open(folder: RunFolder, checkpoint: str, member: int | None) -> tuple["Policy", dict[str, str]]:
+    """The policy, and where it comes from."""
+    request = folder.request()
+
+    from jaxrl.storage.stored import StoredRun
+
+    run = StoredRun(folder.path, checkpoint)
+    outcome = run.roster.outcomes[run.roster.choose(member)]
+    policy, chosen = run.policy(outcome.member), request.choose(outcome.overrides)
+    step = (checkpoint == "best" and outcome.best_step) or outcome.steps  # Format 1 has no best_step.
+    origin = {"env": chosen.env, "algo": chosen.algo, "seed": outcome.seed, "checkpoint": checkpoint, "step": step}
+    if len(run.roster.outcomes) > 1 or outcome.overrides:
+        origin |= {"member": outcome.member, "setting": label({**outcome.overrides, "seed": outcome.seed})}
+    return policy, {key: str(value) for key, value in origin.items()}

@@ -1,0 +1,48 @@
+"""Films an episode in real time."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from jaxrl.loop.evaluation import MAX_EPISODE_STEPS
+from jaxrl.loop.programs import on
+from jaxrl.tools.evaluate import Trial
+from jaxrl.tools.play import encoding
+from jaxrl.tools.play.episodes import Moment
+from jaxrl.tools.play.subjects import Size, subject
+
+_FRAMES_PER_SECOND = 30
+
+
+@dataclasses.dataclass
+class Clip:
+    """The steps and the return are the whole episode's, even if the clip is `cut` short of its end."""
+
+    interval: float
+    """The seconds between frames."""
+    frames: int = 0
+    cut: bool = False
+    steps: int = 0
+    total_reward: float = 0.0
+    data: bytes = b""
+
+
+def film(trial: Trial, suffix: str, size: Size, seconds: float) -> Clip:
+    """Takes a frame every so many steps, to come near 30 a second, and one of the episode's end."""
+    with on(trial.device), subject(trial, size) as (moments, dt, frames):
+        stride = max(1, round(1 / (_FRAMES_PER_SECOND * dt)))
+        clip = Clip(stride * dt)
+        most = max(1, round(seconds / clip.interval))
+
+        def chosen() -> Iterator[Moment]:
+            for clip.steps, moment in enumerate(moments):
+                clip.total_reward += moment.reward
+                if clip.steps % stride == 0 or moment.last:
+                    clip.cut = clip.frames == most
+                    if not clip.cut:
+                        clip.frames += 1
+                        yield moment
+                if moment.last or clip.steps == MAX_EPISODE_STEPS:
+                    return
+
+        clip.data = (encoding.mp4 if suffix == ".mp4" else encoding.gif)(frames(chosen()), clip.interval)
+    return clip

@@ -1,0 +1,78 @@
+"""Plays the first episode of an evaluation, a step at a time."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import numpy as np
+
+from jaxrl.algorithms.policy import Policy
+from jaxrl.envs.actions import for_gymnasium
+from jaxrl.envs.adapters import readings
+from jaxrl.envs.batched import Batched, BatchState
+from jaxrl.envs.observations import Layout
+from jaxrl.envs.soundness import Limits
+from jaxrl.loop import evaluation
+
+
+class Moment(NamedTuple):
+    """The start of an episode, or what a step led to."""
+
+    state: Any
+    obs: Any
+    reward: float = 0.0
+    last: bool = False
+
+
+def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
+    """`envs` is a batch of one. Its last step resets it, so the last moment has the state of the one before."""
+    reset_key, step_key = _keys(seed)
+    state, memory = jax.jit(type(envs).reset)(envs, reset_key), policy.first_memory(1)
+    yield (moment := Moment(*_only((state.inner, state.obs))))
+    for time in itertools.count():
+        state, memory, timestep = _step(policy, envs, step_key, time, state, memory)
+        inner, timestep = _only((state.inner, timestep))
+        last = bool(timestep.terminated | timestep.truncated)
+        _warn_if_cut(time + 1, last)
+        yield (moment := Moment(moment.state if last else inner, timestep.obs, float(timestep.reward), last))
+
+
+def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Moment]:
+    """The env itself holds the state."""
+    layout, limits = Layout.from_space(env.observation_space), Limits.create(env.observation_space)
+    start = env.reset(seed=int(jax.random.bits(_keys(seed)[0], (1,), np.uint32)[0]))
+    obs, memory = _only(readings.stacked(layout, [readings.of_reset(layout, start)])), None
+    yield Moment(None, obs)
+    for steps in itertools.count(1):
+        action, memory = policy.step(obs, memory)
+        step = readings.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
+        after = readings.stacked(layout, [step.obs])
+        sound = limits.allow(after, readings.as_float32([step.reward]))[0]
+        obs, reward = (_only(after), step.reward) if sound else (obs, 0.0)
+        last = step.terminated or step.truncated or not sound
+        _warn_if_cut(steps, last)
+        yield Moment(None, obs, float(reward), last)
+
+
+def _warn_if_cut(steps: int, ended: bool) -> None:
+    """A film follows an episode for as long as an evaluation does."""
+    if steps == evaluation.MAX_EPISODE_STEPS and not ended:
+        evaluation.warn_of_cut()
+
+
+def _keys(seed: int) -> jax.Array:
+    """An evaluation's, to reset and to step with."""
+    return jax.random.split(evaluation.key_of(seed))
+
+
+@jax.jit
+def _step(policy: Policy, envs: Batched, key: jax.Array, time: int, state: BatchState, memory: Any) -> Any:
+    action, memory = policy.step(state.obs, memory)
+    state, timestep, _ = envs.step(jax.random.fold_in(key, time), state, action)
+    return state, memory, timestep
+
+
+def _only(batch: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[0], batch)

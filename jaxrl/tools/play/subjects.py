@@ -1,0 +1,88 @@
+"""What can be filmed, and how each kind of env becomes pictures."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import mujoco
+import numpy as np
+from PIL import Image, ImageOps
+
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.registry import ENVS, split_adapter
+from jaxrl.envs import placing
+from jaxrl.envs.adapters.host_env import HostEnv
+from jaxrl.envs.batched import AutoReset
+from jaxrl.envs.mujoco_task import MujocoTask, TaskState
+from jaxrl.tools.evaluate import Trial
+from jaxrl.tools.play import camera, classic, episodes, opengl
+from jaxrl.tools.play.episodes import Moment
+
+Size = tuple[int, int]
+
+
+class Subject(NamedTuple):
+    """`frames` takes some of the `moments`, each while it is the current one. `dt` is the seconds between two."""
+
+    moments: Iterator[Moment]
+    dt: float
+    frames: Callable[[Iterable[Moment]], Iterator[Image.Image]]
+
+
+@contextlib.contextmanager
+def subject(trial: Trial, size: Size) -> Iterator[Subject]:
+    name, seed, env = trial.request.env, trial.request.get("seed"), trial.env
+    adapter, rest = split_adapter(name)
+    with contextlib.ExitStack() as stack:
+        if isinstance(env, HostEnv):
+            live: Any = stack.enter_context(env.host.make())
+            moments = episodes.in_gymnasium(trial.policy, live, seed)
+        else:
+            live, moments = env, episodes.in_jax(trial.policy, AutoReset(env, 1), seed)
+        bare = getattr(live, "unwrapped", live)
+        if drawing := classic.DRAWINGS.get(ENVS.entries[name].gymnasium_id if name in ENVS.entries else rest):
+            yield Subject(moments, drawing.dt, lambda chosen: (drawing(moment.obs, size) for moment in chosen))
+        elif task := next((one for one in placing.simulated_in(env) if isinstance(one, MujocoTask)), None):
+            yield _robot(moments, task, size, functools.partial(_task_pose, task))
+        elif adapter == "brax":
+            yield _robot(moments, env, size, lambda state: {"qpos": state[0].pipeline_state.q})
+        elif isinstance(getattr(bare, "data", None), mujoco.MjData) and hasattr(bare, "dt"):
+            bare.render_mode, fields = None, ("qpos", "mocap_pos", "mocap_quat")
+            yield _robot(moments, bare, size, lambda _: {field: getattr(bare.data, field).copy() for field in fields})
+        elif isinstance(env, HostEnv) and "rgb_array" in live.metadata.get("render_modes", ()):
+            bare.render_mode, dt = "rgb_array", 1 / (live.metadata.get("render_fps") or 30)
+            yield Subject(moments, dt, lambda chosen: (_rendered(live, name, size) for _ in chosen))
+        else:
+            raise ConfigError(
+                f"{name} has no picture: `jaxrl play` films the tasks that `jaxrl list` names, brax/NAME, any"
+                " MujocoTask, and Gymnasium envs that render rgb_array"
+            )
+
+
+def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any], camera.Pose]) -> Subject:
+    def frames(chosen: Iterable[Moment]) -> Iterator[Image.Image]:
+        poses = [pose(moment.state) for moment in chosen]
+        return opengl.render(env.model, poses, camera.follow(env.model, poses, size[0] / size[1]), size)
+
+    return Subject(moments, env.dt, frames)
+
+
+def _task_pose(task: MujocoTask, env_state: Any) -> camera.Pose:
+    """A wrapper has its task's state somewhere in its own."""
+    parts = jax.tree.leaves(env_state, is_leaf=lambda part: isinstance(part, TaskState))
+    state = next((part for part in parts if isinstance(part, TaskState)), None)
+    if state is None:
+        raise ConfigError("the env's state does not hold its MujocoTask's state, so it cannot be filmed: keep it whole")
+    qpos = np.array(state.data.qpos, np.float64) + state.origin[: task.centred_axes] @ task._centring.in_qpos
+    return {"qpos": qpos, **task._shown(state.data.notes)}
+
+
+def _rendered(env: gymnasium.Env, name: str, size: Size) -> Image.Image:
+    try:
+        pixels = env.render()
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise ConfigError(f"{name} needs a package to render: {error}") from None
+    return ImageOps.pad(Image.fromarray(np.asarray(pixels, np.uint8)).convert("RGB"), size)

@@ -1,0 +1,152 @@
+"""A run folder as members with their settings, rows and scores. It may be unfinished, or in the middle of a resume."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from jaxrl.config import paths, sources, sweeps
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import literal
+from jaxrl.config.registry import ENVS, split_adapter
+from jaxrl.config.request import PINNED, PINNED_BY
+from jaxrl.storage import lines
+from jaxrl.storage.folder import RunFolder
+from jaxrl.tools.report import rows
+
+
+@dataclasses.dataclass(eq=False)
+class Member:
+    folder: str
+    seed: int
+    values: sources.Flat
+    """Every setting."""
+    columns: rows.Columns
+    score: float | None = None
+    diverged: bool = False
+    cut: int = 0
+    """How many episodes of its score had not ended at the limit on their steps."""
+
+    @property
+    def steps(self) -> int:
+        return int(self.columns["step"][-1]) if self.columns else 0
+
+
+class Speed(NamedTuple):
+    steps_per_second: float
+    compile_seconds: float
+    train_seconds: float
+    wall_seconds: float
+
+
+class Run(NamedTuple):
+    name: str
+    members: list[Member]
+    state: str
+    where: str = ""
+    speed: Speed | None = None
+    findings: list[tuple[str, ...]] | None = None
+    """The severity, message and fix of each. None where the folder does not say."""
+
+
+def read(folder: RunFolder) -> Run:
+    try:
+        if not folder.holds_run or not any((folder.path / name).exists() for name in ("metrics.jsonl", "summary.json")):
+            raise _no_run(folder)
+        return _read(folder)
+    except ConfigError:
+        raise
+    except OSError as error:
+        raise ConfigError(f"cannot read {folder}: {error.strerror}") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ConfigError(f"{folder} is damaged, or jaxrl did not write it ({error!r}): leave it out") from None
+
+
+def _no_run(folder: RunFolder) -> ConfigError:
+    if not folder.path.is_dir():
+        return ConfigError(f"{folder} is not a folder: give the folder of a run")
+    for pattern in ("*", "*/*"):
+        if any(folder.path.glob(f"{pattern}/metrics.jsonl")):
+            inside = f"{paths.quoted(folder.path)}/{pattern}"
+            return ConfigError(f"{folder} is not a run, but has runs in it: did you mean `jaxrl report {inside}/`?")
+    return ConfigError(f"{folder} holds no run: it has no {'metrics.jsonl' if folder.holds_run else 'config.yaml'}")
+
+
+def _read(folder: RunFolder) -> Run:
+    # A run writes its summary last, so this order never gives one that is newer than the config or the rows.
+    summary = folder.summary() or {}
+    config = sweeps.marked(
+        {key: literal(value) for key, value in sources.from_file(folder.path / "config.yaml").items()}
+    )
+    try:
+        sources.check_format(summary.get("format", sources.FORMAT))
+    except ConfigError as error:
+        raise ConfigError(f"the summary.json of {folder}: {error}") from None
+    setups = summary.get("populations", [summary | {"members": [0]}]) if summary else []  # Format 1 has one member.
+    ends = [int(batch.name.rpartition("-")[2]) for batch in folder.path.glob("checkpoints/members-*-*[0-9]")]
+    ends += [setup["members"][-1] for setup in setups]
+    logged = rows.read(folder.path / "metrics.jsonl", sorted({end + 1 for end in ends}))
+    if summary.get("steps") and not logged and any(lines.of(folder.path / lines.FILE)):
+        raise ValueError("no line of metrics.jsonl has a member, a step and wall_seconds")
+    planned = {number: setup["total_steps"] for setup in setups for number in setup["members"]}
+
+    name, members, extended = str(folder.path), [], False
+    for number, stored in enumerate(summary.get("members") or _numbered(config, folder)):
+        values = _values(config, stored["overrides"])
+        member = Member(name, int(stored["seed"]), values, logged.get(number, {}))
+        score, member.diverged = stored.get("eval_return"), stored.get("status") == "diverged"
+        if values["total_steps"] > planned.get(number, math.inf):  # That score is of the shorter run.
+            score, extended = None, True
+        if score is None and not member.diverged and member.steps >= values["total_steps"]:
+            score = member.columns.get("eval/return", [None])[-1]
+        member.score = None if score is None or not math.isfinite(score) else float(score)
+        member.cut = 0 if member.score is None else int(stored.get("eval_cut", 0))
+        members.append(member)
+    if not summary:
+        return Run(name, members, "running or killed")
+
+    speed = Speed(*(float(summary[key]) for key in Speed._fields))
+    resumed = extended or any(columns["wall_seconds"][-1] > speed.wall_seconds + 1 for columns in logged.values())
+    state = "resumed since this speed was recorded" if resumed else "stopped" if summary["interrupted"] else "finished"
+    where = "; ".join(dict.fromkeys(_where(setup, summary.get("num_devices", 1)) for setup in setups))
+    findings = [tuple(str(one[key]) for key in ("severity", "message", "fix")) for one in summary.get("findings", ())]
+    return Run(name, members, state, where, speed, findings if "findings" in summary else None)
+
+
+def _numbered(config: Mapping[str, Any], folder: RunFolder) -> list[dict[str, Any]]:
+    """The members in the order that a `Plan` gives them: the settings that are not traced change slowest."""
+    sweeps.check_size(sweeps.count(config))
+    seed, envs = config["seed"], sweeps.each(config["env"])
+    seeds = seed.values if isinstance(seed, sweeps.Sweep) else range(seed, seed + config.get("num_seeds", 1))
+    floats = {key for key, value in config.items() if all(isinstance(one, float) for one in sweeps.each(value))}
+
+    def ordered(trace_env: bool) -> list[dict[str, Any]]:
+        traced = {key for key in floats if trace_env or not key.startswith("env.")}
+        alike: dict[str, list[dict[str, Any]]] = {}
+        for overrides in sweeps.combinations(config):
+            alike.setdefault(repr([overrides[key] for key in overrides if key not in traced]), []).append(overrides)
+        return [{"seed": seed, "overrides": one} for chosen in alike.values() for one in chosen for seed in seeds]
+
+    # Only its code could tell whether the float settings of a user's env are traced.
+    members = ordered(all(env in ENVS.entries for env in envs))
+    if not any(split_adapter(env)[0] for env in envs) and members != ordered(True):
+        raise ConfigError(
+            f"{folder} has no summary.json yet, and only that says which member of this sweep has which setting:"
+            " wait for the run to end, or stop it with Ctrl-C"
+        )
+    return members
+
+
+def _values(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> sources.Flat:
+    values = {**config, **{key: literal(value) for key, value in overrides.items()}}
+    for pinned in values.pop(PINNED, ()):
+        pinned = {key: literal(value) for key, value in sources.flatten(pinned).items()}
+        if all(pinned[key] == values[key] for key in PINNED_BY if key in pinned):
+            values = pinned | values
+    return {"env": str(values["env"]), "algo": str(values["algo"])} | values
+
+
+def _where(setup: Mapping[str, Any], devices: int) -> str:
+    physics = f", physics {setup['physics']}" * bool(setup["physics"])
+    note = f" ({setup['physics_note']})" * bool(setup["physics_note"])
+    return f"{setup['device_kind']}{f' × {devices}' * (devices > 1)}{physics}{note}"

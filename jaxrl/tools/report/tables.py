@@ -1,0 +1,120 @@
+"""The page's tables."""
+
+import collections
+import datetime
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from jaxrl.config.sweeps import label
+from jaxrl.tools.report import pooling
+from jaxrl.tools.report.markup import add, counted, table
+from jaxrl.tools.report.pooling import Setting
+from jaxrl.tools.report.reading import Run
+
+
+def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Setting] = ()) -> None:
+    """The rows of the `drawn` settings pick them out in the charts."""
+    rows, lines = ranking["settings"], []
+    largest = max(abs(row["iqm"] or 0) for row in rows)
+    digits = 2 if ranking["task"] is None else min(max(2 - math.floor(math.log10(largest or 1)), 1), 8)
+    ranks = itertools.count(1)
+    for row in rows:
+        unscored = len(row["setting"].members) - row["scored"] - row["diverged"] if "setting" in row else 0
+        others = [f"{count} {what}" for what, count in (("diverged", row["diverged"]), ("unscored", unscored)) if count]
+        lines.append(
+            [
+                str(next(ranks)) if row["scored"] else "-",
+                f"{row['iqm']:,.{digits}f}" if row["scored"] else "-",
+                "[{:,.{d}f}, {:,.{d}f}]".format(*row["ci"], d=digits) if row["ci"] else "-",
+                str(row["scored"]) + f" ({', '.join(others)})" * bool(others),
+                row["setting"].name if "setting" in row else label(row["overrides"]),
+            ]
+        )
+    body = table(parent, ["rank", "IQM", "95% interval", "scored", "setting"], lines, numeric=range(4))
+    for row, element in zip(rows, body, strict=True):
+        if (setting := row.get("setting")) in drawn:
+            element.set("class", f"s s{setting.number}")
+            element[-1].text, choice = "", add(element[-1], "label")
+            add(choice, "input", type="checkbox", id=f"s{setting.number}")
+            add(choice, "span", kind="swatch").tail = setting.name
+    for setting in (row["setting"] for row in rows if "setting" in row):
+        if cut := sum(member.cut for member in setting.members):
+            about = f"{setting.name}: its scores include {counted(cut, 'episode')} that the limit on steps cut short."
+            add(parent, "p", about, "note")
+    if len(rows) > 1 and rows[0]["scored"]:
+        add(parent, "p", _verdict(ranking))
+
+
+def differences(parent: Element, settings: Sequence[Setting]) -> None:
+    keys = pooling.differing(settings)
+    if keys:
+        lines = [[*keys, "seeds", "folders"]]
+        for setting in settings:
+            seeds = sorted(member.seed for member in setting.members)
+            whole = len(seeds) == seeds[-1] - seeds[0] + 1 > 2
+            lines.append(
+                [
+                    *(_typed(setting.values.get(key, "-")) for key in keys),
+                    f"{seeds[0]}-{seeds[-1]}" if whole else ", ".join(map(str, seeds)),
+                    ", ".join(dict.fromkeys(member.folder for member in setting.members)),
+                ]
+            )
+        if len(keys) > max(len(settings), 6):  # The longer side runs down the page.
+            lines = [list(line) for line in zip(*lines, strict=True)]
+        table(parent, lines[0], lines[1:])
+    else:
+        add(parent, "p", "None but the seed." if settings[0].members[1:] else "None.")
+    shared = add(parent, "details")
+    add(shared, "summary", "Settings that all share")
+    table(shared, ["key", "value"], ([key, _typed(one)] for key, one in settings[0].values.items() if key not in keys))
+
+
+def speed(parent: Element, runs: Sequence[Run]) -> None:
+    lines = []
+    for run in runs:
+        figures = [f"{run.speed[0]:,.0f}", *map(_duration, run.speed[1:])] if run.speed else ["-"] * 4
+        steps = max((member.steps for member in run.members), default=0)
+        lines.append([run.name, run.state, f"{len(run.members):,}", f"{steps:,}", *figures, run.where or "-"])
+    heads = ["folder", "state", "members", "steps each", "steps/s", "compiling", "training", "in all", "device"]
+    table(parent, heads, lines, numeric=range(2, 8))
+    add(parent, "p", "Steps/s counts all members' steps, over the time of training alone.", "note")
+
+
+def findings(parent: Element, runs: Sequence[Run]) -> None:
+    folders = collections.defaultdict(list)
+    for run in runs:
+        for finding in run.findings or ():
+            folders[finding].append(run.name)
+    checked = sum(run.findings is not None for run in runs)
+    if folders:
+        lines = ([*finding, ", ".join(names)] for finding, names in folders.items())
+        table(parent, ["severity", "finding", "fix", "folders"], lines)
+    elif checked:
+        add(parent, "p", "The platform check found nothing that slows training down.")
+    if checked < len(runs):
+        add(parent, "p", f"No check is recorded in {counted(len(runs) - checked, 'folder')}.", "note")
+
+
+def _verdict(ranking: Mapping[str, Any]) -> str:
+    first, second = ranking["settings"][:2]
+    if first["diverged"] != second["diverged"]:
+        return "The first ranks above the second because fewer of its seeds diverged."
+    if ranking["p_value"] is None:
+        return (
+            "Whether the first is distinguishable from the second cannot be told: each needs scores of several seeds."
+        )
+    p_value = "p < 0.001" if ranking["p_value"] < 0.001 else f"p = {ranking['p_value']:.3f}"
+    if ranking["distinguishable"]:
+        return f"The first is distinguishable from the second ({p_value})."
+    return f"The first is not distinguishable from the second ({p_value}): more seeds may tell them apart."
+
+
+def _typed(value: Any) -> str:
+    return label({"": value})[1:]
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 600 else str(datetime.timedelta(seconds=round(seconds)))

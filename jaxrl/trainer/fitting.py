@@ -1,0 +1,45 @@
+"""Sizes a population's batches to the memory, and compiles their programs."""
+
+from collections.abc import Sequence
+
+import jax
+
+from jaxrl.loop import hosts, memory
+from jaxrl.loop.debugging import Uncompiled
+from jaxrl.loop.programs import Programs
+from jaxrl.trainer.plan import Member, Population
+
+
+def programs_for(population: Population, members: Sequence[Member], batch_size: int) -> Programs:
+    spread = population.spread(batch_size)
+    width = -(-batch_size // len(spread.devices)) * len(spread.devices) if spread.stacked else 1
+    kind = Uncompiled if population.settings.debug else Programs
+    return kind(spread, [population.start(member) for member in members], width, population.settings.eval_episodes)
+
+
+def check(population: Population, programs: Programs | None = None) -> None:
+    """Refuses what cannot fit. Without compiled `programs`, that is judged by one member's state alone."""
+    width, working = (programs.width, programs.working_bytes) if programs else (1, 0)
+    memories = _memories(population, width) if programs or len(population.members) == 1 else 1
+    memory.check(population.device, population.shapes, working, width / memories)
+
+
+def batch_size(population: Population) -> int:
+    """As few batches as fit, of about one size. It compiles for that size, and again if the step needs too much."""
+    total, size, working = len(population.members), None, 0
+    while size != 1:
+        most = _memories(population, total) * memory.members_that_fit(population.device, population.shapes, working)
+        most = int(hosts.gather(min(most, total)).min())
+        if most < total:
+            most -= most % min(most, len(population.spread(most).devices))
+        fitting = -(-total // -(-total // most))
+        if size and fitting >= size:
+            break
+        size = fitting
+        working = programs_for(population, population.members[:size], size).compile().working_bytes
+    return size or 1
+
+
+def _memories(population: Population, members: int) -> int:
+    """How many separate memories the devices have. Those of one CPU share it."""
+    return jax.process_count() if population.device.platform == "cpu" else len(population.spread(members).devices)

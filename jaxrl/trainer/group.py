@@ -1,0 +1,155 @@
+"""Drives the members that train side by side, chunk by chunk."""
+
+import contextlib
+import copy
+import time
+import warnings
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from jaxrl.envs import loading
+from jaxrl.loop import hosts, memory
+from jaxrl.loop.programs import Programs
+from jaxrl.loop.state import TrainState
+from jaxrl.storage.checkpoint_files import Checkpoint
+from jaxrl.storage.checkpoints import WriteError
+from jaxrl.storage.metrics import Row
+from jaxrl.storage.saver import Saver
+from jaxrl.trainer import signals
+from jaxrl.trainer.recorder import Recorder
+from jaxrl.trainer.result import Progress
+
+
+class Group:
+    def __init__(self, programs: Programs, recorder: Recorder, state: TrainState, restored: Checkpoint | None) -> None:
+        self._programs, self._recorder, self._books = programs, recorder, recorder.books
+        self.state = state
+        self._last = programs.policies(state)
+        # A stored policy has only the name of a network that is the user's own.
+        self._best = self._last if restored is None else restored.best.replace(network=self._last.network)
+        self._sound = True
+        """Whether the state is that of the books. A chunk that fails uses it up, or fills it with stand-ins."""
+        self._saved = self._position if restored else None
+        self._learning_steps, self._learning_seconds = 0, 0.0
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        """Without the state."""
+        return Checkpoint(self._books, self._last, self._best)
+
+    def drive(
+        self, saver: Saver | None, saving: bool, received: list[int], callback: Callable[[Progress], object] | None
+    ) -> None:
+        """Trains to the end or to a signal, and then saves, also after an exception.
+
+        With `saving` but no `saver`, this process only hands its part of the state to the one that writes.
+        """
+        self._saver, self._saving = saver, saving
+        try:
+            self._train(received, callback)
+        except BaseException as error:
+            self._sound &= jax.process_count() == 1  # The other processes are not there to gather it.
+            with beside(error):
+                self._close()
+            raise
+        self._close()
+
+    def _train(self, received: list[int], callback: Callable[[Progress], object] | None) -> None:
+        programs, recorder = self._programs, self._recorder
+        if not self._keep_books(received):
+            return
+        while not (recorder.finished or hosts.signalled(received)):
+            if hosts.gather(recorder.checkpoint_due)[0, 0]:
+                self._save(in_background=True)
+            signals.wait_for("the env's steps to end" if loading.on_host(programs.env) else "the update to end")
+            count, before = int(hosts.gather(recorder.next_chunk()).min()), time.perf_counter()
+            self._sound, frozen = False, [outcome.diverged for outcome in self._books.outcomes]
+            self.state, metrics = programs.train(self.state, frozen, count)
+            loading.settle(programs.env)  # The chunk in which an env failed is dropped, with what it learned.
+            seconds, self._last = time.perf_counter() - before, programs.policies(self.state)
+            steps = self._books.steps
+            recorder.add(metrics, count, seconds)
+            if metrics["train/updates"][:, 0].any():
+                self._learning_steps += self._books.steps - steps
+                self._learning_seconds += seconds
+            self._sound = True
+            if not self._keep_books(received):
+                return
+            if self._saver:
+                self._saver.poll()
+            if callback:
+                signals.wait_for("the callback to return")
+                callback(self._progress())
+
+    def _keep_books(self, received: list[int]) -> bool:
+        """Evaluates and logs what is due. Returns False if a signal has put that off until the run is resumed."""
+        recorder = self._recorder
+        if recorder.evaluation_due:
+            if recorder.trained:  # The last evaluation may fail, or take long enough for the job to be killed.
+                self._save(in_background=False)
+            signals.wait_for("the evaluation to end")
+            if hosts.signalled(received):
+                return False
+            scores = self._programs.score(self.state)
+            self._best = recorder.add_scores(scores, self._programs.cut_episodes, self._last, self._best)
+        recorder.log_due()
+        return True
+
+    def _close(self) -> None:
+        try:
+            self._recorder.log_rest()
+        finally:
+            self._save(in_background=False)
+
+    @property
+    def _position(self) -> tuple[int, bool]:
+        return self._books.steps, self._recorder.evaluation_due
+
+    def _save(self, in_background: bool) -> None:
+        self._recorder.checkpointed()
+        signals.wait_for("the checkpoint to be written")
+        if self._saver:
+            self._saver.wait()
+        if self._position == self._saved:
+            return
+        if not self._sound and self._saved and self._saved[0] == self._books.steps:
+            return  # A checkpoint without a state must not replace a whole one.
+        self._saved = self._position
+        self._recorder.stamp()
+        if not self._saving:
+            return
+        # Where a copy would not fit, training waits while the state itself is written.
+        in_background &= 2 * memory.size(self.state) < memory.available_on_host()
+        state = self._programs.snapshot(self.state, copy=in_background) if self._sound else None
+        if self._saver:
+            self._saver.start(Checkpoint(copy.deepcopy(self._books), self._last, self._best, state))
+            if not in_background:
+                self._saver.wait()
+
+    def _progress(self) -> Progress:
+        books, recorder = self._books, self._recorder
+        members = range(books.outcomes[0].member, books.outcomes[-1].member + 1)
+        speed = books.steps * len(members) / books.train_seconds
+        full = self._learning_steps * len(members) / self._learning_seconds if self._learning_seconds >= 1 else None
+        row = _mean(recorder.latest_rows())
+        return Progress(books.steps, recorder.total_steps, speed, row, self.state, members, full)
+
+
+@contextlib.contextmanager
+def beside(cause: BaseException) -> Iterator[None]:
+    """For saving a run that has failed. If that fails too, it neither hides the `cause` nor goes untold."""
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(cause, WriteError):
+            warnings.warn(str(error), stacklevel=1)
+
+
+def _mean(rows: list[Row]) -> Row:
+    if len(rows) < 2:
+        return dict(*rows)
+    columns = {name: [row[name] for row in rows if row.get(name) is not None] for name in rows[0]}
+    means = {name: float(np.mean(values)) if values else None for name, values in columns.items()}
+    return means | {"member": None, "step": rows[0]["step"]}

@@ -1,0 +1,84 @@
+"""`init_from`: the part of another run's state that a new run starts with."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.algorithms.parts import roles
+from jaxrl.algorithms.policy import Policy
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.request import Request
+from jaxrl.config.sweeps import label
+from jaxrl.loop.state import named
+from jaxrl.networks.actor_critic import OPTIONS
+from jaxrl.networks.recurrent import memory_size
+from jaxrl.storage.stored import StoredRun
+from jaxrl.trainer.plan import Population
+
+
+class Inheritance:
+    """One member's policy with its normaliser, and its critics, targets, temperature and reward scale."""
+
+    def __init__(self, request: Request) -> None:
+        self._run = StoredRun(request.get("init_from"), request.get("checkpoint"))
+        self.member = self._run.roster.choose(request.values.get("member"))
+        self._policy = jax.device_get(self._run.weights(self.member))
+
+    def __str__(self) -> str:
+        outcomes = self._run.roster.outcomes
+        if len(outcomes) == 1:
+            return str(self._run.folder)
+        outcome = outcomes[self.member]
+        return f"member {self.member} ({label({**outcome.overrides, 'seed': outcome.seed})}) of {self._run.folder}"
+
+    def arrays(self, population: Population) -> dict[str, np.ndarray]:
+        """By their names in a state. Raises ConfigError if the policy does not fit."""
+        agent = population.shapes.agent
+        policy = self._policy
+        if isinstance(policy.network, str) and policy.replace(network=agent.policy.network).fits_network():
+            policy = policy.replace(network=agent.policy.network)
+        self._check(policy, agent.policy)
+        policy = policy.replace(to_env=agent.policy.to_env)  # The bounds are the new env's.
+        leaves = named({"agent": population.algo._with_policy(agent, policy)})
+        found = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
+        for name, learned in zip(leaves, roles.marks(agent, "learned"), strict=True):
+            if learned and name not in found and name in self._state and self._state[name].shape == leaves[name].shape:
+                found[name] = self._state[name]
+        return found
+
+    @functools.cached_property
+    def _state(self) -> dict[str, np.ndarray]:
+        """The member's learned arrays. A run of format 1 has none, and those of a member that diverged are spoilt."""
+        shelf = self._run.shelf(self.member)
+        checkpoint = None if self._run.roster.outcomes[self.member].diverged else shelf.latest(with_state=True)
+        state = (checkpoint and checkpoint.state) or {}
+        index: Any = self.member - shelf.members[0] if np.ndim(state.get("iteration", 0)) else ...
+        return {name: np.array(array[index]) for name, array in state.items() if not name.startswith("agent.replay.")}
+
+    def _check(self, stored: Policy, wanted: Policy) -> None:
+        bounds = stored.to_env
+        unit = np.all(bounds.low == -1) and np.all(bounds.high == 1)  # Scaling to ±1 changes nothing.
+
+        def features(policy: Policy) -> dict[str, Any]:
+            network = policy.network
+            name = network if isinstance(network, str) else type(network).__name__
+            choices = getattr(network, "choices", None) or getattr(network, "actions", "none")
+            return {
+                "the algorithm's network: use its algo and algo.network": name,
+                "the observations: use an env with its spaces": str(policy.layout),
+                "the actions: use an env with its spaces": f"shape {policy.to_env.low.shape}, choices {choices}",
+                "the layers: use its algo.hidden": list(getattr(network, "hidden", ())),
+                "the memory: use its algo.memory_size": memory_size(network),
+                **{f"the network's {name}: use its algo.{name}": getattr(network, name, None) for name in OPTIONS},
+                "the scaling of actions: use its algo.scale_actions": unit or policy.to_env.kind,
+                "the normalising of observations: use its algo.normalize_obs": bool(
+                    jax.tree.leaves(policy.obs_moments)
+                ),
+            }
+
+        for (about, theirs), ours in zip(features(stored).items(), features(wanted).values(), strict=True):
+            if theirs != ours:
+                what, fix = about.split(": ")
+                raise ConfigError(f"cannot start from {self}, which differs in {what} ({theirs}, not {ours}): {fix}")

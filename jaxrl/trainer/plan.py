@@ -1,0 +1,274 @@
+"""Turns a request into populations: members that differ only in seed and traced settings, and so share one program."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxrl import configurable
+from jaxrl.algorithms.base import Algorithm, Pluggable, Spec
+from jaxrl.algorithms.parts import optimizers
+from jaxrl.config import equality, expressions, options, references, spelling, subclasses, sweeps
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import Setting, literal, settings_of
+from jaxrl.config.registry import ALGORITHMS, ENVS
+from jaxrl.config.request import Request
+from jaxrl.config.settings import RunSettings
+from jaxrl.envs import loading
+from jaxrl.envs.base import Env
+from jaxrl.envs.interface import check_interface
+from jaxrl.envs.observations import Layout
+from jaxrl.loop import debugging
+from jaxrl.loop.programs import Start, on
+from jaxrl.loop.sharding import Spread
+from jaxrl.loop.state import TrainState
+from jaxrl.machine.findings import Finding
+from jaxrl.storage import trust
+from jaxrl.storage.records import MemberRecord
+from jaxrl.trainer import automatic, own_classes
+from jaxrl.trainer.placement import check_physics, choose_spread, find_device, place, warn_of_findings
+
+_INT32_MAX = 2**31 - 1
+
+
+class Given(NamedTuple):
+    """The objects that a caller gave in place of names."""
+
+    env: Any = None
+    algo: Any = None
+
+
+class Member(NamedTuple):
+    number: int
+    seed: int
+    overrides: dict[str, Any]
+    algo: Algorithm
+    env_values: dict[str, float]
+
+    def outcome(self) -> MemberRecord:
+        """Before its first step."""
+        overrides = {key: spelling.plain(self.as_stored(key, value)) for key, value in self.overrides.items()}
+        return MemberRecord(self.number, self.seed, overrides)
+
+    def as_stored(self, key: str, value: Any) -> Any:
+        """A swept network or optimiser has a text of its own. Any other value stays as it is."""
+        setting = settings_of(type(self.algo)).get(key.removeprefix("algo.")) if key.startswith("algo.") else None
+        return references.spell(value) if setting and setting.rule.code else value
+
+
+class Population:
+    """Making one checks its settings, and compiles nothing. `algo` and `env` are those of its first member."""
+
+    def __init__(self, request: Request, given: Given, chosen: Sequence[dict[str, Any]], first: int) -> None:
+        """`chosen` has the overrides of each of its settings, and `first` is the number of its first member."""
+        seeds, request = request.seeds, request.choose(chosen[0])
+        trust.check(request)
+        self.names, self._given = {"env": request.env, "algo": request.algo}, given
+        self.device = find_device(request.get("device"))
+        self._physics_was_auto = "physics" in automatic.stored_settings(request)
+        algo_class = _algo_class(request.algo, given)
+        written = subclasses.written_by_user(algo_class)
+        self.settings, algo_values = request.resolve(algo_class, self.device.platform, written)
+        self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, given.env)
+        source = algo_class if given.algo is None else given.algo
+        self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
+        own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, given.env))
+        own_classes.warn_of_dropped_settings(request, "algo", algo_class)
+        if self.settings.debug:
+            self.settings, self.algo = debugging.shrink(self.settings, self.algo)
+        self.iteration_steps = self.settings.num_envs * self.algo.rollout_steps
+        self.iterations = -(-self.settings.total_steps // self.iteration_steps)
+        self._loading_seconds = 0.0
+        self.members: list[Member] = []
+        self._check()
+        # A stored run has a rate whether or not one was given, so on a resume only a sweep of it counts.
+        asked = chosen[0] if request.get("resume") else {*request.values, *(f"algo.{name}" for name in written)}
+        self._check_own_parts("algo.lr" in asked)
+        for overrides in chosen:
+            changes = {key: value for key, value in overrides.items() if not equality.same(value, chosen[0][key])}
+            algo = self.algo.replace(**_section("algo.", changes))
+            algo.check(self._spec)
+            for seed in seeds:
+                self.members.append(Member(first + len(self.members), seed, overrides, algo, _section("env.", changes)))
+        self.spread(len(self.members), self.unplaced_env)
+
+    @property
+    def total_steps(self) -> int:
+        return self.iterations * self.iteration_steps
+
+    @property
+    def env(self) -> loading.AnyEnv:
+        """The first use loads its physics, and compiles the kernel if it is not cached."""
+        return self._placed[0]
+
+    @functools.cached_property
+    def shapes(self) -> TrainState:
+        """Of one member's state."""
+        return self.start(self.members[0]).shapes(self.device)
+
+    def take_loading_seconds(self) -> float:
+        """How long the physics took to load, if it has been loaded since the last call."""
+        seconds, self._loading_seconds = self._loading_seconds, 0.0
+        return seconds
+
+    def start(self, member: Member) -> Start:
+        env = self.env.replace(**member.env_values) if member.env_values else self.env
+        return Start.create(member.algo, loading.batch(env, self.settings.num_envs), self.iterations, member.seed)
+
+    def spread(self, batch_size: int, env: loading.AnyEnv | None = None) -> Spread:
+        stacked = len(self.members) > 1
+        spread = choose_spread(self.device, self.settings.num_devices, batch_size, stacked, env or self.env)
+        if spread.env_shards > 1 and not isinstance(self.algo, Pluggable):
+            raise ConfigError(
+                f"{type(self.algo).__name__} does not average its gradients over devices, so one member's envs cannot"
+                " be split: use num_devices=1, or share out seeds with num_seeds"
+            )
+        for key, size in {
+            "num_envs": self.settings.num_envs,
+            "algo.batch_size": getattr(self.algo, "batch_size", 0),
+        }.items():
+            unit = spread.env_shards * (1 if key == "num_envs" else getattr(self.algo, "_length", 1))
+            if size % unit:
+                raise ConfigError(
+                    f"{key}={size} cannot be split evenly over {spread.env_shards} devices:"
+                    f" use {key}={size - size % unit + unit}, or another num_devices"
+                )
+        return spread
+
+    def setup(self) -> dict[str, Any]:
+        """What runs where, as the summary and the command line's first line give it."""
+        sizes = {"num_envs": self.settings.num_envs, "total_steps": self.total_steps}
+        return {**self.names, **self._placed[1], **sizes, "members": [member.number for member in self.members]}
+
+    def config(self) -> dict[str, Any]:
+        """Every setting of its first member."""
+        where, (env, algo) = self._placed[1], self._given
+        env_name = ENVS.stored_name(self.names["env"], env, isinstance(env, configurable.Configurable))
+        algo_name = ALGORITHMS.stored_name(self.names["algo"], algo, is_instance=True)
+        return {
+            "env": {"name": env_name, **self._env_settings},
+            "algo": {"name": algo_name, **configurable.stored_settings(self.algo)},
+            **dataclasses.asdict(self.settings),
+            "device": where["device"],
+            "num_devices": self.settings.num_devices or "auto",
+            "physics": where["physics"] or "auto",
+        }
+
+    @property
+    def _spec(self) -> Spec:
+        return Spec(self.unplaced_env.observation_space, self.unplaced_env.action_space, self.settings.num_envs)
+
+    def _check(self) -> None:
+        check_physics(self.unplaced_env, self.names["env"], self.settings.physics)
+        if max(self.iteration_steps, self.iterations) > _INT32_MAX:
+            raise ConfigError(
+                f"{self.iterations:,} iterations of {self.iteration_steps:,} steps (num_envs times"
+                f" algo.rollout_steps) cannot be counted: keep both below {_INT32_MAX:,}"
+            )
+        if self.settings.eval_every and not self.settings.eval_episodes:
+            raise ConfigError("eval_every needs episodes to evaluate: raise eval_episodes from 0")
+        Layout.from_space(self._spec.observation_space)
+        if isinstance(self.algo, Pluggable):
+            self.algo._check_keys(self._spec.observation_space)
+
+    def _check_own_parts(self, rate_given: bool) -> None:
+        algo = self.algo
+        if not (isinstance(algo, Pluggable) and (algo.network or algo.optimizer)):
+            return
+        if optimizers.has_own_rate(algo.optimizer) and rate_given:
+            raise ConfigError(
+                "algo.lr has no effect on a finished optimiser: give a function of the rate, such as optax.adamw"
+            )
+        with on(self.device):
+            jax.eval_shape(lambda: algo.init(jax.random.key(0), self._spec))
+
+    @functools.cached_property
+    def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:
+        started = time.perf_counter()
+        try:
+            env, where = place(self.unplaced_env, self.settings.physics, self.device)
+        except ConfigError:
+            if not self._physics_was_auto:
+                raise
+            env, where = place(self.unplaced_env, "auto", self.device)  # The stored choice now declines the model.
+        if isinstance(env, Env) and not type(env).__module__.startswith("jaxrl.") and not self.settings.debug:
+            with on(self.device):
+                check_interface(env)
+        self._loading_seconds = time.perf_counter() - started
+        return env, where
+
+
+class Plan:
+    """Every member of a run. They are numbered by population, then by setting, then by seed."""
+
+    def __init__(self, request: Request, given: Given) -> None:
+        self.automatic = automatic.settings(request)
+        """The settings whose values `auto` chose, now or for the stored run."""
+        request = automatic.chosen_again(request)
+        trust.check(request, ["env", "algo"])  # The other settings are final only once a population has chosen them.
+        self._classes = classes = {
+            "env": [loading.declaration(name, given.env) for name in sweeps.each(request.values["env"])],
+            "algo": [_algo_class(name, given) for name in sweeps.each(request.values.get("algo", request.algo))],
+        }
+        for cls in classes["algo"]:
+            own_classes.warn_of_unread_names(cls)
+        values, traced = dict(request.values), set()
+        for key, value in request.values.items():
+            kind, _, name = key.partition(".")
+            if isinstance(value, sweeps.Sweep) and getattr(given, key, None) is not None:
+                raise ConfigError(f"{key} is given as an object, and swept too: remove one")
+            if name:
+                declared = [_declared(cls, name) for cls in classes[kind]]
+                values[key] = _read(key, value, classes[kind][0], declared[0])
+                traced |= {key} if all(setting and setting.kind is float for setting in declared) else set()
+        sweeps.check_size(sweeps.count(values))
+        self.request = dataclasses.replace(request, values=values)
+        alike: dict[str, list[dict[str, Any]]] = {}
+        for overrides in sweeps.combinations(values):
+            alike.setdefault(repr([overrides[key] for key in overrides if key not in traced]), []).append(overrides)
+        self.populations: list[Population] = []
+        self.members: list[Member] = []
+        for chosen in alike.values():
+            self.populations.append(Population(self.request, given, chosen, len(self.members)))
+            self.members += self.populations[-1].members
+
+    def declares(self, key: str) -> bool:
+        """Whether the setting has a declared type, by which its text is read."""
+        kind, _, name = key.partition(".")
+        return not name or all(_declared(cls, name) for cls in self._classes[kind])
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        """The first use runs the platform check, and warns of each."""
+        return warn_of_findings(self.request.get("device"))
+
+
+def _algo_class(name: str, given: Given) -> Any:
+    found = ALGORITHMS.load(name) if given.algo is None else type(given.algo)
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise ConfigError(f"algo must be a name from `jaxrl list` or an Algorithm, not {given.algo or name!r}")
+    return found
+
+
+def _declared(cls: Any, name: str) -> Setting | None:
+    declares = isinstance(cls, type) and issubclass(cls, configurable.Configurable)
+    return settings_of(cls).get(name) if declares else None
+
+
+def _read(key: str, value: Any, declaration: Any, setting: Setting | None) -> Any:
+    """Commas make a sweep, unless the setting takes text. Where its type is unknown, they do so between non-words."""
+    is_text = setting.kind is str if setting else options.takes_text(declaration, key.partition(".")[2])
+    pieces = sweeps.split(value) if sweeps.has_commas(value) and not is_text else []
+    if pieces and (setting or not any(isinstance(literal(piece), str) for piece in pieces)):
+        value = sweeps.of(key, value)
+    if not isinstance(value, sweeps.Sweep):
+        return value
+    parse = functools.partial(setting.parse, key) if setting else str if is_text else literal
+    return sweeps.distinct(key, (one if expressions.is_expression(one) else parse(one) for one in value.values))
+
+
+def _section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}

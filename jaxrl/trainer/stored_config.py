@@ -1,0 +1,131 @@
+"""A plan as a config.yaml that repeats it, and what a resume may change in that."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl.config import expressions, options, references, sources, spelling, sweeps
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import literal
+from jaxrl.config.registry import UNSTORED
+from jaxrl.config.request import PINNED, PINNED_BY, Request
+from jaxrl.networks.actor_critic import OPTIONS
+from jaxrl.storage.folder import RunFolder, config_text
+from jaxrl.trainer import automatic
+from jaxrl.trainer.plan import Plan
+
+_FIXED = (
+    *("env", "algo", "preset", "seed", "num_seeds", "num_envs", "algo.rollout_steps"),
+    *("algo.hidden", *(f"algo.{name}" for name in OPTIONS)),
+)
+"""With any swept setting, these say which members there are and what their steps and weights mean."""
+
+
+def document(plan: Plan) -> dict[str, Any]:
+    """Every setting, resolved. Where a sweep's envs, algos or presets resolve one differently, each has it pinned."""
+    request = plan.request
+    swept = _swept(plan)
+    resolved: dict[str, sources.Flat] = {}
+    for population in plan.populations:
+        flat = sources.flatten(population.config())
+        names = {key: flat[key] for key in PINNED_BY if key in swept}
+        resolved.setdefault(repr(names), names | {key: value for key, value in flat.items() if key not in swept})
+    first, *others = resolved.values()
+    common = {
+        key: value
+        for key, value in first.items()
+        if key not in swept and all(key in other and repr(other[key]) == repr(value) for other in others)
+    }
+    if request.get("init_from"):
+        common |= {key: request.values[key] for key in ("member", "checkpoint") if key in request.values}
+        common["init_from"] = str(RunFolder(request.get("init_from")).path.resolve())
+    pinned = [{key: value for key, value in one.items() if key not in common} for one in resolved.values()]
+    named = {f"{key}.name" if key in ("env", "algo") else key: value for key, value in common.items()}
+    auto = {"auto": {"settings": sorted(plan.automatic), "machine": automatic.machine()}}
+    return options.nested(named) | auto | ({"sweep": swept} if swept else {}) | ({PINNED: pinned} if others else {})
+
+
+def check_storable(plan: Plan) -> None:
+    """Warns of each setting that the folder cannot hold, and refuses a config.yaml that could not be read again."""
+    try:
+        values = _settings(sources.from_yaml(config_text(document(plan)).encode()))
+    except ConfigError as error:
+        raise ConfigError(f"this run's config.yaml could not be read again: {error}") from None
+    lost = []
+    for key, value in values.items():
+        texts = value if isinstance(value, tuple) else sweeps.each(value)
+        is_path = key in ("env", "algo", "algo.network", "algo.optimizer")
+        if any(expressions.is_unstored(text) or (is_path and not references.is_whole(str(text))) for text in texts):
+            lost.append(key)
+    if lost:
+        warnings.warn(
+            f"the run folder cannot store {', '.join(lost)}, so what opens it must be given that again: from Python,"
+            " as in jaxrl.evaluate(DIR, env) or Trainer(env, algo, resume=DIR). Functions and classes are stored if"
+            f" they are at the top level of a module, and arrays up to {spelling.MAX_ARRAY_BYTES:,} bytes",
+            stacklevel=3,
+        )
+
+
+def check_names(stored: Request, wanted: Request, folder: RunFolder) -> None:
+    """Refuses another env or algorithm, before their settings are mistaken for the stored ones'."""
+    for key in ("env", "algo"):
+        if not agree(key, stored.values.get(key), wanted.values.get(key)):
+            raise _refusal(key, stored.values.get(key), wanted.values.get(key), folder)
+
+
+def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
+    """The settings that differ from the folder's, each as it was and is. Raises ConfigError for a fixed one."""
+    before = _settings(sources.from_file(folder.path / "config.yaml"))
+    now = _settings(sources.from_yaml(config_text(document(plan)).encode()))
+    changed = {key: (before.get(key), now.get(key)) for key in before | now}
+    changed = {key: pair for key, pair in changed.items() if not agree(key, *pair)}
+    # A setting that the folder lacks, and that is not given now, came with a later release.
+    changed = {key: pair for key, pair in changed.items() if key in before or key in plan.request.values}
+    for key, pair in changed.items():
+        if (key in _FIXED and key in before) or any(isinstance(value, sweeps.Sweep) for value in pair):
+            raise _refusal(key, *pair, folder)
+    return changed
+
+
+def agree(key: str, before: Any, now: Any) -> bool:
+    """Whether a stored value means what the present one does. The first release stored objects less exactly."""
+    if isinstance(before, sweeps.Sweep) and isinstance(now, sweeps.Sweep) and len(before.values) == len(now.values):
+        return all(agree(key, *pair) for pair in zip(before.values, now.values, strict=True))
+    if key in ("env", "algo", "algo.optimizer") and isinstance(before, str) and isinstance(now, str):
+        return before.removesuffix(UNSTORED) in (now.removesuffix(UNSTORED), "functools:partial")
+    if expressions.is_expression(now) and before is not None and not expressions.is_expression(before):
+        # An object was stored as its description, which cannot be compared.
+        return expressions.is_expression(data := spelling.plain(now)) or literal(data) == literal(before)
+    return bool(before == now)
+
+
+def describe(key: str, before: Any, now: Any) -> str:
+    def typed(value: Any) -> str:
+        return ",".join(dict.fromkeys(sweeps.label({"": one})[1:] for one in sweeps.each(value)))
+
+    return f"{key}={typed(now)} in place of {typed(before)}"
+
+
+def _swept(plan: Plan) -> dict[str, list[Any]]:
+    """The values of each swept setting, as plain data."""
+    swept, member = {}, plan.members[0]
+    for key, sweep in plan.request.values.items():
+        if isinstance(sweep, sweeps.Sweep):
+            values = [member.as_stored(key, value) for value in sweep.values]
+            swept[key] = [spelling.swept(value, declared=plan.declares(key)) for value in values]
+    return swept
+
+
+def _settings(flat: Mapping[str, Any]) -> sources.Flat:
+    """A pinned setting becomes a tuple of its values."""
+    values = sweeps.marked(flat)
+    pinned = values.pop(PINNED, [])
+    keys = dict.fromkeys(key for one in pinned for key in one if key not in values)
+    return values | {key: tuple(one.get(key) for one in pinned) for key in keys}
+
+
+def _refusal(key: str, before: Any, now: Any, folder: RunFolder) -> ConfigError:
+    return ConfigError(
+        f"cannot resume {folder} with {describe(key, before, now)}: that is another run. Leave it as it was, or start"
+        " a new run, from these weights with init_from=DIR if they fit"
+    )

@@ -1,1 +1,0 @@
-"""The compiled driver: rollout, training step and evaluation."""

@@ -1,0 +1,173 @@
+"""What holds for every algorithm, on a tiny env whose values are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import jaxrl
+from jaxrl.algorithms.parts.replay import Sample
+from jaxrl.envs.actions import ActionMap
+from jaxrl.loop import memory
+from jaxrl.networks.off_policy import TwinCritic
+from jaxrl.trainer.fitting import programs_for
+from jaxrl.trainer.recorder import Recorder
+from tests.ladder import OBS, Ladder, every_algorithm, off_policy, trainer
+from tests.toys import assert_same
+
+
+def values(name, result):
+    policy = result.policy()
+    outputs = policy.forward(OBS)
+    if name in ("SAC", "TD3"):
+        return TwinCritic((32,)).apply(result.state.agent.learner.critic, policy.normalize(OBS), outputs[0].mode())[0]
+    return outputs[1].max(axis=1) if name == "DQN" else outputs[1]
+
+
+@every_algorithm
+def test_a_time_limit_is_not_the_end_of_the_world(name):
+    np.testing.assert_allclose(values(name, trainer(name).run()), 1 / (1 - 0.9), rtol=0.02)
+
+
+@every_algorithm
+def test_no_return_crosses_an_ending(name):
+    result = trainer(name, {"terminates": 1}).run()
+    np.testing.assert_allclose(values(name, result), [1 + 0.9 + 0.81, 1 + 0.9, 1], rtol=0.02)
+
+
+@every_algorithm
+def test_the_best_action_is_learned_in_the_envs_units_and_saved(name, tmp_path):
+    closer = {"exploration_noise": 0.3} if name == "TD3" else {}  # With more, its critic blurs the peak.
+    result = trainer(name, {"terminates": 1, "aim": 1}, closer).run(tmp_path)
+    np.testing.assert_allclose(result.policy()(OBS).ravel(), [4, 5, 6], atol=0.2)
+    assert not result.metrics["env/outside"].any()
+    moments = result.policy().obs_moments["view"]["noise"]
+    np.testing.assert_allclose([moments.mean, moments.var], [[500], [100**2]], rtol=0.03)
+    assert_same(jaxrl.load(tmp_path), result.policy())
+    np.testing.assert_array_equal(jaxrl.load(tmp_path)(OBS), result.policy()(OBS))
+
+
+@pytest.mark.parametrize("name", ["ppo", "a2c"])
+@pytest.mark.parametrize(("preset", "first_action"), [("fast", 5), ("sb3", 3)])
+def test_actions_start_in_the_middle_of_their_range_unless_as_in_sb3(name, preset, first_action):
+    policy = jaxrl.Trainer(Ladder(), name, preset=preset).init(jax.random.key(0)).agent.policy
+    np.testing.assert_allclose(policy(OBS), first_action, atol=0.3)
+
+
+def test_scaling_leaves_alone_what_is_unbounded_or_already_within_one():
+    action = np.float32([1e-9, 0.3])
+    for space in (spaces.Box(-1, 1, (2,)), spaces.Box(np.float32([0, 0]), np.float32([4, np.inf]))):
+        np.testing.assert_array_equal(ActionMap.create(space, scale=True)(action), action)
+
+
+@every_algorithm
+@pytest.mark.filterwarnings("ignore:an evaluation episode ended early")
+def test_a_broken_env_is_counted_and_poisons_nothing(name):
+    result = trainer(name, {"fault_rate": 0.02}, total_steps=12_800).run()
+    assert result.summary["nonfinite_steps"] == pytest.approx(0.02 * 12_800, rel=0.25) and not result.diverged
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.state))
+
+
+@every_algorithm
+def test_only_the_seed_decides_the_run_not_evaluations_or_chunks(name, monkeypatch):
+    first, other = (trainer(name, {"aim": 1}, seed=seed, total_steps=5120).run() for seed in (1, 2))
+    monkeypatch.setattr(Recorder, "next_chunk", lambda _: 1)
+    again = trainer(name, {"aim": 1}, seed=1, total_steps=5120, eval_every=1024).run()
+    assert_same(first.state, again.state)
+    assert np.isfinite(again.metrics["eval/return"]).sum() == 5
+    assert first.summary["groups"] == again.summary["groups"]
+    assert not np.array_equal(*(result.state.env_state.obs["view"]["noise"] for result in (first, other)))
+
+
+@every_algorithm
+def test_a_run_that_diverges_says_so(name):
+    assert trainer(name, algo={"lr": 1e30}).run().diverged
+
+
+@every_algorithm
+def test_members_under_vmap_learn_as_they_do_alone(name):
+    one = trainer(name, {"aim": 1}, total_steps=512, seed=1)
+
+    def train(seed):
+        start = one.init(jax.random.key(seed))
+        return jax.lax.scan(lambda state, _: (one.step(state)[0], None), start, length=one._first.iterations)[
+            0
+        ].agent.policy
+
+    together = jax.jit(jax.vmap(train))(np.arange(2))
+    for member, alone in zip(jax.tree.leaves(together), jax.tree.leaves(one.run().policy()), strict=True):
+        np.testing.assert_allclose(member[1], alone, atol=1e-3, rtol=1e-3)
+
+
+@off_policy
+def test_updates_start_after_the_warm_up_of_uniform_actions(name):
+    result = trainer(name, algo={"gradient_steps": 3}, total_steps=480).run()
+    np.testing.assert_array_equal(result.metrics["train/updates"][0], [0] * 20 + [3] * 10)
+    assert np.isnan(result.metrics["train/critic_loss"][0, :20]).all()
+    actions = result.state.agent.policy.to_env(result.state.agent.replay.steps.action[:20])
+    assert np.histogram(actions, 5, (3, 7))[0].min() > 0.7 * 320 / 5
+
+
+@pytest.mark.parametrize(("name", "num_seeds"), [("SAC", 1), ("TD3", 1), ("DQN", 1), ("TD3", 2)])
+def test_the_buffer_is_never_copied(name, num_seeds):
+    big = trainer(name, algo={"buffer_size": 4_000_000}, num_seeds=num_seeds, num_devices=1, eval_episodes=0)
+    population = big._first
+    used = programs_for(population, population.members, num_seeds).compile()._chunk.memory_analysis()
+    # The smallest array in the buffer has a byte for each slot.
+    assert used.temp_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes < 2_000_000
+
+
+@off_policy
+def test_a_buffer_that_cannot_fit_is_refused_with_a_size_that_does(name, monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "available", lambda _: 10**8)
+    with pytest.raises(jaxrl.ConfigError, match=r"algo.buffer_size=\d+ fits") as refusal:
+        trainer(name, algo={"buffer_size": 10**9}).run(tmp_path)
+    assert not list(tmp_path.iterdir())
+    fitting = trainer(name, algo={"buffer_size": int(str(refusal.value).split("=")[1].split()[0])})
+    shapes = jax.tree.leaves(jax.eval_shape(fitting.init, jax.random.key(0)))
+    assert 0.5e8 < sum(leaf.size * leaf.dtype.itemsize for leaf in shapes) < 1e8
+
+
+def test_sac_holds_the_entropy_at_its_target():
+    result = trainer("SAC", {"aim": 1}, {"temperature": 1, "target_entropy_per_dim": -0.5}).run()
+    assert result.metrics["train/entropy"][0, -10:].mean() == pytest.approx(-0.5, abs=0.05)
+
+
+def test_dqns_epsilon_falls_linearly_and_then_stays():
+    result = trainer("DQN", algo={"exploration_fraction": 0.5, "epsilon_end": 0.2}).run()
+    middles = (np.arange(100) + 0.5) / 100
+    np.testing.assert_allclose(result.metrics["train/epsilon"][0], np.maximum(1 - 1.6 * middles, 0.2), atol=0.01)
+
+
+@pytest.mark.parametrize(("double_q", "next_value"), [(False, 5), (True, 1)])
+def test_double_q_lets_the_learning_network_choose(double_q, next_value):
+
+    one = trainer("DQN", algo={"double_q": double_q})
+    state = trainer("DQN").init(jax.random.key(0)).agent
+
+    def constant(q_values):
+        params = jax.tree.map(jnp.zeros_like, state.policy.params)
+        params["params"]["q"]["Dense_1"]["bias"] = jnp.float32(q_values)
+        return params
+
+    policy, learner = state.policy.replace(params=constant([0, 9, 0, 0, 0])), state.learner
+    sample = Sample(policy.example(), jnp.int32([0]), jnp.ones(1), jnp.ones(1), policy.example())
+    metrics = jax.jit(one.algo._learn)(policy, learner.replace(target=constant([2, 1, 5, 0, 0])), sample, None, 0.0)[2]
+    assert metrics["critic_loss"] == 1 + next_value - 0.5  # The Huber loss, where it is linear.
+
+
+class Dials(Ladder):
+    action_space = spaces.MultiDiscrete([2, 4], start=[-1, 0])
+
+    def step(self, key, state, action):
+        after, timestep = super().step(key, state, action)
+        return after, timestep.replace(reward=jnp.sum(action == jnp.array([state % 2 - 1, state])))
+
+
+@pytest.mark.parametrize("name", ["PPO", "A2C"])
+def test_multi_discrete_actions_are_learned(name, tmp_path):
+    jaxrl.Trainer(Dials(), trainer(name).algo, num_envs=16, total_steps=20_000, eval_episodes=0).run(tmp_path)
+    np.testing.assert_array_equal(jaxrl.load(tmp_path)(OBS), [[0, 1], [-1, 2], [0, 3]])
+    with pytest.raises(jaxrl.ConfigError, match="MultiDiscrete: use algo=ppo or algo=a2c"):
+        jaxrl.Trainer(Dials(), "dqn")
