@@ -35,3 +35,8 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> ConfigError:
         return ConfigError(f"unknown {kind} {name!r}: there are none to choose from")
     siblings = [option for key, option in by_lower.items() if key.rpartition(mark)[0] == section] or by_lower.values()
     return ConfigError(f"unknown {kind} {name!r}: choose from {', '.join(siblings)}")
+
+
+def counted(number: int, noun: str) -> str:
+    """Returns a count for a message, such as "1 env" or "2,048 envs"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
