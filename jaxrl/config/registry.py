@@ -22,7 +22,7 @@ UNSTORED = ".<object>"
 _PREFIXES = ("gymnax", "brax", "gymnasium")
 
 
-class Entry(NamedTuple):
+class BuiltIn(NamedTuple):
     path: str
     about: str
     gymnasium_id: str = ""
@@ -34,7 +34,7 @@ class Registry:
     """The things of one kind: ours by short name, and users' by `package.module:name`."""
 
     kind: str
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, BuiltIn]
 
     def canonical(self, name: Any) -> str:
         """The one spelling of `name`. Imports nothing."""
@@ -138,12 +138,12 @@ def _no_import_path(wanted: str) -> ConfigError:
     return ConfigError(f"cannot import {wanted}: write package.module:name, with dots and without .py")
 
 
-def _task(path: str, gymnasium_id: str, about: str) -> Entry:
-    return Entry(f"jaxrl.envs.tasks.{path}", f"{gymnasium_id}: {about}", gymnasium_id)
+def _task(path: str, gymnasium_id: str, about: str) -> BuiltIn:
+    return BuiltIn(f"jaxrl.envs.tasks.{path}", f"{gymnasium_id}: {about}", gymnasium_id)
 
 
-def _lab(path: str, about: str) -> Entry:
-    return Entry(f"jaxrl.envs.tasks.isaac_lab.{path}", f"after Isaac Lab: {about}")
+def _lab(path: str, about: str) -> BuiltIn:
+    return BuiltIn(f"jaxrl.envs.tasks.isaac_lab.{path}", f"after Isaac Lab: {about}")
 
 
 ENVS = Registry(
@@ -169,10 +169,10 @@ ENVS = Registry(
 ALGORITHMS = Registry(
     "algo",
     {
-        "ppo": Entry("jaxrl.algorithms.ppo:PPO", "proximal policy optimisation, for any actions"),
-        "sac": Entry("jaxrl.algorithms.sac:SAC", "soft actor-critic, for continuous actions"),
-        "td3": Entry("jaxrl.algorithms.td3:TD3", "twin delayed DDPG, for continuous actions"),
-        "dqn": Entry("jaxrl.algorithms.dqn:DQN", "deep Q-learning, for discrete actions"),
-        "a2c": Entry("jaxrl.algorithms.a2c:A2C", "advantage actor-critic, for any actions"),
+        "ppo": BuiltIn("jaxrl.algorithms.ppo:PPO", "proximal policy optimisation, for any actions"),
+        "sac": BuiltIn("jaxrl.algorithms.sac:SAC", "soft actor-critic, for continuous actions"),
+        "td3": BuiltIn("jaxrl.algorithms.td3:TD3", "twin delayed DDPG, for continuous actions"),
+        "dqn": BuiltIn("jaxrl.algorithms.dqn:DQN", "deep Q-learning, for discrete actions"),
+        "a2c": BuiltIn("jaxrl.algorithms.a2c:A2C", "advantage actor-critic, for any actions"),
     },
 )

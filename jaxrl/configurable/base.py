@@ -9,11 +9,11 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
-from jaxrl.config import equality, options, references, spelling, subclasses
+from jaxrl.config import equality, options, references, spelling
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.expressions import Exact
 from jaxrl.config.fields import free_fields_of, settings_of
-from jaxrl.configurable import free_fields
+from jaxrl.configurable import free_fields, subclasses
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

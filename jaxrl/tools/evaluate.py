@@ -41,7 +41,7 @@ class Score:
 
 
 @dataclasses.dataclass(frozen=True)
-class Trial:
+class Player:
     """A policy, an env that fits it, and the settings to play with."""
 
     policy: Policy
@@ -80,7 +80,7 @@ def evaluate(
     """
     scorer = Scorer(env, settings)
     if isinstance(run, Policy):
-        return scorer.trial(run).score()
+        return scorer.player(run).score()
     stored = StoredRun(run, checkpoint)
     return scorer.score_member(stored, stored.roster.choose(member))
 
@@ -97,19 +97,19 @@ class Scorer:
                 raise unknown("setting", key, ["env", "checkpoint", "member", *EVALUATION_KEYS])
 
     def score_member(self, run: StoredRun, member: int) -> Score:
-        return self.member_trial(run, member).score(member)
+        return self.member_player(run, member).score(member)
 
-    def member_trial(self, run: StoredRun, member: int) -> Trial:
+    def member_player(self, run: StoredRun, member: int) -> Player:
         policy, seed = run.policy(member), run.seeds[member % len(run.seeds)]
         if self._given is not None:
-            return self.trial(policy, {"seed": seed})
+            return self.player(policy, {"seed": seed})
         stored = run.request(member)
         if "env" in self._values and not self._vouches_for(stored):
-            return self.trial(policy, {"seed": seed})
+            return self.player(policy, {"seed": seed})
         kept = {key: value for key, value in stored.values.items() if key.partition(".")[0] in ("env", AUTOMATIC)}
         request = Request.read({"env": stored.env, "seed": seed, **self._values})
         given = {key: value for key, value in request.values.items() if key != "env" or key in self._values}
-        return self._trial(policy, Request(given).over(Request(kept), run.folder.path))
+        return self._player(policy, Request(given).over(Request(kept), run.folder.path))
 
     def _vouches_for(self, stored: Request) -> bool:
         """Whether the user names the run's own env because the guard asks for that. Its settings then still apply."""
@@ -120,10 +120,10 @@ class Scorer:
             return True
         return False
 
-    def trial(self, policy: Policy, defaults: Mapping[str, Any] | None = None) -> Trial:
-        return self._trial(policy, Request.read({**(defaults or {}), **self._values}))
+    def player(self, policy: Policy, defaults: Mapping[str, Any] | None = None) -> Player:
+        return self._player(policy, Request.read({**(defaults or {}), **self._values}))
 
-    def _trial(self, policy: Policy, request: Request) -> Trial:
+    def _player(self, policy: Policy, request: Request) -> Player:
         if swept := [key for key, value in request.values.items() if isinstance(value, Sweep)]:
             raise ConfigError(f"an evaluation takes one value of {swept[0]}: run it once for each")
         if not request.get("eval_episodes"):
@@ -138,7 +138,7 @@ class Scorer:
             self._envs[identity] = place(made, request.get("physics"), device)
         env, where = self._envs[identity]
         _check_spaces(policy, env, request.env)
-        return Trial(policy, env, request, device, where["physics"])
+        return Player(policy, env, request, device, where["physics"])
 
 
 def _check_spaces(policy: Policy, env: loading.AnyEnv, name: str) -> None:

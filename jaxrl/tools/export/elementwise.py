@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.compiler.graph import Unsupported
 from jaxrl.compiler.jaxprs import Equation
-from jaxrl.tools.export.graph import Graph, Rule, Value
+from jaxrl.tools.export.graph import Conversion, OnnxGraph, Value
 
 _ALIKE = "abs acos add asin atan ceil cos div erf exp floor log max min mul neg sign sin sqrt sub tan tanh"
 """Those whose operator has the same name."""
@@ -21,17 +21,17 @@ def operand_type(equation: Equation) -> Any:
     return getattr(first, "aval", first).dtype
 
 
-def where(graph: Graph, condition: Value, yes: Value, no: Value, dtype: Any) -> Value:
+def where(graph: OnnxGraph, condition: Value, yes: Value, no: Value, dtype: Any) -> Value:
     """onnxruntime's Where takes no booleans."""
     if dtype == np.bool_:
         return graph.cast(where(graph, condition, graph.cast(yes, np.int32), graph.cast(no, np.int32), np.int32), bool)
     return graph.op("Where", condition, yes, no)
 
 
-def _plain(kind: str, **attributes: Any) -> Rule:
+def _plain(kind: str, **attributes: Any) -> Conversion:
     """ONNX has no arithmetic on booleans."""
 
-    def rule(graph: Graph, equation: Equation, *operands: Value) -> Value:
+    def rule(graph: OnnxGraph, equation: Equation, *operands: Value) -> Value:
         if operand_type(equation) != np.bool_:
             return graph.op(kind, *operands, **attributes)
         return graph.cast(graph.op(kind, *(graph.cast(x, np.int32) for x in operands), **attributes), bool)
@@ -39,38 +39,38 @@ def _plain(kind: str, **attributes: Any) -> Rule:
     return rule
 
 
-def _logical(graph: Graph, equation: Equation, *operands: Value) -> Value:
+def _logical(graph: OnnxGraph, equation: Equation, *operands: Value) -> Value:
     if operand_type(equation) != np.bool_:
         raise Unsupported(f"the primitive `{equation.primitive}` on the bits of integers")
     return graph.op(equation.primitive.title(), *operands)
 
 
-def _select(graph: Graph, equation: Equation, which: Value, chosen: Value, *others: Value) -> Value:
+def _select(graph: OnnxGraph, equation: Equation, which: Value, chosen: Value, *others: Value) -> Value:
     for number, other in enumerate(others, 1):
         here = which if operand_type(equation) == np.bool_ else graph.op("Equal", which, np.array(number, np.int32))
         chosen = where(graph, here, other, chosen, equation.types[0].dtype)
     return chosen
 
 
-def _integer_pow(graph: Graph, equation: Equation, x: Value) -> Value:
+def _integer_pow(graph: OnnxGraph, equation: Equation, x: Value) -> Value:
     if not (power := equation.params["y"]):
         return graph.op("Pow", x, np.array(0, np.int32))
     product = functools.reduce(functools.partial(graph.op, "Mul"), [x] * abs(power))
     return product if power > 0 else graph.op("Reciprocal", product)
 
 
-def _round(graph: Graph, equation: Equation, x: Value) -> Value:
+def _round(graph: OnnxGraph, equation: Equation, x: Value) -> Value:
     if equation.params["rounding_method"] != jax.lax.RoundingMethod.TO_NEAREST_EVEN:
         raise Unsupported("the primitive `round` with halves away from zero")
     return graph.op("Round", x)
 
 
-def _convert(graph: Graph, equation: Equation, x: Value) -> Value:
+def _convert(graph: OnnxGraph, equation: Equation, x: Value) -> Value:
     dtype = equation.types[0].dtype
     return x if dtype == operand_type(equation) else graph.cast(x, dtype)
 
 
-RULES: dict[str, Rule] = {
+CONVERSIONS: dict[str, Conversion] = {
     **{name: _plain(name.title()) for name in _ALIKE.split()},
     **{name: _plain(kind) for name, kind in _COMPARISONS.items()},
     **dict.fromkeys(["and", "not", "or", "xor"], _logical),

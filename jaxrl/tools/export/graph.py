@@ -19,7 +19,7 @@ class Tensor:
 
 
 Value = Tensor | np.ndarray
-Rule = Callable[..., Value | list[Value]]
+Conversion = Callable[..., Value | list[Value]]
 """Takes the graph, an equation and its operands, and gives its results in their right shapes and types."""
 
 
@@ -31,7 +31,7 @@ def element_type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         """All inputs are float32, and have the batch on their first axis."""
         self._inputs, self._nodes = inputs, list[Any]()

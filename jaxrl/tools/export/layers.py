@@ -9,17 +9,17 @@ from jaxrl.compiler.arrays import other_axes
 from jaxrl.compiler.graph import Unsupported
 from jaxrl.compiler.jaxprs import Equation
 from jaxrl.tools.export.elementwise import operand_type
-from jaxrl.tools.export.graph import Graph, Rule, Value, ints
+from jaxrl.tools.export.graph import Conversion, OnnxGraph, Value, ints
 from jaxrl.tools.export.layout import pad
 
 
-def _grouped(graph: Graph, x: Value, *groups: list[int]) -> Value:
+def _grouped(graph: OnnxGraph, x: Value, *groups: list[int]) -> Value:
     """`x` with one axis for each group of its axes."""
     shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
     return graph.reshape(graph.transpose(x, [axis for group in groups for axis in group]), shape)
 
 
-def _dot(graph: Graph, equation: Equation, x: Value, y: Value) -> Value:
+def _dot(graph: OnnxGraph, equation: Equation, x: Value, y: Value) -> Value:
     (x_summed, y_summed), (x_paired, y_paired) = equation.params["dimension_numbers"]
     x_kept, y_kept = other_axes(len(x.shape), x_summed, x_paired), other_axes(len(y.shape), y_summed, y_paired)
     x = _grouped(graph, x, *([axis] for axis in x_paired), x_kept, x_summed)
@@ -27,7 +27,7 @@ def _dot(graph: Graph, equation: Equation, x: Value, y: Value) -> Value:
     return graph.reshape(graph.op("MatMul", x, y), equation.types[0].shape)
 
 
-def _convolve(graph: Graph, equation: Equation, x: Value, kernel: Value) -> Value:
+def _convolve(graph: OnnxGraph, equation: Equation, x: Value, kernel: Value) -> Value:
     params = equation.params
     if max(params["lhs_dilation"]) > 1 or params["batch_group_count"] != 1 or np.min(params["padding"]) < 0:
         raise Unsupported("the primitive `conv_general_dilated` for a transposed or cropped convolution")
@@ -46,7 +46,7 @@ def _convolve(graph: Graph, equation: Equation, x: Value, kernel: Value) -> Valu
     return graph.transpose(convolved, np.argsort(order))
 
 
-def _pool(kind: str, filler: float, graph: Graph, equation: Equation, x: Value) -> Value:
+def _pool(kind: str, filler: float, graph: OnnxGraph, equation: Equation, x: Value) -> Value:
     """One axis at a time, from slices: unlike ONNX's pooling, that takes any axes, padding and dilation."""
     params, (type_,) = equation.params, equation.types
     if max(params["base_dilation"]) > 1 or type_.dtype != np.float32:
@@ -61,7 +61,7 @@ def _pool(kind: str, filler: float, graph: Graph, equation: Equation, x: Value) 
     return x
 
 
-def _reduce(kind: str, graph: Graph, equation: Equation, x: Value) -> Value:
+def _reduce(kind: str, graph: OnnxGraph, equation: Equation, x: Value) -> Value:
     if not (axes := equation.params["axes"]):  # To ONNX, none means all.
         return x
     if kind == "ReduceSum":
@@ -73,14 +73,14 @@ def _reduce(kind: str, graph: Graph, equation: Equation, x: Value) -> Value:
     return graph.op(kind, x, axes=axes, keepdims=0)
 
 
-def _index_of(kind: str, graph: Graph, equation: Equation, x: Value) -> Value:
+def _index_of(kind: str, graph: OnnxGraph, equation: Equation, x: Value) -> Value:
     x = graph.cast(x, np.int32) if operand_type(equation) == np.bool_ else x
     return graph.cast(graph.op(kind, x, axis=equation.params["axes"][0], keepdims=0), np.int32)
 
 
 _REDUCTIONS = {"sum": "Sum", "prod": "Prod", "max": "Max", "min": "Min", "or": "Max", "and": "Min"}
 
-RULES: dict[str, Rule] = {
+CONVERSIONS: dict[str, Conversion] = {
     **{f"reduce_{name}": functools.partial(_reduce, f"Reduce{kind}") for name, kind in _REDUCTIONS.items()},
     "argmax": functools.partial(_index_of, "ArgMax"),
     "argmin": functools.partial(_index_of, "ArgMin"),

@@ -11,22 +11,22 @@ from jaxrl.compiler.arrays import other_axes
 from jaxrl.compiler.graph import Unsupported
 from jaxrl.compiler.jaxprs import Equation
 from jaxrl.tools.export.elementwise import where
-from jaxrl.tools.export.graph import Graph, Rule, Value, ints
+from jaxrl.tools.export.graph import Conversion, OnnxGraph, Value, ints
 
 
-def pad(graph: Graph, x: Value, filler: Value, widths: Sequence[Sequence[int]]) -> Value:
+def pad(graph: OnnxGraph, x: Value, filler: Value, widths: Sequence[Sequence[int]]) -> Value:
     """`widths` has the two ends of each axis. A negative one crops."""
     ends = ints(itertools.chain(*zip(*widths, strict=True)))
     return graph.op("Pad", x, ends, filler) if ends.any() else x
 
 
-def _pad(graph: Graph, equation: Equation, x: Value, filler: Value) -> Value:
+def _pad(graph: OnnxGraph, equation: Equation, x: Value, filler: Value) -> Value:
     if any(between for *_, between in equation.params["padding_config"]):
         raise Unsupported("the primitive `pad` between elements")
     return pad(graph, x, filler, [ends for *ends, _ in equation.params["padding_config"]])
 
 
-def _spread(graph: Graph, x: Value, axes: Sequence[int], shape: Sequence[Any]) -> Value:
+def _spread(graph: OnnxGraph, x: Value, axes: Sequence[int], shape: Sequence[Any]) -> Value:
     """Broadcasts `x` to `shape`, with its own axes going to `axes`."""
     own = [dict(zip(axes, x.shape, strict=True)).get(axis, 1) for axis in range(len(shape))]
     x = graph.reshape(graph.transpose(x, np.argsort(axes)), own)
@@ -39,23 +39,23 @@ def _spread(graph: Graph, x: Value, axes: Sequence[int], shape: Sequence[Any]) -
     return graph.op("Expand", x, graph.op("Concat", *parts, axis=0))
 
 
-def _iota(graph: Graph, equation: Equation) -> Value:
+def _iota(graph: OnnxGraph, equation: Equation) -> Value:
     (type_,), axis = equation.types, equation.params["dimension"]
     return _spread(graph, np.arange(type_.shape[axis], dtype=type_.dtype), [axis], type_.shape)
 
 
-def _reshape(graph: Graph, equation: Equation, x: Value) -> Value:
+def _reshape(graph: OnnxGraph, equation: Equation, x: Value) -> Value:
     order = equation.params["dimensions"]
     return graph.reshape(graph.transpose(x, order) if order else x, equation.types[0].shape)
 
 
-def _slice(graph: Graph, equation: Equation, x: Value) -> Value:
+def _slice(graph: OnnxGraph, equation: Equation, x: Value) -> Value:
     params = equation.params
     cuts = zip(params["start_indices"], params["limit_indices"], params["strides"] or [1] * len(x.shape), strict=True)
     return graph.slice(x, {axis: cut for axis, cut in enumerate(cuts) if cut != (0, x.shape[axis], 1)})
 
 
-def _dynamic_slice(graph: Graph, equation: Equation, x: Value, *starts: Value) -> Value:
+def _dynamic_slice(graph: OnnxGraph, equation: Equation, x: Value, *starts: Value) -> Value:
     for axis, (extent, size, start) in enumerate(zip(x.shape, equation.types[0].shape, starts, strict=True)):
         if size != extent:
             start = graph.op("Clip", start, np.array(0, np.int32), np.array(extent - size, np.int32))
@@ -63,22 +63,22 @@ def _dynamic_slice(graph: Graph, equation: Equation, x: Value, *starts: Value) -
     return x
 
 
-def _split(graph: Graph, equation: Equation, x: Value) -> list[Value]:
+def _split(graph: OnnxGraph, equation: Equation, x: Value) -> list[Value]:
     ends = itertools.pairwise([0, *itertools.accumulate(equation.params["sizes"])])
     return [graph.slice(x, {equation.params["axis"]: (*pair, 1)}) for pair in ends]
 
 
-def _stack(graph: Graph, equation: Equation, *parts: Value) -> Value:
+def _stack(graph: OnnxGraph, equation: Equation, *parts: Value) -> Value:
     axis, shape = equation.params["axis"], parts[0].shape
     return graph.op("Concat", *(graph.reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in parts), axis=axis)
 
 
-def _unstack(graph: Graph, equation: Equation, x: Value) -> list[Value]:
+def _unstack(graph: OnnxGraph, equation: Equation, x: Value) -> list[Value]:
     axis = equation.params["axis"]
     return [graph.op("Gather", x, np.array(index, np.int64), axis=axis) for index in range(x.shape[axis])]
 
 
-def _gather(graph: Graph, equation: Equation, x: Value, indices: Value) -> Value:
+def _gather(graph: OnnxGraph, equation: Equation, x: Value, indices: Value) -> Value:
     """GatherND picks single elements of the leading axes, so each start becomes the indices of its whole window."""
     params, (type_,) = equation.params, equation.types
     numbers, sizes, rank = params["dimension_numbers"], params["slice_sizes"], len(indices.shape) - 1
@@ -108,7 +108,7 @@ def _gather(graph: Graph, equation: Equation, x: Value, indices: Value) -> Value
     return graph.transpose(found, np.argsort(axes))
 
 
-RULES: dict[str, Rule] = {
+CONVERSIONS: dict[str, Conversion] = {
     **dict.fromkeys(["copy", "name", "optimization_barrier", "stop_gradient"], lambda _, __, *same: list(same)),
     "broadcast_in_dim": lambda g, e, x: _spread(g, x, e.params["broadcast_dimensions"], e.types[0].shape),
     "concatenate": lambda g, e, *parts: g.op("Concat", *parts, axis=e.params["dimension"]),

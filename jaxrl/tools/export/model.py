@@ -14,7 +14,7 @@ from jaxrl.compiler import Unsupported, jaxprs
 from jaxrl.config.errors import ConfigError
 from jaxrl.networks.recurrent import memory_size
 from jaxrl.tools.export.converter import convert
-from jaxrl.tools.export.graph import Graph, Tensor
+from jaxrl.tools.export.graph import OnnxGraph, Tensor
 
 _OPSET, _IR_VERSION = 17, 8
 _ABOUT = "A deterministic policy, from a batch of raw observations to the env's actions."
@@ -66,7 +66,7 @@ def _graph(policy: Policy) -> Any:
         return policy.step(obs, *arrays[len(parts) :])
 
     function, shapes = jaxprs.trace(jax.vmap(step), [jax.ShapeDtypeStruct(x.shape, np.float32) for x in inputs])
-    graph = Graph(inputs)
+    graph = OnnxGraph(inputs)
     action, *memory = convert(graph, function, inputs)
     dtype = np.int64 if policy.to_env.gives_integers else np.float32
     outputs: dict[str, Any] = {"action": (graph.cast(action, dtype), dtype, shapes[0].shape)}

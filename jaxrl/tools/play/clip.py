@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from jaxrl.loop.evaluation import MAX_EPISODE_STEPS
 from jaxrl.loop.programs import on
-from jaxrl.tools.evaluate import Trial
+from jaxrl.tools.evaluate import Player
 from jaxrl.tools.play import encoding
 from jaxrl.tools.play.episodes import Moment
-from jaxrl.tools.play.subjects import Size, subject
+from jaxrl.tools.play.pictures import Size, filmable
 
 _FRAMES_PER_SECOND = 30
 
@@ -26,9 +26,9 @@ class Clip:
     data: bytes = b""
 
 
-def film(trial: Trial, suffix: str, size: Size, seconds: float) -> Clip:
+def film(player: Player, suffix: str, size: Size, seconds: float) -> Clip:
     """Takes a frame every so many steps, to come near 30 a second, and one of the episode's end."""
-    with on(trial.device), subject(trial, size) as (moments, dt, frames):
+    with on(player.device), filmable(player, size) as (moments, dt, frames):
         stride = max(1, round(1 / (_FRAMES_PER_SECOND * dt)))
         clip = Clip(stride * dt)
         most = max(1, round(seconds / clip.interval))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl.storage import statistics
-from jaxrl.tools.report.reading import Member
+from jaxrl.tools.report.reading import LoggedMember
 
 _RESAMPLES = 1_000
 
@@ -20,7 +20,7 @@ class Band(NamedTuple):
     """Where there is only one seed, the interval has no width."""
 
 
-def band(members: Sequence[Member], metric: str, axis: str, points: int) -> Band | None:
+def band(members: Sequence[LoggedMember], metric: str, axis: str, points: int) -> Band | None:
     """A step has the seeds that were logging then. It is placed at their median on `axis`: `step` or `seconds`."""
     logged = [member.columns for member in members if np.isfinite(member.columns.get(metric, [])).any()]
     if not logged:

@@ -12,7 +12,7 @@ from jaxrl.config.sweeps import label
 from jaxrl.tools.report import axes, pooling
 from jaxrl.tools.report.bands import Band
 from jaxrl.tools.report.markup import add
-from jaxrl.tools.report.pooling import Setting
+from jaxrl.tools.report.pooling import Combination
 
 _LEFT, _BOTTOM, _EDGE = 58, 40, 14
 _FINE = 4
@@ -20,7 +20,7 @@ _FINE = 4
 _AXES = {"step": "env steps", "seconds": "wall-clock seconds"}
 
 
-def curves(parent: Element, metric: str, axis: str, bands: dict[Setting, Band], large: bool) -> None:
+def curves(parent: Element, metric: str, axis: str, bands: dict[Combination, Band], large: bool) -> None:
     """The best setting comes first, and is drawn on top."""
     values = np.concatenate([np.ravel(band[1:]) for band in bands.values()])
     y = axes.linear(values.min(), values.max()) if metric.endswith("/return") else axes.of_metric(values)
@@ -98,7 +98,7 @@ class _Chart:
         add(svg, "text", x_name, x=across / 2, y=down + 34)
         self.plot = add(svg, "svg", width=across, height=down, viewBox=f"0 0 {across * _FINE} {down * _FINE}")
 
-    def group(self, setting: Setting) -> Element:
+    def group(self, setting: Combination) -> Element:
         group = add(self.plot, "g", kind=f"s s{setting.number}")
         add(group, "title", setting.name)
         return group

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, tostring
 from jaxrl.config.sweeps import label
 from jaxrl.tools.report import bands, charts, pooling, style, tables
 from jaxrl.tools.report.markup import add, counted
-from jaxrl.tools.report.pooling import Setting
-from jaxrl.tools.report.reading import Run
+from jaxrl.tools.report.pooling import Combination
+from jaxrl.tools.report.reading import LoggedRun
 
 _MOST_DRAWN = 100
 """Of an env's settings."""
@@ -24,11 +24,11 @@ class _Env(NamedTuple):
     """The ranking of each."""
     rows: list[dict[str, Any]]
     """The best of each task, then the second best of each, and so on."""
-    drawn: list[Setting]
+    drawn: list[Combination]
     metrics: list[str]
 
 
-def render(runs: Sequence[Run]) -> bytes:
+def render(runs: Sequence[LoggedRun]) -> bytes:
     settings = pooling.pool([member for run in runs for member in run.members])
     rankings = pooling.rankings(settings)
     tasks = [ranking for ranking in rankings if ranking["task"] is not None]
@@ -78,7 +78,7 @@ def _env(tasks: list[dict[str, Any]]) -> _Env:
     return _Env(drawn[0].values["env"], tasks, rows, drawn, [name for name in dict.fromkeys(order) if name in logged])
 
 
-def _notices(runs: Sequence[Run], settings: Sequence[Setting]) -> Iterator[str]:
+def _notices(runs: Sequence[LoggedRun], settings: Sequence[Combination]) -> Iterator[str]:
     kept = {member for setting in settings for member in setting.members}
     if unfinished := [run.name for run in runs if run.state != "finished"]:
         yield f"Not finished, and shown as far as logged: {', '.join(unfinished)}"

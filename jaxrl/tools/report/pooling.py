@@ -12,7 +12,7 @@ from jaxrl.config.registry import ALGORITHMS
 from jaxrl.config.request import PINNED_BY
 from jaxrl.config.sweeps import label
 from jaxrl.storage import ranking
-from jaxrl.tools.report.reading import Member
+from jaxrl.tools.report.reading import LoggedMember
 
 T = TypeVar("T")
 
@@ -22,10 +22,10 @@ _INCIDENTAL = ("seed", "num_seeds", "num_devices", "eval_episodes", "eval_every"
 
 
 @dataclasses.dataclass(eq=False)
-class Setting:
+class Combination:
     number: int
     values: sources.Flat
-    members: list[Member]
+    members: list[LoggedMember]
     """One for each seed."""
     overrides: sources.Flat = dataclasses.field(default_factory=dict)
     """Enough of `values` to tell it from the others."""
@@ -37,19 +37,19 @@ class Setting:
         return label(shown or {"algo": self.values["algo"]})
 
 
-def pool(members: Sequence[Member]) -> list[Setting]:
+def pool(members: Sequence[LoggedMember]) -> list[Combination]:
     """A seed that a setting has twice is the same run, so only the one that got furthest counts."""
     _fill_in_later_settings(members)
-    settings: list[Setting] = []
+    settings: list[Combination] = []
     for alike in by(members, _learning):
         seeds = by(alike, lambda member: member.seed)
         kept = [max(same, key=lambda one: (one.score is not None, one.steps, one.diverged)) for same in seeds]
-        settings.append(Setting(len(settings), _learning(alike[0]), kept))
+        settings.append(Combination(len(settings), _learning(alike[0]), kept))
     _name(settings)
     return settings
 
 
-def rankings(settings: Sequence[Setting]) -> list[dict[str, Any]]:
+def rankings(settings: Sequence[Combination]) -> list[dict[str, Any]]:
     """Those of `ranking.rankings`, with the `setting` in each row of a task's.
 
     The one over all tasks is left out unless each task has the same settings and seeds: easy tasks would decide it.
@@ -76,7 +76,7 @@ def rankings(settings: Sequence[Setting]) -> list[dict[str, Any]]:
     return found if len(entrants) == 1 else tasks
 
 
-def differing(settings: Sequence[Setting]) -> list[str]:
+def differing(settings: Sequence[Combination]) -> list[str]:
     keys = dict.fromkeys(key for setting in settings for key in setting.values)
     return [key for key in keys if len({_key(setting.values.get(key, UNSET)) for setting in settings}) > 1]
 
@@ -92,14 +92,14 @@ def _key(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _learning(member: Member) -> sources.Flat:
+def _learning(member: LoggedMember) -> sources.Flat:
     return {key: value for key, value in member.values.items() if key.partition(".")[0] not in _INCIDENTAL}
 
 
-def _name(settings: Sequence[Setting]) -> None:
+def _name(settings: Sequence[Combination]) -> None:
     """What follows from the env, the algorithm and the preset is left out, but an env's own settings make its task."""
     everywhere = set(differing(settings)) & set(PINNED_BY)
-    named: dict[Setting, set[str]] = {}
+    named: dict[Combination, set[str]] = {}
     for env in by(settings, lambda setting: setting.values["env"]):
         task = {key for key in differing(env) if key.startswith("env.")}
         for family in by(env, lambda setting: [setting.values.get(key) for key in PINNED_BY]):
@@ -109,7 +109,7 @@ def _name(settings: Sequence[Setting]) -> None:
         setting.overrides = {key: setting.values.get(key, UNSET) for key in order}
 
 
-def _fill_in_later_settings(members: Sequence[Member]) -> None:
+def _fill_in_later_settings(members: Sequence[LoggedMember]) -> None:
     """A run that lacks a setting of its algorithm is older than the setting, and did what the default does.
 
     Only this imports JAX. A user's algorithm is never imported, so it takes the default of ours that newer runs have.

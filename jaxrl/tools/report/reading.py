@@ -16,7 +16,7 @@ from jaxrl.tools.report import rows
 
 
 @dataclasses.dataclass(eq=False)
-class Member:
+class LoggedMember:
     folder: str
     seed: int
     values: sources.Flat
@@ -39,9 +39,9 @@ class Speed(NamedTuple):
     wall_seconds: float
 
 
-class Run(NamedTuple):
+class LoggedRun(NamedTuple):
     name: str
-    members: list[Member]
+    members: list[LoggedMember]
     state: str
     where: str = ""
     speed: Speed | None = None
@@ -49,7 +49,7 @@ class Run(NamedTuple):
     """The severity, message and fix of each. None where the folder does not say."""
 
 
-def read(folder: RunFolder) -> Run:
+def read(folder: RunFolder) -> LoggedRun:
     try:
         if not folder.holds_run or not any((folder.path / name).exists() for name in ("metrics.jsonl", "summary.json")):
             raise _no_run(folder)
@@ -72,7 +72,7 @@ def _no_run(folder: RunFolder) -> ConfigError:
     return ConfigError(f"{folder} holds no run: it has no {'metrics.jsonl' if folder.holds_run else 'config.yaml'}")
 
 
-def _read(folder: RunFolder) -> Run:
+def _read(folder: RunFolder) -> LoggedRun:
     # A run writes its summary last, so this order never gives one that is newer than the config or the rows.
     summary = folder.summary() or {}
     config = sweeps.marked(
@@ -93,7 +93,7 @@ def _read(folder: RunFolder) -> Run:
     name, members, extended = str(folder.path), [], False
     for number, stored in enumerate(summary.get("members") or _numbered(config, folder)):
         values = _values(config, stored["overrides"])
-        member = Member(name, int(stored["seed"]), values, logged.get(number, {}))
+        member = LoggedMember(name, int(stored["seed"]), values, logged.get(number, {}))
         score, member.diverged = stored.get("eval_return"), stored.get("status") == "diverged"
         if values["total_steps"] > planned.get(number, math.inf):  # That score is of the shorter run.
             score, extended = None, True
@@ -103,14 +103,14 @@ def _read(folder: RunFolder) -> Run:
         member.cut = 0 if member.score is None else int(stored.get("eval_cut", 0))
         members.append(member)
     if not summary:
-        return Run(name, members, "running or killed")
+        return LoggedRun(name, members, "running or killed")
 
     speed = Speed(*(float(summary[key]) for key in Speed._fields))
     resumed = extended or any(columns["wall_seconds"][-1] > speed.wall_seconds + 1 for columns in logged.values())
     state = "resumed since this speed was recorded" if resumed else "stopped" if summary["interrupted"] else "finished"
     where = "; ".join(dict.fromkeys(_where(setup, summary.get("num_devices", 1)) for setup in setups))
     findings = [tuple(str(one[key]) for key in ("severity", "message", "fix")) for one in summary.get("findings", ())]
-    return Run(name, members, state, where, speed, findings if "findings" in summary else None)
+    return LoggedRun(name, members, state, where, speed, findings if "findings" in summary else None)
 
 
 def _numbered(config: Mapping[str, Any], folder: RunFolder) -> list[dict[str, Any]]:

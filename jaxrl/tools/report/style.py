@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from jaxrl.tools.report.pooling import Setting
+from jaxrl.tools.report.pooling import Combination
 
 COLOURS = ("#2f6fdb", "#e8710a", "#1a9850", "#d6336c", "#8e5bd4", "#12a4b4", "#b59a00", "#9c5b3c", "#e377c2", "#6b8e23")
 
@@ -61,7 +61,7 @@ tbody tr:hover { background: var(--tint) }
 """
 
 
-def sheet(envs: Iterable[Sequence[Setting]]) -> str:
+def sheet(envs: Iterable[Sequence[Combination]]) -> str:
     """Takes the settings that each env's charts show, the best first."""
     rules = [_SHEET]
     for settings in envs:

@@ -11,11 +11,11 @@ from xml.etree.ElementTree import Element
 from jaxrl.config.sweeps import label
 from jaxrl.tools.report import pooling
 from jaxrl.tools.report.markup import add, counted, table
-from jaxrl.tools.report.pooling import Setting
-from jaxrl.tools.report.reading import Run
+from jaxrl.tools.report.pooling import Combination
+from jaxrl.tools.report.reading import LoggedRun
 
 
-def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Setting] = ()) -> None:
+def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Combination] = ()) -> None:
     """The rows of the `drawn` settings pick them out in the charts."""
     rows, lines = ranking["settings"], []
     largest = max(abs(row["iqm"] or 0) for row in rows)
@@ -48,7 +48,7 @@ def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Settin
         add(parent, "p", _verdict(ranking))
 
 
-def differences(parent: Element, settings: Sequence[Setting]) -> None:
+def differences(parent: Element, settings: Sequence[Combination]) -> None:
     keys = pooling.differing(settings)
     if keys:
         lines = [[*keys, "seeds", "folders"]]
@@ -72,7 +72,7 @@ def differences(parent: Element, settings: Sequence[Setting]) -> None:
     table(shared, ["key", "value"], ([key, _typed(one)] for key, one in settings[0].values.items() if key not in keys))
 
 
-def speed(parent: Element, runs: Sequence[Run]) -> None:
+def speed(parent: Element, runs: Sequence[LoggedRun]) -> None:
     lines = []
     for run in runs:
         figures = [f"{run.speed[0]:,.0f}", *map(_duration, run.speed[1:])] if run.speed else ["-"] * 4
@@ -83,7 +83,7 @@ def speed(parent: Element, runs: Sequence[Run]) -> None:
     add(parent, "p", "Steps/s counts all members' steps, over the time of training alone.", "note")
 
 
-def findings(parent: Element, runs: Sequence[Run]) -> None:
+def findings(parent: Element, runs: Sequence[LoggedRun]) -> None:
     folders = collections.defaultdict(list)
     for run in runs:
         for finding in run.findings or ():

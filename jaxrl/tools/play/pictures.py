@@ -17,14 +17,14 @@ from jaxrl.envs import placing
 from jaxrl.envs.adapters.host_env import HostEnv
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.mujoco_task import MujocoTask, TaskState
-from jaxrl.tools.evaluate import Trial
+from jaxrl.tools.evaluate import Player
 from jaxrl.tools.play import camera, classic, episodes, opengl
 from jaxrl.tools.play.episodes import Moment
 
 Size = tuple[int, int]
 
 
-class Subject(NamedTuple):
+class FilmableEpisode(NamedTuple):
     """`frames` takes some of the `moments`, each while it is the current one. `dt` is the seconds between two."""
 
     moments: Iterator[Moment]
@@ -33,18 +33,18 @@ class Subject(NamedTuple):
 
 
 @contextlib.contextmanager
-def subject(trial: Trial, size: Size) -> Iterator[Subject]:
-    name, seed, env = trial.request.env, trial.request.get("seed"), trial.env
+def filmable(player: Player, size: Size) -> Iterator[FilmableEpisode]:
+    name, seed, env = player.request.env, player.request.get("seed"), player.env
     adapter, rest = split_adapter(name)
     with contextlib.ExitStack() as stack:
         if isinstance(env, HostEnv):
             live: Any = stack.enter_context(env.host.make())
-            moments = episodes.in_gymnasium(trial.policy, live, seed)
+            moments = episodes.in_gymnasium(player.policy, live, seed)
         else:
-            live, moments = env, episodes.in_jax(trial.policy, AutoReset(env, 1), seed)
+            live, moments = env, episodes.in_jax(player.policy, AutoReset(env, 1), seed)
         bare = getattr(live, "unwrapped", live)
         if drawing := classic.DRAWINGS.get(ENVS.entries[name].gymnasium_id if name in ENVS.entries else rest):
-            yield Subject(moments, drawing.dt, lambda chosen: (drawing(moment.obs, size) for moment in chosen))
+            yield FilmableEpisode(moments, drawing.dt, lambda chosen: (drawing(moment.obs, size) for moment in chosen))
         elif task := next((one for one in placing.simulated_in(env) if isinstance(one, MujocoTask)), None):
             yield _robot(moments, task, size, functools.partial(_task_pose, task))
         elif adapter == "brax":
@@ -54,7 +54,7 @@ def subject(trial: Trial, size: Size) -> Iterator[Subject]:
             yield _robot(moments, bare, size, lambda _: {field: getattr(bare.data, field).copy() for field in fields})
         elif isinstance(env, HostEnv) and "rgb_array" in live.metadata.get("render_modes", ()):
             bare.render_mode, dt = "rgb_array", 1 / (live.metadata.get("render_fps") or 30)
-            yield Subject(moments, dt, lambda chosen: (_rendered(live, name, size) for _ in chosen))
+            yield FilmableEpisode(moments, dt, lambda chosen: (_rendered(live, name, size) for _ in chosen))
         else:
             raise ConfigError(
                 f"{name} has no picture: `jaxrl play` films the tasks that `jaxrl list` names, brax/NAME, any"
@@ -62,12 +62,12 @@ def subject(trial: Trial, size: Size) -> Iterator[Subject]:
             )
 
 
-def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any], camera.Pose]) -> Subject:
+def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any], camera.Pose]) -> FilmableEpisode:
     def frames(chosen: Iterable[Moment]) -> Iterator[Image.Image]:
         poses = [pose(moment.state) for moment in chosen]
         return opengl.render(env.model, poses, camera.follow(env.model, poses, size[0] / size[1]), size)
 
-    return Subject(moments, env.dt, frames)
+    return FilmableEpisode(moments, env.dt, frames)
 
 
 def _task_pose(task: MujocoTask, env_state: Any) -> camera.Pose:
