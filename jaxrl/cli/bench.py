@@ -92,11 +92,11 @@ def _measure(request: Request, repeats: int) -> dict[str, Any]:
     from jaxrl.cli import devices, xla_cache
     from jaxrl.machine import hardware
     from jaxrl.trainer import measuring
-    from jaxrl.trainer.plan import Given, Plan
+    from jaxrl.trainer.plan import Plan, UserObjects
 
     xla_cache.enable()
     with devices.started(LaunchSettings(), request.get("num_devices")):
-        plan = Plan(request, Given())
+        plan = Plan(request, UserObjects())
         population, *others = plan.populations
         if others:
             raise ConfigError("this sweep needs several programs: time one at a time, with a single value of env.KEY")

@@ -34,7 +34,7 @@ def _examine() -> dict[str, Any]:
     from jaxrl.cli import devices, xla_cache
     from jaxrl.machine import description, findings, hardware
     from jaxrl.trainer import measuring
-    from jaxrl.trainer.plan import Given, Plan
+    from jaxrl.trainer.plan import Plan, UserObjects
 
     cache, seen, timings = _cache(), [], {}
     xla_cache.enable()
@@ -46,7 +46,7 @@ def _examine() -> dict[str, Any]:
             found += [findings.Finding("cache", "warning", message, "set JAXRL_CACHE_DIR to a folder of your own")]
         for name in ("auto", "cpu")[: bool(here.backend) + (here.backend not in ("", "cpu"))]:
             with contextlib.suppress(ConfigError):  # JAX_PLATFORMS may leave out the CPU.
-                population = Plan(Request.read({**_TIMED, "device": name}), Given()).populations[0]
+                population = Plan(Request.read({**_TIMED, "device": name}), UserObjects()).populations[0]
                 timings[population.device.platform] = measuring.pace(population).steps_per_second
                 seen += jax.devices(population.device.platform)
     return {

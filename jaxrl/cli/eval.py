@@ -42,10 +42,10 @@ def main(arguments: Sequence[str]) -> int:
     quiet.orbax()
     checkpoint, member = settings.pop("checkpoint", "last"), settings.pop("member", "all")
     scorer, run = Scorer(settings.pop("env", None), settings), StoredRun(folder, checkpoint)
-    if member == "all" and len(run.roster.outcomes) > 1:
+    if member == "all" and len(run.members.records) > 1:
         _score_all(scorer, run)
         return 0
-    outcome = run.roster.outcomes[run.roster.choose(None if member == "all" else member)]
+    outcome = run.members.records[run.members.choose(None if member == "all" else member)]
     score = scorer.score_member(run, outcome.member)
     print(_heading(score))
     if member != "all" or outcome.overrides:
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> int:
 def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
     from jaxrl.storage import ranking
 
-    outcomes = run.roster.outcomes
+    outcomes = run.members.records
     # Where no member has such a policy, the first one says why.
     scores = {member: scorer.score_member(run, member) for member in list(filter(run.has_policy, outcomes)) or [0]}
     print(*dict.fromkeys(map(_heading, scores.values())), sep="\n")

@@ -70,9 +70,9 @@ def main(arguments: Sequence[str]) -> int:
     xla_cache.enable()
     quiet.orbax()
     run = StoredRun(folder, settings.pop("checkpoint", "last"))
-    outcome = run.roster.outcomes[run.roster.choose(settings.pop("member", None))]
+    outcome = run.members.records[run.members.choose(settings.pop("member", None))]
     trial = Scorer(settings.pop("env", None), settings).member_trial(run, outcome.member)
-    if len(run.roster.outcomes) > 1:
+    if len(run.members.records) > 1:
         print(f"Member {outcome.member}: {label({**outcome.overrides, 'seed': outcome.seed})}")
     clip = film(trial, suffix, (own.width, own.height), own.seconds)
     replace(out, clip.data)

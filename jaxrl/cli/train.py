@@ -126,21 +126,21 @@ def _report(result: "Result", out: Path) -> None:
 
 def _report_saving(result: "Result", out: Path) -> None:
     """Says "Saved" only if each batch has a checkpoint of its last step. One has its name once it was read back."""
-    from jaxrl.storage.checkpoints import shelves
+    from jaxrl.storage.checkpoints import checkpoint_folders
 
-    by_first_member = {shelf.members[0]: shelf for shelf in shelves(out)}
+    by_first_member = {checkpoints.members[0]: checkpoints for checkpoints in checkpoint_folders(out)}
     behind = []
-    for first, batch in result._roster.batches.items():
-        if first not in by_first_member or not by_first_member[first].has(batch.books.steps):
+    for first, batch in result._members.checkpoints.items():
+        if first not in by_first_member or not by_first_member[first].has(batch.record.steps):
             return
-        if (whole := by_first_member[first].last_step_with_state()) != batch.books.steps:
+        if (whole := by_first_member[first].last_step_with_state()) != batch.record.steps:
             behind.append(whole)
     again = paths.word("resume", out)
     if not result.summary["interrupted"]:
         print(f"Saved in {out}")
     elif not behind:
         print(f"Saved in {out}: go on with {again}")
-    elif any(shelf.last_step_with_state() is not None for shelf in by_first_member.values()):
+    elif any(checkpoints.last_step_with_state() is not None for checkpoints in by_first_member.values()):
         print(f"Saved the policy in {out}, but no training state: go on from step {behind[0] or 0:,} with {again}")
     else:
         start = f"{paths.word('config', out / 'config.yaml')} {paths.word('init_from', out)}"

@@ -27,7 +27,7 @@ LARGEST_DESCRIPTION = 2**28
 class Checkpoint:
     """A batch of members at one step. The policies have a member axis."""
 
-    books: GroupRecord
+    record: GroupRecord
     last: Policy
     best: Policy
     state: dict[str, np.ndarray] | None = None
@@ -50,12 +50,12 @@ def write(path: Path, checkpoint: Checkpoint, member_axis: bool) -> None:
         items["state"] = {str(index): array for index, array in enumerate(checkpoint.state.values())}
     description = {
         "format": FORMAT,
-        "step": checkpoint.books.steps,
+        "step": checkpoint.record.steps,
         **policies.describe(checkpoint.last),
         "member_axis": member_axis,
         "state": [[name, array.shape] for name, array in (checkpoint.state or {}).items()],
         "checksums": {name: _checksum(item) for name, item in items.items()},
-        "books": dataclasses.asdict(checkpoint.books),
+        "books": checkpoint.record.to_json(),
     }
     ocp, checkpointer = _orbax()
     saved = {name: ocp.args.PyTreeSave(item) for name, item in items.items()}

@@ -74,7 +74,7 @@ class CheckpointFolder:
 
     def write(self, checkpoint: Checkpoint) -> None:
         """A checkpoint gets its name only once it has been read back, and older ones go only after that."""
-        step = checkpoint.books.steps
+        step = checkpoint.record.steps
         partial, whole, replaced = (self.path / f"{step}{suffix}" for suffix in (".partial", "", ".replaced"))
         for folder in (self._run / CHECKPOINTS, self.path):
             files.check_own(folder, folder=True)
@@ -86,7 +86,7 @@ class CheckpointFolder:
         except Exception as error:
             with contextlib.suppress(OSError):  # It must not hide the cause.
                 self._sweep_up()
-            if all(shelf.last_step_with_state() is None for shelf in shelves(self._run)):
+            if all(checkpoints.last_step_with_state() is None for checkpoints in checkpoint_folders(self._run)):
                 again = paths.word("config", self._run / "config.yaml")
                 advice = f"There is no earlier one: make room or mend that, and start a new run with {again}"
             else:
@@ -138,11 +138,11 @@ class CheckpointFolder:
                 replaced.rename(whole)
 
 
-def shelves(run: Path) -> list[CheckpointFolder]:
+def checkpoint_folders(run: Path) -> list[CheckpointFolder]:
     """Those that a run has, in the order of their members."""
     names = (re.fullmatch(r"members-(\d+)-(\d+)", path.name) for path in (run / CHECKPOINTS).glob("*"))
     found = sorted((int(name[1]), int(name[2]) + 1) for name in names if name)
-    return [shelf for ends in found if (shelf := CheckpointFolder(run, range(*ends)))._steps()] or [
+    return [checkpoints for ends in found if (checkpoints := CheckpointFolder(run, range(*ends)))._steps()] or [
         CheckpointFolder(run, None)
     ]
 

@@ -14,7 +14,7 @@ from jaxrl.storage import files
 from jaxrl.storage.metrics import Row
 
 
-class Subject(NamedTuple):
+class LoggedMember(NamedTuple):
     """The member that a logger follows."""
 
     folder: Path
@@ -26,7 +26,7 @@ class Subject(NamedTuple):
 class TensorBoard:
     """An event file for each member. It replaces that of an earlier launch, whose last rows a resume may take back."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: LoggedMember) -> None:
         from tensorboard.compat.proto.event_pb2 import SessionLog
 
         home = subject.folder / "tensorboard" / subject.name
@@ -56,7 +56,7 @@ class TensorBoard:
 class WandB:
     """A W&B run for each member and launch. Its own environment variables choose the project and the mode."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: LoggedMember) -> None:
         import wandb
 
         group = subject.folder.resolve().name
@@ -94,7 +94,7 @@ class Loggers:
                 files.check_own(home, folder=True)
 
     @contextlib.contextmanager
-    def following(self, members: list[int], subject: Callable[[int], Subject]) -> Iterator[None]:
+    def following(self, members: list[int], subject: Callable[[int], LoggedMember]) -> Iterator[None]:
         try:
             for name, loggers in self._open.items():
                 for member in members:

@@ -9,12 +9,12 @@ import numpy as np
 from jaxrl.storage import statistics
 
 T = TypeVar("T")
-Member = Mapping[str, Any]
+MemberSummary = Mapping[str, Any]
 
 LEVEL = 0.05
 
 
-def groups(members: Sequence[Member]) -> list[dict[str, Any]]:
+def groups(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
     """Each setting's IQM and interval, over its seeds that have a score."""
     return [
         {"overrides": seeds[0]["overrides"], **_estimate([_scores(seeds)])}
@@ -22,7 +22,7 @@ def groups(members: Sequence[Member]) -> list[dict[str, Any]]:
     ]
 
 
-def rankings(members: Sequence[Member]) -> list[dict[str, Any]]:
+def rankings(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
     """One for each task, which is an env with its settings, and then one over all tasks if there are several.
 
     Returns of different tasks are never compared. For the last ranking, each task's are scaled so that its worst member
@@ -35,14 +35,14 @@ def rankings(members: Sequence[Member]) -> list[dict[str, Any]]:
     return found
 
 
-def best_member(members: Sequence[Member]) -> int:
+def best_member(members: Sequence[MemberSummary]) -> int:
     """The index of the first seed that did not diverge of the best setting, on the first task."""
     task = _by(members, _task)[0]
     best = min(_by(task, _setting), key=_order)
     return members.index(next((member for member in best if member["status"] == "ok"), best[0]))
 
 
-def _ranking(members: Sequence[Member]) -> dict[str, Any]:
+def _ranking(members: Sequence[MemberSummary]) -> dict[str, Any]:
     ranked = sorted(_by(members, _setting), key=_order)
     settings = [
         {
@@ -59,7 +59,7 @@ def _ranking(members: Sequence[Member]) -> dict[str, Any]:
     return {"settings": settings, "p_value": p_value, "distinguishable": None if p_value is None else p_value < LEVEL}
 
 
-def _order(seeds: Sequence[Member]) -> tuple[int, float]:
+def _order(seeds: Sequence[MemberSummary]) -> tuple[int, float]:
     """Fewer diverged seeds come first: the IQM of the survivors alone would flatter a setting that blows up."""
     scores = _scores(seeds)
     return _diverged(seeds), -float(statistics.iqm(scores)) if scores else np.inf
@@ -72,13 +72,13 @@ def _estimate(strata: Sequence[list[float]]) -> dict[str, Any]:
     return {"iqm": float(statistics.iqm(np.concatenate(strata))), "ci": interval and list(interval)}
 
 
-def _score_of_each_seed(members: Sequence[Member]) -> list[float]:
+def _score_of_each_seed(members: Sequence[MemberSummary]) -> list[float]:
     """Its mean over the tasks, if it has a score on all of them."""
     seeds = _by(members, lambda member: member["seed"])
     return [float(np.mean(_scores(runs))) for runs in seeds if len(_scores(runs)) == len(runs)]
 
 
-def _normalised(task: Sequence[Member]) -> list[Member]:
+def _normalised(task: Sequence[MemberSummary]) -> list[MemberSummary]:
     low, high = min(_scores(task), default=0), max(_scores(task), default=0)
 
     def scaled(score: float | None) -> float | None:
@@ -87,19 +87,19 @@ def _normalised(task: Sequence[Member]) -> list[Member]:
     return [{**member, "eval_return": scaled(member["eval_return"])} for member in task]
 
 
-def _scores(members: Iterable[Member]) -> list[float]:
+def _scores(members: Iterable[MemberSummary]) -> list[float]:
     return [member["eval_return"] for member in members if member["eval_return"] is not None]
 
 
-def _diverged(members: Iterable[Member]) -> int:
+def _diverged(members: Iterable[MemberSummary]) -> int:
     return sum(member["status"] == "diverged" for member in members)
 
 
-def _task(member: Member) -> dict[str, Any]:
+def _task(member: MemberSummary) -> dict[str, Any]:
     return {key: value for key, value in member["overrides"].items() if key.partition(".")[0] == "env"}
 
 
-def _setting(member: Member) -> dict[str, Any]:
+def _setting(member: MemberSummary) -> dict[str, Any]:
     return {key: value for key, value in member["overrides"].items() if key.partition(".")[0] != "env"}
 
 

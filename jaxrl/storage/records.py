@@ -1,22 +1,26 @@
-"""How far members have got. Checkpoints store this as JSON, so a change here is a change of the format."""
+"""What is known of each member and group. Checkpoints store these as JSON, so a new key is a change of the format."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
+from jaxrl.config import sweeps
 from jaxrl.storage.metrics import Window
+
+_STORED_KEYS = {"members": "outcomes", "group_size": "batch_size"}
+"""The fields of a group's record that format 2 stores under another name."""
 
 
 @dataclasses.dataclass
 class MemberRecord:
-    """Of one member."""
+    """How far one member has trained, and what it has scored."""
 
     member: int
     seed: int
     overrides: dict[str, Any]
     steps: int = 0
     logged_steps: int = 0
-    """Where its last row ends, and its `window` begins."""
+    """The step at which the member's last row of the log ends, and its `window` begins."""
     window: Window = dataclasses.field(default_factory=Window)
     nonfinite_steps: int = 0
     diverged: bool = False
@@ -25,42 +29,48 @@ class MemberRecord:
     best_step: int | None = None
     eval_cut: int = 0
     best_cut: int = 0
-    """How many episodes of each of those two evaluations had not ended at the limit on their steps."""
+    """This and `eval_cut` count the episodes of the best and of the last evaluation that the step limit cut short."""
+
+    @property
+    def label(self) -> str:
+        """The settings that tell this member from the others, such as `algo.lr=0.01 seed=3`."""
+        return sweeps.label({**self.overrides, "seed": self.seed})
 
     def summary(self) -> dict[str, Any]:
-        scores = {"eval_return": self.eval_return, "best_return": self.best_return, "best_step": self.best_step}
-        cut = {"eval_cut": self.eval_cut, "best_cut": self.best_cut}
-        return {
-            "seed": self.seed,
-            "overrides": self.overrides,
-            **scores,
-            **{name: count for name, count in cut.items() if count},
-            "status": "diverged" if self.diverged else "ok",
-        }
+        """Returns the member's entry in summary.json."""
+        found = {key: getattr(self, key) for key in ("seed", "overrides", "eval_return", "best_return", "best_step")}
+        found |= {key: count for key in ("eval_cut", "best_cut") if (count := getattr(self, key))}
+        return found | {"status": "diverged" if self.diverged else "ok"}
 
 
 @dataclasses.dataclass
 class GroupRecord:
-    """Of a batch: the members that train side by side."""
+    """The records of the members that train side by side, and the time that they have taken."""
 
-    outcomes: list[MemberRecord]
-    batch_size: int = 1
-    """The members in each full batch of this population."""
+    members: list[MemberRecord]
+    group_size: int = 1
+    """How many members each group of this population has, except perhaps the last."""
     num_devices: int = 1
     compile_seconds: float = 0.0
     train_seconds: float = 0.0
     wall_seconds: float = 0.0
-    """Of the whole run."""
+    """The time since the whole run began, and not only this group."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {_STORED_KEYS.get(name, name): value for name, value in dataclasses.asdict(self).items()}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        outcomes = [MemberRecord(**{**one, "window": Window(**one["window"])}) for one in stored["outcomes"]]
-        return cls(**{**stored, "outcomes": outcomes})
+        names = {key: name for name, key in _STORED_KEYS.items()}
+        record = {names.get(key, key): value for key, value in stored.items()}
+        record["members"] = [MemberRecord(**{**one, "window": Window(**one["window"])}) for one in record["members"]]
+        return cls(**record)
 
     @property
     def steps(self) -> int:
-        return max(outcome.steps for outcome in self.outcomes)
+        return max(member.steps for member in self.members)
 
     @property
     def live(self) -> list[MemberRecord]:
-        return [outcome for outcome in self.outcomes if not outcome.diverged]
+        """The members that have not diverged."""
+        return [member for member in self.members if not member.diverged]

@@ -3,13 +3,13 @@
 from jaxrl.config import paths
 from jaxrl.config.errors import ConfigError
 from jaxrl.storage import lines
-from jaxrl.storage.checkpoints import shelves
+from jaxrl.storage.checkpoints import checkpoint_folders
 from jaxrl.storage.folder import CHECKPOINTS, RunFolder
 
 
 def has_state(folder: RunFolder) -> bool:
     """Whether any batch of the run has a checkpoint with a training state."""
-    return any(shelf.last_step_with_state() is not None for shelf in shelves(folder.path))
+    return any(checkpoints.last_step_with_state() is not None for checkpoints in checkpoint_folders(folder.path))
 
 
 def check(folder: RunFolder, auto: bool) -> None:
@@ -20,9 +20,11 @@ def check(folder: RunFolder, auto: bool) -> None:
     """
     if has_state(folder):
         return
-    for shelf in shelves(folder.path):
-        shelf.latest(with_state=True)  # It refuses checkpoints that have lost their state through damage.
-    policy_steps = max(found.books.steps if (found := shelf.latest()) else 0 for shelf in shelves(folder.path))
+    for checkpoints in checkpoint_folders(folder.path):
+        checkpoints.latest(with_state=True)  # It refuses checkpoints that have lost their state through damage.
+    policy_steps = max(
+        found.record.steps if (found := checkpoints.latest()) else 0 for checkpoints in checkpoint_folders(folder.path)
+    )
     rows = filter(None, map(lines.own_row, lines.of(folder.path / lines.FILE)))
     logged_steps = max((row["step"] for row in rows), default=0)
     summary = folder.summary()

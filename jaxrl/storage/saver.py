@@ -10,14 +10,14 @@ from jaxrl.storage.log import Log
 class Saver:
     """One at a time, so that there is never more than one copy of the state."""
 
-    def __init__(self, shelf: CheckpointFolder, log: Log) -> None:
-        self._shelf, self._log = shelf, log
+    def __init__(self, checkpoints: CheckpointFolder, log: Log) -> None:
+        self._checkpoints, self._log = checkpoints, log
         self._pending: Future[None] | None = None
 
     def start(self, checkpoint: Checkpoint) -> None:
         def write() -> None:
             self._log.sync()
-            self._shelf.write(checkpoint)
+            self._checkpoints.write(checkpoint)
 
         thread = ThreadPoolExecutor(1)
         self._pending = thread.submit(write)

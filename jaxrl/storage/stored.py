@@ -13,9 +13,9 @@ from jaxrl.config.request import Request
 from jaxrl.networks import own
 from jaxrl.storage import trust
 from jaxrl.storage.checkpoint_files import Damaged
-from jaxrl.storage.checkpoints import CheckpointFolder, shelves
+from jaxrl.storage.checkpoints import CheckpointFolder, checkpoint_folders
 from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.roster import NoPolicy, Roster, check_checkpoint
+from jaxrl.storage.members import NoPolicy, TrainedMembers, check_checkpoint
 
 
 class StoredRun:
@@ -23,30 +23,30 @@ class StoredRun:
 
     def __init__(self, run: str | os.PathLike[str], checkpoint: str = "last") -> None:
         self.folder, self._checkpoint = RunFolder(run), check_checkpoint(checkpoint)
-        self._shelves = shelves(self.folder.path)
-        first, self.roster = self._shelves[0], Roster()
+        self._checkpoint_folders = checkpoint_folders(self.folder.path)
+        first, self.members = self._checkpoint_folders[0], TrainedMembers()
         self._has_best_folder = (first.path / "best").is_dir()  # Format 1 keeps it apart.
         if self._has_best_folder and checkpoint == "best":
             try:
-                self.roster.add(first.read("best"))
+                self.members.add(first.read("best"))
             except Damaged:
                 raise first.refusal("best") from None
             self._checkpoint = "last"
             self._check_overrides()
             return
-        for shelf in self._shelves:
-            if found := shelf.latest():
-                self.roster.add(found)
+        for checkpoints in self._checkpoint_folders:
+            if found := checkpoints.latest():
+                self.members.add(found)
         self._check_overrides()
-        if not self.roster.outcomes and self._has_best_folder:
+        if not self.members.records and self._has_best_folder:
             raise ConfigError(f"{self.folder} has no last policy, because it diverged: use checkpoint=best")
-        if not self.roster.outcomes:
+        if not self.members.records:
             raise ConfigError(f"{self.folder} holds no policy: give the folder of a run that reached a checkpoint")
 
     def request(self, member: int) -> Request:
         """One member's settings. Its checkpoint only picks among the values that config.yaml lists for the sweep."""
         stored, chosen = self._request, {}
-        for key, value in self.roster.outcomes[member].overrides.items():
+        for key, value in self.members.records[member].overrides.items():
             sweep = stored.values.get(key)
             if not isinstance(sweep, sweeps.Sweep):
                 raise self._stray(member, key)
@@ -71,20 +71,20 @@ class StoredRun:
         )
 
     def _check_overrides(self) -> None:
-        for outcome in self.roster.outcomes.values():
+        for outcome in self.members.records.values():
             what = f"a member's `overrides` in {self.folder}"
             if not isinstance(outcome.overrides, dict):
                 raise ConfigError(f"{what} are not settings: copy the whole folder again")
             limits.check_value(what, outcome.overrides)
 
     def has_policy(self, member: int) -> bool:
-        outcome = self.roster.outcomes[member]
+        outcome = self.members.records[member]
         return not outcome.diverged if self._checkpoint == "last" else outcome.best_step is not None
 
     def weights(self, member: int) -> Policy:
         """The policy, with text in place of a network that is the user's own."""
         try:
-            return self.roster.policy(self._checkpoint, member)
+            return self.members.policy(self._checkpoint, member)
         except NoPolicy as error:
             raise ConfigError(f"{self.folder} holds no policy to open: {error}") from None
 
@@ -104,8 +104,8 @@ class StoredRun:
             raise ConfigError(f"the weights in {self.folder} do not fit {spell(policy.network)}: give the run's own")
         return policy
 
-    def shelf(self, member: int) -> CheckpointFolder:
-        return next(shelf for shelf in self._shelves if member in shelf.members)
+    def checkpoints(self, member: int) -> CheckpointFolder:
+        return next(checkpoints for checkpoints in self._checkpoint_folders if member in checkpoints.members)
 
 
 def load(run: str | os.PathLike[str], checkpoint: str = "last", member: Any = None, *, network: Any = None) -> Policy:
@@ -115,4 +115,4 @@ def load(run: str | os.PathLike[str], checkpoint: str = "last", member: Any = No
     of a run that had its own, where that cannot be imported.
     """
     stored = StoredRun(run, checkpoint)
-    return stored.policy(stored.roster.choose(member), network)
+    return stored.policy(stored.members.choose(member), network)

@@ -10,9 +10,9 @@ from jaxrl.loop.programs import Programs
 from jaxrl.trainer.plan import Member, Population
 
 
-def programs_for(population: Population, members: Sequence[Member], batch_size: int) -> Programs:
-    spread = population.spread(batch_size)
-    width = -(-batch_size // len(spread.devices)) * len(spread.devices) if spread.stacked else 1
+def programs_for(population: Population, members: Sequence[Member], group_size: int) -> Programs:
+    spread = population.spread(group_size)
+    width = -(-group_size // len(spread.devices)) * len(spread.devices) if spread.stacked else 1
     kind = Uncompiled if population.settings.debug else Programs
     return kind(spread, [population.start(member) for member in members], width, population.settings.eval_episodes)
 
@@ -24,7 +24,7 @@ def check(population: Population, programs: Programs | None = None) -> None:
     memory.check(population.device, population.shapes, working, width / memories)
 
 
-def batch_size(population: Population) -> int:
+def group_size(population: Population) -> int:
     """As few batches as fit, of about one size. It compiles for that size, and again if the step needs too much."""
     total, size, working = len(population.members), None, 0
     while size != 1:

@@ -24,20 +24,20 @@ from jaxrl.trainer.result import Progress
 
 class Group:
     def __init__(self, programs: Programs, recorder: Recorder, state: TrainState, restored: Checkpoint | None) -> None:
-        self._programs, self._recorder, self._books = programs, recorder, recorder.books
+        self._programs, self._recorder, self._record = programs, recorder, recorder.record
         self.state = state
         self._last = programs.policies(state)
         # A stored policy has only the name of a network that is the user's own.
         self._best = self._last if restored is None else restored.best.replace(network=self._last.network)
         self._sound = True
-        """Whether the state is that of the books. A chunk that fails uses it up, or fills it with stand-ins."""
+        """Whether the state is that of the record. A chunk that fails uses it up, or fills it with stand-ins."""
         self._saved = self._position if restored else None
         self._learning_steps, self._learning_seconds = 0, 0.0
 
     @property
     def checkpoint(self) -> Checkpoint:
         """Without the state."""
-        return Checkpoint(self._books, self._last, self._best)
+        return Checkpoint(self._record, self._last, self._best)
 
     def drive(
         self, saver: Saver | None, saving: bool, received: list[int], callback: Callable[[Progress], object] | None
@@ -58,24 +58,24 @@ class Group:
 
     def _train(self, received: list[int], callback: Callable[[Progress], object] | None) -> None:
         programs, recorder = self._programs, self._recorder
-        if not self._keep_books(received):
+        if not self._evaluate_and_log(received):
             return
         while not (recorder.finished or hosts.signalled(received)):
             if hosts.gather(recorder.checkpoint_due)[0, 0]:
                 self._save(in_background=True)
             signals.wait_for("the env's steps to end" if loading.on_host(programs.env) else "the update to end")
             count, before = int(hosts.gather(recorder.next_chunk()).min()), time.perf_counter()
-            self._sound, frozen = False, [outcome.diverged for outcome in self._books.outcomes]
+            self._sound, frozen = False, [outcome.diverged for outcome in self._record.members]
             self.state, metrics = programs.train(self.state, frozen, count)
             loading.settle(programs.env)  # The chunk in which an env failed is dropped, with what it learned.
             seconds, self._last = time.perf_counter() - before, programs.policies(self.state)
-            steps = self._books.steps
+            steps = self._record.steps
             recorder.add(metrics, count, seconds)
             if metrics["train/updates"][:, 0].any():
-                self._learning_steps += self._books.steps - steps
+                self._learning_steps += self._record.steps - steps
                 self._learning_seconds += seconds
             self._sound = True
-            if not self._keep_books(received):
+            if not self._evaluate_and_log(received):
                 return
             if self._saver:
                 self._saver.poll()
@@ -83,7 +83,7 @@ class Group:
                 signals.wait_for("the callback to return")
                 callback(self._progress())
 
-    def _keep_books(self, received: list[int]) -> bool:
+    def _evaluate_and_log(self, received: list[int]) -> bool:
         """Evaluates and logs what is due. Returns False if a signal has put that off until the run is resumed."""
         recorder = self._recorder
         if recorder.evaluation_due:
@@ -105,7 +105,7 @@ class Group:
 
     @property
     def _position(self) -> tuple[int, bool]:
-        return self._books.steps, self._recorder.evaluation_due
+        return self._record.steps, self._recorder.evaluation_due
 
     def _save(self, in_background: bool) -> None:
         self._recorder.checkpointed()
@@ -114,7 +114,7 @@ class Group:
             self._saver.wait()
         if self._position == self._saved:
             return
-        if not self._sound and self._saved and self._saved[0] == self._books.steps:
+        if not self._sound and self._saved and self._saved[0] == self._record.steps:
             return  # A checkpoint without a state must not replace a whole one.
         self._saved = self._position
         self._recorder.stamp()
@@ -124,17 +124,17 @@ class Group:
         in_background &= 2 * memory.size(self.state) < memory.available_on_host()
         state = self._programs.snapshot(self.state, copy=in_background) if self._sound else None
         if self._saver:
-            self._saver.start(Checkpoint(copy.deepcopy(self._books), self._last, self._best, state))
+            self._saver.start(Checkpoint(copy.deepcopy(self._record), self._last, self._best, state))
             if not in_background:
                 self._saver.wait()
 
     def _progress(self) -> Progress:
-        books, recorder = self._books, self._recorder
-        members = range(books.outcomes[0].member, books.outcomes[-1].member + 1)
-        speed = books.steps * len(members) / books.train_seconds
+        record, recorder = self._record, self._recorder
+        members = range(record.members[0].member, record.members[-1].member + 1)
+        speed = record.steps * len(members) / record.train_seconds
         full = self._learning_steps * len(members) / self._learning_seconds if self._learning_seconds >= 1 else None
         row = _mean(recorder.latest_rows())
-        return Progress(books.steps, recorder.total_steps, speed, row, self.state, members, full)
+        return Progress(record.steps, recorder.total_steps, speed, row, self.state, members, full)
 
 
 @contextlib.contextmanager

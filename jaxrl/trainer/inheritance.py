@@ -23,11 +23,11 @@ class Inheritance:
 
     def __init__(self, request: Request) -> None:
         self._run = StoredRun(request.get("init_from"), request.get("checkpoint"))
-        self.member = self._run.roster.choose(request.values.get("member"))
+        self.member = self._run.members.choose(request.values.get("member"))
         self._policy = jax.device_get(self._run.weights(self.member))
 
     def __str__(self) -> str:
-        outcomes = self._run.roster.outcomes
+        outcomes = self._run.members.records
         if len(outcomes) == 1:
             return str(self._run.folder)
         outcome = outcomes[self.member]
@@ -51,10 +51,10 @@ class Inheritance:
     @functools.cached_property
     def _state(self) -> dict[str, np.ndarray]:
         """The member's learned arrays. A run of format 1 has none, and those of a member that diverged are spoilt."""
-        shelf = self._run.shelf(self.member)
-        checkpoint = None if self._run.roster.outcomes[self.member].diverged else shelf.latest(with_state=True)
+        checkpoints = self._run.checkpoints(self.member)
+        checkpoint = None if self._run.members.records[self.member].diverged else checkpoints.latest(with_state=True)
         state = (checkpoint and checkpoint.state) or {}
-        index: Any = self.member - shelf.members[0] if np.ndim(state.get("iteration", 0)) else ...
+        index: Any = self.member - checkpoints.members[0] if np.ndim(state.get("iteration", 0)) else ...
         return {name: np.array(array[index]) for name, array in state.items() if not name.startswith("agent.replay.")}
 
     def _check(self, stored: Policy, wanted: Policy) -> None:

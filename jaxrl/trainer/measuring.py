@@ -38,7 +38,7 @@ def doubt(population: Population, findings: Sequence[Finding]) -> str | None:
 
 def pace(population: Population) -> Pace:
     """A run in this process reuses the programs that this compiles."""
-    programs, members = _first_batch(population)
+    programs, members = _first_group(population)
     with loading.session(population.env):
         speed = members * population.iteration_steps / Stopwatch(programs).seconds("train")
     return Pace(population.device.platform, speed, len(population.members) * population.total_steps / speed)
@@ -47,7 +47,7 @@ def pace(population: Population) -> Pace:
 def figures(population: Population, repeats: int) -> dict[str, Any]:
     """The stages take turns, so that a busy moment hits them alike."""
     started = time.perf_counter()
-    programs, members = _first_batch(population)
+    programs, members = _first_group(population)
     compile_seconds, setup = time.perf_counter() - started, population.setup()
     with loading.session(population.env):
         watch = Stopwatch(programs, STAGES)
@@ -66,9 +66,9 @@ def figures(population: Population, repeats: int) -> dict[str, Any]:
     }
 
 
-def _first_batch(population: Population) -> tuple[Programs, int]:
+def _first_group(population: Population) -> tuple[Programs, int]:
     fitting.check(population)
-    size = fitting.batch_size(population)
+    size = fitting.group_size(population)
     programs = fitting.programs_for(population, population.members[:size], size).compile()
     fitting.check(population, programs)
     return programs, size

@@ -34,7 +34,7 @@ from jaxrl.trainer.placement import check_physics, choose_spread, find_device, p
 _INT32_MAX = 2**31 - 1
 
 
-class Given(NamedTuple):
+class UserObjects(NamedTuple):
     """The objects that a caller gave in place of names."""
 
     env: Any = None
@@ -48,7 +48,7 @@ class Member(NamedTuple):
     algo: Algorithm
     env_values: dict[str, float]
 
-    def outcome(self) -> MemberRecord:
+    def first_record(self) -> MemberRecord:
         """Before its first step."""
         overrides = {key: spelling.plain(self.as_stored(key, value)) for key, value in self.overrides.items()}
         return MemberRecord(self.number, self.seed, overrides)
@@ -62,7 +62,7 @@ class Member(NamedTuple):
 class Population:
     """Making one checks its settings, and compiles nothing. `algo` and `env` are those of its first member."""
 
-    def __init__(self, request: Request, given: Given, chosen: Sequence[dict[str, Any]], first: int) -> None:
+    def __init__(self, request: Request, given: UserObjects, chosen: Sequence[dict[str, Any]], first: int) -> None:
         """`chosen` has the overrides of each of its settings, and `first` is the number of its first member."""
         seeds, request = request.seeds, request.choose(chosen[0])
         trust.check(request)
@@ -118,9 +118,9 @@ class Population:
         env = self.env.replace(**member.env_values) if member.env_values else self.env
         return Start.create(member.algo, loading.batch(env, self.settings.num_envs), self.iterations, member.seed)
 
-    def spread(self, batch_size: int, env: loading.AnyEnv | None = None) -> Spread:
+    def spread(self, group_size: int, env: loading.AnyEnv | None = None) -> Spread:
         stacked = len(self.members) > 1
-        spread = choose_spread(self.device, self.settings.num_devices, batch_size, stacked, env or self.env)
+        spread = choose_spread(self.device, self.settings.num_devices, group_size, stacked, env or self.env)
         if spread.env_shards > 1 and not isinstance(self.algo, Pluggable):
             raise ConfigError(
                 f"{type(self.algo).__name__} does not average its gradients over devices, so one member's envs cannot"
@@ -204,7 +204,7 @@ class Population:
 class Plan:
     """Every member of a run. They are numbered by population, then by setting, then by seed."""
 
-    def __init__(self, request: Request, given: Given) -> None:
+    def __init__(self, request: Request, given: UserObjects) -> None:
         self.automatic = automatic.settings(request)
         """The settings whose values `auto` chose, now or for the stored run."""
         request = automatic.chosen_again(request)
@@ -246,7 +246,7 @@ class Plan:
         return warn_of_findings(self.request.get("device"))
 
 
-def _algo_class(name: str, given: Given) -> Any:
+def _algo_class(name: str, given: UserObjects) -> Any:
     found = ALGORITHMS.load(name) if given.algo is None else type(given.algo)
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise ConfigError(f"algo must be a name from `jaxrl list` or an Algorithm, not {given.algo or name!r}")

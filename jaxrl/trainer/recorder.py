@@ -1,4 +1,4 @@
-"""Keeps a batch's books on the host: where log points and evaluations fall, the rows, and the best policies."""
+"""Keeps a batch's record on the host: where log points and evaluations fall, the rows, and the best policies."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ class Recorder:
 
     def __init__(
         self,
-        books: GroupRecord,
+        record: GroupRecord,
         iterations: int,
         iteration_steps: int,
         settings: RunSettings,
@@ -32,18 +32,18 @@ class Recorder:
         clock: Callable[[], float],
     ) -> None:
         """`clock` gives the run's wall time."""
-        self.books, self._log, self._clock = books, log, clock
+        self.record, self._log, self._clock = record, log, clock
         self._total, self._iteration_steps, self._settings = iterations, iteration_steps, settings
         self._log_interval = min(-(-iterations // _LOG_POINTS), -(-_MOST_STEPS_IN_A_ROW // iteration_steps))
         self._checkpoint_steps, self._checkpoint_seconds = checkpoint_interval(settings.checkpoint_every)
         self._iteration_seconds = _CHUNK_SECONDS
         # An evaluation always ends a row, so with a row still open, one that fell due at this step has not been made.
-        unlogged = iteration_steps if any(one.steps > one.logged_steps for one in books.live) else 0
-        self._next_evaluation = self._after(settings.eval_every, books.steps - unlogged)
+        unlogged = iteration_steps if any(one.steps > one.logged_steps for one in record.live) else 0
+        self._next_evaluation = self._after(settings.eval_every, record.steps - unlogged)
         self._scores: dict[int, Row] = {}
         self.checkpointed()
         if not self.trained:  # A run that is extended has a new last policy to score.
-            for outcome in books.outcomes:
+            for outcome in record.members:
                 outcome.eval_return, outcome.eval_cut = None, 0
 
     @property
@@ -52,13 +52,13 @@ class Recorder:
 
     @property
     def trained(self) -> bool:
-        return self._iterations == self._total or not self.books.live
+        return self._iterations == self._total or not self.record.live
 
     @property
     def evaluation_due(self) -> bool:
-        if not (self._settings.eval_episodes and self.books.live):
+        if not (self._settings.eval_episodes and self.record.live):
             return False
-        return self.books.live[0].eval_return is None if self.trained else self._iterations == self._next_evaluation
+        return self.record.live[0].eval_return is None if self.trained else self._iterations == self._next_evaluation
 
     @property
     def finished(self) -> bool:
@@ -70,10 +70,10 @@ class Recorder:
         return not self.trained and (late or self._iterations == self._next_checkpoint)
 
     def stamp(self) -> None:
-        self.books.wall_seconds = self._clock()
+        self.record.wall_seconds = self._clock()
 
     def checkpointed(self) -> None:
-        self._next_checkpoint = self._after(self._checkpoint_steps, self.books.steps)
+        self._next_checkpoint = self._after(self._checkpoint_steps, self.record.steps)
         self._last_checkpoint = time.perf_counter()
 
     def next_chunk(self) -> int:
@@ -87,8 +87,8 @@ class Recorder:
     def add(self, metrics: Mapping[str, Any], count: int, seconds: float) -> None:
         """Takes in a chunk's metrics [members, iterations], for each member as far as the iteration that diverged."""
         self._iteration_seconds = seconds / count
-        self.books.train_seconds += seconds
-        for index, outcome in enumerate(self.books.outcomes):
+        self.record.train_seconds += seconds
+        for index, outcome in enumerate(self.record.members):
             if not outcome.diverged:
                 diverged = metrics["diverged"][index, :count]
                 outcome.diverged = bool(diverged.any())
@@ -100,8 +100,8 @@ class Recorder:
     def add_scores(self, scores: np.ndarray, cut: np.ndarray, policies: Policy, best: Policy) -> Policy:
         """Returns each member's best policy so far. `cut` counts its episodes that had not ended at the limit."""
         improved, trained = np.zeros(len(scores), bool), self.trained
-        self._next_evaluation = self._after(self._settings.eval_every, self.books.steps)
-        for index, (outcome, score) in enumerate(zip(self.books.outcomes, scores.tolist(), strict=True)):
+        self._next_evaluation = self._after(self._settings.eval_every, self.record.steps)
+        for index, (outcome, score) in enumerate(zip(self.record.members, scores.tolist(), strict=True)):
             if not outcome.diverged:
                 count = int(cut[index])
                 self._scores[outcome.member] = {"eval/return": score} | ({"eval/cut_episodes": count} if count else {})
@@ -113,7 +113,7 @@ class Recorder:
 
     def log_due(self) -> None:
         due = self.finished or self._scores or self._iterations % self._log_interval == 0
-        logged = [one for one in self.books.outcomes if one.steps > one.logged_steps and (due or one.diverged)]
+        logged = [one for one in self.record.members if one.steps > one.logged_steps and (due or one.diverged)]
         self._log.add([self._row(outcome) for outcome in logged])
         for outcome in logged:
             outcome.window, outcome.logged_steps = Window(), outcome.steps
@@ -121,17 +121,17 @@ class Recorder:
 
     def log_rest(self) -> None:
         """Logs the iterations since the last row of a run that stops early. A resume takes those rows back."""
-        self._log.add([self._row(outcome) for outcome in self.books.outcomes if outcome.steps > outcome.logged_steps])
+        self._log.add([self._row(outcome) for outcome in self.record.members if outcome.steps > outcome.logged_steps])
 
     def latest_rows(self) -> list[Row]:
         """Of the members that have not diverged, or of all if none is left."""
         return [
-            row for outcome in self.books.live or self.books.outcomes for row in self._log.rows[outcome.member][-1:]
+            row for outcome in self.record.live or self.record.members for row in self._log.rows[outcome.member][-1:]
         ]
 
     @property
     def _iterations(self) -> int:
-        return self.books.steps // self._iteration_steps
+        return self.record.steps // self._iteration_steps
 
     def _row(self, outcome: MemberRecord) -> Row:
         row = outcome.window.row(outcome.member, outcome.steps, self._clock())

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.loop.state import TrainState
-from jaxrl.storage.roster import Roster, check_checkpoint
+from jaxrl.storage.members import TrainedMembers, check_checkpoint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Result:
     """Each column of metrics.jsonl as [members, log points], with NaN for null."""
     state: TrainState = dataclasses.field(repr=False)
     """Of the members that trained last. A population's has the member axis first."""
-    _roster: Roster = dataclasses.field(repr=False)
+    _members: TrainedMembers = dataclasses.field(repr=False)
 
     @property
     def diverged(self) -> bool:
@@ -48,4 +48,4 @@ class Result:
 
         Of a sweep it gives that of `member`, by default the first seed of the best setting.
         """
-        return self._roster.policy(check_checkpoint(checkpoint), self._roster.choose(member))
+        return self._members.policy(check_checkpoint(checkpoint), self._members.choose(member))

@@ -9,7 +9,7 @@ from jaxrl.config.request import Request
 from jaxrl.loop.state import came_later, stored
 from jaxrl.storage import policies
 from jaxrl.storage.checkpoint_files import Checkpoint
-from jaxrl.storage.checkpoints import CheckpointFolder, shelves
+from jaxrl.storage.checkpoints import CheckpointFolder, checkpoint_folders
 from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.records import MemberRecord
 from jaxrl.trainer import stored_config
@@ -27,20 +27,26 @@ def request(given: Request, folder: RunFolder) -> Request:
 def latest(plan: Plan, folder: RunFolder) -> list[tuple[CheckpointFolder, Checkpoint]]:
     """The last checkpoint, without its state, of each batch that has one."""
     changed = stored_config.changes(plan, folder)
-    found = [(shelf, checkpoint) for shelf in shelves(folder.path) if (checkpoint := shelf.latest())]
+    found = [
+        (checkpoints, checkpoint)
+        for checkpoints in checkpoint_folders(folder.path)
+        if (checkpoint := checkpoints.latest())
+    ]
     homes = {member.number: population for population in plan.populations for member in population.members}
-    for shelf, checkpoint in found:
-        books, planned = (
-            checkpoint.books,
-            [member.outcome() for member in plan.members[shelf.members.start : shelf.members.stop]],
+    for checkpoints, checkpoint in found:
+        record, planned = (
+            checkpoint.record,
+            [member.first_record() for member in plan.members[checkpoints.members.start : checkpoints.members.stop]],
         )
-        if len(books.outcomes) != len(planned) or not all(map(_same_member, books.outcomes, planned)):
-            raise ConfigError(f"cannot resume {folder}: {shelf.path} has other members than config.yaml describes")
-        population = homes[shelf.members[0]]
-        if books.steps > population.total_steps:
+        if len(record.members) != len(planned) or not all(map(_same_member, record.members, planned)):
+            raise ConfigError(
+                f"cannot resume {folder}: {checkpoints.path} has other members than config.yaml describes"
+            )
+        population = homes[checkpoints.members[0]]
+        if record.steps > population.total_steps:
             raise ConfigError(
                 f"cannot resume {folder} with total_steps={population.settings.total_steps}: it has taken"
-                f" {books.steps:,} steps already, so give at least that many"
+                f" {record.steps:,} steps already, so give at least that many"
             )
         if misfit := _misfit(checkpoint, population):
             causes = [stored_config.describe(key, *pair) for key, pair in changed.items() if "." in key]
@@ -67,7 +73,7 @@ def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:
         one["network"].pop("name", None)  # A user's class may move. The state's shapes tell if it is another.
     if json.dumps(ours) != json.dumps(theirs):
         return "the policy"
-    members = [len(checkpoint.books.outcomes)] * (len(population.members) > 1)
+    members = [len(checkpoint.record.members)] * (len(population.members) > 1)
     wanted = {name: [*members, *_stored_shape(leaf)] for name, leaf in stored(population.shapes).items()}
     wanted = {name: shape for name, shape in wanted.items() if name in checkpoint.shapes or not came_later(name)}
     names = wanted | checkpoint.shapes if checkpoint.shapes else ()

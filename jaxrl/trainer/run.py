@@ -19,9 +19,9 @@ from jaxrl.storage.checkpoints import CheckpointFolder
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import CHECKPOINTS, RunFolder
 from jaxrl.storage.log import SUPERSEDED, Log
-from jaxrl.storage.loggers import Loggers, Subject
+from jaxrl.storage.loggers import LoggedMember, Loggers
+from jaxrl.storage.members import TrainedMembers
 from jaxrl.storage.records import GroupRecord
-from jaxrl.storage.roster import Roster
 from jaxrl.storage.saver import Saver
 from jaxrl.trainer import fitting, resuming, signals, stored_config
 from jaxrl.trainer.group import Group, beside
@@ -43,22 +43,22 @@ class Run:
         self._plan, self._folder, self._resumed = plan, folder, resumed
         self._writing = folder if hosts.leading() else None
         self._loggers = Loggers(plan.request.get("log"), folder.path if folder else None)
-        self._log, self._roster = Log(self._loggers.add), Roster()
-        self._shelves: dict[int, CheckpointFolder] = {}
+        self._log, self.members = Log(self._loggers.add), TrainedMembers()
+        self._checkpoint_folders: dict[int, CheckpointFolder] = {}
         self._state: Any = None
         self._begun = False
         started = time.perf_counter() - sum(population.take_loading_seconds() for population in plan.populations)
         if folder and resumed:
             restarts.check(folder, auto=plan.request.get("resume") == "auto")
-        for shelf, checkpoint in resuming.latest(plan, folder) if folder and resumed else ():
-            self._shelves[shelf.members[0]] = shelf
-            self._roster.add(checkpoint)
-        self._idle_since = earlier = max((books.wall_seconds for books in self._roster.books), default=0.0)
+        for checkpoints, checkpoint in resuming.latest(plan, folder) if folder and resumed else ():
+            self._checkpoint_folders[checkpoints.members[0]] = checkpoints
+            self.members.add(checkpoint)
+        self._idle_since = earlier = max((record.wall_seconds for record in self.members.group_records), default=0.0)
         self._clock = lambda: earlier + time.perf_counter() - started
         self._inherited = lambda population: inheritance().arrays(population) if plan.request.get("init_from") else {}
         for population in plan.populations:
             fitting.check(population)
-            if population.members[-1].number not in self._roster.outcomes:
+            if population.members[-1].number not in self.members.records:
                 self._inherited(population)
             population.take_loading_seconds()
         self._check_hosts()
@@ -77,8 +77,8 @@ class Run:
     def _train(self, received: list[int], callback: Callable[[Progress], object] | None) -> None:
         for population in self._plan.populations:
             self._wait_for_the_compile()
-            started = self._roster.batches.get(population.members[0].number)
-            size = started.books.batch_size if started else fitting.batch_size(population)
+            started = self.members.checkpoints.get(population.members[0].number)
+            size = started.record.group_size if started else fitting.group_size(population)
             for first in range(0, len(population.members), size):
                 members = population.members[first : first + size]
                 # A run that is complete still opens its last batch, for the result's state.
@@ -96,8 +96,8 @@ class Run:
         signals.wait_for("the compile to end" if self._begun or jax.process_count() > 1 else signals.NOTHING)
 
     def _done(self, population: Population, members: Sequence[Member]) -> bool:
-        stored = self._roster.batches.get(members[0].number)
-        return stored is not None and self._recorder(population, copy.deepcopy(stored.books)).finished
+        stored = self.members.checkpoints.get(members[0].number)
+        return stored is not None and self._recorder(population, copy.deepcopy(stored.record)).finished
 
     def _drive(
         self,
@@ -108,12 +108,12 @@ class Run:
         callback: Callable[[Progress], object] | None,
     ) -> None:
         self._wait_for_the_compile()
-        programs, shelf = fitting.programs_for(population, members, size), self._shelf(members)
+        programs, checkpoints = fitting.programs_for(population, members, size), self._checkpoints(members)
         if not self._done(population, members):
             fitting.check(population, programs.compile())
-        restored = shelf.latest(with_state=True) if shelf and self._resumed else None
-        books = restored.books if restored else GroupRecord([member.outcome() for member in members], size)
-        recorder = self._recorder(population, books)
+        restored = checkpoints.latest(with_state=True) if checkpoints and self._resumed else None
+        record = restored.record if restored else GroupRecord([member.first_record() for member in members], size)
+        recorder = self._recorder(population, record)
         if not recorder.finished:
             programs.compile()
         state = (
@@ -123,32 +123,32 @@ class Run:
         )
         batch = Group(programs, recorder, state, restored)
         if not recorder.finished:
-            books.num_devices = programs.num_devices
-            books.compile_seconds += self._clock() - self._idle_since
+            record.num_devices = programs.num_devices
+            record.compile_seconds += self._clock() - self._idle_since
         signals.wait_for("the run's folder to be written")
         self._begin()
-        self._rewind(books, shelf, resumes=bool(restored))
+        self._rewind(record, checkpoints, resumes=bool(restored))
         del state, restored  # The stored arrays would double the memory.
-        saver = Saver(shelf, self._log) if shelf and self._writing else None
+        saver = Saver(checkpoints, self._log) if checkpoints and self._writing else None
         try:
             with self._logging(population, members if saver and not recorder.finished else ()):
-                batch.drive(saver, bool(shelf), received, callback)
+                batch.drive(saver, bool(checkpoints), received, callback)
         finally:
-            self._roster.add(batch.checkpoint)
+            self.members.add(batch.checkpoint)
             self._state = batch.state
         self._state = programs.trimmed(batch.state)
 
-    def _rewind(self, books: GroupRecord, shelf: CheckpointFolder | None, resumes: bool) -> None:
+    def _rewind(self, record: GroupRecord, checkpoints: CheckpointFolder | None, resumes: bool) -> None:
         """Sets aside what the batch wrote after the checkpoint that it `resumes` from, or all of it without one."""
-        members = [outcome.member for outcome in books.outcomes]
+        members = [outcome.member for outcome in record.members]
         reached = max((row["step"] for member in members for row in self._log.rows[member]), default=0)
-        self._log.rewind({outcome.member: outcome for outcome in books.outcomes})
-        if not (shelf and self._writing):
+        self._log.rewind({outcome.member: outcome for outcome in record.members})
+        if not (checkpoints and self._writing):
             return
-        shelf.rewind(books.steps if resumes else -1)
+        checkpoints.rewind(record.steps if resumes else -1)
         if reached and not resumes:
             warnings.warn(
-                f"{shelf.path} has no whole checkpoint, so that training starts again at step 0. Its rows up to step"
+                f"{checkpoints.path} has no whole checkpoint, so that training starts again at step 0. Its rows up to step"
                 f" {reached:,} are now in {self._writing.path / SUPERSEDED}",
                 stacklevel=1,
             )
@@ -157,11 +157,11 @@ class Run:
     def _logging(self, population: Population, members: Sequence[Member]) -> Iterator[None]:
         """The further loggers get these members' rows, from their first."""
 
-        def subject(number: int) -> Subject:
+        def subject(number: int) -> LoggedMember:
             assert self._folder
-            member = self._plan.members[number].outcome()
+            member = self._plan.members[number].first_record()
             config = sources.flatten(population.config()) | member.overrides | {"seed": member.seed}
-            return Subject(self._folder.path, f"member-{number}" * (len(self._plan.members) > 1), config)
+            return LoggedMember(self._folder.path, f"member-{number}" * (len(self._plan.members) > 1), config)
 
         with self._loggers.following([member.number for member in members], subject):
             for member in members:
@@ -169,13 +169,13 @@ class Run:
                     self._loggers.add(row)
             yield
 
-    def _recorder(self, population: Population, books: GroupRecord) -> Recorder:
+    def _recorder(self, population: Population, record: GroupRecord) -> Recorder:
         sizes = (population.iterations, population.iteration_steps)
-        return Recorder(books, *sizes, population.settings, self._log, self._clock)
+        return Recorder(record, *sizes, population.settings, self._log, self._clock)
 
-    def _shelf(self, members: Sequence[Member]) -> CheckpointFolder | None:
+    def _checkpoints(self, members: Sequence[Member]) -> CheckpointFolder | None:
         numbers = range(members[0].number, members[-1].number + 1) if len(self._plan.members) > 1 else None
-        return self._shelves.get(members[0].number) or (
+        return self._checkpoint_folders.get(members[0].number) or (
             CheckpointFolder(self._folder.path, numbers) if self._folder else None
         )
 
@@ -183,7 +183,7 @@ class Run:
         """Processes that disagree would wait for each other for ever."""
         config = stored_config.document(self._plan) | {"init_from": bool(self._plan.request.get("init_from"))}
         settings = zlib.crc32(repr((config, bool(self._folder))).encode())
-        progress = zlib.crc32(repr([self._resumed, *(books.steps for books in self._roster.books)]).encode())
+        progress = zlib.crc32(repr([self._resumed, *(record.steps for record in self.members.group_records)]).encode())
         settings_agree, progress_agrees = (len(set(row)) == 1 for row in hosts.gather(settings >> 1, progress >> 1))
         if not settings_agree:
             raise ConfigError("the processes of this run have different settings: give each the same line")
@@ -204,21 +204,24 @@ class Run:
         self._begun = True
 
     def _finish(self) -> None:
-        if not (self._begun and self._roster.batches):
+        if not (self._begun and self.members.checkpoints):
             return
         signals.wait_for("the summary to be written")
-        known, setups = self._roster.outcomes, [population.setup() for population in self._plan.populations]
-        outcomes = [known.get(member.number) or member.outcome() for member in self._plan.members]
+        known, setups = self.members.records, [population.setup() for population in self._plan.populations]
+        outcomes = [known.get(member.number) or member.first_record() for member in self._plan.members]
         unscored = any(
             population.settings.eval_episodes and outcome.eval_return is None and not outcome.diverged
             for population in self._plan.populations
             for outcome in (outcomes[member.number] for member in population.members)
         )
-        summary, folder = summarize(setups, outcomes, self._roster.books, self._plan.findings, unscored), self._writing
+        summary, folder = (
+            summarize(setups, outcomes, self.members.group_records, self._plan.findings, unscored),
+            self._writing,
+        )
         stored: Any = folder.summary() if folder else None
         unchanged = isinstance(stored, dict) and all(stored.get(key) == summary[key] for key in _OUTCOME)
         self.result = Result(
-            stored if unchanged else summary, self._log.as_arrays(len(outcomes)), self._state, self._roster
+            stored if unchanged else summary, self._log.as_arrays(len(outcomes)), self._state, self.members
         )
         if folder and not (unchanged and (folder.path / "curves.png").exists()):
             folder.write_summary(self.result.summary)

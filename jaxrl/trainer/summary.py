@@ -13,7 +13,7 @@ from jaxrl.storage.records import GroupRecord, MemberRecord
 def summarize(
     setups: Sequence[Mapping[str, Any]],
     outcomes: Sequence[MemberRecord],
-    books: Sequence[GroupRecord],
+    record: Sequence[GroupRecord],
     findings: Sequence[Finding],
     unscored: bool,
 ) -> dict[str, Any]:
@@ -24,19 +24,19 @@ def summarize(
     shared = {key: value if all(one[key] == value for one in setups) else None for key, value in setups[0].items()}
     del shared["members"]
     planned = [setup["total_steps"] for setup in setups for _ in setup["members"]]
-    members, train_seconds = [outcome.summary() for outcome in outcomes], sum(one.train_seconds for one in books)
+    members, train_seconds = [outcome.summary() for outcome in outcomes], sum(one.train_seconds for one in record)
     return {
         "format": FORMAT,
         "versions": versions(),
         **shared,
-        "num_devices": max(one.num_devices for one in books),
+        "num_devices": max(one.num_devices for one in record),
         "steps": max(outcome.steps for outcome in outcomes),
         "interrupted": unscored
         or any(one.steps < total and not one.diverged for one, total in zip(outcomes, planned, strict=True)),
         "nonfinite_steps": sum(outcome.nonfinite_steps for outcome in outcomes),
-        "compile_seconds": sum(one.compile_seconds for one in books),
+        "compile_seconds": sum(one.compile_seconds for one in record),
         "train_seconds": train_seconds,
-        "wall_seconds": max(one.wall_seconds for one in books),
+        "wall_seconds": max(one.wall_seconds for one in record),
         "steps_per_second": sum(outcome.steps for outcome in outcomes) / train_seconds if train_seconds else 0.0,
         "members": members,
         "groups": ranking.groups(members),

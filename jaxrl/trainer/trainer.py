@@ -26,7 +26,7 @@ from jaxrl.storage.folder import RunFolder, destination
 from jaxrl.trainer import automatic, measuring, resuming, signals, stored_config
 from jaxrl.trainer.inheritance import Inheritance
 from jaxrl.trainer.measuring import Pace
-from jaxrl.trainer.plan import Given, Plan
+from jaxrl.trainer.plan import Plan, UserObjects
 from jaxrl.trainer.result import Progress, Result
 from jaxrl.trainer.run import Run
 
@@ -58,7 +58,7 @@ class Trainer:
         **settings: Any,
     ) -> None:
         (given_env, env_values), (given_algo, algo_values) = describe(ENVS, env), describe(ALGORITHMS, algo)
-        self._given = Given(given_env, given_algo)
+        self._given = UserObjects(given_env, given_algo)
         self._request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep}, config)
         self.last_result: Result | None = None
         """The result of the latest `run`, also when Ctrl-C or an exception cut it short."""

@@ -18,7 +18,7 @@ pytestmark = [
 COMMAND = """
 import hashlib, os, signal, sys, time
 from jaxrl.cli import interrupts
-from jaxrl.storage import signals
+from jaxrl.trainer import signals
 
 def swallow():
     while True:

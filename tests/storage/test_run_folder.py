@@ -55,8 +55,8 @@ def outside():
 
 
 def at(checkpoint, step):
-    outcomes = [dataclasses.replace(checkpoint.books.outcomes[0], steps=step)]
-    return dataclasses.replace(checkpoint, books=dataclasses.replace(checkpoint.books, outcomes=outcomes))
+    members = [dataclasses.replace(checkpoint.record.members[0], steps=step)]
+    return dataclasses.replace(checkpoint, record=dataclasses.replace(checkpoint.record, members=members))
 
 
 def names_in(folder):
@@ -268,7 +268,7 @@ USERS_LINES = [
 
 
 def test_users_lines_stay_as_and_where_they_are_and_the_report_passes_over_them(run, checkpoint):
-    file, outcome = run / "metrics.jsonl", checkpoint.books.outcomes[0]
+    file, outcome = run / "metrics.jsonl", checkpoint.record.members[0]
     first, *own = file.read_bytes().splitlines(keepends=True)
     annotated = json.dumps(json.loads(first) | {"comment": "warm-up", "odd": float("nan")}).encode() + b"\n"
     later = json.dumps(json.loads(own[-1]) | {"step": 324}).encode() + b"\n"

@@ -301,7 +301,9 @@ def test_a_sweep_over_objects_is_stored(tmp_path):
     trainer = jaxrl.Trainer(holding, sweep=sweep)
     again = jaxrl.Trainer(config=written(tmp_path, trainer))
     assert [one.unplaced_env.anything[0] for one in again._plan.populations] == sweep["env.anything"]
-    labels = [[member.outcome().overrides["env.anything"] for member in one._plan.members] for one in (trainer, again)]
+    labels = [
+        [member.first_record().overrides["env.anything"] for member in one._plan.members] for one in (trainer, again)
+    ]
     assert labels[0] == labels[1] == [[1, 2], f"py(make('{__name__}:Weights', speed=3.0))"]
 
 

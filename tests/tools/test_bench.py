@@ -46,7 +46,7 @@ def test_each_rate_counts_the_steps_that_the_env_took(monkeypatch, members):
 def test_an_off_policy_timing_is_of_learning_and_not_of_the_warm_up(monkeypatch):
     monkeypatch.setattr(timing, "_SECONDS", 0.01)
     trainer = jaxrl.Trainer("cartpole", "dqn", num_devices=2, **TINY, **{"algo.learning_starts": 10**9})
-    programs = measuring._first_batch(trainer._first)[0]
+    programs = measuring._first_group(trainer._first)[0]
     watch = timing.Stopwatch(programs, timing.STAGES)
     assert all(watch.seconds(stage) > 0 for stage in timing.STAGES)
     assert programs.train(watch._state, [False], 1)[1]["train/updates"][0, 0] == 1

@@ -201,7 +201,7 @@ def test_a_sweep_trains_a_batch_without_a_state_again_and_keeps_what_it_had(tmp_
     assert_same(result.policy(member=0), result.policy(member=1))
     assert rows_of(tmp_path)[:4] == rows[:4] and contents(tmp_path / "checkpoints" / "members-0-0") == first
     assert (tmp_path / "metrics.superseded.jsonl").read_text().count('"member": 1') == 2
-    assert checkpoint_files.read(tmp_path / "checkpoints" / "members-1-1" / "512.superseded").books.steps == 512
+    assert checkpoint_files.read(tmp_path / "checkpoints" / "members-1-1" / "512.superseded").record.steps == 512
 
 
 def test_a_kill_in_the_last_evaluation_loses_no_training(stopped, unbroken, tmp_path, monkeypatch):
@@ -371,7 +371,7 @@ def test_logs_schedules_and_normalisers_pass_where_float32_and_int32_counts_fail
     counts = {
         name: np.array(iteration, np.int32) for name in checkpoint.state if name.endswith(("iteration", "batches"))
     }
-    outcome = checkpoint.books.outcomes[0]
+    outcome = checkpoint.record.members[0]
     outcome.steps = outcome.logged_steps = 256 * iteration
     checkpoint.state.update(counts)
     checkpoint_files.write(stopped / "checkpoints" / str(outcome.steps), checkpoint, member_axis=False)
