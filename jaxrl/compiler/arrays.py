@@ -27,7 +27,7 @@ def flat(arrays: Iterable[Any]) -> list[int]:
 
 
 def unflat(values: Sequence[int], like: Iterable[Array]) -> list[Array]:
-    """The inverse of `flat`."""
+    """Cuts a list of values into arrays with the shapes of `like`, and so undoes `flat`."""
     remaining = iter(values)
     return [shaped((next(remaining) for _ in range(array.size)), array.shape) for array in like]
 

@@ -16,11 +16,11 @@ from jaxrl.config import paths
 from jaxrl.config.errors import ConfigError
 
 MOST_BYTES = 10**9
-"""Of the kernels and XLA's programs together."""
+"""The most that the kernels and XLA's programs may take together."""
 
 _SECONDS_BETWEEN_TRIMS = 3600
 _OURS = ("kernels/*.kernel", "kernels/*." + 32 * "[0-9a-f]", "xla/*/*-cache")
-"""Kernels, the drafts that a killed writer leaves, and XLA's programs. Any other file in the folder is the user's."""
+"""The files that may be deleted: kernels, drafts that a killed writer left, and XLA's programs."""
 _BLOCK_SIZE = 4096
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
@@ -28,12 +28,12 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 class Entry(NamedTuple):
     last_used: float
     size: int
-    """In bytes on the disk, where the smallest file takes a block."""
+    """The bytes that it takes on the disk, where even the smallest file takes a block."""
     path: Path
 
 
 def root() -> Path:
-    """The folder of all jaxrl's caches. For a user who has no home folder, it is one that cannot exist."""
+    """Returns the folder of all jaxrl's caches. For a user who has no home folder, it is one that cannot exist."""
     chosen = os.environ.get("JAXRL_CACHE_DIR", "")
     if paths.is_url(chosen):
         raise ConfigError(f"JAXRL_CACHE_DIR={chosen} is a URL: set it to a folder on a disk, or unset it")
@@ -45,7 +45,7 @@ def root() -> Path:
 
 
 def machine_code(module: str, target: Target) -> bytes:
-    """For a module that takes no time to write, so that its text can be the key."""
+    """Compiles a module through the cache. Its text is the key, so use this for one that is quick to write."""
     key = hashlib.sha256(repr((module, target)).encode()).hexdigest()
     if (code := read(key)) is None:
         write(key, code := target.machine_code(module))
@@ -53,7 +53,7 @@ def machine_code(module: str, target: Target) -> bytes:
 
 
 def read(key: str) -> bytes | None:
-    """The entry, or None if it is missing or damaged."""
+    """Returns the entry, or None if it is missing or damaged."""
     path = _path(key)
     try:
         entry = path.read_bytes()
@@ -80,7 +80,7 @@ def write(key: str, code: bytes) -> None:
 
 
 def entries() -> list[Entry]:
-    """Those that have gone unused for longest come first."""
+    """Lists the cache's entries, beginning with those that have gone unused for longest."""
     found = []
     for pattern in _OURS:
         with contextlib.suppress(OSError):
@@ -115,7 +115,7 @@ def trim() -> None:
 
 
 def is_writable() -> bool:
-    """`tempfile` cannot tell: on Windows it takes a refusal for a clash of names, and goes on trying others."""
+    """Tries to write a file. `tempfile` cannot tell: on Windows it takes a refusal for a clash of names."""
     probe = root() / uuid.uuid4().hex
     try:
         probe.parent.mkdir(parents=True, exist_ok=True)

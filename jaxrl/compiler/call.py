@@ -18,7 +18,7 @@ class Kernel:
     """A compiled function of one instance, for use inside `jit` on a CPU. `vmap`, at any depth, fills its lanes."""
 
     def __init__(self, code: bytes, arguments: Sequence[Any], result: Any) -> None:
-        """`arguments` and `result` are pytrees with the shapes and dtypes that `code` was compiled for."""
+        """Links `code`. `arguments` and `result` are pytrees with the shapes and dtypes that it was compiled for."""
         self.code = code
         self._arguments, self._result = tuple(arguments), result
         # The name is all that enters XLA's program. As a hash of the code, it keeps XLA's own disk cache valid.

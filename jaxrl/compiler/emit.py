@@ -29,7 +29,7 @@ _INTRINSICS = {
 
 
 def emit(graph: Graph, program: Block, outputs: Sequence[int], width: int, fast_math: bool = False) -> str:
-    """The function `@kernel(ptr inputs, ptr outputs)`. Both are arrays of slots, each `width` 32-bit lanes."""
+    """Writes the function `@kernel(ptr inputs, ptr outputs)`. Both are arrays of slots of `width` 32-bit lanes."""
     writer = _Writer(graph, width, fast_math)
     writer.block(program)
     for slot, value in enumerate(outputs):
@@ -133,7 +133,7 @@ class _Writer:
         return f"call {function}({', '.join(map(self.typed, node.args))})"
 
     def _integer_division(self, node: Node) -> str:
-        """x86 traps on x / 0 and on −2³¹ / −1, and one lane must not be able to end the process."""
+        """Writes a division that cannot trap. x86 does on x / 0 and −2³¹ / −1, and one lane would end the process."""
         ints, mask, longs = self.types[INT], self.types[BOOL], f"<{self.width} x i64>"
         dividend, divisor = map(self.typed, node.args)
         by_zero = self.temporary(f"icmp eq {divisor}, zeroinitializer")

@@ -19,14 +19,14 @@ OPERATIONS_PER_THREAD = 50_000
 """The least work, in vector operations, that pays for waking a thread: some ten microseconds."""
 
 _SPINS = 2000
-"""Pauses before a waiting thread gives way: some tens of microseconds."""
+"""How many times a waiting thread pauses before it gives way, which takes some tens of microseconds."""
 
 # Fields of a job, in bytes.
 _CLAIMED, _FINISHED, _OWNERS, _BLOCKS, _ROWS, _FRAME, _JOB_SIZE = range(0, 56, 8)
 
 
 def emit_handler(input_sizes: Sequence[int], output_sizes: Sequence[int], width: int, cost: int) -> str:
-    """`cost` is the operations in one call of `@kernel`. No size may be zero."""
+    """Writes the entry point for `@kernel`, one call of which takes `cost` operations. No size may be zero."""
     copies = [_transposer("to_lanes", width), _transposer("from_lanes", width)]
     block = _block(input_sizes, output_sizes, width)
     slots = stack.measured_size(4 * width * (sum(input_sizes) + sum(output_sizes)))
@@ -34,9 +34,9 @@ def emit_handler(input_sizes: Sequence[int], output_sizes: Sequence[int], width:
 
 
 def emit_entry(first_output_size: int, rows: int, blocks: int, cost: int) -> str:
-    """Calls `@block(frame, index, all_rows)`, which has this `cost`, `blocks` times for each `rows` of the batch.
+    """Writes an entry point that calls `@block(frame, index, all_rows)`, `blocks` times for each `rows` of the batch.
 
-    The module must also define `@stack_size()`: see `stack`.
+    `cost` is the operations in one such call. The module must also define `@stack_size()`: see `stack`.
     """
     api = (_api_function(name, fields) for name, fields in xla_abi.ARGUMENTS.items())
     blocks_per_thread = -(-OPERATIONS_PER_THREAD // max(cost, 1))
@@ -126,7 +126,7 @@ define internal void @block(ptr %frame, i64 %index, i64 %rows) nounwind {stack.A
 
 
 def _api_function(name: str, fields: Sequence[str]) -> str:
-    """`@name(api, *fields)`: calls XLA's function of that name, and returns whether it succeeded."""
+    """Writes `@name(api, *fields)`, which calls XLA's function of that name and returns whether it succeeded."""
     size = 16 + 8 * len(fields)
     stores = [_store(f"ptr %{field}", field, "args", 16 + 8 * index) for index, field in enumerate(fields)]
     call = """

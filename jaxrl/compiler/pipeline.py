@@ -80,7 +80,7 @@ def cached_kernel(
 
 
 def fingerprint(folder: Path, packages: Sequence[str]) -> bytes:
-    """A hash of the Python files under `folder` and of the versions of `packages`."""
+    """Returns a hash of the Python files under `folder` and of the versions of `packages`."""
     digest = hashlib.sha256(repr([metadata.version(package) for package in packages]).encode())
     for path in sorted(folder.rglob("*.py")):
         digest.update(path.read_bytes())

@@ -69,7 +69,7 @@ class _Interpreter:
         self.wanted = outer
 
     def _cond(self, args: list[Array], *, branches: Sequence[Function]) -> list[Array]:
-        """Lanes may disagree, so every branch runs, unless the choice is a constant."""
+        """Runs every branch and selects the results, since lanes may disagree. A constant choice runs only one."""
         graph, index = self.graph, args[0].item()
         if index in graph.constants:
             return self.call(args[1:], body=branches[graph.constants[index]])
@@ -108,7 +108,7 @@ class _Interpreter:
         constants: int,
         carries: int,
     ) -> list[Array]:
-        """Every lane makes the same trips, so nothing is masked. Stacked operands cost `length` selects a trip."""
+        """Makes a loop with no mask, as all lanes make the same trips. Each stacked operand costs `length` selects."""
         graph = self.graph
         fixed, stacked = args[:constants], args[constants + carries :]
         blanks = [arrays.constant(graph, np.zeros(type_.shape, type_.dtype)) for type_ in types[carries:]]

@@ -48,7 +48,7 @@ def schedule(graph: Graph, outputs: Sequence[int]) -> Block:
 
 
 def cost(graph: Graph, block: Block) -> int:
-    """About how many operations one run of `block` takes."""
+    """Estimates how many operations one run of `block` takes."""
     trips = 1 if block.loop is None else graph.loops[block.loop].trips
     return trips * sum(cost(graph, item) if isinstance(item, Block) else 1 for item in block.items)
 

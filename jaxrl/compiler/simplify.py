@@ -45,7 +45,7 @@ class SimplifyingGraph(Graph):
         return self.fast_math or self.kind(value) != FLOAT
 
     def _operand(self, value: int, op: str) -> int | None:
-        """x, if `value` is op(x)."""
+        """Returns x if `value` is op(x), and otherwise None."""
         node = self.nodes[value]
         return node.args[0] if node.op == op else None
 
@@ -111,7 +111,7 @@ class SimplifyingGraph(Graph):
         return a if a == b or self._is(b, math.inf) else self._as_select(b, a, b, a)
 
     def _as_select(self, low: int, high: int, then: int, otherwise: int) -> int | None:
-        """One instruction on x86, where a maximum that passes on NaN takes three."""
+        """Rewrites a maximum or minimum as a select, which on x86 is one instruction in place of three."""
         return self.apply("select", self.apply("lt", low, high), then, otherwise) if self.fast_math else None
 
     def _rule_and(self, a: int, b: int) -> int | None:
@@ -152,7 +152,7 @@ class SimplifyingGraph(Graph):
         return self._sine(a, 1) if self.fast_math else None
 
     def _sine(self, x: int, quarter_turns: int) -> int:
-        """sin(x + quarter_turns π/2), within 2e-7 for |x| < 10⁴. The C library's would be one call for each lane."""
+        """Computes sin(x + quarter_turns π/2) within 2e-7 for |x| < 10⁴. C's would be one call for each lane."""
         op, number = self.apply, lambda value: self.const(value, FLOAT)
         turns = op("rint", op("mul", x, number(2 / math.pi)))
         # Cody and Waite's reduction: the leading parts of π/2 are short enough to be multiplied exactly.

@@ -6,12 +6,12 @@ put those nowhere but on the stack, so each thread moves its stack pointer into 
 """
 
 ATTRIBUTE = '"no-stack-arg-probe"'
-"""For each function with a large frame. Windows would else check the frame against the thread's own stack."""
+"""Marks a function with a large frame, which Windows would otherwise check against the thread's own stack."""
 
 _MARGIN = 64 * 1024
-"""Bytes for the small frames of our own functions and of the C library, and for a signal's handler."""
+"""The spare bytes for the small frames of our own functions and of the C library, and for a signal's handler."""
 _ABOVE = 64
-"""Bytes above the stack pointer. On Windows a function may store its arguments there."""
+"""The spare bytes above the stack pointer. On Windows a function may store its arguments there."""
 
 
 def fixed_size(size: int) -> str:

@@ -24,7 +24,7 @@ class Target:
 
     @classmethod
     def host(cls) -> "Target":
-        """Without LLVM this still describes the machine, and `machine_code` gives the reason."""
+        """Describes this machine. That works without LLVM too, and `machine_code` then says why it cannot compile."""
         try:
             llvm = _llvm()
         except Unsupported:
@@ -33,13 +33,13 @@ class Target:
         return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, natural_width(features))
 
     def machine_code(self, module: str) -> bytes:
-        """An object file. The IR is already simplified, so only LLVM's code generator runs."""
+        """Compiles a module to an object file. The IR is already simplified, so only LLVM's code generator runs."""
         with _attempt("compile"):
             machine, parsed = self._prepare(module)
             return bytes(machine.emit_object(parsed))
 
     def _prepare(self, module: str) -> tuple[Any, Any]:
-        """LLVM's code generator for this target, and the module in the form that it takes."""
+        """Returns LLVM's code generator for this target, and the module in the form that it takes."""
         llvm = _llvm()
         if not self.triple.startswith(("x86_64", "aarch64", "arm64")):
             raise Unsupported(f"the processor {self.triple}")
@@ -71,7 +71,7 @@ define internal void @give_way() nounwind {{
 
 
 def natural_width(features: str) -> int:
-    """The float32 lanes in one register: 16 with AVX-512, 8 with AVX or AVX2, and 4 with SSE or Arm's NEON."""
+    """Returns the float32 lanes in one register: 16 with AVX-512, 8 with AVX or AVX2, and 4 with SSE or Arm's NEON."""
     enabled = features.split(",")
     return 16 if "+avx512f" in enabled else 8 if "+avx" in enabled else 4
 
@@ -97,7 +97,7 @@ def link(name: str, code: bytes, symbol: str) -> int:
 
 @contextlib.contextmanager
 def _attempt(action: str) -> Iterator[None]:
-    """llvmlite raises OSError if its library does not load, and RuntimeError for whatever LLVM reports."""
+    """Turns llvmlite's errors into `Unsupported`: OSError if it does not load, RuntimeError for what LLVM reports."""
     try:
         yield
     except (ImportError, OSError, RuntimeError) as error:
@@ -121,7 +121,7 @@ def _linker() -> Any:
 
 
 def _uses_jitlink(triple: str) -> bool:
-    """JITLink keeps code and constants together, which allows short addresses and makes kernels about 8% faster.
+    """Returns whether to use JITLink, which keeps code near its constants and so makes kernels about 8% faster.
 
     LLVM's older linker, the usual choice on other systems, may put them gigabytes apart: short addresses then abort.
     """

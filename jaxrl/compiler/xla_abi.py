@@ -24,7 +24,7 @@ OFFSETS = {
     "Api.XLA_FFI_ThreadPool_Schedule": 136,
     "Api.XLA_FFI_ThreadPool_NumThreads": 144,
 }
-"""Bytes from the start of `XLA_FFI_<struct>` to a field, on a 64-bit machine."""
+"""The bytes from the start of `XLA_FFI_<struct>` to each field, on a 64-bit machine."""
 
 ARGUMENTS = {
     "Error_Destroy": ("error",),
@@ -40,7 +40,7 @@ def header() -> str:
 
 @functools.cache
 def version() -> tuple[int, int]:
-    """The interface's version in the installed jaxlib. Within a major version, fields are only ever appended."""
+    """Returns the interface's version in the installed jaxlib. Within a major version, fields are only appended."""
     try:
         major, minor = map(int, re.findall(r"#define XLA_FFI_API_M[A-Z]+ (\d+)", header()))
     except OSError as error:

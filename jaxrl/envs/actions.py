@@ -20,7 +20,7 @@ _WIDE = 100
 
 
 class ActionMap(struct.PyTreeNode):
-    """`low` and `high` are the env's least and greatest action, in the type of the algorithm's actions."""
+    """Maps an algorithm's actions into the env's. `low` and `high` are its bounds, in the algorithm's type."""
 
     kind: str = struct.field(pytree_node=False)
     """`clip` for actions in the env's units, `scale` for ones in ±1, and `count` for discrete ones from 0."""
@@ -31,7 +31,7 @@ class ActionMap(struct.PyTreeNode):
 
     @classmethod
     def create(cls, space: spaces.Space, scale: bool = False, continuous: bool = False) -> Self:
-        """`scale` applies only where every bound is finite. With `continuous`, no integer `Box` becomes a choice."""
+        """Makes the map for a space. It scales only if all bounds are finite. `continuous` rounds any integer `Box`."""
         low, high = bounds(space)
         if continuous and isinstance(space, spaces.Box):
             low, high = low.astype(np.float32), high.astype(np.float32)
@@ -55,7 +55,7 @@ class ActionMap(struct.PyTreeNode):
         return jnp.floor(action + 0.5).astype(jnp.int32) if self.integer_type else action
 
     def fits(self, space: spaces.Space) -> bool:
-        """Whether these are the actions of `space`. A stored bound may have been rounded to float32 the other way."""
+        """Returns whether these are the actions of `space`, allowing for a stored bound's rounding to float32."""
         own, wanted = np.array([self.low, self.high], np.float64), np.array(bounds(space), np.float64)
         if own.shape != wanted.shape or self.gives_integers != takes_integers(space):
             return False
@@ -65,7 +65,7 @@ class ActionMap(struct.PyTreeNode):
 
 
 def bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest action: int32 where each entry is a choice, and else float32."""
+    """Returns the least and the greatest action: int32 where each entry is a choice, and else float32."""
     if isinstance(space, spaces.Box):
         low, high = _box_bounds(space)
     elif isinstance(space, spaces.MultiBinary):
@@ -90,13 +90,13 @@ def takes_integers(space: spaces.Space) -> bool:
 
 
 def choices(space: spaces.Space) -> tuple[int, ...]:
-    """How many values each entry of a discrete action has; nothing for a continuous one."""
+    """Returns how many values each entry of a discrete action has, or nothing for a continuous action."""
     low, high = bounds(space)
     return tuple(np.ravel(high - low + 1).tolist()) if low.dtype == np.int32 else ()
 
 
 def for_gymnasium(space: spaces.Space, actions: Any) -> np.ndarray:
-    """A new array of the space's own type. It is clipped again, since float32 may hold no number within the bounds."""
+    """Returns actions in the space's own type, clipped again since float32 may hold no number within its bounds."""
     if isinstance(space, spaces.Box):
         actions = np.minimum(np.maximum(actions, space.low), space.high)
     return np.array(actions, space.dtype)
@@ -117,7 +117,7 @@ def require(name: str, space: spaces.Space, needed: str) -> None:
 
 
 def warn_if_wide(name: str, space: spaces.Space, other_fix: str) -> None:
-    """For an algorithm that stretches ±1 over the bounds, and so begins with actions from all over them."""
+    """Warns of bounds so wide that an algorithm which stretches ±1 over them begins with useless actions."""
     low, high = np.array(bounds(space), np.float64).reshape(2, -1)
     widest = np.argmax(high - low)
     if _WIDE < high[widest] - low[widest] < np.inf:
@@ -134,7 +134,7 @@ def _is_integer_box(space: spaces.Space) -> bool:
 
 
 def _box_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """Bounds that float32 cannot hold are rounded inwards, so that every action lies in the space."""
+    """Returns a Box's bounds in float32. They are rounded inwards, so that every action lies in the space."""
     exact = _opened(np.array([space.low, space.high], np.float64), space.dtype)
     if _is_integer_box(space):
         if (np.abs(exact[np.isfinite(exact)]) >= 2**31).any():
@@ -148,7 +148,7 @@ def _box_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _opened(both: np.ndarray, dtype: Any) -> np.ndarray:
-    """The low and the high bounds, with infinity for each that stands for none."""
+    """Returns the low and the high bounds, with infinity for each that stands for none."""
     largest = NO_BOUND
     if np.issubdtype(dtype, np.floating):
         largest = min(largest, float(np.finfo(dtype).max))

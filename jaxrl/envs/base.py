@@ -50,5 +50,5 @@ class Env(Configurable, abc.ABC):
         """Returns the next state and what the step gave."""
 
     def _next_episode(self, key: jax.Array, state: Any) -> tuple[Any, Any]:
-        """`reset` after an episode that ended in `state`. A curriculum carries its level over."""
+        """Resets after an episode that ended in `state`. An env with a curriculum overrides it to keep its level."""
         return self.reset(key)

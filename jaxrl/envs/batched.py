@@ -24,7 +24,7 @@ class BatchState(struct.PyTreeNode):
 
 
 class Episodes(struct.PyTreeNode):
-    """For each env, the episode that a step ended; zeros where it ended none."""
+    """For each env, the return and length of the episode that a step ended. They are zero if it ended none."""
 
     total_reward: jax.Array
     length: jax.Array
@@ -32,7 +32,7 @@ class Episodes(struct.PyTreeNode):
     nonfinite_start: jax.Array
     """Whether the next episode's first observation was not finite, so that the last one stands in for it."""
     strays: dict[str, jax.Array]
-    """Of the whole batch, as `soundness.strays` gives them. Built-in envs have none."""
+    """Values of the whole batch that left their space, from `soundness.strays`. Built-in envs are not checked."""
 
 
 class Batched(struct.PyTreeNode, abc.ABC):
@@ -43,11 +43,11 @@ class Batched(struct.PyTreeNode, abc.ABC):
 
     @abc.abstractmethod
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:
-        """The first states and observations."""
+        """Returns the first states and observations."""
 
     @abc.abstractmethod
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
-        """The next states, what the step gave, and the states and observations to restart from if it ended."""
+        """Returns the next states, the time steps, and the states and observations that would start new episodes."""
 
     @property
     def limits(self) -> soundness.Limits:
@@ -84,7 +84,7 @@ class Batched(struct.PyTreeNode, abc.ABC):
         return _where(done, fresh, going), timestep, Episodes(*totals, ~sound, nonfinite_start, strays)
 
     def _strays(self, acted_on: Any, given: Any) -> dict[str, jax.Array]:
-        """An episode's last observation may lie outside the space, as nothing acts on it. No cast may change one."""
+        """Finds values outside the space. An episode's last observation may be, since nothing acts on it."""
         space = self.env.observation_space
         found = soundness.strays(space, acted_on, jnp)
         for part in Layout.from_space(space).parts:
@@ -113,7 +113,7 @@ class AutoReset(Batched):
         return inner, timestep, self._each("_next_episode", jax.random.split(reset_key, self.num_envs), inner)
 
     def _each(self, method: str, *batches: Any) -> Any:
-        """Without `jit` it calls one env at a time, so that a breakpoint there sees plain arrays."""
+        """Calls a method for each env. Without `jit` it takes one at a time, so a breakpoint sees plain arrays."""
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return jax.lax.map(lambda arguments: strongly_typed(getattr(self.env, method)(*arguments)), batches)
         return explained("the env", self.env, lambda env: jax.vmap(getattr(env, method))(*batches))

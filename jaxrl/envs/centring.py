@@ -19,14 +19,14 @@ class Centring(NamedTuple):
     """How a model's state changes when the robot, and every loose body with it, is moved along the centred axes."""
 
     in_qpos: np.ndarray
-    """[axes, nq]"""
+    """How qpos changes for a metre along each centred axis, as [axes, nq]."""
     in_world: np.ndarray
-    """[axes, 3]"""
+    """The direction of each centred axis in the world, as [axes, 3]."""
     anchored: bool
     """Whether anything, such as a wall or a spring, ties the robot to a place. It is then simulated at its true one."""
 
     def moved(self, qpos: jax.Array, derived: Derived, offset: jax.Array) -> tuple[jax.Array, Derived]:
-        """`offset` begins with a distance for each centred axis."""
+        """Returns qpos and the derived fields after a move by `offset`, which has a distance for each centred axis."""
         for distance, in_qpos, in_world in zip(offset, self.in_qpos, self.in_world, strict=False):
             qpos = jnp.where(in_qpos != 0, qpos + distance * in_qpos, qpos)
             derived = derived | {name: derived[name] + distance * in_world for name in derived.keys() & POSITIONS}
@@ -35,7 +35,7 @@ class Centring(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def of(model: mujoco.MjModel, axes: int) -> Centring:
-    """Raises ConfigError unless the first `axes` entries of qpos are the robot's position in the world."""
+    """Works out a model's centring. Raises ConfigError unless qpos begins with the robot's position on `axes`."""
     if not 0 <= axes <= min(3, model.nv) or not all(_is_root_position(model, dof) for dof in range(axes)):
         raise ConfigError(
             f"centred_axes={axes} needs the first {axes} entries of qpos to be the robot's position in the world, as"
@@ -61,7 +61,7 @@ def _moving_bodies(model: mujoco.MjModel) -> np.ndarray:
 
 
 def _meets_fixed_things(model: mujoco.MjModel, data: mujoco.MjData, directions: np.ndarray) -> bool:
-    """A plane along the centred axes is the same everywhere. Any other geom that stays behind is not."""
+    """Returns whether the robot may touch a geom that stays behind. A plane along the centred axes does not count."""
     moving = _moving_bodies(model)
     if (~moving & (model.body_treeid >= 0)).any():  # Such as a door on its hinge.
         return True
@@ -71,7 +71,7 @@ def _meets_fixed_things(model: mujoco.MjModel, data: mujoco.MjData, directions: 
 
 
 def _is_tethered(model: mujoco.MjModel, axes: int) -> bool:
-    """Whether a force may depend on where a moved joint is. In doubt it says yes, which only costs precision."""
+    """Returns whether a force may depend on where a moved joint is. A needless yes only costs precision."""
     joints = np.union1d(model.dof_jntid[:axes], np.flatnonzero(model.jnt_type == _FREE))
     on_joint = np.isin(model.actuator_trntype, [int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)])
     from_site = (model.actuator_trntype != int(mujoco.mjtTrn.mjTRN_TENDON)) & ~on_joint

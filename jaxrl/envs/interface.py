@@ -41,7 +41,7 @@ def check_interface(env: Env) -> None:
 
 
 def _traced(what: str, env: Env, call: Callable[..., Any], *arguments: Any) -> Any:
-    """The shapes of `call(env, *arguments)`, with the env's float fields traced as they are in a run."""
+    """Returns the shapes of `call(env, *arguments)`, with the env's float fields traced as they are in a run."""
     return jax.eval_shape(lambda env, *rest: explained(what, env, lambda env: call(env, *rest)), env, *arguments)
 
 

@@ -40,7 +40,7 @@ def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[A
 
 
 def declaration(name: str, given: Any = None) -> Any:
-    """The class or function whose fields or arguments are the env's `env.KEY` settings. None if we cannot tell."""
+    """Returns the class or function whose fields or arguments are the `env.KEY` settings, if there is one."""
     adapter, rest = split_adapter(name)
     if adapter == "gymnasium":
         from jaxrl.envs.adapters.gymnasium import creator
@@ -74,7 +74,7 @@ def _source(name: str, given: Any) -> Any:
 
 
 def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[AnyEnv, dict[str, Any]]:
-    """A user's factory, or without one a registered Gymnasium env."""
+    """Makes an env with a user's function, or if `factory` is None, from Gymnasium's registry."""
     workers = WORKERS.parse("env.workers", values.get("workers", WORKERS.default))
     values = {key: value for key, value in values.items() if key != "workers"}
     make: Callable[[], Any]

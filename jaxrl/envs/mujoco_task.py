@@ -30,7 +30,7 @@ class Data(struct.PyTreeNode):
     physics: PhysicsState
     derived: Derived
     notes: Notes = struct.field(default_factory=dict)
-    """What a task of ours keeps beside the physics, such as a goal or the last action."""
+    """The task's own state beside the physics, such as a goal or the last action."""
 
     def __getattr__(self, name: str) -> jax.Array:
         if name in ("qpos", "qvel", "act", "qacc_warmstart"):
@@ -49,7 +49,7 @@ class TaskState(struct.PyTreeNode):
 
 
 class MujocoTask(Randomized):
-    """A subclass gives `model_file`, `observe` and `reward`. Actions are the model's controls."""
+    """An env on a MuJoCo model, whose controls are the actions. Define `model_file`, `observe` and `reward`."""
 
     reset_noise_scale: float = setting(0.0, "size of the noise on the start state", minimum=0)
     max_episode_steps: int = setting(1000, "the time limit", minimum=1)
@@ -61,7 +61,7 @@ class MujocoTask(Randomized):
     positions in `data` are then measured from where the robot was. Walls and the like stay where they are in the world.
     """
     _carries_derived: ClassVar[bool] = True
-    """If not, `observe` and `before` lack the derived fields, which spares deriving them for every reset."""
+    """Whether `observe` and `before` have the derived fields. Without them, a reset needs no call to the physics."""
 
     @property
     @abc.abstractmethod
@@ -70,17 +70,17 @@ class MujocoTask(Randomized):
 
     @abc.abstractmethod
     def observe(self, data: Data) -> Any:
-        """An array, or a dictionary of arrays."""
+        """Returns the observation: an array, or a dictionary or tuple of arrays."""
 
     @abc.abstractmethod
     def reward(self, before: Data, action: jax.Array, after: Data) -> jax.Array | Mapping[str, Any]:
-        """A scalar, or named terms, which are summed and logged."""
+        """Returns the reward for a step: a scalar, or named terms, which are summed and logged."""
 
     def terminated(self, data: Data) -> jax.Array | bool:
         return False
 
     def start(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The first `qpos` and `qvel`: the model's reference pose, with uniform noise on both."""
+        """Returns the first `qpos` and `qvel`: the model's reference pose, with uniform noise on both."""
         model = self.model
         noise = self.reset_noise_scale * jax.random.uniform(key, (model.nq + model.nv,), jnp.float32, -1, 1)
         return rest(model).qpos + noise[: model.nq], noise[model.nq :]
@@ -149,7 +149,7 @@ class MujocoTask(Randomized):
         self._check_pushes()
 
     def _simulated(self, before: Data, ctrl: jax.Array, state: TaskState) -> Data:
-        """The data after the physics has run for one env step."""
+        """Returns the data after the physics has run for one env step."""
         if not self._centring.anchored:
             return Data(*self.physics.step(before.physics, ctrl, state.variation), before.notes)
         in_world = self._moved(before, state.origin).physics
@@ -166,38 +166,38 @@ class MujocoTask(Randomized):
         return TaskState(*self._centred(data), jnp.int32(0), variation), self._sense(noise_key, data)
 
     def _first_notes(self, key: jax.Array, last: Data | None) -> Notes:
-        """`last` is where the env's episode before this one ended."""
+        """Returns the task's own state for a new episode. `last` is where the env's previous episode ended, if any."""
         return {}
 
     def _placed(self, qpos: jax.Array, notes: Notes) -> jax.Array:
-        """The first `qpos`, moved to where the notes have the episode begin."""
+        """Moves the first `qpos` to where the task's own state says that the episode begins."""
         return qpos
 
     def _control(self, action: jax.Array) -> jax.Array:
         return action
 
     def _note(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
-        """The notes that a step changes. `reward` sees the old ones in `before`, and the new in `after`."""
+        """Returns what this step changes in the task's own state. `reward` sees the old values in `before`."""
         return {}
 
     def _sense(self, key: jax.Array, data: Data) -> Any:
-        """The observation, with any noise."""
+        """Returns the observation that the policy gets, which a task may add noise to."""
         return self.observe(data)
 
     def _strayed(self, data: Data) -> jax.Array | bool:
-        """Whether the episode is cut short before its time limit."""
+        """Returns whether to truncate the episode before its time limit, as when the robot leaves the terrain."""
         return False
 
     def _metrics(self, before: Data, after: Data) -> dict[str, jax.Array]:
-        """To log beside the reward's terms."""
+        """Returns further scalars to log beside the reward's terms."""
         return {}
 
     def _shown(self, notes: Notes) -> dict[str, Any]:
-        """Fields of MjData that a film of the episode needs beside `qpos`."""
+        """Returns the fields of MjData that a film of the episode needs beside `qpos`, such as a goal's pose."""
         return {}
 
     def _centred(self, data: Data) -> tuple[Data, jax.Array]:
-        """The data to carry on, with the root back at 0, and how far it was."""
+        """Moves the robot back to the origin for the next step. Returns the new data, and how far away it was."""
         distance = jnp.pad(data.qpos[: self.centred_axes], (0, 3 - self.centred_axes))
         return self._moved(data if self._carries_derived else data.replace(derived={}), -distance), distance
 

@@ -22,7 +22,7 @@ class Part:
     """One array of an observation."""
 
     path: Path
-    """The keys of dictionaries and the positions in tuples that lead to it; none where the observation is an array."""
+    """The dictionary keys and tuple positions that lead to it. It is empty if the observation is one array."""
     kind: str
     """`vector`, `image` or `discrete`."""
     shape: tuple[int, ...]
@@ -64,7 +64,7 @@ class Layout:
         return root["obs"]
 
     def undeclared(self, obs: Any) -> list[str]:
-        """The names of the entries of an observation that its space does not have. It must have all the parts."""
+        """Returns the names of the entries of `obs` that its space lacks. `obs` must have all the space's parts."""
         declared = {part.path[:depth] for part in self.parts for depth in range(len(part.path) + 1)}
         found = []
         for path in declared - {part.path for part in self.parts}:
@@ -143,7 +143,7 @@ def _parts(space: spaces.Space, path: Path) -> Iterator[Part]:
 
 
 def channels_first(shape: tuple[int, ...]) -> bool:
-    """An image's channels are its shorter outer axis."""
+    """Returns whether an image has its channels first. They are taken to be the shorter of its two outer axes."""
     return len(shape) == 3 and shape[0] < min(shape[1:])
 
 

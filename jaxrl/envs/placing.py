@@ -18,7 +18,7 @@ from jaxrl.physics import backends, models
 
 
 def simulated_in(env: Any) -> list[Simulated]:
-    """The env itself if it is simulated, and otherwise each simulated env that it uses."""
+    """Returns the env itself if it is simulated, and otherwise each simulated env that it uses."""
     if isinstance(env, Simulated):
         return [env]
     if not isinstance(env, Env) or type(env).__module__.startswith("jaxrl."):
@@ -56,7 +56,7 @@ def place(env: Any, physics: str, platform: str) -> tuple[Any, list[backends.Cho
 
 @functools.cache
 def _subclass_within(cls: Any, placement: Placement) -> Any:
-    """A subclass of a wrapper whose methods run within the placement. JAX tells it from others by its type."""
+    """Returns a subclass of a wrapper whose methods run within the placement. JAX tells it from others by its type."""
 
     def within(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)

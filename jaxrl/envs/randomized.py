@@ -12,7 +12,7 @@ from jaxrl.physics.base import PhysicsState, Variation, VariationRange
 
 
 class Randomized(Simulated):
-    """By default nothing varies, and it costs nothing."""
+    """Adds the settings of domain randomisation to an env. By default nothing varies, and that costs nothing."""
 
     mass_scale: tuple[float, ...] = setting((1.0, 1.0), "range of a random factor on each body's mass", above=0)
     friction_scale: tuple[float, ...] = setting((1.0, 1.0), "range of a random factor on contacts' friction", above=0)
@@ -56,7 +56,7 @@ class Randomized(Simulated):
 
 
 def _level_dofs(model: mujoco.MjModel) -> np.ndarray:
-    """Those that move a whole robot along the ground. A robot is a tree of bodies that an actuator acts on."""
+    """Returns the degrees of freedom that move a robot along the ground. A robot is any tree that is actuated."""
     data, dofs = mujoco.MjData(model), []
     for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_transmission):
         stage(model, data)

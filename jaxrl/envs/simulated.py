@@ -22,7 +22,7 @@ class Placement(NamedTuple):
     """
 
     physics: str
-    """The run's setting, which may be `auto`."""
+    """The run's `physics` setting, which may be `auto`."""
     platform: str
     revisions: tuple[models.Revision, ...] = ()
     """The model files as they were at the start. An edit while the run goes on does not reach it."""
@@ -73,7 +73,7 @@ class Simulated(Env):
 
     @property
     def physics(self) -> Physics:
-        """Outside a run, which does so itself, this warns of a fallback or of a difference from C MuJoCo."""
+        """The env's back end. If no run has placed the env, this warns of a fallback or of a difference from C."""
         if surroundings := _SURROUNDINGS.get():
             surroundings.seen.append(self)
             return self.physics_for(surroundings.placement).physics
@@ -86,7 +86,7 @@ class Simulated(Env):
         return backends.load(self.model, self.substeps, backend, platform, tuple(self.reads), self._variation_range)
 
     def physics_for(self, placement: Placement) -> backends.Choice:
-        """A back end that the run names wins over one that this env was made with, and that wins over `auto`."""
+        """Chooses the back end. One that the run names comes first, then one that this env was made with."""
         named = self.backend if placement.physics == "auto" and not self._own_placement else placement.physics
         return self.choose_physics(named, placement.platform)
 
@@ -97,7 +97,7 @@ class Simulated(Env):
 
     @property
     def _revisions(self) -> tuple[models.Revision, ...]:
-        """Of the files that its model is read from, as they are now."""
+        """The current revisions of the files that the env's model is read from."""
         return ()
 
     @property

@@ -14,7 +14,7 @@ BLOWN_UP = 1e10
 LARGEST = 1e15
 """No observation or reward may be this large, since a sum of such squares would overflow float32."""
 NO_STRAY = np.finfo(np.float32).min
-"""Stands for no value in what `strays` gives. It is the least, so that a maximum keeps any real one."""
+"""What `strays` gives when no value left its space. It is the least float, so a maximum keeps any real value."""
 _SLACK = 1e-5
 
 
@@ -27,7 +27,7 @@ class Limits:
 
     @classmethod
     def create(cls, space: spaces.Space, our_physics: bool = False) -> Self:
-        """A task on `our_physics` declares no bounds, and yet never means a value as large as BLOWN_UP."""
+        """Makes the limits for a space. A task on `our_physics` declares no bounds, yet has blown up at BLOWN_UP."""
 
         def limit(box: Any) -> Any:
             if our_physics or not isinstance(box, spaces.Box):
@@ -39,7 +39,7 @@ class Limits:
         return cls(BLOWN_UP if our_physics else LARGEST, {part: limit(part.of(space)) for part in floats})
 
     def allow(self, obs: Any, reward: Any) -> Any:
-        """For each env of a batch, whether its observation and its reward are within the limits. NaN is not."""
+        """Returns, for each env, whether its observation and its reward are within the limits. NaN never is."""
         sound = abs(reward) < self.reward
         for part, limit in self.obs.items():
             sound &= (abs(part.of(obs)) < limit).all(axis=tuple(range(1, 1 + len(part.shape))))
@@ -47,7 +47,7 @@ class Limits:
 
 
 def strays(space: spaces.Space, obs: Any, xp: Any) -> dict[str, Any]:
-    """For each array of a batch of observations that has bounds, by name: a value outside them, or NO_STRAY.
+    """Returns, for each bounded array of a batch of observations, a value outside its bounds, or NO_STRAY.
 
     `xp` is NumPy or `jax.numpy`. A `Box` is given a little slack for rounding.
     """
@@ -63,14 +63,14 @@ def strays(space: spaces.Space, obs: Any, xp: Any) -> dict[str, Any]:
 
 
 def altered(leaf: Any, part: Part, xp: Any) -> Any:
-    """A value of the leaf that the part's integer type cannot hold, such as 0.5, or NO_STRAY. NaN comes as infinity."""
+    """Returns a value that the part's integer type cannot hold, such as 0.5, or NO_STRAY. NaN becomes infinity."""
     leaf, held = leaf.astype(np.float32), np.iinfo(part.dtype)
     lost = (leaf != xp.floor(leaf)) | (leaf < float(held.min)) | (leaf > float(held.max))
     return xp.max(xp.where(lost, xp.where(xp.isfinite(leaf), leaf, np.inf), NO_STRAY), initial=NO_STRAY)
 
 
 def describe_strays(space: spaces.Space, found: Mapping[str, Any]) -> dict[Part, str]:
-    """Words for each part that left its space. `found` has arrays of what `strays` gives."""
+    """Returns a sentence for each part that left its space. `found` has arrays of the values that `strays` gives."""
     values = {name: np.max(array, initial=NO_STRAY) for name, array in found.items()}
     parts = [part for part in Layout.from_space(space).parts if values.get(part.name, NO_STRAY) != NO_STRAY]
     return {part: _words(part, part.of(space), values[part.name]) for part in parts}

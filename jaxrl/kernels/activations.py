@@ -1,4 +1,4 @@
-"""Activations and their slopes, applied in place to an array, as LLVM IR. A NaN stays one."""
+"""Activations and their slopes, as LLVM IR that works in place on an array. They turn no NaN into a number."""
 
 import itertools
 
@@ -63,7 +63,7 @@ def _tanh_slope(vectors: _Vectors, gradient: str, y: str) -> str:
 
 
 def _elu(vectors: _Vectors, x: str) -> str:
-    """Below zero it is eˣ − 1, which is 2t / (1 − t) for t = tanh(x / 2)."""
+    """Writes ELU. Below zero it is eˣ − 1, which is 2t / (1 − t) for t = tanh(x / 2)."""
     above, below = _tanh_fraction(vectors, vectors.apply("fmul", x, 0.5))
     curve = vectors.apply("fdiv", vectors.apply("fmul", above, 2), vectors.apply("fsub", below, above))
     return vectors.where("olt", x, 0, curve, x)
@@ -82,7 +82,7 @@ _BACKWARD = {
 
 
 def activate(name: str, kind: str, size: int, width: int, backward: bool) -> str:
-    """`@name(values)`, or `@name(gradients, activated)` to take gradients back through it."""
+    """Writes `@name(values)`, or with `backward`, `@name(gradients, activated)` to take gradients back through it."""
     pointers, names = ("values", "activated")[: 1 + backward], itertools.count()
 
     def at(start: str | int, length: int) -> str:

@@ -6,14 +6,14 @@ DECLARATIONS = "declare i64 @llvm.smin.i64(i64, i64)\ndeclare i64 @llvm.cttz.i64
 
 
 def function(name: str, pointers: str, width: int, body: str) -> str:
-    """`pointers` names the arguments, with spaces between."""
+    """Writes an LLVM function around `body`. `pointers` has the names of its arguments, with spaces between."""
     arguments = ", ".join(f"ptr %{pointer}" for pointer in pointers.split())
     attributes = f'nounwind {stack.ATTRIBUTE} "min-legal-vector-width"="{32 * width}"'
     return f"define internal void @{name}({arguments}) {attributes} {{\nentry:\n{body}\nret void\n}}"
 
 
 def split(size: int, most: int, unit: int = 1) -> tuple[int, int]:
-    """The fewest equal parts that cover `size`, and their extent: a multiple of `unit`, up to `most` and `size`."""
+    """Returns the fewest equal parts that cover `size`, and their extent, a multiple of `unit` up to `most`."""
     count = -(-size // (min(most, size) // unit * unit))
     return count, -(-size // (count * unit)) * unit
 

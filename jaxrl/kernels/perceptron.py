@@ -20,9 +20,9 @@ from jaxrl.kernels.activations import activate
 from jaxrl.kernels.transpose import transpose
 
 MOST_ROWS, MOST_WIDTH = 128, 512
-"""Of a block and of a layer. They hold each thread's scratch space to 2 MB."""
+"""The most rows in a block and the widest layer, which hold each thread's scratch space to 2 MB."""
 _LEAST_SPARSE_WORK = 2**21
-"""In multiplications. Below it, the transposes for the gradient cost what the zeros save."""
+"""The fewest multiplications at which skipping zeros saves more than the gradient's transposes cost."""
 
 _Shape = tuple[int, ...]
 
@@ -30,9 +30,9 @@ _Shape = tuple[int, ...]
 class Perceptron(NamedTuple):
     blocks: int
     rows: int
-    """In each block."""
+    """The number of rows in each block."""
     widths: tuple[int, ...]
-    """Of the input and of each layer. The last has no activation."""
+    """The width of the input and of each layer. The last layer has no activation."""
     activation: str
     """One of "tanh", "relu" and "elu"."""
 
@@ -41,7 +41,7 @@ class Perceptron(NamedTuple):
         return list(itertools.pairwise(self.widths))
 
     def is_sparse(self, layer: int) -> bool:
-        """Between two ReLUs, most inputs are zero, and so are most gradients."""
+        """Returns whether a layer's products skip zeros. Between two ReLUs, most inputs and gradients are zero."""
         sizes = (self.rows, *self.layers[layer])
         between = self.activation == "relu" and 0 < layer < len(self.layers) - 1
         return between and min(sizes) >= product.DEPTH and math.prod(sizes) >= _LEAST_SPARSE_WORK
@@ -49,7 +49,7 @@ class Perceptron(NamedTuple):
 
 @functools.cache
 def forward(net: Perceptron, target: Target) -> Kernel:
-    """From the input, each layer's weights and each layer's bias, to the values of each layer."""
+    """Builds the kernel that takes the input and each layer's weights and bias, and gives each layer's values."""
     block = _Block(net, target)
     x = block.argument(net.rows, net.widths[0])
     weights = [block.argument(*shape, shared=True) for shape in net.layers]
@@ -65,9 +65,10 @@ def forward(net: Perceptron, target: Target) -> Kernel:
 
 @functools.cache
 def backward(net: Perceptron, of_input: bool, of_weights: bool, target: Target) -> Kernel:
-    """From each layer's input, each layer's weights and the output's gradient, to the gradients that are asked for.
+    """Builds the kernel that takes each layer's input and weights and the output's gradient, and gives gradients.
 
-    Those come in this order: the input's, each layer's weights', each layer's bias's. Each block gives its own.
+    Those that are asked for come in this order: of the input, of each layer's weights, and of each layer's bias. Each
+    block of rows gives its own.
     """
     block, rows = _Block(net, target), net.rows
     inputs = [block.argument(rows, width) for width in net.widths[:-1]]
@@ -112,7 +113,7 @@ class _Block:
         self._scratch_bytes = product.SPARSE_SCRATCH if has_sparse else 0
 
     def argument(self, *shape: int, shared: bool = False) -> str:
-        """Unless the blocks share it, the kernel takes one of this shape for each block."""
+        """Declares the kernel's next argument. It has this shape for each block, unless the blocks share it."""
         return self._buffer("args", shape, shared)
 
     def result(self, *shape: int) -> str:

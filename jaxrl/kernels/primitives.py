@@ -22,14 +22,14 @@ _warned = False
 
 
 def serves(arrays: Arrays) -> bool:
-    """Not for values whose spread over devices JAX tracks: their gradients need sums over the devices."""
+    """Returns whether a kernel may take these arrays. It may not if JAX tracks how they vary over devices."""
     return not jax.sharding.get_abstract_mesh().explicit_axes and all(
         one.dtype == jnp.float32 and one.size and not one.manual_axis_type.varying for one in map(jax.typeof, arrays)
     )
 
 
 def primitive(name: str, plain: Callable[..., Arrays], on_cpu: Callable[..., Arrays] | None = None) -> Primitive:
-    """Both functions take arrays and static options. `bind` also takes `axes=0`, the count of `vmap`'s axes."""
+    """Makes the primitive. Both functions take arrays and static options. `bind` also needs `axes=0`, for `vmap`."""
 
     def mapped(function: Callable[..., Arrays]) -> Callable[..., Arrays]:
         def apply(*operands: jax.Array, axes: int, **options: Any) -> Arrays:
@@ -68,7 +68,7 @@ def primitive(name: str, plain: Callable[..., Arrays], on_cpu: Callable[..., Arr
 
 
 def _warn_once(error: Unsupported) -> None:
-    """A run has a dozen kernels, which all fail for one reason."""
+    """Warns that kernels cannot be built. A run has a dozen, which all fail for one reason, so it warns once."""
     global _warned
     if not _warned:
         _warned = True

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from jaxrl.kernels.loops import element, function, split, tiles
 
 DEPTH = 32
-"""The bits in a mask of `sparse`."""
+"""How many terms of a sum `sparse` takes at a time, which is the number of bits in its masks."""
 _POINTERS = "left right offset result"
 _DENSE_TILE = {16: (24, 64), 8: (12, 16), 4: (12, 8)}
-"""By vector width: the registers for sums, and the most columns."""
+"""For each vector width, the registers that a dense tile has for its sums, and its most columns."""
 _SPARSE_TILE = {16: (256, 208), 8: (256, 96), 4: (256, 48)}
-"""By vector width: the most rows and columns. The sums of one row must fit the registers."""
+"""For each vector width, the most rows and columns of a sparse tile. One row's sums must fit the registers."""
 SPARSE_SCRATCH = max(4 * (DEPTH + rows) * columns for rows, columns in _SPARSE_TILE.values())
 """The most bytes of stack that `sparse` takes, for its panel and its partial sums."""
 
@@ -60,7 +60,7 @@ def _repeat(mark: str, count: int, *lines: str) -> str:
 
 
 def dense(name: str, rows: int, inner: int, columns: int, width: int, transposed: bool = False) -> str:
-    """With `transposed`, the left matrix is stored as [inner, rows]."""
+    """Writes the plain product. With `transposed`, the left matrix is stored as [inner, rows]."""
     registers, most_columns = _DENSE_TILE[width]
     strip = _Strip.of(columns, most_columns, width)
     height = split(rows, min(registers * strip.lanes // strip.span, 8))[1]

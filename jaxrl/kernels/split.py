@@ -15,7 +15,7 @@ from jaxrl.kernels import loops
 
 @functools.cache
 def split(shapes: tuple[tuple[int, ...], ...], target: Target) -> Kernel:
-    """From one float32 vector to arrays of these shapes, none of them empty."""
+    """Builds the kernel that cuts one float32 vector into arrays of these shapes. None of them may be empty."""
     sizes = list(map(math.prod, shapes))
     lines = [handler.buffer_data("whole", "args", 0)]
     for index, (size, start) in enumerate(zip(sizes, itertools.accumulate(sizes, initial=0), strict=False)):

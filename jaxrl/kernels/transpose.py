@@ -1,10 +1,10 @@
-"""The transpose of a matrix, as LLVM IR. XLA's own moves one element at a time, this a square of vectors."""
+"""The transpose of a matrix, as LLVM IR. It moves a square of vectors at a time, where XLA moves one element."""
 
 from jaxrl.kernels.loops import element, function, tiles
 
 
 def transpose(name: str, rows: int, columns: int, width: int) -> str:
-    """`@name(given, result)`. Interleaving the first half of a square's rows with the second, log₂ times, turns it."""
+    """Writes `@name(given, result)`. It turns a square by interleaving the two halves of its rows, log₂ times."""
     rounds = min(rows, columns, width).bit_length() - 1
     side = 2**rounds
     vector, half = f"<{side} x float>", side // 2

@@ -42,7 +42,7 @@ def load(
     reads: tuple[str, ...] = (),
     ranges: VariationRange | None = None,
 ) -> Choice:
-    """The named back end for a model, or for `auto` the fastest on `platform` that agrees with C MuJoCo on it.
+    """Returns the named back end for a model, or for `auto` the fastest on `platform` that agrees with C MuJoCo on it.
 
     With `ranges`, each step takes a `Variation` from within them.
     """

@@ -71,7 +71,7 @@ class Physics(abc.ABC):
 
     @property
     def identity(self) -> str:
-        """Changes with any code that the back end generates."""
+        """A text that changes whenever the code that the back end generates does, so that it is checked again."""
         return self.name
 
     def step(self, state: PhysicsState, ctrl: jax.Array, variation: Variation | None = None) -> Stepped:
@@ -82,7 +82,7 @@ class Physics(abc.ABC):
         return self._step(_rounded(state), *_float32((ctrl, variation)))
 
     def derive(self, state: PhysicsState, variation: Variation | None = None) -> Derived:
-        """The derived fields of a state as `mj_forward` gives them after a reset: no control, no `cfrc_ext`."""
+        """Returns the derived fields of a state as `mj_forward` gives them after a reset: no control, no `cfrc_ext`."""
         return self._derive(_rounded(state), _float32(variation)) if self.reads else {}
 
     @abc.abstractmethod
@@ -93,7 +93,7 @@ class Physics(abc.ABC):
 
 
 def rest(model: mujoco.MjModel) -> PhysicsState:
-    """The model's reference pose, standing still."""
+    """Returns the model's reference pose, standing still."""
     zeros = [jnp.zeros(size, jnp.float32) for size in (model.nv, model.na, model.nv)]
     state = PhysicsState(jnp.asarray(model.qpos0, jnp.float32), *zeros)
     if model.actuator_history.any() or model.nplugin or model.nplastic:
@@ -102,14 +102,14 @@ def rest(model: mujoco.MjModel) -> PhysicsState:
 
 
 def first_engine_state(model: mujoco.MjModel) -> np.ndarray:
-    """`ENGINE_STATE` after a reset, in float64."""
+    """Returns `ENGINE_STATE` as it is after a reset, in float64."""
     values = np.zeros(mujoco.mj_stateSize(model, ENGINE_STATE))
     mujoco.mj_getState(model, mujoco.MjData(model), values, ENGINE_STATE)
     return values
 
 
 def varied_fields(model: mujoco.MjModel, mass: np.ndarray, friction: np.ndarray) -> dict[str, np.ndarray]:
-    """The fields of C's model for each of several variations, with `mass` [count, nbody] and `friction` [count]."""
+    """Returns the fields of C's model for several variations, from `mass` [count, nbody] and `friction` [count]."""
     totals = model.body_mass * mass
     for body in range(model.nbody - 1, 0, -1):
         totals[:, model.body_parentid[body]] += totals[:, body]
@@ -126,7 +126,7 @@ def varied_fields(model: mujoco.MjModel, mass: np.ndarray, friction: np.ndarray)
 
 
 def blank_derived(model: mujoco.MjModel, reads: tuple[str, ...]) -> Derived:
-    """Zeros, shaped as in C MuJoCo's MjData."""
+    """Returns zeros for each derived field, shaped as in C MuJoCo's MjData."""
     data = mujoco.MjData(model)
     return {name: jnp.zeros(getattr(data, name).shape, jnp.float32) for name in reads}
 

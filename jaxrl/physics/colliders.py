@@ -40,7 +40,7 @@ Collider = Callable[[Geom, Geom], list[Contact]]
 
 
 def frame(normal: jax.Array) -> jax.Array:
-    """MuJoCo's frame for a contact: the first tangent lies toward y, unless the normal is near that."""
+    """Returns MuJoCo's frame for a contact. Its first tangent lies toward y, unless the normal is near that."""
     toward = jnp.where(jnp.abs(normal[1]) < 0.5, _Y, _Z)
     tangent = toward - normal * (normal @ toward)
     tangent /= jnp.linalg.norm(tangent)
@@ -52,7 +52,7 @@ def plane_sphere(plane: Geom, sphere: Geom) -> list[Contact]:
 
 
 def plane_capsule(plane: Geom, capsule: Geom) -> list[Contact]:
-    """The friction pyramids are turned along the capsule. For an upright one they are turned toward x, or else y."""
+    """Returns a contact at each end. Their friction pyramids point along the capsule, or if it is upright, along x."""
     normal, axis = plane.axes[:, 2], capsule.axes[:, 2]
     tangent = _direction(_across(axis, normal), _direction(_across(_X, normal), _Y))
     turned = jnp.stack([normal, tangent, jnp.cross(normal, tangent)])
@@ -66,7 +66,7 @@ def plane_ellipsoid(plane: Geom, ellipsoid: Geom) -> list[Contact]:
 
 
 def plane_cylinder(plane: Geom, cylinder: Geom) -> list[Contact]:
-    """The lowest point of each rim, and two more on the lower rim that make a triangle with its lowest."""
+    """Returns the lowest point of each rim, and two more on the lower rim that make a triangle with its lowest."""
     (radius, height, _), up = cylinder.size, plane.axes[:, 2] @ cylinder.axes
     down = radius * _direction(-up * (1 - _Z), _X)
     end, sideways = jnp.where(up[2] > 0, -height, height) * _Z, np.sqrt(0.75) * jnp.cross(down, _Z)
@@ -75,7 +75,7 @@ def plane_cylinder(plane: Geom, cylinder: Geom) -> list[Contact]:
 
 
 def plane_box(plane: Geom, box: Geom) -> list[Contact]:
-    """The lower corner of each of the four diagonals."""
+    """Returns the lower corner of each of the four diagonals."""
     corners = [box.axes @ (box.size * np.array([x, y, 1], np.float32)) for x in (-1, 1) for y in (-1, 1)]
     lower = [jnp.where(corner @ plane.axes[:, 2] > 0, -corner, corner) for corner in corners]
     return [_on_plane(plane, box.pos + corner) for corner in lower]
@@ -102,7 +102,7 @@ def sphere_box(sphere: Geom, box: Geom) -> list[Contact]:
 
 
 def capsule_capsule(first: Geom, second: Geom) -> list[Contact]:
-    """One contact, where their axes come nearest."""
+    """Returns one contact, at the place where the two axes come nearest."""
     across = jnp.cross(first.axes[:, 2], second.axes[:, 2])
     crossing = jnp.cross(second.pos - first.pos, second.axes[:, 2]) @ across / jnp.maximum(across @ across, _NOISE**2)
     on_second = _along(second, _nearest(second, _along(first, jnp.clip(crossing, -first.size[1], first.size[1])).pos))
@@ -110,7 +110,7 @@ def capsule_capsule(first: Geom, second: Geom) -> list[Contact]:
 
 
 def capsules_side_by_side(first: Geom, second: Geom) -> list[Contact]:
-    """As `capsule_capsule`, but parallel capsules that overlap touch at both ends of the overlap."""
+    """Returns the contact of `capsule_capsule`, or for parallel capsules one at each end of their overlap."""
     ends = jnp.stack([_nearest(first, _along(second, side * second.size[1]).pos) for side in (1, -1)])
     across = jnp.cross(first.axes[:, 2], second.axes[:, 2])
     parallel = across @ across < _PARALLEL**2
@@ -124,7 +124,7 @@ def capsules_side_by_side(first: Geom, second: Geom) -> list[Contact]:
 
 
 def _across(vector: jax.Array | np.ndarray, normal: jax.Array) -> jax.Array:
-    """The part of a vector that is at right angles to a unit normal. Cross products lose no digits to cancelling."""
+    """Returns the part of a vector at right angles to a unit normal. Cross products lose no digits to cancelling."""
     return jnp.cross(normal, jnp.cross(vector, normal))
 
 
@@ -134,12 +134,12 @@ def _direction(vector: jax.Array, otherwise: jax.Array | np.ndarray) -> jax.Arra
 
 
 def _nearest(capsule: Geom, point: jax.Array) -> jax.Array:
-    """How far along its axis a capsule comes nearest to a point."""
+    """Returns how far along its axis a capsule comes nearest to a point."""
     return jnp.clip((point - capsule.pos) @ capsule.axes[:, 2], -capsule.size[1], capsule.size[1])
 
 
 def _along(capsule: Geom, offset: jax.Array) -> Geom:
-    """The sphere that fills a capsule at an offset from its middle."""
+    """Returns the sphere that fills a capsule at an offset from its middle."""
     return capsule._replace(pos=capsule.pos + offset * capsule.axes[:, 2])
 
 
@@ -150,7 +150,7 @@ def _on_plane(plane: Geom, centre: jax.Array, radius: jax.Array | float = 0.0) -
 
 
 def _between_centres(first: Geom, second: Geom) -> Contact:
-    """The contact of two spheres. If their centres coincide, the normal is across the axes of both."""
+    """Returns the contact of two spheres. If their centres coincide, the normal is across the axes of both."""
     apart = second.pos - first.pos
     normal = _direction(apart, _direction(jnp.cross(first.axes[:, 2], second.axes[:, 2]), _X))
     dist = jnp.linalg.norm(apart) - first.size[0] - second.size[0]
@@ -158,7 +158,7 @@ def _between_centres(first: Geom, second: Geom) -> Contact:
 
 
 def _outside_faces(sphere: Geom, ways_out: jax.Array, gaps: jax.Array) -> Contact:
-    """A sphere whose centre is `gaps` outside faces that meet at right angles. From inside it takes the nearest."""
+    """Returns the contact of a sphere that is `gaps` outside faces at right angles. Inside, the nearest face wins."""
     beyond = jnp.maximum(gaps, 0)
     normal = -_direction(beyond @ ways_out, ways_out[gaps.argmax()])
     dist = jnp.linalg.norm(beyond) + jnp.minimum(gaps.max(), 0) - sphere.size[0]

@@ -23,7 +23,7 @@ class _Group(NamedTuple):
     key: Any
     """MJX's name for the pairs with these shapes and this condim."""
     members: np.ndarray
-    """Which of MJX's pairs with that key these are."""
+    """The positions of these pairs among all of MJX's pairs with that key."""
     geoms: np.ndarray
     collide: Callable[[Any, Any, np.ndarray], Contact]
     """Takes MJX's model and data and the geoms [pairs, 2], and gives the contacts of one pair after another."""
@@ -34,7 +34,7 @@ class Collision:
     """Tests every pair in every step. MJX's `max_contact_points` and `max_geom_pairs` have no effect here, as in C."""
 
     def __init__(self, source: mujoco.MjModel, model: Any) -> None:
-        """`model` is MJX's form of `source`."""
+        """Sorts the pairs of geoms by their collider. `model` is MJX's form of `source`."""
         groups = [
             group for key, geoms in mjx_private.pair_groups(model).items() for group in _groups(source, key, geoms)
         ]
@@ -42,7 +42,7 @@ class Collision:
         self.condims = np.array(
             [group.key.condim for group in self._groups for _ in range(len(group.geoms) * group.contacts_each)], int
         )
-        """Of each contact."""
+        """The condim of each contact, in the order in which this stage gives them."""
 
     def __call__(self, model: Any, data: Any) -> Any:
         if not self._groups:
@@ -89,7 +89,7 @@ def _count(collider: Collider) -> int:
 
 
 def _may_rest_side_by_side(model: mujoco.MjModel, geoms: np.ndarray) -> np.ndarray:
-    """Which pairs of capsules get room for a second contact: those of two trees, and those that are always parallel.
+    """Marks the pairs of capsules that get a second contact: those of two trees, and those that are always parallel.
 
     For the other limbs of one robot it would double the work of every step, and they are parallel only in passing.
     """

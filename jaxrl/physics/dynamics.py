@@ -15,7 +15,7 @@ from jaxrl.physics.mjx_private import mjx
 
 
 class Dynamics:
-    """`Physics.step` and `Physics.derive`, as pure JAX functions."""
+    """Implements `Physics.step` and `Physics.derive` as pure JAX functions."""
 
     def __init__(self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...], lean_solver: bool) -> None:
         self._runge_kutta = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
@@ -100,7 +100,7 @@ class Dynamics:
 
 @contextlib.contextmanager
 def _declining() -> Iterator[None]:
-    """MJX refuses some models when it loads them, and others only when it traces a stage."""
+    """Turns MJX's refusal of a model, which may come when it loads or when it traces, into UnsupportedModel."""
     try:
         yield
     except NotImplementedError as error:
@@ -109,6 +109,6 @@ def _declining() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _precisely() -> Iterator[None]:
-    """By default, newer GPUs multiply matrices with a 10-bit mantissa."""
+    """Computes in full float32. By default, newer GPUs multiply matrices with a 10-bit mantissa."""
     with jax.default_matmul_precision("highest"), jax.enable_x64(False):
         yield

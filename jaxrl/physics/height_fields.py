@@ -16,11 +16,11 @@ from jaxrl.physics.colliders import Contact, Geom, frame
 
 _CONTACTS = 4
 _TRIANGLES = np.array([[[0, 0], [1, 0], [1, 1]], [[0, 0], [1, 1], [0, 1]]])
-"""The corners of a cell's two, anticlockwise."""
+"""The corners of the two triangles in a cell, anticlockwise."""
 
 
 def with_sphere(field: Any, largest_radius: float, ground: Geom, sphere: Geom) -> list[Contact]:
-    """`field` is the model's height field, and `largest_radius` that of any sphere that this is used for."""
+    """Returns a sphere's contacts with the height field `field`. No sphere may be larger than `largest_radius`."""
     gaps, normals = _nearest(field, largest_radius, (sphere.pos - ground.pos) @ ground.axes)
     radius = sphere.size[0]
     return [
@@ -30,7 +30,7 @@ def with_sphere(field: Any, largest_radius: float, ground: Geom, sphere: Geom) -
 
 
 def _nearest(field: Any, radius: float, point: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """For each contact, the point's distance from the ground, negative under it, and the way out."""
+    """Returns, for each contact, the point's distance from the ground (negative under it) and the normal there."""
     last, half = np.array(field.data.shape[::-1]) - 1, np.array(field.size[:2], np.float32)
     cell = np.array(2 * half / last, np.float32)
     cells = np.array(list(itertools.product(*(range(math.ceil(2 * radius / side) + 1) for side in cell))))

@@ -43,7 +43,7 @@ def step(source: mujoco.MjModel, model: Any, data: Any, in_order: bool) -> Any:
 
 
 def _actuator_damping(source: mujoco.MjModel, model: Any, data: Any) -> jax.Array:
-    """How each actuator's force falls with its speed. At a limit of its own or of its joint's, it does not."""
+    """Returns how much each actuator's force falls with its speed, which is zero while it is at a force limit."""
     drive = data.ctrl
     if not source.opt.disableflags & _Disable.mjDSBL_CLAMPCTRL:
         drive = jnp.where(source.actuator_ctrllimited, jnp.clip(drive, *model.actuator_ctrlrange.T), drive)
@@ -66,13 +66,13 @@ def _at_limit(forces: jax.Array, ranges: jax.Array) -> jax.Array:
 
 
 def _lone_free_bodies(model: mujoco.MjModel) -> list[int]:
-    """The free bodies with no joint below them. For these alone, implicitfast treats gyroscopic forces implicitly."""
+    """Returns the free bodies with no joint below them, whose gyroscopic forces implicitfast treats implicitly."""
     free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
     return [int(body) for body in free if model.tree_dofnum[model.body_treeid[body]] == 6]
 
 
 def _gyroscopic_derivative(mass: jax.Array, axes: jax.Array, spin: jax.Array) -> jax.Array:
-    """The derivative [6, 6] of a free body's bias force by its velocity. `spin` is in the frame of its `axes`."""
+    """Returns the derivative [6, 6] of a free body's bias force by its velocity. `spin` is in its own frame."""
 
     def bias(spin: jax.Array) -> jax.Array:
         momentum = mass[:, 3:] @ spin

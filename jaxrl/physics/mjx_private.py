@@ -40,30 +40,30 @@ def constraint_rows(data: Any) -> Rows:
 
 
 def friction_losses(data: Any) -> jax.Array:
-    """The largest force of each row of friction loss. Those rows follow the equalities'."""
+    """Returns the largest force of each row of friction loss. Those rows follow the equalities'."""
     return data._impl.efc_frictionloss[data._impl.ne :][: data._impl.nf]
 
 
 def pair_groups(model: Any) -> dict[Any, np.ndarray]:
-    """The geoms [pairs, 2] that may touch, under a key for each combination of shapes, meshes and condim."""
+    """Returns the geoms [pairs, 2] that may touch, under a key for each combination of shapes, meshes and condim."""
     if model.opt.disableflags & (mjx.DisableBit.CONTACT | mjx.DisableBit.CONSTRAINT):
         return {}
     return {key: np.array(pairs)[:, :2] for key, pairs in collision_driver._geom_groups(model).items()}
 
 
 def contact_parameters(model: Any, data: Any) -> dict[Any, Any]:
-    """For each of `pair_groups`, a contact for each pair, with its friction, margin and softness but no place."""
+    """Returns the friction, margin and softness of each pair in `pair_groups`, as contacts that have no place yet."""
     return collision_driver._contact_groups(model, data)
 
 
 def collider(key: Any) -> tuple[Callable[..., Any], int]:
-    """MJX's own function for one of `pair_groups`, and how many contacts it gives each pair."""
+    """Returns MJX's own collider for one of `pair_groups`, and how many contacts it gives each pair."""
     function = collision_driver._COLLISION_FUNC[key.types]
     return lambda model, data, geoms: function(model, data, key, geoms), function.ncon
 
 
 def make_data(source: Any, device: Any, condims: np.ndarray) -> Any:
-    """MJX's data, with room for contacts of these `condims`, in rising order, in place of MJX's own contacts."""
+    """Makes MJX's data with room for our contacts in place of its own. `condims` has theirs, in rising order."""
     data, kinds = mjx.make_data(source, device, impl="jax"), constraint.make_efc_type(source, condims)
     addresses = constraint.make_efc_address(source, condims, kinds)
     sizes = {"ncon": len(condims), "nefc": len(kinds), "efc_type": kinds, "efc_force": np.zeros(len(kinds), np.float32)}
@@ -80,5 +80,5 @@ def with_row_forces(data: Any, forces: jax.Array) -> Any:
 
 
 def field(data: Any, name: str) -> jax.Array:
-    """A field of MjData. MJX keeps some of them apart."""
+    """Returns a field of MjData, whether MJX has it in the public or the private part of its data."""
     return getattr(data if name in vars(data) else data._impl, name)

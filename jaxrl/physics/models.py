@@ -31,7 +31,7 @@ _FILES: dict[Path, tuple[list[str], Revision]] = {}
 
 
 def load(path: Path) -> mujoco.MjModel:
-    """The model that an MJCF or URDF file has now. Everyone gets the same object, so copy it before a change."""
+    """Returns the model that an MJCF or URDF file has now. All callers share it, so copy it before a change."""
     return at(revision(path))
 
 
@@ -47,7 +47,7 @@ def revision(path: Path) -> Revision:
 
 @functools.cache
 def at(revision: Revision) -> mujoco.MjModel:
-    """The model of a revision. It is read on the first call, and stays as it was if its files change later."""
+    """Returns the model of a revision. It is read on the first call, and stays as it was if its files change later."""
     try:
         with quietly():
             return mujoco.MjModel.from_xml_path(str(revision.path))
@@ -64,19 +64,19 @@ def _stamp(file: str) -> tuple[int, ...] | None:
 
 
 def digest(model: mujoco.MjModel) -> str:
-    """A hash of all that a compiled model holds."""
+    """Returns a hash of all that a compiled model holds."""
     compiled = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
     mujoco.mj_saveModel(model, None, compiled)
     return hashlib.sha256(compiled.data).hexdigest()
 
 
 def gymnasium_model(name: str) -> Path:
-    """The path of a model that the gymnasium package ships."""
+    """Returns the path of a model that the gymnasium package ships."""
     return Path(str(resources.files("gymnasium") / "envs" / "mujoco" / "assets" / f"{name}.xml"))
 
 
 def robot_model(module: str, path: str) -> Path:
-    """The path of a model that a package of the extra `robots` ships. Importing one could start a download."""
+    """Returns the path of a model that a package of the extra `robots` ships. Importing one could start a download."""
     extras.require("robots", "this env", module)
     spec: Any = importlib.util.find_spec(module)
     return Path(spec.origin).parent / path
@@ -84,9 +84,9 @@ def robot_model(module: str, path: str) -> Path:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Without a handler, MuJoCo prints each warning and appends it to MUJOCO_LOG.TXT in the current folder.
+    """Keeps MuJoCo from printing its warnings and appending them to MUJOCO_LOG.TXT in the current folder.
 
-    The handler is global, so one thread is let in at a time.
+    The handler that does so is global, so one thread is let in at a time.
     """
     with _LOCK:
         previous = mujoco.get_mju_user_warning()

@@ -108,6 +108,6 @@ class MujocoPhysics(Physics):
         return self._batches[count, stepping]
 
     def _contact_forces(self, sims: batch.Batch, index: int) -> np.ndarray:
-        """`mj_step` leaves them out."""
+        """Returns one simulation's `cfrc_ext`, which `mj_step` does not compute."""
         mujoco.mj_rnePostConstraint(self.model, sims.get_data(index, self._scratch))
         return self._scratch.cfrc_ext.copy()

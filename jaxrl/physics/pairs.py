@@ -18,7 +18,7 @@ class Pair(NamedTuple):
 
     geoms: tuple[int, int]
     shapes: tuple[str, str]
-    """Such as ("plane", "box")."""
+    """The geoms' types in words, such as ("plane", "box")."""
     condim: int
     friction: float
     """The coefficient of sliding friction."""
@@ -30,7 +30,7 @@ def shapes(model: mujoco.MjModel, geoms: tuple[int, int]) -> tuple[str, str]:
 
 
 def may_touch(model: mujoco.MjModel) -> list[Pair]:
-    """The pairs that the model lists, and those that pass its filters. Two fixed geoms never push each other."""
+    """Returns the pairs that the model lists or that pass its filters, except those in which neither geom moves."""
     if model.opt.disableflags & _NO_CONTACTS:
         return []
     found = {(first, second): _mixed(model, first, second) for first, second in _unfiltered(model).tolist()}
@@ -45,7 +45,7 @@ def may_touch(model: mujoco.MjModel) -> list[Pair]:
 
 
 def _unfiltered(model: mujoco.MjModel) -> np.ndarray:
-    """Returns [pairs, 2], with the lower number first."""
+    """Returns the geoms [pairs, 2] that pass MuJoCo's filters for contacts, with the lower number first."""
     matching = (model.geom_contype & model.geom_conaffinity[:, None]) != 0
     geoms = np.argwhere(np.triu(matching | matching.T, 1))
     bodies = model.geom_bodyid[geoms]
@@ -58,7 +58,7 @@ def _unfiltered(model: mujoco.MjModel) -> np.ndarray:
 
 
 def _mixed(model: mujoco.MjModel, first: int, second: int) -> tuple[int, float]:
-    """The condim and friction of the geom with the higher priority, or else a mix of both geoms'."""
+    """Returns the condim and friction of the geom with the higher priority, or else a mix of both geoms'."""
     if model.geom_priority[first] != model.geom_priority[second]:
         first = second = max(first, second, key=lambda geom: model.geom_priority[geom])
     mix = _MIXED_FRICTION[mujoco.mjtFricMix(model.opt.fricmix).name]

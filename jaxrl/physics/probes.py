@@ -13,13 +13,13 @@ from jaxrl.physics import pairs
 from jaxrl.physics.base import PhysicsState
 
 _KEYFRAMES, _SCATTERED, _CONTACT_KINDS = 4, 6, 24
-"""The most starts of each sort."""
+"""The most keyframes, random poses and kinds of contact that play starts from."""
 _FASTEST = 200
 """Beyond this speed, play has blown up."""
 
 
 def sample(model: mujoco.MjModel) -> tuple[PhysicsState, np.ndarray]:
-    """A few hundred states, stacked, and a control for each."""
+    """Returns a few hundred states, stacked, and a control for each."""
     rng, data, rows = np.random.default_rng(0), mujoco.MjData(model), []
     for count, stride in _starts(model, data, rng):
         for _ in range(count):
@@ -53,7 +53,7 @@ def _starts(model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.Generator
 
 
 def _control(model: mujoco.MjModel, rng: np.random.Generator) -> np.ndarray:
-    """Somewhat beyond its range, so that clamping and saturation show."""
+    """Draws a control from a little beyond its range, so that clamping and saturation are tested too."""
     low, high = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-1, 1]).T
     return low + (high - low) * rng.uniform(-0.1, 1.1, model.nu)
 

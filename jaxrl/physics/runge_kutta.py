@@ -20,7 +20,7 @@ def step(
     state: PhysicsState,
     derived: Derived,
 ) -> tuple[PhysicsState, Derived]:
-    """`accelerate` gives qacc and the derived fields. The last stage's replace `derived`."""
+    """Takes one step. `accelerate` gives qacc and the derived fields, and those of the last stage are returned."""
     dt = float(model.opt.timestep)
 
     def stage(carry: Any, tableau: Any) -> tuple[Any, None]:
@@ -38,7 +38,7 @@ def step(
 
 
 def _rotations(model: mujoco.MjModel) -> Iterator[tuple[int, int]]:
-    """Where each quaternion starts in qpos, and its angular velocity in qvel."""
+    """Yields where each quaternion starts in qpos, and where its angular velocity starts in qvel."""
     skips = {int(mujoco.mjtJoint.mjJNT_FREE): 3, int(mujoco.mjtJoint.mjJNT_BALL): 0}
     for kind, position, velocity in zip(model.jnt_type, model.jnt_qposadr, model.jnt_dofadr, strict=True):
         if kind in skips:
@@ -46,7 +46,7 @@ def _rotations(model: mujoco.MjModel) -> Iterator[tuple[int, int]]:
 
 
 def _moved(model: mujoco.MjModel, qpos: jax.Array, move: jax.Array) -> jax.Array:
-    """qpos [nq] after `move` [nv], which for a quaternion is a rotation vector in the body's frame."""
+    """Returns qpos [nq] after `move` [nv], which for a quaternion is a rotation vector in the body's frame."""
     parts, position_done, velocity_done = [], 0, 0
     for position, velocity in _rotations(model):
         parts.append(qpos[position_done:position] + move[velocity_done:velocity])
@@ -64,7 +64,7 @@ def _rotated(quaternion: jax.Array, rotation: jax.Array) -> jax.Array:
 
 
 def _rate_of_move(model: mujoco.MjModel, move: jax.Array, qvel: jax.Array) -> jax.Array:
-    """How fast `move` grows. A rotation vector's rate is not the angular velocity, but follows Bortz's equation."""
+    """Returns how fast `move` grows. For a rotation that is not the angular velocity, but Bortz's equation of it."""
     for _, start in _rotations(model):
         rotation, spin = move[start : start + 3], qvel[start : start + 3]
         square, twist = rotation @ rotation, jnp.cross(rotation, spin)

@@ -25,11 +25,11 @@ from jaxrl.physics.mjx_private import Rows
 
 BLOCK_ROUNDS, TURNING_ROUNDS, ROUNDS_PER_ROW = 5, 2, 8
 _ROUNDING, _MOST_SLACK = 1e-7, 1e-4
-"""As shares of the largest acceleration."""
+"""The first and the greatest slack, as shares of the largest acceleration."""
 
 
 def solve(mass: jax.Array, force: jax.Array, rows: Rows, guess: jax.Array, losses: Any = ()) -> jax.Array:
-    """The acceleration [nv], for `mass` [nv, nv], the smooth `force` [nv] and the last acceleration as a `guess`.
+    """Returns the acceleration [nv] for `mass` [nv, nv] and the smooth `force` [nv]. `guess` is the last one.
 
     The first rows are of friction loss, one for each of `losses`.
     """
@@ -38,7 +38,7 @@ def solve(mass: jax.Array, force: jax.Array, rows: Rows, guess: jax.Array, losse
     max_rounds = block_rounds + ROUNDS_PER_ROW * len(target)
 
     def demands(qacc: jax.Array, leeway: Any) -> tuple[jax.Array, jax.Array]:
-        """The force that each friction row would give without its limit, and which of the other rows would push."""
+        """Returns the force that each friction row would give without its limit, and which other rows would push."""
         reached = jacobian @ qacc
         return (stiffness * (target - reached))[:count], (reached < target + leeway)[count:]
 
@@ -78,6 +78,6 @@ def _any_so_far(flags: jax.Array) -> jax.Array:
 
 
 def solve_from_leaves(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Cholesky from the last joint to the first: in that order a kinematic tree's factor gains no new entries."""
+    """Solves by Cholesky from the last joint to the first, in which order a tree's factor gains no new entries."""
     factor = jax.lax.linalg.cholesky(matrix[::-1, ::-1].T, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), vector[::-1])[::-1]

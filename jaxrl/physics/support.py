@@ -22,7 +22,7 @@ EXACT_PAIRS = (
     *(("sphere", shape) for shape in ("sphere", "capsule", "cylinder", "box")),
     ("capsule", "capsule"),
 )
-"""Each has a function in `colliders`."""
+"""The pairs of shapes whose contacts are C's. Each has a function in `colliders`."""
 
 CHOICES: dict[str, tuple[Any, str]] = {
     "opt.integrator": (mujoco.mjtIntegrator, "EULER RK4 IMPLICITFAST"),
@@ -73,7 +73,7 @@ _CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "pa
 
 
 def lacking(model: mujoco.MjModel, backend: str) -> list[str]:
-    """The features of a model that the back end does not have, each with the name of its attribute."""
+    """Returns the features of a model that the back end does not have, each with the name of its attribute."""
     found = [f"{name}, a field that is newer than jaxrl" for name in field_names(model) if name not in _KNOWN]
     for name in fields.LACKING:
         if np.any(value_of(model, name)):
@@ -96,7 +96,7 @@ def lacking(model: mujoco.MjModel, backend: str) -> list[str]:
 
 
 def inexact(model: mujoco.MjModel, least_friction_factor: float = 1.0) -> list[str]:
-    """The parts of a model that the back ends run, but not always as C does. `model` must lack nothing."""
+    """Returns the parts of a model that the back ends run, but not always as C does. `model` must lack nothing."""
     touching = pairs.may_touch(model)
     shapes = sorted({pair.shapes for pair in touching} - set(EXACT_PAIRS))
     found = [f"contacts of {first} with {second} (geom_type)" for first, second in shapes]
@@ -120,7 +120,7 @@ def inexact(model: mujoco.MjModel, least_friction_factor: float = 1.0) -> list[s
 
 
 def field_names(model: mujoco.MjModel) -> list[str]:
-    """All that this MuJoCo has, with its options as `opt.NAME`."""
+    """Returns the names of all fields that the installed MuJoCo gives a model, with its options as `opt.NAME`."""
     return [
         prefix + name
         for prefix, owner in [("", model), ("opt.", model.opt)]
@@ -134,7 +134,7 @@ def value_of(model: mujoco.MjModel, name: str) -> Any:
 
 
 def choices(model: mujoco.MjModel, name: str) -> list[str]:
-    """The names of the enum values, or of the flags, that a field of the model holds."""
+    """Returns the names of the enum values, or of the flags, that a field of the model holds."""
     value, (enum, _) = value_of(model, name), (CHOICES | FLAGS)[name]
     numbers = [1 << bit for bit in range(32) if value >> bit & 1] if name in FLAGS else np.unique(value).tolist()
     names = {int(member): label for label, member in enum.__members__.items() if not label.startswith("mjN")}
@@ -146,7 +146,7 @@ def _short(label: str) -> str:
 
 
 def _coupled_damping(model: mujoco.MjModel) -> Iterator[str]:
-    """C leaves some forces that depend on several speeds out of its implicit step, and we leave out a muscle's."""
+    """Yields the damping that our implicitfast step treats otherwise than C's, such as that over several joints."""
     if model.tendon_damping.any():
         yield "tendon_damping"
     if (model.actuator_gaintype == int(mujoco.mjtGain.mjGAIN_MUSCLE)).any():

@@ -27,7 +27,7 @@ Fields = dict[str, np.ndarray]
 
 class Verdict(NamedTuple):
     error: float
-    """After one env step, as a share of one plus the size of the field, or for `qvel` of its change in that step."""
+    """The error after one env step, relative to one plus the field's size, or for `qvel` to its change."""
     field: str
     """The field of MjData with that error."""
     stopped_short: bool
@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
 
 
 def verdict(physics: Physics, ranges: VariationRange | None, platform: str) -> Verdict:
-    """`measure` through the disk cache. It runs on `platform`, if this process has such a device."""
+    """Returns the result of `measure`, from the disk cache if it can. It measures on `platform` if that is here."""
     device = jax.local_devices()[0]
     with contextlib.suppress(RuntimeError):
         device = jax.local_devices(backend=platform)[0]
@@ -96,7 +96,7 @@ def step_in_c(
     ctrl: np.ndarray,
     variation: Variation | None = None,
 ) -> Fields:
-    """Plain `mj_step` from each of the stacked states."""
+    """Runs plain `mj_step` from each of the stacked states, and returns the resulting fields."""
     changes = varied_fields(model, *map(np.asarray, variation)) if variation else {}
     model, data = copy.copy(model), mujoco.MjData(model)
     results: dict[str, list[Any]] = {name: [] for name in ("qpos", "qvel", "act", *reads)}
@@ -115,13 +115,13 @@ def step_in_c(
 
 
 def _extremes(model: mujoco.MjModel, ranges: VariationRange, count: int, rng: np.random.Generator) -> Variation:
-    """Each factor is at one end of its range, where rounding does most harm."""
+    """Draws variations with each factor at one end of its range, where rounding does most harm."""
     mass, friction = rng.choice(ranges.mass, (count, model.nbody)), rng.choice(ranges.friction, count)
     return Variation(*jax.tree.map(np.float32, (mass, friction)))
 
 
 def _errors(ours: Fields, theirs: Fields, before: PhysicsState) -> Fields:
-    """For each field, the error at each state. It is infinite where a result is not finite."""
+    """Returns each field's error at each state. It is infinite where a result is not finite."""
 
     def largest(values: np.ndarray) -> np.ndarray:
         return np.abs(values).reshape(len(values), -1).max(axis=1, initial=0)

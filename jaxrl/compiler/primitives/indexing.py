@@ -14,7 +14,7 @@ from jaxrl.compiler.jaxprs import Equation
 
 
 def pick(graph: Graph, index: int, options: Sequence[Any]) -> Array:
-    """options[index], for an index that is in range."""
+    """Returns options[index], for an index that is in range."""
     result = np.asarray(options[0])
     for number, option in enumerate(options[1:], 1):
         result = apply(graph, "select", graph.apply("eq", index, graph.const(number, INT)), option, result)
@@ -24,7 +24,7 @@ def pick(graph: Graph, index: int, options: Sequence[Any]) -> Array:
 def _places(
     graph: Graph, shape: Sequence[int], sizes: Sequence[int], starts: Sequence[int], clamp: bool
 ) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    """Each place where a window of `sizes` may lie, with the condition under which it does.
+    """Yields each place where a window of `sizes` may lie, with the condition under which it lies there.
 
     Without `clamp`, a window that is out of bounds lies nowhere.
     """
@@ -43,7 +43,7 @@ def _places(
 
 
 def _read(graph: Graph, x: Array, sizes: Sequence[int], starts: Sequence[int], filler: int | None = None) -> Array:
-    """The window at `starts`. Out of bounds it is clamped, or else made of `filler`."""
+    """Returns the window at `starts`. Out of bounds it is clamped, or else made of `filler`."""
     result = None if filler is None else np.full(sizes, filler)
     for here, window in _places(graph, x.shape, sizes, starts, clamp=filler is None):
         result = x[window] if result is None else apply(graph, "select", here, x[window], result)
@@ -58,7 +58,7 @@ def _write(graph: Graph, x: Array, update: Array, starts: Sequence[int], op: str
 
 
 def _starts(graph: Graph, rank: int, indices: Array, axes: Sequence[int], numbers: Any, paired: Any) -> Iterator[Any]:
-    """For each index vector of a gather or scatter, where its window starts on every axis of the operand."""
+    """Yields where the window starts on every axis of the operand, for each index vector of a gather or scatter."""
     for position in np.ndindex(indices.shape[:-1]):
         starts = dict(zip(axes, indices[position].tolist(), strict=True))
         for axis, index_axis in zip(numbers.operand_batching_dims, paired, strict=True):

@@ -28,7 +28,7 @@ def _minus_product(graph: Graph, x: Array, a: Array, b: Array) -> Array:
 
 
 def _cholesky(graph: Graph, _: Equation, a: Array) -> Array:
-    """Reads the lower triangle."""
+    """Returns the lower Cholesky factor. It reads only the lower triangle of `a`."""
     lower = np.full(a.shape, graph.const(0, FLOAT))
     for j in range(a.shape[-1]):
         column = a[..., j:, j]

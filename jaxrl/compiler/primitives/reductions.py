@@ -28,7 +28,7 @@ def _cumulative(op: str, graph: Graph, equation: Equation, x: Array) -> Array:
 
 
 def _position(largest: bool, graph: Graph, equation: Equation, x: Array) -> Array:
-    """The first extreme, where NaN beats every number."""
+    """Returns the index of the first largest or smallest element. As in JAX, NaN beats every number."""
     best, *rows = np.moveaxis(x, equation.params["axes"][0], 0)
     position = np.full(best.shape, graph.const(0, INT))
     for number, row in enumerate(rows, 1):

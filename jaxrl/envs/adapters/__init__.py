@@ -1,1 +1,1 @@
-"""Envs of other libraries."""
+"""Adapters that make envs of other libraries fit our protocol."""

@@ -55,7 +55,7 @@ class _Source:
 
 
 class BraxEnv(Simulated):
-    """`brax/NAME`."""
+    """The env that `brax/NAME` stands for."""
 
     source: _Source = internal()
     max_episode_steps: int = setting(1000, "the time limit", minimum=1)
@@ -92,7 +92,7 @@ class BraxEnv(Simulated):
         return (after.replace(metrics=before.metrics), steps), timestep
 
     def _wired(self, derive: Any) -> Any:
-        """brax's env, with its two calls to the physics replaced."""
+        """Returns a copy of brax's env whose two calls to the physics go to our back end."""
 
         def start(q: jax.Array, qd: jax.Array) -> _PipelineState:
             physics = rest(self.model)._replace(qpos=q, qvel=qd)
@@ -104,7 +104,7 @@ class BraxEnv(Simulated):
         return env
 
     def _pipeline_state(self, physics: PhysicsState, derived: Derived) -> _PipelineState:
-        """A link is a body other than the world. MuJoCo gives its velocity at the centre of its tree's mass."""
+        """Converts our state to brax's. It wants each body's own velocity, where MuJoCo's is at the tree's centre."""
         position, spin, speed = derived["xpos"][1:], derived["cvel"][1:, :3], derived["cvel"][1:, 3:]
         arm = position - derived["subtree_com"][self.model.body_rootid[1:]]
         motion = Motion(ang=spin, vel=speed + jnp.cross(spin, arm))
@@ -112,7 +112,7 @@ class BraxEnv(Simulated):
 
 
 def make(name: str, options: dict[str, Any]) -> BraxEnv:
-    """An option is the time limit, or an argument of the env's class."""
+    """Makes `brax/NAME`. Each option is either the time limit or an argument of the env's class."""
     if name not in _NAMES:
         raise unknown("env", f"brax/{name}", [f"brax/{known}" for known in _NAMES])
     if "backend" in options:

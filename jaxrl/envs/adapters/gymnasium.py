@@ -15,7 +15,7 @@ from jaxrl.config.registry import import_module
 
 
 def recipe(name: str, values: Mapping[str, Any]) -> tuple[Callable[[], gymnasium.Env], gymnasium.Env, dict[str, Any]]:
-    """A function that makes the env, one that it made, and its options. `name` is `ID` or `module:ID`."""
+    """Returns a function that makes the env `ID` or `module:ID`, one instance from it, and its options."""
     spec, declared_by = _find(name), creator(name)
     with _installed(name):
         options = typed(values, declared_by)
@@ -26,7 +26,7 @@ def recipe(name: str, values: Mapping[str, Any]) -> tuple[Callable[[], gymnasium
 
 
 def creator(name: str) -> Any:
-    """The class or function that the env is registered with."""
+    """Returns the class or function that the env is registered with."""
     entry_point = _find(name).entry_point
     with _installed(name):
         return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point

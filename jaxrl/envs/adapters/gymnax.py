@@ -64,7 +64,7 @@ class _Source:
 
 
 class GymnaxEnv(_Gymnax):
-    """`gymnax/ID`."""
+    """The env that `gymnax/ID` stands for."""
 
     source: _Source = internal()
 
@@ -73,7 +73,7 @@ class GymnaxEnv(_Gymnax):
 
 
 def make(name: str, options: dict[str, Any]) -> GymnaxEnv:
-    """An option is a field of the env's parameters, or else an argument of its class."""
+    """Makes `gymnax/ID`. Each option is a field of the env's parameters, or else an argument of its class."""
     import gymnax
 
     if name not in gymnax.registered_envs:

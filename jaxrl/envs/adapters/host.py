@@ -38,7 +38,7 @@ class Host:
         self._failure: BaseException | None = None
 
     def reset(self, spare: bool, seeds: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Starts new instances, or with `spare` those that evaluation keeps for itself."""
+        """Resets one instance for each seed. They are new ones, or with `spare` those that are kept for evaluation."""
         self._spares_taken += len(seeds) * spare  # Each device's evaluation takes its own.
         first = -self._spares_taken if spare else max([-1, *self._turns]) + 1
         slots = list(range(first, first + len(seeds)))
@@ -81,7 +81,7 @@ class Host:
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
-        """Defers exceptions, and at the end closes every instance and worker."""
+        """Spans a run. It keeps exceptions for `settle`, and at the end closes every instance and worker."""
         self._deferring = True
         try:
             yield

@@ -35,7 +35,7 @@ class HostEnv(Configurable):
 
 
 class HostBatch(Batched):
-    """Ended envs are reset on the host. With `spare`, each program takes the same instances, apart from training's."""
+    """Steps and resets a batch of envs on the host. With `spare`, it uses the instances that evaluation keeps."""
 
     spare: bool = struct.field(pytree_node=False, default=False)
 

@@ -23,7 +23,7 @@ class Instances:
         self._identities: set[int] = set()
 
     def reset(self, slots: list[int], seeds: np.ndarray) -> Any:
-        """The first observations. A slot's first use makes its env."""
+        """Resets the envs in these slots, and returns their observations. The first use of a slot makes its env."""
         for slot in slots:
             if slot not in self._envs:
                 self._envs[slot] = self._another()
@@ -31,7 +31,7 @@ class Instances:
         return readings.stacked(self._layout, starts)
 
     def step(self, slots: list[int], actions: np.ndarray) -> tuple[Any, ...]:
-        """The observations, rewards, both end flags, and the observations to go on from."""
+        """Returns the observations, the rewards, both end flags, and the first observations of any new episodes."""
         envs, layout = [self._envs[slot] for slot in slots], self._layout
         steps = [readings.of_step(layout, env.step(action)) for env, action in zip(envs, actions, strict=True)]
         observations, rewards, terminations, truncations = zip(*steps, strict=True)
@@ -55,7 +55,7 @@ class Instances:
         return Limits.create(next(iter(self._envs.values())).observation_space)
 
     def _another(self) -> gymnasium.Env:
-        """A new instance, which shares no env with an earlier one."""
+        """Returns a new instance, which shares no env with an earlier one."""
         env = self._make()
         fix = "make a new env on each call, as `lambda: gymnasium.make(ID)` does and `lambda: env` does not"
         if id(env.unwrapped) in self._identities:

@@ -40,20 +40,20 @@ def of_step(layout: Layout, result: Any) -> Step:
 
 
 def stacked(layout: Layout, observations: Sequence[Arrays]) -> Any:
-    """A batch, nested as the observation is and in the trainer's types."""
+    """Stacks observations into a batch that is nested as they are, and has the trainer's types."""
     columns = zip(*observations, strict=True)
     arrays = {part: _cast(part, np.array(column)) for part, column in zip(layout.parts, columns, strict=True)}
     return layout.map(arrays.__getitem__)
 
 
 def as_float32(values: Any) -> np.ndarray:
-    """What is too large becomes infinite."""
+    """Converts values to float32. One that is too large for it becomes infinite."""
     with np.errstate(over="ignore"):
         return np.asarray(values, np.float32)
 
 
 def _is_bare_observation(layout: Layout, result: Sequence[Any]) -> bool:
-    """A `Tuple` observation of two items looks like an observation and its info."""
+    """Returns whether `reset` gave only an observation. A `Tuple` of two items looks like one with its info."""
     is_tuple = any(isinstance(key, int) for key in layout.parts[0].path[:1])
     return is_tuple and not isinstance(result[1], dict | None)
 
@@ -92,7 +92,7 @@ def _flag(name: str, value: Any) -> bool:
 
 
 def _numbers(value: Any) -> np.ndarray | None:
-    """A new array, or None for what is not numbers. Asked for floats, NumPy would turn None into NaN."""
+    """Returns a new array, or None if the value is not numbers. Asked for floats, NumPy would turn None into NaN."""
     try:
         array = np.array(value)
         if array.dtype.kind in "biuf":

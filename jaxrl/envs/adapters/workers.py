@@ -29,7 +29,7 @@ _SECONDS_TO_OUTLIVE = 2
 
 
 class Worker:
-    """Takes one call at a time: `send` it, and `receive` its result."""
+    """A process that steps some envs. It takes one call at a time: `send` it, and then `receive` its result."""
 
     def __init__(self, instances: Instances) -> None:
         command = [sys.executable, "-c", _START]
@@ -65,7 +65,7 @@ class Worker:
 
 
 def _apart_from_the_terminal() -> dict[str, Any]:
-    """Options of `Popen` by which Ctrl-C reaches only the trainer, which then ends its chunk and saves."""
+    """Returns options for `Popen` that keep Ctrl-C from the worker, so the trainer can end its chunk and save."""
     if sys.platform == "win32":  # It has no sessions, and ignores that option.
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     return {"start_new_session": True}
@@ -94,7 +94,7 @@ def _end_after(trainer: int) -> None:
 
 
 def _answer(instances: Instances, method: str, slots: list[int], values: np.ndarray) -> tuple[Any, Any]:
-    """The result and None, or None and the failure: a `ConfigError` itself, and of any other its traceback."""
+    """Runs one call and returns (result, failure). A failure is a `ConfigError`, or another error's traceback."""
     try:
         return getattr(instances, method)(slots, values), None
     except ConfigError as error:

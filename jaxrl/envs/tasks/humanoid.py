@@ -35,7 +35,7 @@ class Humanoid(UprightRunner):
         return {**super().reward(before, action, after), "reward_contact": -cost}
 
     def _x(self, data: Data) -> jax.Array:
-        """Of the centre of mass."""
+        """Returns the x of the centre of mass, by which Gymnasium measures this robot's speed."""
         return jnp.sum(data.xipos[:, 0] * (self.model.body_mass / self.model.body_mass.sum()).astype(np.float32))
 
     def _healthy(self, data: Data) -> jax.Array:

@@ -11,7 +11,7 @@ from jaxrl.envs.mujoco_task import Data, MujocoTask
 
 
 class Runner(MujocoTask):
-    """Earns its speed along x, less a cost of acting."""
+    """A robot whose reward is its speed along x, less a cost of acting."""
 
     forward_reward_weight: float = setting(1.0, "reward for each m/s of forward speed")
     ctrl_cost_weight: float = setting(1e-3, "cost of the squared action", minimum=0)
@@ -34,7 +34,7 @@ class Runner(MujocoTask):
 
 
 class UprightRunner(Runner):
-    """Also earns for each step that ends healthy, and ends when it is not."""
+    """A runner that also earns a reward for each step that it ends upright. A fall ends its episode."""
 
     healthy_reward: float = setting(1.0, "reward for each step that ends upright")
     terminate_when_unhealthy: bool = setting(True, "end the episode on a fall")

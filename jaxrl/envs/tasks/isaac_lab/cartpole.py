@@ -15,7 +15,7 @@ from jaxrl.envs.tasks.isaac_lab import ray_caster
 
 
 class CartpoleForce(MujocoTask):
-    """It sees the pole's angle and rate, and the cart's position and speed."""
+    """Balance a pole on a cart. It sees the pole's angle and rate, and the cart's position and speed."""
 
     reset_noise_scale: float = setting(0.25 * math.pi, "the largest first angle of the pole, in radians", minimum=0)
     max_episode_steps: int = 300
@@ -45,7 +45,7 @@ class CartpoleForce(MujocoTask):
 
 
 class CartpoleCamera(CartpoleForce):
-    """It sees one frame, and so no speeds."""
+    """Balance the pole from one camera frame, which shows no speeds."""
 
     reset_noise_scale: float = 0.125 * math.pi
 

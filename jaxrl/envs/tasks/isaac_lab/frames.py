@@ -20,7 +20,7 @@ def inverse(quaternion: jax.Array) -> jax.Array:
 
 
 def to_world(quaternion: jax.Array, vector: Any) -> jax.Array:
-    """Leading axes broadcast."""
+    """Turns vectors from a body's frame into the world's. The leading axes of both arguments broadcast."""
     twice = 2 * jnp.cross(quaternion[..., 1:], vector)
     return vector + quaternion[..., :1] * twice + jnp.cross(quaternion[..., 1:], twice)
 
@@ -44,18 +44,18 @@ def angle_between(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def random_rotation(key: jax.Array) -> jax.Array:
-    """Uniform over all rotations."""
+    """Draws a quaternion uniformly from all rotations."""
     draw = jax.random.normal(key, (4,), jnp.float32)
     return draw / jnp.linalg.norm(draw)
 
 
 def velocities(data: Data, bodies: np.ndarray, root: int) -> tuple[jax.Array, jax.Array]:
-    """The bodies' linear and angular velocities in the world. MuJoCo's are those at their tree's centre of mass."""
+    """Returns the bodies' own linear and angular velocities. MuJoCo gives those at their tree's centre of mass."""
     spin = data.cvel[bodies, :3]
     return data.cvel[bodies, 3:] + jnp.cross(spin, data.xpos[bodies] - data.subtree_com[root]), spin
 
 
 def within_range(values: jax.Array, ranges: np.ndarray) -> jax.Array:
-    """With each range [low, high] scaled to ±1."""
+    """Scales each value so that its range [low, high] becomes ±1."""
     low, high = ranges.T.astype(np.float32)
     return (2 * values - low - high) / (high - low)

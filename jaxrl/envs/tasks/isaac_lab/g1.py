@@ -18,14 +18,14 @@ from jaxrl.physics.models import robot_model
 _PELVIS = 1
 _COMMAND_STEPS = 500
 _TORSO, _TORSO_RADIUS = np.array([[0, 0, 0.1], [0, 0, 0.38]], np.float32), 0.11
-"""The ends of a capsule. The model has no collider there, and needs none, as its first touch ends the episode."""
+"""The ends and radius of a capsule for the torso. It needs no collider, as its first touch ends the episode."""
 _TOUCH = 0.002
 
 
 class G1Flat(MujocoTask):
-    """Its 29 actions move the targets of position actuators.
+    """Follow velocity commands on a flat floor. The 29 actions move the targets of position actuators.
 
-    The observation's `policy` has noise. `critic` is the same without, and with what the feet are doing.
+    The observation's `policy` has noise. Its `critic` has the same without noise, and the state of the feet.
     """
 
     reset_noise_scale: float = setting(0.5, "how far from its place the robot may start, in metres", minimum=0)
@@ -93,11 +93,11 @@ class G1Flat(MujocoTask):
         return self._clearance(data, robots.ids(self.model, "body", "torso"), _TORSO)[0] < _TORSO_RADIUS
 
     def _ground(self, points: jax.Array) -> Any:
-        """Its height under points [..., 2 or 3]."""
+        """Returns the height of the ground under points [..., 2 or 3]."""
         return 0
 
     def _senses(self, data: Data) -> list[tuple[jax.Array, float]]:
-        """Each with the size of its uniform noise."""
+        """Returns the parts of the observation, each with the size of the uniform noise that the policy's gets."""
         turn = data.qpos[3:7]
         return [
             (frames.to_body(turn, data.qvel[:3]), 0.1),
@@ -123,7 +123,7 @@ class G1Flat(MujocoTask):
         return {**feet, "command": _command(key), "age": jnp.int32(0), "action": jnp.zeros(self.model.nu, jnp.float32)}
 
     def _note(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
-        """`phase_time` is how long each foot has been on the ground, or off it."""
+        """Updates the command and the feet's state. `phase_time` is how long a foot has been on or off the ground."""
         notes, age = before.notes, before.notes["age"] + 1
         touching = (self._clearance(after, self._feet, robots.SOLE) < robots.SOLE_RADIUS + _TOUCH).astype(jnp.float32)
         return {
@@ -135,7 +135,7 @@ class G1Flat(MujocoTask):
         }
 
     def _clearance(self, data: Data, bodies: np.ndarray, points: np.ndarray) -> jax.Array:
-        """For each body, how far the lowest of these points of it is above the ground."""
+        """Returns how far above the ground each body is, at the lowest of these points in its own frame."""
         places = data.xpos[bodies, None] + frames.to_world(data.xquat[bodies, None], points)
         return (places[..., 2] - self._ground(places)).min(axis=1)
 
@@ -149,5 +149,5 @@ class G1Flat(MujocoTask):
 
 
 def _command(key: jax.Array) -> jax.Array:
-    """Speeds forward and sideways in m/s, and of turning in rad/s."""
+    """Draws a command: speeds forward and sideways in m/s, and a rate of turning in rad/s."""
     return jax.random.uniform(key, (3,), jnp.float32, np.array([0, 0, -1], np.float32), np.array([1, 0, 1], np.float32))

@@ -17,7 +17,7 @@ _UNDER_THE_FEET = np.array([[x / 20, y / 20] for y in range(-4, 5) for x in rang
 
 
 class G1Rough(G1Flat):
-    """Both observations also have the ground's heights on a grid of 17×11 points around the robot."""
+    """Follow the commands on rough ground. Both observations add its heights at 17×11 points around the robot."""
 
     terrain_seed: int = setting(0, "fixes the generated ground", minimum=0)
     max_start_level: int = setting(5, "an env's first level is at most this", minimum=0, maximum=terrain.LEVELS - 1)
@@ -39,9 +39,10 @@ class G1Rough(G1Flat):
         return [*super()._senses(data), (jnp.clip(data.qpos[2] - self._ground(points) - 0.5, -1, 1), 0.1)]
 
     def _first_notes(self, key: jax.Array, last: Data | None) -> Notes:
-        """A robot that left its tile goes up a level, and one that made under half its commanded way goes down.
+        """Picks the tile for a new episode.
 
-        One that masters the top level goes to any.
+        A robot that left its tile goes up a level, and one that made under half its commanded way goes down. One that
+        masters the top level goes to a random level.
         """
         own_key, level_key, column_key = jax.random.split(key, 3)
         top = self.max_start_level + 1 if last is None else terrain.LEVELS

@@ -16,7 +16,7 @@ _TORSO = 1
 
 
 class HumanoidRun(MujocoTask):
-    """It sees 87 numbers and sets 21 torques. `reset_noise_scale` is in radians, on the joints."""
+    """Run to a far target. It sees 87 numbers and sets 21 torques. `reset_noise_scale` is on the joints, in radians."""
 
     reset_noise_scale: float = 0.2
     max_episode_steps: int = 960
@@ -69,7 +69,7 @@ class HumanoidRun(MujocoTask):
         return {"to_target": jnp.array([1000, 0], jnp.float32), "wrenches": wrenches, "action": action}
 
     def _note(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
-        """A wrench is the contacts' force and their torque about the foot, in the foot's frame."""
+        """Updates the way to the target, and each foot's wrench: its contacts' force and torque, in its own frame."""
         feet = robots.ids(self.model, "body", "foot")
         force, turn = after.cfrc_ext[feet, 3:], after.xquat[feet]
         torque = after.cfrc_ext[feet, :3] - jnp.cross(after.xpos[feet] - after.subtree_com[_TORSO], force)

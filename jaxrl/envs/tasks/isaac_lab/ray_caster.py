@@ -22,7 +22,7 @@ class _Layer(NamedTuple):
 
 
 def render(model: mujoco.MjModel, side: int, xpos: jax.Array, xmat: jax.Array) -> jax.Array:
-    """The frame [side, side, 3], as bytes, from the bodies' positions and their rotations [bodies, 3, 3]."""
+    """Draws a frame [side, side, 3] of bytes, from the bodies' positions and their rotations [bodies, 3, 3]."""
     rays, layer = _scenery(model, side)
     for geom in np.flatnonzero(model.body_weldid[model.geom_bodyid]).tolist():
         body = model.geom_bodyid[geom]
@@ -34,7 +34,7 @@ def render(model: mujoco.MjModel, side: int, xpos: jax.Array, xmat: jax.Array) -
 
 @functools.cache
 def _scenery(model: mujoco.MjModel, side: int) -> tuple[list[np.ndarray], _Layer]:
-    """The rays' directions, and what never moves."""
+    """Returns the rays' directions, and a layer with the geoms that never move, which need drawing only once."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     across = np.tan(np.radians(model.cam_fovy[0] / 2)) * ((2 * np.arange(side) + 1) / side - 1)
@@ -47,7 +47,7 @@ def _scenery(model: mujoco.MjModel, side: int) -> tuple[list[np.ndarray], _Layer
 
 
 def _draw(xp: Any, model: mujoco.MjModel, geom: int, position: Any, rotation: Any, rays: Any, layer: _Layer) -> _Layer:
-    """A ray is inside a box where it is between each pair of opposite faces. A plane is a box with no thickness."""
+    """Draws a box over a layer. A ray is in it where it is between all its faces. A plane is a flat box."""
     kind = mujoco.mjtGeom(model.geom_type[geom])
     if kind not in (mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_PLANE):
         raise NotImplementedError(f"the ray caster draws boxes and planes, not {kind.name}")

@@ -18,7 +18,7 @@ SIDES = ("left", "right")
 
 @functools.cache
 def humanoid(path: Path) -> mujoco.MjModel:
-    """Everything touches the floor, and each leg the other."""
+    """Returns dm_control's humanoid, in which every part can touch the floor, and each leg the other leg."""
     spec = _read(path, 1 / 120)
     for geom in spec.geoms:
         leg = [side for side in SIDES for part in ("thigh", "shin", "foot") if geom.parent.name == f"{side}_{part}"]
@@ -29,7 +29,7 @@ def humanoid(path: Path) -> mujoco.MjModel:
 
 @functools.cache
 def g1(path: Path, terrain_seed: int | None = None) -> mujoco.MjModel:
-    """Only the feet touch the ground. The package lacks the meshes, so rods show the links."""
+    """Returns G1, with contacts only under its feet. The package lacks the meshes, so rods show the links."""
     spec = _read(path, 0.005)
     for part in [*spec.pairs, *(geom for geom in spec.geoms if geom.name != "floor"), *spec.meshes, *spec.lights]:
         spec.delete(part)
@@ -59,7 +59,7 @@ def g1(path: Path, terrain_seed: int | None = None) -> mujoco.MjModel:
 
 @functools.cache
 def shadow_hand(path: Path) -> mujoco.MjModel:
-    """The cube falls freely, and the forearm's mesh does not catch it. The goal is only for show."""
+    """Returns the hand with a cube that falls freely past the forearm, and a second cube that shows the goal."""
     spec = _read(path, 1 / 120)
     for part in (spec.geom("floor0"), spec.joint("target:joint")):
         spec.delete(part)
@@ -74,13 +74,13 @@ def shadow_hand(path: Path) -> mujoco.MjModel:
 
 
 def ids(model: mujoco.MjModel, kind: str, *words: str) -> np.ndarray:
-    """Of the bodies or actuators whose names hold any of the words."""
+    """Returns the numbers of the bodies or actuators whose names hold any of the words."""
     count = {"body": model.nbody, "actuator": model.nu}[kind]
     return np.flatnonzero([any(word in getattr(model, kind)(i).name for word in words) for i in range(count)])
 
 
 def _read(path: Path, timestep: float) -> Any:
-    """Without sensors or limits on contacts, with implicit damping, and with iterations enough to converge."""
+    """Reads a model without its sensors, and gives it implicit damping and enough iterations to converge."""
     with models.quietly():
         spec = mujoco.MjSpec.from_file(str(path))
     for part in [*spec.sensors, *spec.numerics]:

@@ -19,7 +19,7 @@ _IN_HAND, _DROP = np.array([1, 0.87, 0.18], np.float32), np.array([0, 0, 0.04], 
 
 
 class ShadowCube(MujocoTask):
-    """It sees 157 numbers. Its 20 actions, within ±1, set position actuators over their whole range."""
+    """Turn a cube to a goal. It sees 157 numbers, and its 20 actions in ±1 set position actuators."""
 
     reset_noise_scale: float = 0.2
     max_episode_steps: int = 600
@@ -40,7 +40,7 @@ class ShadowCube(MujocoTask):
         return spaces.Box(-1, 1, (self.model.nu,))
 
     def start(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Each joint is up to `reset_noise_scale` of the way to a limit."""
+        """Drops the cube onto a hand whose joints are each up to `reset_noise_scale` of the way to a limit."""
         joint_key, place_key, turn_key = jax.random.split(key, 3)
         angles = jax.random.uniform(joint_key, (_JOINTS,), jnp.float32, *self._ranges.T) * self.reset_noise_scale
         place = _IN_HAND + _DROP + jax.random.uniform(place_key, (3,), jnp.float32, -0.01, 0.01)

@@ -17,7 +17,7 @@ _CELLS = round(TILE / CELL)
 
 @functools.cache
 def generate(seed: int) -> np.ndarray:
-    """Heights [y, x] in metres, a CELL apart, from −HALF_WIDTH to HALF_WIDTH."""
+    """Generates the heights [y, x] in metres, on a grid with steps of CELL from −HALF_WIDTH to HALF_WIDTH."""
     rng, border = np.random.default_rng(seed), round(_BORDER / CELL)
     tiles = [[_tile(rng, kind, (level + rng.random()) / LEVELS) for level in range(LEVELS)] for kind in KINDS]
     return np.pad(np.block(tiles), (border, border + 1)).astype(np.float32)
@@ -28,7 +28,7 @@ def centre(level: Any, column: Any) -> jax.Array:
 
 
 def height(heights: np.ndarray, points: jax.Array) -> jax.Array:
-    """Under points [..., 2 or 3]. As in MuJoCo, a cell is two triangles."""
+    """Returns the ground's height under points [..., 2 or 3]. As in MuJoCo, each cell is two triangles."""
     place = jnp.clip((points[..., :2] + HALF_WIDTH) / CELL, 0, len(heights) - 1.001)
     (x, y), (dx, dy) = jnp.moveaxis(place.astype(jnp.int32), -1, 0), jnp.moveaxis(place % 1, -1, 0)
     grid = jnp.asarray(heights)
