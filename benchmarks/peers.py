@@ -23,6 +23,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from measure import SBX_SETTING, Run
 
+from jaxrl.config.errors import counted
+
 ROOT = Path(__file__).parents[1]
 PACKAGES = {
     "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "gymnasium[mujoco]"],
@@ -42,7 +44,9 @@ class Bench:
 
     def python(self, peer: str) -> Path:
         home = self._args.home / peer
-        packages = PACKAGES[peer] + ["jax[cuda13]"] * (peer != "sb3" and self._args.gpu)
+        packages = list(PACKAGES[peer])
+        if peer != "sb3" and self._args.gpu:
+            packages.append("jax[cuda13]")
         if not (home / "installed").exists() or (home / "installed").read_text() != repr(packages):
             subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
             subprocess.run([home / "bin/pip", "install", "--quiet", *packages], check=True)
@@ -94,7 +98,7 @@ class Bench:
             rate = seeds * self.ours(f"env=cartpole {SBX_SETTING} num_seeds={seeds} total_steps={steps}").rate()
             for way in ways if self._device == "cpu" else ways[:1]:
                 theirs = measure.side(self.python("rejax"), "rejax_side.py", seeds, steps, way, device=self._device)
-                what = f"PPO CartPole, {seeds} seed{'s' * (seeds > 1)}, steps/s"
+                what = f"PPO CartPole, {counted(seeds, 'seed')}, steps/s"
                 yield what, rate, f"rejax, `{way}`", theirs, "≥ 1.2" if seeds == 1 else "≥ 2"
 
     def _plot(self, runs: dict[str, Run]) -> None:
@@ -104,7 +108,8 @@ class Bench:
             known = [mark for mark in run.marks if mark.mean_return is not None]
             label = f"{name} ({run.marks[-1].steps / 1e6:.1f}M steps)"
             axes.plot([mark.seconds for mark in known], [mark.mean_return for mark in known], label=label)
-        axes.set(title=f"PPO on Hopper, {self._cores} CPU cores" + " and a GPU" * (self._device == "gpu"), xlim=0)
+        gpu = " and a GPU" if self._device == "gpu" else ""
+        axes.set(title=f"PPO on Hopper, {self._cores} CPU cores{gpu}", xlim=0)
         axes.grid(alpha=0.3)
         axes.legend()
         figure.savefig(self._args.results / f"hopper-{self._device}.png", dpi=100)
@@ -145,7 +150,8 @@ def main() -> None:
     for device in ("cpu", "gpu")[: 1 + args.gpu]:
         bench = Bench(args, device, machine["hardware"]["cores"])
         for part in args.parts:
-            heading = f"{hardware}{f', {kinds[device]}' * (device == 'gpu')}, {time.strftime('%Y-%m-%d')}\n"
+            used = f"{hardware}, {kinds[device]}" if device == "gpu" else hardware
+            heading = f"{used}, {time.strftime('%Y-%m-%d')}\n"
             text = "\n".join([heading, *table(getattr(bench, part), args.rounds), ""])
             (args.results / f"{part}-{device}.md").write_text(text, encoding="utf-8")
             print(text, flush=True)

@@ -156,7 +156,7 @@ class MujocoTask(Randomized):
         return self._moved(Data(*self.physics.step(in_world, ctrl, state.variation), before.notes), -state.origin)
 
     def _begin(self, key: jax.Array, last: Data | None) -> tuple[TaskState, Any]:
-        # `start` has the key itself, and its splits equal the first folds.
+        # `start` gets the key itself and may split it. Splits equal the first folds, so this takes the last fold.
         variation_key, notes_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**31 - 1), 3)
         variation, notes = self._variation(variation_key), self._first_notes(notes_key, last)
         qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start(key))

@@ -9,22 +9,8 @@ import jax
 import numpy as np
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that its optional Warp back end is missing.
-    from mujoco import mjx
+    from mujoco import mjx as mjx
     from mujoco.mjx._src import collision_driver, constraint
-
-__all__ = [
-    "Rows",
-    "collider",
-    "constraint_rows",
-    "contact_parameters",
-    "field",
-    "friction_losses",
-    "make_data",
-    "mjx",
-    "pair_groups",
-    "with_contacts",
-    "with_row_forces",
-]
 
 
 class Rows(NamedTuple):

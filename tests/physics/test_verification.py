@@ -5,7 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import backends, colliders, pairs, probes, simd_backend, support, verification
+from jaxrl.physics import backends, colliders, pairs, probes, simd_backend, solver, support, verification
 from jaxrl.physics.base import rest
 from tests.physics import zoo
 
@@ -76,6 +76,19 @@ def test_a_fault_that_no_list_knows_is_found_and_the_verdict_is_kept(monkeypatch
     verdict = verification.verdict(simd_backend.SimdPhysics(model, 1), None, "cpu")
     assert physics.name == "simd" and f"error of {verdict.error:.1e} in qvel" in note and "physics=mujoco" in note
     assert 1e-3 < verdict.error < 1e-1 and not verdict.stopped_short
+
+
+def test_the_compiled_solver_gives_nan_at_its_limit_on_rounds(monkeypatch):
+    """The kernel's fast maths takes values to be finite, and must still not lose this one."""
+    monkeypatch.setattr(solver, "BLOCK_ROUNDS", 1)
+    monkeypatch.setattr(solver, "ROUNDS_PER_ROW", 0)
+    model = scene(FLOOR, 'pos="0 0 .1"', 'type="box" size=".0731 .05 .04"')
+    state, ctrl = probes.sample(model)
+    ours = np.asarray(jax.vmap(simd_backend.SimdPhysics(model, 3).step)(state, ctrl)[0].qvel)
+    finished = np.isfinite(ours).all(axis=1)
+    assert 10 < finished.sum() < len(finished) - 10
+    expected = verification.step_in_c(model, 3, (), state, ctrl)["qvel"]
+    np.testing.assert_allclose(ours[finished], expected[finished], atol=1e-3)
 
 
 def test_a_model_whose_solver_stops_short_in_c_is_told_so():
