@@ -1,6 +1,6 @@
 """jaxrl: reinforcement learning with the env, the rollout and the update in one compiled step.
 
-The names in `__all__` are the public interface. They load on first use, so importing the package costs nothing.
+The public names are those in `__all__` and in `jaxrl.parts`. They load on first use, so importing costs nothing.
 """
 
 import importlib
@@ -49,36 +49,34 @@ if TYPE_CHECKING:
     from jaxrl.tools.export import export
     from jaxrl.trainer.trainer import Trainer
 
-_HOMES = {
-    "A2C": "jaxrl.algorithms.a2c",
-    "DQN": "jaxrl.algorithms.dqn",
-    "PPO": "jaxrl.algorithms.ppo",
-    "SAC": "jaxrl.algorithms.sac",
-    "TD3": "jaxrl.algorithms.td3",
-    "Algorithm": "jaxrl.algorithms.base",
-    "Policy": "jaxrl.algorithms.policy",
-    "Categorical": "jaxrl.networks.distributions",
-    "Gaussian": "jaxrl.networks.distributions",
-    "MultiCategorical": "jaxrl.networks.distributions",
-    "Point": "jaxrl.networks.distributions",
-    "SquashedGaussian": "jaxrl.networks.distributions",
-    "ConfigError": "jaxrl.config.errors",
-    "Env": "jaxrl.envs.base",
-    "MujocoTask": "jaxrl.envs.mujoco_task",
-    "TimeStep": "jaxrl.envs.base",
-    "Trainer": "jaxrl.trainer.trainer",
-    "check_env": "jaxrl.tools.check",
-    "evaluate": "jaxrl.tools.evaluate",
-    "export": "jaxrl.tools.export",
-    "load": "jaxrl.storage.stored",
+_MODULES = {
+    "algorithms.a2c": ["A2C"],
+    "algorithms.base": ["Algorithm"],
+    "algorithms.dqn": ["DQN"],
+    "algorithms.policy": ["Policy"],
+    "algorithms.ppo": ["PPO"],
+    "algorithms.sac": ["SAC"],
+    "algorithms.td3": ["TD3"],
+    "config.errors": ["ConfigError"],
+    "envs.base": ["Env", "TimeStep"],
+    "envs.mujoco_task": ["MujocoTask"],
+    "networks.distributions": ["Categorical", "Gaussian", "MultiCategorical", "Point", "SquashedGaussian"],
+    "storage.stored": ["load"],
+    "tools.check": ["check_env"],
+    "tools.evaluate": ["evaluate"],
+    "tools.export": ["export"],
+    "trainer.trainer": ["Trainer"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    if name == "parts":
+        return importlib.import_module("jaxrl.parts")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"jaxrl.{module}"), name)
+    raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "__version__", "parts"]

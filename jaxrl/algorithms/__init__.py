@@ -1,1 +1,1 @@
-"""Learning algorithms, and the pure parts that they share."""
+"""The learning algorithms, one in each file, and the protocol that they follow. `parts/` has what they are made of."""

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.algorithms.base import Metrics
-from jaxrl.algorithms.parts.on_policy import Batch, OnPolicy
+from jaxrl import parts
+from jaxrl.parts import Metrics, OnPolicyMinibatch, OnPolicyState, Transition
 
 
-class A2C(OnPolicy):
+class A2C(parts.OnPolicy):
     """A2C for any actions. In a `Trainer`, settings that are left out come from the preset."""
 
     lr: float = 7e-4
@@ -20,20 +20,47 @@ class A2C(OnPolicy):
     gae_lambda: float = 1.0
     normalize_advantage: bool = False
 
-    def loss(self, params: Any, network: nn.Module, batch: Batch) -> tuple[jax.Array, Metrics]:
+    def update(
+        self, state: OnPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
+    ) -> tuple[OnPolicyState, Metrics]:
+        """Takes one gradient step on the whole rollout."""
+        policy, scaler, reward = state.policy, state.reward_scaler, rollout.reward
+        if scaler is not None:
+            scaler, reward = scaler(reward, rollout.done, self.gamma)
+        value, next_value = parts.rollout_values(policy, rollout)
+        advantage = parts.gae(
+            reward, value, next_value, rollout.terminated, rollout.truncated, self.gamma, self.gae_lambda
+        )
+        samples = parts.RolloutSamples(policy, rollout, advantage, advantage + value, self.steps_in_sequence)
+        network, batch = samples.take(samples.all_indices())
+        weights, unflatten = self.flatten_for_optimizer(policy.params)
+        lr = self.lr_at_progress(progress)
+        weights, optimizer_state, metrics = parts.gradient_step(
+            lambda flat: self.loss(unflatten(flat), network, batch),
+            self.optimizer_at_rate(lr),
+            weights,
+            state.optimizer,
+        )
+        policy = policy.replace(params=unflatten(weights)).observe(rollout.obs)
+        return OnPolicyState(policy, optimizer_state, scaler), {
+            "explained_variance": samples.explained_variance(),
+            **jax.tree.map(jnp.mean, metrics),
+            **self.metrics_of_lr(lr),
+            "updates": jnp.int32(1),
+        }
+
+    def loss(self, params: Any, network: nn.Module, batch: OnPolicyMinibatch) -> tuple[jax.Array, Metrics]:
+        """Returns the policy-gradient loss with its value and entropy terms, and the metrics to log."""
         outputs: Any = network.apply(params, batch.obs)
         distribution, value, *_ = outputs
         log_prob = distribution.log_prob(batch.action)
         chex.assert_equal_shape([log_prob, value, batch.advantage, batch.target])
-        policy_loss = -(self._advantage(batch) * log_prob).mean()
+        advantage = parts.standardize(batch.advantage) if self.normalize_advantage else batch.advantage
+        policy_loss = -(advantage * log_prob).mean()
         value_loss = jnp.square(value - batch.target).mean()
         entropy = distribution.entropy().mean()
         loss = policy_loss + self.value_coef * value_loss - self.entropy_coef * entropy
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
 
-    def _batches(self, key: jax.Array, count: int) -> jax.Array:
-        """One gradient step, on the whole rollout."""
-        return jnp.arange(count)[None]
-
-    def _step_rule(self, lr: Any) -> optax.GradientTransformation:
-        return optax.rmsprop(lr, decay=0.99, eps=1e-5, eps_in_sqrt=False)  # As PyTorch's.
+    def builtin_optimizer(self, lr: Any) -> optax.GradientTransformation:
+        return optax.rmsprop(lr, decay=0.99, eps=1e-5, eps_in_sqrt=False)  # This is how PyTorch defines RMSprop.

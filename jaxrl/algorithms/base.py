@@ -1,52 +1,119 @@
-"""What an algorithm gives the driver, and what it gets from it."""
+"""The protocol between an algorithm and the trainer. The trainer uses nothing of an algorithm that is not here."""
 
 import abc
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
 from gymnasium import spaces
 
-from jaxrl.algorithms import contract
-from jaxrl.algorithms.parts import optimizers, shards
 from jaxrl.algorithms.policy import Policy
-from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import setting
 from jaxrl.configurable import Configurable
-from jaxrl.envs.actions import ActionMap
+from jaxrl.envs import actions
 from jaxrl.envs.observations import Layout
 
 Metrics = dict[str, jax.Array]
 
+_DEBUG_SIZES = {
+    "rollout_steps": 4,
+    "sequence_steps": 2,
+    "batch_size": 8,
+    "epochs": 1,
+    "gradient_steps": 1,
+    "policy_delay": 1,
+    "learning_starts": 0,
+    "buffer_size": 64,
+}
+
 
 class Spec(NamedTuple):
-    """The shape of the problem."""
+    """Describes the problem: the spaces of one env, and how many envs this device steps.
+
+    >>> spec.action_shape, spec.action_choices
+    ((), (3,))
+    """
 
     observation_space: spaces.Space
     action_space: spaces.Space
     num_envs: int
 
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return actions.bounds(self.action_space)[0].shape
+
+    @property
+    def action_choices(self) -> tuple[int, ...]:
+        """Returns how many values each entry of a discrete action can take, and () for continuous actions."""
+        return actions.choices(self.action_space)
+
+    def require_discrete_actions(self, algo_name: str) -> None:
+        """Raises ConfigError unless the action space is `Discrete`."""
+        actions.require(algo_name, self.action_space, "Discrete")
+
+    def require_bounded_actions(self, algo_name: str) -> None:
+        """Raises ConfigError unless the action space is a bounded `Box`, and warns if it is too wide to explore."""
+        actions.require(algo_name, self.action_space, "bounded Box")
+        actions.warn_if_wide(algo_name, self.action_space, "algo=ppo with algo.scale_actions=false")
+
 
 class Transition(struct.PyTreeNode):
-    """Steps of experience, as the env gave them. In a rollout every leaf is [time, envs, ...]."""
+    """Holds steps of experience as the envs gave them. In a rollout, every array is [time, envs, ...].
+
+    `action` is what `act` chose, before it was clipped or scaled to the env's bounds, and `extras` is what `act`
+    returned beside it. Where an episode ended, `next_obs` is its last observation and not the next episode's first.
+
+    >>> parts.Transition.zeros(policy, steps=8, num_envs=2).obs.shape
+    (8, 2, 4)
+    """
 
     obs: Any
     action: jax.Array
-    """As `act` chose it, before it was clipped or scaled to the env's bounds."""
     extras: Any
     reward: jax.Array
     next_obs: Any
-    """Where the episode ended, its last observation and not the next episode's first."""
     terminated: jax.Array
     truncated: jax.Array
 
+    @classmethod
+    def zeros(cls, policy: Policy, steps: int, num_envs: int) -> Self:
+        """Returns a rollout of zeros with this policy's observations and actions, and no extras."""
+        shape, low = (steps, num_envs), policy.to_env.low
+        obs, flags = policy.layout.map(lambda part: jnp.zeros(shape + part.shape, part.dtype)), jnp.zeros(shape, bool)
+        return cls(obs, jnp.zeros(shape + low.shape, low.dtype), None, jnp.zeros(shape), obs, flags, flags)
+
+    @property
+    def done(self) -> jax.Array:
+        """Returns whether each step ended its episode, in either way."""
+        return self.terminated | self.truncated
+
+
+class UpdateSizes(NamedTuple):
+    """Gives the values of the settings that size an update, with 0 for each that the algorithm does not have.
+
+    From these the trainer checks that a minibatch splits evenly over the devices, in whole sequences, and picks the
+    setting to suggest when a run is slow or does not fit in memory.
+
+    >>> jaxrl.PPO(batch_size=32, epochs=4).sizes_of_update()
+    UpdateSizes(batch_size=32, sequence_steps=1, epochs=4, gradient_steps=0, buffer_size=0)
+    """
+
+    batch_size: int = 0
+    sequence_steps: int = 1
+    epochs: int = 0
+    gradient_steps: int = 0
+    buffer_size: int = 0
+
 
 class Algorithm(Configurable, abc.ABC):
-    """A plug-in to the driver, with no loop of its own. Its state is a pytree whose `policy` is a `Policy`."""
+    """A learning algorithm, which plugs into the trainer's loop and has no loop of its own.
+
+    A subclass must write `init`, `act` and `update`. Its state is a pytree whose field `policy` is a `Policy`. The
+    other names are long on purpose, so that a subclass does not override one by accident.
+    """
 
     lr: float = setting(3e-4, "the learning rate", minimum=0)
     anneal_lr: bool = setting(False, "lower the rate linearly to zero over the run")
@@ -55,16 +122,10 @@ class Algorithm(Configurable, abc.ABC):
     rollout_steps: int = setting(1, "steps of each env between updates", minimum=1)
     normalize_obs: bool = setting(False, "standardise each dimension of the observation")
 
-    _continuous_only: ClassVar[bool] = False
-    """Whether it treats even a small integer `Box` as continuous, and has its actions rounded."""
-
-    def check(self, spec: Spec) -> None:
-        """Raises ConfigError if these settings cannot work on this problem."""
-
-    def make_policy(self, key: jax.Array, spec: Spec, network: nn.Module, scale_actions: bool = False) -> Policy:
-        """A policy with new weights. With `scale_actions`, ±1 stands for the env's bounds."""
-        to_env = ActionMap.create(spec.action_space, scale_actions, self._continuous_only)
-        return Policy.create(key, network, Layout.from_space(spec.observation_space), to_env, self.normalize_obs)
+    averages_over_devices: ClassVar[bool] = False
+    """Whether `update` averages its gradients and statistics over devices. Only then may they split a member's envs."""
+    rounds_integer_actions: ClassVar[bool] = False
+    """Whether even a small integer `Box` of actions is treated as continuous, and rounded for the env."""
 
     @abc.abstractmethod
     def init(self, key: jax.Array, spec: Spec) -> Any:
@@ -72,75 +133,53 @@ class Algorithm(Configurable, abc.ABC):
 
     @abc.abstractmethod
     def act(self, state: Any, memory: Any, obs: Any, key: jax.Array) -> tuple[jax.Array, Any, Any]:
-        """Explores from a batch of raw observations.
+        """Chooses exploring actions for a batch of raw observations.
 
         Returns the actions, the memory (None unless the network is recurrent) and the extras that `update` needs.
         """
 
     @abc.abstractmethod
     def update(self, state: Any, rollout: Transition, key: jax.Array, progress: jax.Array) -> tuple[Any, Metrics]:
-        """Learns from a rollout. `progress` is the share of the run that came before it.
+        """Learns from a rollout, and returns the new state and scalar metrics. `progress` goes from 0 to 1 in a run.
 
-        Each metric is a scalar. `updates` counts the gradient steps, 1 by default. Where it is 0, the rest are ignored.
+        The metric `updates` counts the gradient steps, and is 1 by default. Where it is 0, the others are ignored.
         """
 
-    def _after_restart(self, state: Any) -> Any:
-        """The state after every env's episode was cut short, as a resume does to envs on the host."""
+    def make_policy(self, key: jax.Array, spec: Spec, network: nn.Module, scale_actions: bool = False) -> Policy:
+        """Returns a policy with new weights. With `scale_actions`, its actions of ±1 stand for the env's bounds."""
+        to_env = actions.ActionMap.create(spec.action_space, scale_actions, self.rounds_integer_actions)
+        return Policy.create(key, network, Layout.from_space(spec.observation_space), to_env, self.normalize_obs)
+
+    def check(self, spec: Spec) -> None:
+        """Raises ConfigError if these settings cannot work on this problem. It is called for each member."""
+
+    def check_network_and_optimizer(self, spec: Spec, lr_given: bool) -> None:
+        """Raises ConfigError if a network or an optimiser that the user chose cannot work.
+
+        It is called once for each population, so it may trace. `lr_given` says whether the user set `lr`.
+        """
+
+    def sizes_of_update(self) -> UpdateSizes:
+        return UpdateSizes()
+
+    @property
+    def depends_on_run_length(self) -> bool:
+        """Returns whether a schedule follows `progress`, and so jumps when a resume changes `total_steps`."""
+        return self.anneal_lr
+
+    def shrunk_for_debugging(self) -> Self:
+        """Returns a copy for `debug=true`, in which each size that has one of the usual names is tiny."""
+        names = {field.name for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        return self.replace(**{name: size for name, size in _DEBUG_SIZES.items() if name in names})
+
+    def state_after_restart(self, state: Any) -> Any:
+        """Returns the state to go on with after every episode was cut short, as a resume does to envs on the host."""
         return state
 
-    def _warmed_up(self, state: Any) -> Any:
-        """A first state from which every iteration does its full work, for timing."""
+    def state_after_warm_up(self, state: Any) -> Any:
+        """Returns a first state from which every iteration does its full work, so that it can be timed."""
         return state
 
-    def _with_policy(self, state: Any, policy: Any) -> Any:
-        """A first state that starts from another run's policy."""
+    def state_with_policy(self, state: Any, policy: Policy) -> Any:
+        """Returns a first state that starts from another run's policy, for `init_from`."""
         return state.replace(policy=policy)
-
-
-class Pluggable(Algorithm):
-    """The base of our algorithms, whose network and optimiser a user can replace."""
-
-    network: Any = setting("", "your own flax module, in place of the one that `hidden` shapes", code=True)
-    optimizer: Any = setting("", "your own optax optimiser, such as optax:adamw", code=True)
-    actor_obs: tuple[str, ...] = setting((), "the keys of a dictionary observation that the policy sees; [] for all")
-
-    def _check_keys(self, space: spaces.Space) -> None:
-        if self.network and self.actor_obs:
-            raise ConfigError(
-                "algo.actor_obs is for the built-in network: set algo.actor_obs=[], and pick keys in yours"
-            )
-        for name in ("actor_obs", "critic_obs"):
-            for key in getattr(self, name, ()):
-                if not isinstance(space, spaces.Dict):
-                    raise ConfigError(f"algo.{name} picks keys, and this env's observation has none: remove it")
-                if key not in space.spaces:
-                    raise unknown(f"key in algo.{name}", key, space.spaces)
-
-    def _optimizer(self, lr: Any) -> optax.GradientTransformation:
-        return optimizers.resolve(self.optimizer)(lr) if self.optimizer else self._step_rule(lr)
-
-    def _step_rule(self, lr: Any) -> optax.GradientTransformation:
-        """The optimiser unless the user gives one."""
-        return optax.adam(lr)
-
-    def _rate(self, progress: jax.Array, adapted: jax.Array | None = None) -> jax.Array:
-        lr = jnp.asarray(self.lr if adapted is None else adapted)
-        return lr * (1 - progress) if self.anneal_lr else lr
-
-    def _rate_metric(self, lr: jax.Array) -> Metrics:
-        return {} if optimizers.has_own_rate(self.optimizer) else {"lr": lr}
-
-
-def critic_keys() -> tuple[str, ...]:
-    """Declares `critic_obs`."""
-    return setting((), "the keys that the critic sees, such as ones that only a simulator knows; [] for all")
-
-
-def descend(
-    loss: Callable[..., tuple[jax.Array, Metrics]], optimizer: Any, params: Any, optimizer_state: Any, *arguments: Any
-) -> tuple[Any, Any, Metrics]:
-    """One gradient step on `loss(params, *arguments)`. Returns the new parameters and state, and the loss's metrics."""
-    gradient_of = jax.grad(lambda params: contract.loss(loss(params, *arguments)), has_aux=True)
-    gradient, metrics = shards.mean(gradient_of(params))
-    updates, optimizer_state = optimizer.update(gradient, optimizer_state, params)
-    return optax.apply_updates(params, updates), optimizer_state, metrics

@@ -13,7 +13,7 @@ from jaxrl.config.errors import ConfigError
 
 
 def items(result: Any, source: str, *names: str) -> tuple[Any, ...]:
-    """The result of the method `source`, which must have an item for each of the names."""
+    """Returns the result of the method `source`, after checking that it has an item for each of the names."""
     if not (isinstance(result, tuple | list) and len(result) == len(names)):
         raise ConfigError(f"the algorithm's {source} must return ({', '.join(names)})")
     return tuple(result)
@@ -27,7 +27,7 @@ def loss(result: Any) -> tuple[jax.Array, dict[str, Any]]:
 
 
 def numeric(metrics: Any) -> dict[str, Any]:
-    """The metrics, each of which must be a number or an array."""
+    """Returns the metrics, after checking that each is a number or an array."""
     if not isinstance(metrics, Mapping):
         raise ConfigError(f"the algorithm's metrics must be a dict, not a {type(metrics).__name__}: give {{}} for none")
     for name, value in metrics.items():
@@ -40,7 +40,7 @@ def numeric(metrics: Any) -> dict[str, Any]:
 
 
 def scalars(metrics: Any) -> dict[str, jax.Array]:
-    """The metrics, each of which must hold one number."""
+    """Returns the metrics as scalars, after checking that each holds one number."""
     for name, value in numeric(metrics).items():
         if jnp.size(value) != 1:
             raise ConfigError(
@@ -60,7 +60,7 @@ def first_state(state: Any) -> Any:
 
 
 def check_next_state(before: Any, after: Any) -> None:
-    """The state is carried through a compiled loop, so an update may change only its values."""
+    """Raises ConfigError if an update changed a shape or a type, which the compiled loop could not carry."""
     old, new = _types(before), _types(after)
     for name in (*old, *new):
         if old.get(name) != new.get(name):

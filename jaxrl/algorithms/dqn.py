@@ -8,25 +8,20 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxrl.algorithms.base import Metrics, Spec, Transition, descend
-from jaxrl.algorithms.parts import shards
-from jaxrl.algorithms.parts.off_policy import OffPolicy, OffPolicyState, random_actions
-from jaxrl.algorithms.parts.replay import Sample
-from jaxrl.algorithms.policy import Policy
-from jaxrl.config.fields import setting
-from jaxrl.envs import actions
-from jaxrl.networks.off_policy import QNetwork
+from jaxrl import Policy, parts
+from jaxrl.parts import Metrics, OffPolicyState, ReplayMinibatch, Spec, Transition, setting
 
 
 class Learner(struct.PyTreeNode):
+    """Holds DQN's state beside its policy. `target_age` counts each env's steps since the target was due to move."""
+
     target: Any
     optimizer: optax.OptState
     epsilon: jax.Array
     target_age: jax.Array
-    """Steps of each env since the target was due to move."""
 
 
-class DQN(OffPolicy):
+class DQN(parts.OffPolicy):
     """DQN for discrete actions. In a `Trainer`, settings that are left out come from the preset."""
 
     lr: float = 1e-4
@@ -42,10 +37,12 @@ class DQN(OffPolicy):
     max_grad_norm: float = setting(10.0, "limit on the norm of the whole gradient", above=0)
 
     def check(self, spec: Spec) -> None:
-        actions.require("DQN", spec.action_space, "Discrete")
+        spec.require_discrete_actions("DQN")
 
-    def loss(self, params: Any, network: nn.Module, batch: Sample, target: jax.Array) -> tuple[jax.Array, Metrics]:
-        """The Huber loss of the chosen actions' values."""
+    def loss(
+        self, params: Any, network: nn.Module, batch: ReplayMinibatch, target: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """Returns the Huber loss of the chosen actions' values."""
         value = _pick(_values(network, params, batch.obs), batch.action)
         loss = optax.huber_loss(value, target).mean()
         return loss, {"critic_loss": loss, "q_value": value.mean()}
@@ -54,7 +51,8 @@ class DQN(OffPolicy):
         self, state: OffPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> tuple[OffPolicyState, Metrics]:
         """Moves the target as often as it fell due during the rollout, and lowers ε for the next."""
-        before, period = state.learner, max(self.target_interval // (rollout.reward.shape[1] * shards.count()), 1)
+        before, num_envs = state.learner, rollout.reward.shape[1] * parts.device_count()
+        period = max(self.target_interval // num_envs, 1)
         moves, age = jnp.divmod(before.target_age + self.rollout_steps, period)
         target = optax.incremental_update(state.policy.params, before.target, 1 - (1 - self.tau) ** moves)
         fallen = jnp.minimum(progress / self.exploration_fraction, 1)
@@ -63,34 +61,38 @@ class DQN(OffPolicy):
         state, metrics = super().update(state.replace(learner=learner), rollout, key, progress)
         return state, {**metrics, "epsilon": before.epsilon}
 
-    def _network(self, spec: Spec) -> nn.Module:
-        return QNetwork(self.hidden, actions.choices(spec.action_space)[0], self.actor_obs)
+    @property
+    def depends_on_run_length(self) -> bool:
+        return True  # ε falls over a fraction of the run.
 
-    def _learner(self, key: jax.Array, policy: Policy) -> Learner:
-        optimizer = self._optimizer(self.lr).init(policy.params)
+    def builtin_network(self, spec: Spec) -> nn.Module:
+        return parts.QNetwork(self.hidden, spec.action_choices[0], self.actor_obs)
+
+    def initial_learner(self, key: jax.Array, policy: Policy) -> Learner:
+        optimizer = self.optimizer_at_rate(self.lr).init(policy.params)
         return Learner(policy.params, optimizer, jnp.asarray(self.epsilon_start), jnp.int32(0))
 
-    def _with_policy(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
+    def state_with_policy(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
         return state.replace(policy=policy, learner=state.learner.replace(target=policy.params))
 
-    def _explore(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
+    def exploring_actions(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
         (coin_key, action_key), greedy = jax.random.split(key), state.policy.forward(obs)[0].mode()
         at_random = jax.random.uniform(coin_key, greedy.shape) < state.learner.epsilon
-        return jnp.where(at_random, random_actions(action_key, state.policy, len(greedy)), greedy)
+        return jnp.where(at_random, parts.random_actions(action_key, state.policy, len(greedy)), greedy)
 
-    def _learn(
-        self, policy: Policy, learner: Learner, batch: Sample, key: jax.Array, lr: jax.Array
+    def learn_from_minibatch(
+        self, policy: Policy, learner: Learner, batch: ReplayMinibatch, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Learner, Metrics]:
         next_values = _values(policy.network, learner.target, batch.next_obs)
         judged = _values(policy.network, policy.params, batch.next_obs) if self.double_q else next_values
         target = batch.reward + batch.discount * _pick(next_values, judged.argmax(axis=1))
-        params, optimizer, metrics = descend(
-            self.loss, self._optimizer(lr), policy.params, learner.optimizer, policy.network, batch, target
+        params, optimizer, metrics = parts.gradient_step(
+            self.loss, self.optimizer_at_rate(lr), policy.params, learner.optimizer, policy.network, batch, target
         )
         return params, learner.replace(optimizer=optimizer), metrics
 
-    def _optimizer(self, lr: Any) -> optax.GradientTransformation:
-        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), super()._optimizer(lr))
+    def optimizer_at_rate(self, lr: Any) -> optax.GradientTransformation:
+        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), super().optimizer_at_rate(lr))
 
 
 def _values(network: Any, params: Any, obs: Any) -> jax.Array:

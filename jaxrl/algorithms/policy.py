@@ -1,4 +1,4 @@
-"""A policy: all that it takes to turn raw observations into actions."""
+"""The policy, which holds all that it takes to turn raw observations into actions."""
 
 import functools
 import math
@@ -29,7 +29,7 @@ class Policy(struct.PyTreeNode):
     layout: Layout = struct.field(pytree_node=False)
     params: Any
     obs_moments: Any
-    """Nested as the observation is, with `Moments` for each array that is standardised and None for the others."""
+    """This is nested as the observation is, with `Moments` for each standardised array and None for the others."""
     to_env: ActionMap
 
     @classmethod
@@ -41,12 +41,12 @@ class Policy(struct.PyTreeNode):
 
     @property
     def acting_layout(self) -> Layout:
-        """Without the arrays that only the critic sees."""
+        """Returns the layout of the observation without the arrays that only the critic sees."""
         keys = getattr(self.network, "actor_obs", ())
         return Layout(tuple(part for part in self.layout.parts if not keys or part.path[0] in keys))
 
     def fits_network(self) -> bool:
-        """Whether the weights have the names and shapes of the network's."""
+        """Returns whether the weights have the names and shapes of the network's."""
         made = jax.eval_shape(lambda: self.network.init(jax.random.key(0), *self._inputs()))
         return bool(jax.tree.map(jnp.shape, made) == jax.tree.map(jnp.shape, self.params))
 
@@ -55,7 +55,7 @@ class Policy(struct.PyTreeNode):
         own.check_outputs(self.network, self.params, self._inputs(), self.to_env.low, methods, second)
 
     def __call__(self, obs: Any) -> Any:
-        """The deterministic action for one raw observation, or for a batch with any leading axes.
+        """Returns the deterministic action for one raw observation, or for a batch with any leading axes.
 
         JAX arrays give a JAX array. Anything else gives NumPy's, which Gymnasium's envs accept.
         """
@@ -64,7 +64,7 @@ class Policy(struct.PyTreeNode):
         return self.step(obs)[0]
 
     def step(self, obs: Any, memory: Any = None) -> tuple[Any, Any]:
-        """The action and the next memory, which is None unless the network is recurrent.
+        """Returns the deterministic action and the next memory, which is None unless the network is recurrent.
 
         An episode starts with a `memory` of None, or of zeros.
         """
@@ -77,30 +77,30 @@ class Policy(struct.PyTreeNode):
         return np.asarray(action, self.to_env.integer_type)[()], jax.tree.map(np.asarray, memory)
 
     def first_memory(self, count: int) -> jax.Array | None:
-        """For that many envs."""
+        """Returns the memory [count, size] that episodes start with, or None unless the network is recurrent."""
         return jnp.zeros((count, size), jnp.float32) if (size := memory_size(self.network)) else None
 
     def normalize(self, obs: Any) -> Any:
-        """A batch of raw observations as the network takes them: [batch, n], or for an image [batch, h, w, c]."""
+        """Returns a batch of raw observations as the network takes them: [batch, n], or images [batch, h, w, c]."""
         return self.layout.map(_network_input, obs, self.obs_moments)
 
     def forward(self, obs: Any) -> Any:
-        """The network's outputs for a batch of raw observations."""
+        """Returns the network's outputs for a batch of raw observations."""
         return self.network.apply(self.params, self.normalize(obs))
 
     def recall(self, obs: Any, memory: Any) -> tuple[Any, Any]:
-        """`forward` for a network that may be recurrent, with the next memory."""
+        """Returns what `forward` does and the next memory, for a network that may be recurrent."""
         if memory is None:
             return self.forward(obs), None
         outputs: Any = self.network.apply(self.params, self.normalize(obs), memory)
         return outputs
 
     def example(self) -> Any:
-        """An input of the network."""
+        """Returns an input for the network: a batch of one observation of zeros, normalised."""
         return self.normalize(self.layout.map(lambda part: jnp.zeros((1, *part.shape), part.dtype)))
 
     def observe(self, obs: Any) -> Self:
-        """Takes raw observations [time, envs, ...] into the statistics."""
+        """Returns the policy with raw observations [time, envs, ...] taken into its statistics."""
 
         def update(_: Part, leaf: jax.Array, moments: Moments | None) -> Moments | None:
             return moments and moments.update(jax.lax.collapse(leaf, 0, 2))

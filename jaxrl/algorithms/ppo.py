@@ -8,15 +8,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.algorithms.base import Metrics, Spec
-from jaxrl.algorithms.parts import optimizers, shards
-from jaxrl.algorithms.parts.on_policy import Batch, OnPolicy
-from jaxrl.algorithms.parts.shuffle import permutations
-from jaxrl.config.errors import ConfigError
-from jaxrl.config.fields import setting
+from jaxrl import ConfigError, parts
+from jaxrl.parts import Metrics, OnPolicyMinibatch, OnPolicyState, Spec, Transition, setting
 
 
-class PPO(OnPolicy):
+class PPO(parts.OnPolicy):
     """PPO for any actions. In a `Trainer`, settings that are left out come from the preset."""
 
     rollout_steps: int = 2048
@@ -27,31 +23,70 @@ class PPO(OnPolicy):
     adapt_lr: bool = setting(False, "after each gradient step, move the rate to hold the KL near kl_target")
     kl_target: float = setting(0.01, "for adapt_lr: the KL divergence from the rollout's policy", above=0)
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
-        if self.batch_size > spec.num_envs * self.rollout_steps:
-            raise ConfigError(
-                f"algo.batch_size={self.batch_size} is larger than the rollout of {spec.num_envs * self.rollout_steps}"
-                f" samples (num_envs={spec.num_envs} times algo.rollout_steps={self.rollout_steps}):"
-                " lower it, or raise one of those"
-            )
-        if self.adapt_lr and optimizers.has_own_rate(self.optimizer):
-            raise ConfigError("algo.adapt_lr has no effect on a finished optimiser: give a function of the rate")
-        if self.batch_size % self._length:
-            raise ConfigError(
-                f"algo.batch_size={self.batch_size} must be a multiple of algo.sequence_steps={self._length}"
-            )
+    def update(
+        self, state: OnPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
+    ) -> tuple[OnPolicyState, Metrics]:
+        policy, scaler, reward = state.policy, state.reward_scaler, rollout.reward
+        if scaler is not None:
+            scaler, reward = scaler(reward, rollout.done, self.gamma)
 
-    def loss(self, params: Any, network: nn.Module, batch: Batch) -> tuple[jax.Array, Metrics]:
-        """The clipped objective (equation 9 of the paper), negated."""
+        # 1. Estimate the advantage of each step, with the critic as it was during the rollout.
+        value, next_value = parts.rollout_values(policy, rollout)
+        advantage = parts.gae(
+            reward, value, next_value, rollout.terminated, rollout.truncated, self.gamma, self.gae_lambda
+        )
+        samples = parts.RolloutSamples(policy, rollout, advantage, advantage + value, self.steps_in_sequence)
+
+        # 2. In each epoch, shuffle the samples and cut them into minibatches.
+        minibatches = samples.shuffled_indices(key, self.epochs, self.batch_size)
+
+        # 3. Take one gradient step on the loss of each minibatch in turn.
+        weights, unflatten = self.flatten_for_optimizer(policy.params)
+
+        def learn(carry: tuple[Any, Any, Any], indices: jax.Array) -> tuple[tuple[Any, Any, Any], Metrics]:
+            weights, optimizer_state, rate = carry
+            network, batch = samples.take(indices)
+            optimizer = self.optimizer_at_rate(self.lr_at_progress(progress, rate))
+            weights, optimizer_state, metrics = parts.gradient_step(
+                lambda weights: self.loss(unflatten(weights), network, batch), optimizer, weights, optimizer_state
+            )
+            if self.adapt_lr:
+                if "approx_kl" not in metrics:
+                    raise ConfigError("algo.adapt_lr needs the metric approx_kl: return that from your loss")
+                rate = parts.adapt_lr_to_kl(rate, metrics["approx_kl"], self.kl_target)
+            return (weights, optimizer_state, rate), metrics
+
+        start = weights, state.optimizer, state.rate
+        (weights, optimizer_state, rate), metrics = jax.lax.scan(learn, start, minibatches)
+
+        # 4. Only now move the observation statistics, so that the loss saw the observations as the rollout did.
+        policy = policy.replace(params=unflatten(weights)).observe(rollout.obs)
+        return OnPolicyState(policy, optimizer_state, scaler, rate), {
+            "explained_variance": samples.explained_variance(),
+            **jax.tree.map(jnp.mean, metrics),
+            **self.metrics_of_lr(self.lr_at_progress(progress, rate)),
+            "updates": jnp.int32(len(minibatches)),
+        }
+
+    def loss(self, params: Any, network: nn.Module, batch: OnPolicyMinibatch) -> tuple[jax.Array, Metrics]:
+        """Returns the negated clipped objective (equation 9 of the paper), and the metrics to log."""
         outputs: Any = network.apply(params, batch.obs)
         distribution, value, *_ = outputs
         log_ratio = distribution.log_prob(batch.action) - batch.log_prob
         chex.assert_equal_shape([log_ratio, value, batch.advantage, batch.target])
-        ratio, advantage = jnp.exp(log_ratio), self._advantage(batch)
+
+        ratio = jnp.exp(log_ratio)
+        advantage = parts.standardize(batch.advantage) if self.normalize_advantage else batch.advantage
         clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
         policy_loss = -jnp.minimum(ratio * advantage, clipped * advantage).mean()
-        value_loss = self._value_errors(value, batch).mean()
+
+        value_errors = jnp.square(value - batch.target)
+        if self.clip_value:
+            old_value = batch.target - batch.advantage
+            clipped_value = old_value + jnp.clip(value - old_value, -self.clip_range, self.clip_range)
+            value_errors = jnp.maximum(value_errors, jnp.square(clipped_value - batch.target))
+        value_loss = value_errors.mean()
+
         entropy = distribution.entropy().mean()
         return policy_loss + self.value_coef * value_loss - self.entropy_coef * entropy, {
             "policy_loss": policy_loss,
@@ -61,26 +96,26 @@ class PPO(OnPolicy):
             "clip_fraction": (ratio != clipped).mean(),
         }
 
-    def _value_errors(self, value: jax.Array, batch: Batch) -> jax.Array:
-        errors, old = jnp.square(value - batch.target), batch.target - batch.advantage
-        clipped = old + jnp.clip(value - old, -self.clip_range, self.clip_range)
-        return jnp.maximum(errors, jnp.square(clipped - batch.target)) if self.clip_value else errors
+    def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
+        return super().init(key, spec).replace(rate=jnp.float32(self.lr) if self.adapt_lr else None)
 
-    def _first_rate(self) -> jax.Array | None:
-        return jnp.float32(self.lr) if self.adapt_lr else None
-
-    def _next_rate(self, rate: jax.Array, metrics: Metrics) -> jax.Array:
-        """The rule of Rudin et al. 2022."""
-        if "approx_kl" not in metrics:
-            raise ConfigError("algo.adapt_lr needs the metric approx_kl: return that from your loss")
-        lower, higher = jnp.maximum(rate / 1.5, 1e-5), jnp.minimum(rate * 1.5, 1e-2)
-        excess = metrics["approx_kl"] / self.kl_target
-        return jnp.where(excess > 2, lower, jnp.where(excess < 0.5, higher, rate))
-
-    def _batches(self, key: jax.Array, count: int) -> jax.Array:
-        """A new order in each epoch. Samples that fill no batch sit out that epoch."""
-        orders, size = permutations(key, self.epochs, count), self.batch_size // self._length // shards.count()
-        return orders[:, : count - count % size].reshape(-1, size)
-
-    def _step_rule(self, lr: Any) -> optax.GradientTransformation:
+    def builtin_optimizer(self, lr: Any) -> optax.GradientTransformation:
         return optax.adam(lr, eps=1e-5)
+
+    def sizes_of_update(self) -> parts.UpdateSizes:
+        return parts.UpdateSizes(self.batch_size, self.steps_in_sequence, self.epochs)
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        if self.batch_size > spec.num_envs * self.rollout_steps:
+            raise ConfigError(
+                f"algo.batch_size={self.batch_size} is larger than the rollout of {spec.num_envs * self.rollout_steps}"
+                f" samples (num_envs={spec.num_envs} times algo.rollout_steps={self.rollout_steps}):"
+                " lower it, or raise one of those"
+            )
+        if self.adapt_lr and isinstance(self.optimizer, optax.GradientTransformation):
+            raise ConfigError("algo.adapt_lr has no effect on a finished optimiser: give a function of the rate")
+        if self.batch_size % self.steps_in_sequence:
+            raise ConfigError(
+                f"algo.batch_size={self.batch_size} must be a multiple of algo.sequence_steps={self.steps_in_sequence}"
+            )

@@ -9,30 +9,25 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxrl.algorithms import contract
-from jaxrl.algorithms.base import Metrics, Spec, critic_keys, descend
-from jaxrl.algorithms.parts import roles
-from jaxrl.algorithms.parts.off_policy import OffPolicy, OffPolicyState
-from jaxrl.algorithms.parts.replay import Sample
-from jaxrl.algorithms.policy import Policy
-from jaxrl.config.fields import setting
-from jaxrl.envs import actions
-from jaxrl.networks.off_policy import DeterministicActor, TwinCritic
+from jaxrl import Policy, parts
+from jaxrl.parts import Metrics, OffPolicyState, ReplayMinibatch, Spec, setting
 
 
 class Learner(struct.PyTreeNode):
-    critic: Any = roles.learned()
+    """Holds what TD3 learns beside its policy. `targets` are the actor's and the critic's.
+
+    `waited` counts the gradient steps since the actor last moved, and `actor_metrics` are those of that move.
+    """
+
+    critic: Any = parts.learned_field()
     critic_optimizer: optax.OptState  # type: ignore[misc]
     actor_optimizer: optax.OptState  # type: ignore[misc]
-    targets: tuple[Any, Any] = roles.learned()
-    """Of the actor and the critic."""
-    waited: jax.Array = roles.counter()
-    """Gradient steps since the actor's last."""
+    targets: tuple[Any, Any] = parts.learned_field()
+    waited: jax.Array = parts.counter_field()
     actor_metrics: Metrics  # type: ignore[misc]
-    """Of the actor's last step."""
 
 
-class TD3(OffPolicy):
+class TD3(parts.OffPolicy):
     """TD3 for bounded continuous actions. In a `Trainer`, settings that are left out come from the preset."""
 
     lr: float = 1e-3
@@ -41,70 +36,73 @@ class TD3(OffPolicy):
     target_noise: float = setting(0.2, "spread of the noise on the target's actions", minimum=0)
     target_noise_clip: float = setting(0.5, "limit on that noise", minimum=0)
     policy_delay: int = setting(2, "gradient steps of the critic for each of the actor and the targets", minimum=1)
-    critic_obs: tuple[str, ...] = critic_keys()
+    critic_obs: tuple[str, ...] = setting((), "the keys of a dictionary observation that the critic sees; [] for all")
 
-    _continuous_only = True
+    rounds_integer_actions = True
 
     def check(self, spec: Spec) -> None:
-        actions.require("TD3", spec.action_space, "bounded Box")
-        actions.warn_if_wide("TD3", spec.action_space, "algo=ppo with algo.scale_actions=false")
+        spec.require_bounded_actions("TD3")
 
     def critic_loss(
-        self, params: Any, network: nn.Module, batch: Sample, target: jax.Array
+        self, params: Any, network: nn.Module, batch: ReplayMinibatch, target: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        """The sum of both critics' mean squared errors."""
+        """Returns the sum of both critics' mean squared errors."""
         values = jnp.asarray(network.apply(params, batch.obs, batch.action))
         loss = jnp.square(values - target).mean(axis=1).sum()
         return loss, {"critic_loss": loss, "q_value": values.mean()}
 
     def actor_loss(
-        self, params: Any, network: nn.Module, batch: Sample, value: Callable[..., jax.Array]
+        self, params: Any, network: nn.Module, batch: ReplayMinibatch, value: Callable[..., jax.Array]
     ) -> tuple[jax.Array, Metrics]:
-        """The deterministic policy gradient. `value(obs, action)` is the first critic's."""
+        """Returns the loss of the deterministic policy gradient. `value(obs, action)` is the first critic's."""
         loss = -value(batch.obs, _act(network, params, batch.obs)).mean()
         return loss, {"actor_loss": loss}
 
-    def _network(self, spec: Spec) -> nn.Module:
-        return DeterministicActor(self.hidden, actions.bounds(spec.action_space)[0].shape, self.actor_obs)
+    def builtin_network(self, spec: Spec) -> nn.Module:
+        return parts.DeterministicActor(self.hidden, spec.action_shape, self.actor_obs)
 
     @property
-    def _twins(self) -> TwinCritic:
-        return TwinCritic(self.hidden, self.critic_obs)
+    def _twins(self) -> parts.TwinCritic:
+        return parts.TwinCritic(self.hidden, self.critic_obs)
 
-    def _learner(self, key: jax.Array, policy: Policy) -> Learner:
+    def initial_learner(self, key: jax.Array, policy: Policy) -> Learner:
         obs, action, one = policy.example(), policy.to_env.low[None], jnp.ones(1)
-        critic, start = self._twins.init(key, obs, action), self._optimizer(self.lr).init
-        batch = Sample(obs, action, one, one, obs)
-        _, metrics = contract.loss(self.actor_loss(policy.params, policy.network, batch, lambda *_: one))
-        metrics = jax.tree.map(jnp.zeros_like, contract.scalars(metrics))
+        critic, start = self._twins.init(key, obs, action), self.optimizer_at_rate(self.lr).init
+        batch = ReplayMinibatch(obs, action, one, one, obs)
+        # A step that moves nothing shows which metrics the actor's loss has, since a subclass may add its own.
+        arguments = policy.network, batch, lambda *_: one
+        metrics = parts.gradient_step(self.actor_loss, optax.set_to_zero(), policy.params, None, *arguments)[2]
+        metrics = jax.tree.map(lambda value: jnp.zeros_like(jnp.squeeze(value)), metrics)
         return Learner(critic, start(critic), start(policy.params), (policy.params, critic), jnp.int32(0), metrics)
 
-    def _with_policy(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
+    def state_with_policy(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
         learner = state.learner.replace(targets=(policy.params, state.learner.targets[1]))
         return state.replace(policy=policy, learner=learner)
 
-    def _explore(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
+    def exploring_actions(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
         action = state.policy.forward(obs)[0].mode()
         return jnp.clip(action + self.exploration_noise * jax.random.normal(key, action.shape), -1, 1)
 
-    def _learn(
-        self, policy: Policy, learner: Learner, batch: Sample, key: jax.Array, lr: jax.Array
+    def learn_from_minibatch(
+        self, policy: Policy, learner: Learner, batch: ReplayMinibatch, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Learner, Metrics]:
-        rule, twins, (target_actor, target_critic) = self._optimizer(lr), self._twins, learner.targets
+        optimizer, twins, (target_actor, target_critic) = self.optimizer_at_rate(lr), self._twins, learner.targets
         noise = self.target_noise * jax.random.normal(key, batch.action.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         next_action = jnp.clip(_act(policy.network, target_actor, batch.next_obs) + noise, -1, 1)
         target = batch.reward + batch.discount * jnp.minimum(*twins.apply(target_critic, batch.next_obs, next_action))
-        critic, critic_state, metrics = descend(
-            self.critic_loss, rule, learner.critic, learner.critic_optimizer, twins, batch, target
+        critic, critic_state, metrics = parts.gradient_step(
+            self.critic_loss, optimizer, learner.critic, learner.critic_optimizer, twins, batch, target
         )
 
         def value(obs: Any, action: jax.Array) -> Any:
             return twins.apply(critic, obs, action)[0]
 
         def move_actor(actor: Any, state: Any, targets: Any, _: Metrics) -> tuple[Any, Any, Any, Metrics]:
-            actor, state, metrics = descend(self.actor_loss, rule, actor, state, policy.network, batch, value)
-            metrics = contract.scalars(metrics)
+            actor, state, metrics = parts.gradient_step(
+                self.actor_loss, optimizer, actor, state, policy.network, batch, value
+            )
+            metrics = jax.tree.map(jnp.squeeze, metrics)
             return actor, state, optax.incremental_update((actor, critic), targets, self.tau), metrics
 
         waited = (learner.waited + 1) % self.policy_delay

@@ -1,4 +1,4 @@
-"""Scores a policy."""
+"""Scores a policy by playing episodes in one compiled loop."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -16,15 +16,16 @@ MEMBERS = "members"
 
 
 class Played(NamedTuple):
-    """An entry for each episode of an evaluation."""
+    """Holds the return of each episode of an evaluation, and what went wrong in them.
+
+    An episode is `cut` if it had not ended after MAX_EPISODE_STEPS steps, and `nonfinite` if a step that was not finite
+    ended it. `strays` has the observed values outside their space, of all the episodes together.
+    """
 
     returns: Any
     cut: Any
-    """Whether it had not ended after MAX_EPISODE_STEPS steps."""
     nonfinite: Any
-    """Whether a step that was not finite ended it."""
     strays: dict[str, Any]
-    """Of all the episodes together, as `soundness.strays` gives them."""
 
     def warn(self) -> None:
         """Tells the user of returns that are not those of whole episodes."""
@@ -47,19 +48,14 @@ def warn_of_cut() -> None:
 
 
 def key_of(seed: Any) -> jax.Array:
-    """The key of a member's evaluations. Training takes the seed's first splits, and those equal its first folds."""
+    """Returns the key of a member's evaluations. It folds in a large number, since small ones give training's keys."""
     return jax.random.fold_in(jax.random.key(seed), 2**31 - 1)
 
 
-def evaluate(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = False) -> jax.Array:
-    """The returns alone of `play`."""
-    return play(policy, envs, key, among_members).returns
-
-
 def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = False) -> Played:
-    """Plays one deterministic episode in each env. Later episodes do not count: short ones would weigh more.
+    """Plays one deterministic episode in each env. Later episodes are left out, or short ones would weigh more.
 
-    With `among_members` it is under a `vmap` over MEMBERS, whose members stop together, as calls to the host require.
+    Set `among_members` under a `vmap` over MEMBERS. The members then stop together, as calls to the host require.
     """
     reset_key, step_key = jax.random.split(key)
 

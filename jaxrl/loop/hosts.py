@@ -1,4 +1,4 @@
-"""What the processes of a run tell each other. All of them must make the same calls, in the same order."""
+"""Exchanges values between the processes of a run. All of them must make the same calls, in the same order."""
 
 from typing import Any
 
@@ -7,18 +7,18 @@ import numpy as np
 
 
 def leading() -> bool:
-    """Whether this is the process that writes."""
+    """Returns whether this is the process that writes the run's files."""
     return jax.process_index() == 0
 
 
 def gather(*numbers: int) -> np.ndarray:
-    """Each process's numbers, as [numbers, processes]. They must fit an int32."""
+    """Returns every process's numbers, as [numbers, processes]. They must fit an int32."""
     own = np.array(numbers, np.int32)
     return own[:, None] if jax.process_count() == 1 else _from_all(own, tiled=False).T
 
 
 def signalled(received: list[int]) -> bool:
-    """Whether any process has had Ctrl-C or SIGTERM. If so, it is added to what this one has `received`."""
+    """Returns whether any process has had Ctrl-C or SIGTERM, and if so makes sure that `received` has a signal."""
     caught = int(gather(received[0] if received else 0).max())
     if caught and not received:
         received.append(caught)
@@ -26,7 +26,7 @@ def signalled(received: list[int]) -> bool:
 
 
 def fetch(array: jax.Array, copy: bool = True) -> np.ndarray:
-    """The whole of an array, in this process's memory. Without `copy`, it may be a view of the device's."""
+    """Returns the whole of an array in this process's memory. Without `copy`, it may be a view of the device's."""
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     if array.is_fully_replicated:

@@ -1,4 +1,4 @@
-"""Many members as one: the step under `vmap`, with the members that diverged held still."""
+"""Trains many members side by side under `vmap`, and holds still those that have diverged."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from jaxrl.loop.step import repeat, watched_step
 
 
 def stack(members: Sequence[Any]) -> Any:
-    """Pytrees of settings, as one with a member axis."""
+    """Joins the members' pytrees into one whose arrays have the member axis first."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 

@@ -1,4 +1,4 @@
-"""A run's programs, compiled ahead of time so that compiling is timed apart from training."""
+"""Compiles a run's programs ahead of time, so that compiling is timed apart from training, and runs them."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ _CPU_OPTIONS = {
     # By default XLA orders the operations so that threads can share them. A small network's operations take less time
     # than handing them over, and in this order an update runs 1.5 times as fast.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    # A preference: without AVX-512 it changes nothing.
+    # This is only a preference, so without AVX-512 it changes nothing.
     "xla_cpu_prefer_vector_width": 512,
 }
 
@@ -41,7 +41,7 @@ def on(device: Any) -> Iterator[None]:
 
 
 class Start(NamedTuple):
-    """All that a member's first state follows from."""
+    """Holds all that a member's first state follows from."""
 
     algo: Algorithm
     envs: Batched
@@ -62,13 +62,13 @@ class Start(NamedTuple):
 
 
 class Programs:
-    """Start, train and score some members. Other seeds, rates or lengths of run reuse what the process has compiled.
+    """Starts, trains and scores a group of members. Other seeds, rates or lengths of run reuse the compiled programs.
 
-    What the methods give the host has a member axis, also for one member.
+    Every array that a method returns to the host has a member axis, even for one member.
     """
 
     def __init__(self, spread: Spread, starts: Sequence[Start], width: int, eval_episodes: int) -> None:
-        """The last member is repeated up to `width`, so that every batch, and every device, has the same shapes."""
+        """Repeats the last member up to `width`, so that every group and every device has the same shapes."""
         self.env, self.width, self.num_devices = starts[0].envs.env, width, len(spread.devices)
         self._spread, self._count, self._eval_episodes = spread, len(starts), eval_episodes
         self._picks = np.minimum(np.arange(width), len(starts) - 1) if spread.stacked else np.array(0)
@@ -78,10 +78,10 @@ class Programs:
         self._chunk: Any = None
         self._watch = Watch(starts[0].algo, starts[0].envs)
         self.cut_episodes = np.zeros(len(starts), int)
-        """For each member, how many episodes of the latest `score` were cut at the limit on steps."""
+        """This counts, for each member, the episodes of the latest `score` that were cut at the limit on steps."""
 
     def compile(self) -> Self:
-        """Only `restore` and the methods that read a state work without this."""
+        """Compiles the programs. Only `restore` and the methods that read a state work before this."""
         spread, eval_episodes = self._spread, self._eval_episodes
         if self._chunk:
             return self
@@ -93,12 +93,13 @@ class Programs:
             start = self._put_all(self._start)
             self._score_arguments = (batch(start.envs.env, eval_episodes, for_evaluation=True), start.seed)
             jobs = [build(_start, start), build(chunk, self._shapes, *self._chunk_arguments([False] * self.width, 0))]
-            jobs += [build(_score, self._shapes.agent.policy, *self._score_arguments)] if eval_episodes else []
+            if eval_episodes:
+                jobs.append(build(_score, self._shapes.agent.policy, *self._score_arguments))
             self._first, self._chunk, *self._score = (job.result() for job in jobs)
         return self
 
     def compile_loop(self, iteration: Callable[[TrainState], TrainState]) -> Callable[[TrainState, int], TrainState]:
-        """Like `train`, for another function of one member's state."""
+        """Compiles a loop that repeats any function of one member's state, so that a part of a step can be timed."""
         spread, specs = self._spread, self._spread.specs(self._shapes)
 
         def loop(state: TrainState, count: jax.Array) -> TrainState:
@@ -117,12 +118,12 @@ class Programs:
 
     @property
     def working_bytes(self) -> int:
-        """What each member needs beside its state."""
+        """Returns the memory that the compiled programs need for each member, beside its state."""
         on_each_device = max(program.memory_analysis().temp_size_in_bytes for program in (self._chunk, *self._score))
         return int(on_each_device * self.num_devices // self.width)
 
     def start(self, inherited: Mapping[str, np.ndarray] | None = None) -> TrainState:
-        """The first state. Leaves that are `inherited`, by name, are the same for every member."""
+        """Returns the first state. Leaves that are `inherited`, by name, are the same for every member."""
         state = self._finished(self._first, self._put_all(self._start))
         self._watch.check_start(self._fetch(state.env_state.obs))
         if on_host(self.env) and self._eval_episodes:
@@ -132,7 +133,7 @@ class Programs:
         return self._assembled(given, named(state))
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> TrainState:
-        """The state of which `arrays` are the `snapshot`, with these members' settings."""
+        """Returns the state that a `snapshot` was taken of, with these members' settings."""
         start = self._start
         given = {name: array[self._picks] if self._spread.stacked else array for name, array in arrays.items()}
         given |= named({"algo": start.algo, "envs": start.envs, "total_iterations": start.iterations})
@@ -157,7 +158,7 @@ class Programs:
         return state, {name: values for name, values in metrics.items() if not name.startswith(STRAY)}
 
     def score(self, state: TrainState) -> np.ndarray:
-        """Each member's mean return over the evaluation episodes."""
+        """Returns each member's mean return over the evaluation episodes."""
         played = self._fetch(self._finished(self._score[0], state.agent.policy, *self._score_arguments))
         played.warn()
         self._watch.check_strays(played.strays, early=False)
@@ -165,17 +166,17 @@ class Programs:
         return played.returns.astype(np.float64).mean(axis=1)
 
     def policies(self, state: TrainState) -> Policy:
-        """A copy. The arrays in a state are used up by the next chunk."""
+        """Returns a copy of the members' policies, because the next chunk uses up the arrays in a state."""
         return self._fetch(state.agent.policy)
 
     def snapshot(self, state: TrainState, copy: bool) -> dict[str, np.ndarray]:
-        """What a checkpoint stores. Without `copy`, let go of it before the next chunk."""
+        """Returns the arrays that a checkpoint stores. Without `copy`, let go of them before the next chunk."""
         members = slice(self._count) if self._spread.stacked else ...
         with on(self._spread.device):
             return {name: hosts.fetch(leaf, copy)[members] for name, leaf in stored(state).items()}
 
     def trimmed(self, state: TrainState) -> TrainState:
-        """The state without the members that only pad it."""
+        """Returns the state without the members that only pad it."""
         return jax.tree.map(lambda leaf: leaf[: self._count], state) if self._picks.size > self._count else state
 
     def _shape(self, leaf: Any, spec: Any) -> jax.ShapeDtypeStruct:
@@ -270,7 +271,7 @@ def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array
 
 
 def _score(spread: Spread, policy: Policy, envs: Batched, seed: jax.Array) -> Played:
-    """Devices that share one member's envs each play all its episodes, so their number does not change the score."""
+    """Plays the evaluation. Devices that split a member's envs each play all of it, so they change no score."""
 
     def played(policy: Policy, env: AnyEnv, seed: jax.Array) -> Played:
         return play(policy, envs.replace(env=env), key_of(seed), among_members=spread.stacked)

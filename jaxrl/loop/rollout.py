@@ -1,4 +1,4 @@
-"""The one rollout that every algorithm uses."""
+"""Collects a rollout, in the same way for every algorithm."""
 
 import warnings
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from jaxrl.configurable.tracing import explained
 from jaxrl.loop.state import TrainState
 
 STRAY = "stray/"
-"""Starts the names of the metrics that hold an observed value outside its space. They are checked, and not logged."""
+"""A metric whose name starts with this holds an observed value outside its space. It is checked, and not logged."""
 
 
 def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, Metrics]:
@@ -29,25 +29,25 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
             before.obs, action, extras, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
         )
         if memory is not None:
-            memory = jnp.where((timestep.terminated | timestep.truncated)[:, None], 0, memory)
+            memory = jnp.where(transition.done[:, None], 0, memory)
         return (after, memory), (transition, ended, timestep.metrics)
 
     keys = jax.random.split(key, (state.algo.rollout_steps, 2))
     (env_state, memory), (rollout, ended, env_metrics) = jax.lax.scan(one_step, (state.env_state, state.memory), keys)
     sums = {
-        "train/episodes": jnp.sum(rollout.terminated | rollout.truncated),
+        "train/episodes": rollout.done.sum(),
         "train/return_sum": ended.total_reward.sum(),
         "train/length_sum": ended.length.sum(dtype=jnp.float32),
         "env/nonfinite": (ended.nonfinite | ended.nonfinite_start).sum(),
     }
     means = prefixed("env/", {name: value.mean() for name, value in env_metrics.items()}, ["nonfinite"])
     strays = {STRAY + name: values.max() for name, values in ended.strays.items()}
-    metrics = shards.total(sums) | shards.mean(means) | shards.most(strays)
+    metrics = shards.device_sum(sums) | shards.device_mean(means) | shards.device_max(strays)
     return state.replace(env_state=env_state, memory=memory), rollout, metrics
 
 
 def prefixed(prefix: str, metrics: Metrics, taken: Collection[str]) -> Metrics:
-    """The metrics by their names in the log. One whose name the trainer has `taken` for its own gets another."""
+    """Returns the metrics under their names in the log. A name that the trainer has `taken` gets `own_` before it."""
     for name in metrics.keys() & taken:
         warnings.warn(f"the trainer logs {prefix}{name} itself, so yours is logged as {prefix}own_{name}", stacklevel=1)
     return {f"{prefix}own_{name}" if name in taken else f"{prefix}{name}": value for name, value in metrics.items()}

@@ -1,4 +1,4 @@
-"""Lays a batch of members, or one member's envs, over devices."""
+"""Lays a group of members, or one member's envs, over devices."""
 
 import dataclasses
 import functools
@@ -17,19 +17,22 @@ EVERYWHERE = PartitionSpec()
 
 @dataclasses.dataclass(frozen=True)
 class Spread:
-    """With `stacked`, every array has a member axis, which the devices split. Without, they split the envs."""
+    """Says how a training state is spread over devices.
+
+    With `stacked`, every array has a member axis, and the devices split that. Otherwise they split one member's envs.
+    """
 
     devices: tuple[Any, ...]
     stacked: bool = False
 
     @property
     def device(self) -> Any:
-        """The first that belongs to this process."""
+        """Returns the first of the devices that belongs to this process."""
         return next(device for device in self.devices if device.process_index == jax.process_index())
 
     @property
     def each_member(self) -> PartitionSpec:
-        """How an array lies that belongs to a member as a whole."""
+        """Returns the partition of an array that belongs to a member as a whole, and not to its envs."""
         return PartitionSpec(_MEMBERS) if self.stacked else EVERYWHERE
 
     @property
@@ -37,7 +40,7 @@ class Spread:
         return 1 if self.stacked else len(self.devices)
 
     def specs(self, tree: Any) -> Any:
-        """How each leaf of a training state, or of a part of one, lies."""
+        """Returns the partition of each leaf of a training state, or of a part of one."""
         specs = [
             self.each_member if self.stacked or axis is None else PartitionSpec(*[None] * axis, shards.AXIS)
             for axis in roles.marks(tree, "env_axis")

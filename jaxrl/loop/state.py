@@ -1,4 +1,4 @@
-"""All the state of one member's training, in one pytree."""
+"""Defines the state of one member's training, and the names under which checkpoints store it."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from jaxrl.envs.batched import Batched, BatchState, strongly_typed
 
 
 class TrainState(struct.PyTreeNode):
-    """Every leaf is a plain, strongly typed array.
+    """Holds all the state of one member's training, as a pytree of plain, strongly typed arrays.
 
     The algorithm and the env are part of it, so their traced settings are data: a new rate reuses the compiled step.
     """
@@ -22,12 +22,12 @@ class TrainState(struct.PyTreeNode):
     algo: Algorithm
     envs: Batched
     agent: Any
-    memory: Any = roles.per_env(0)
-    env_state: BatchState = roles.per_env(0)
+    memory: Any = roles.per_env_field(0)
+    env_state: BatchState = roles.per_env_field(0)
     key_data: jax.Array  # type: ignore[misc]
-    iteration: jax.Array = roles.counter()
+    iteration: jax.Array = roles.counter_field()
     """Env steps are worked out from this on the host. Counted here, they would wrap an int32."""
-    total_iterations: jax.Array = roles.counter()
+    total_iterations: jax.Array = roles.counter_field()
 
     @property
     def key(self) -> jax.Array:
@@ -46,7 +46,7 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
         envs=envs,
         agent=agent,
         memory=agent.policy.first_memory(envs.num_envs),
-        env_state=envs.reset(shards.own(env_key)),
+        env_state=envs.reset(shards.device_key(env_key)),
         key_data=jax.random.bits(loop_key, (2,), jnp.uint32),
         iteration=jnp.int32(0),
         total_iterations=jnp.asarray(total_iterations, jnp.int32),
@@ -56,24 +56,24 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
 def restart(state: TrainState) -> TrainState:
     """Begins new episodes, with new seeds. A checkpoint cannot hold the state of an env on the host."""
     key = jax.random.fold_in(state.key, 2**31 - 1)  # No iteration has that number.
-    env_state = state.envs.reset(shards.own(jax.random.fold_in(key, state.iteration)))
+    env_state = state.envs.reset(shards.device_key(jax.random.fold_in(key, state.iteration)))
     memory = jax.tree.map(jnp.zeros_like, state.memory)
-    return state.replace(env_state=env_state, memory=memory, agent=state.algo._after_restart(state.agent))
+    return state.replace(env_state=env_state, memory=memory, agent=state.algo.state_after_restart(state.agent))
 
 
 def named(tree: Any) -> dict[str, Any]:
-    """The leaves by their paths, such as `agent.replay.cursor`. Checkpoints store them under these names."""
+    """Returns the leaves by their paths, such as `agent.replay.cursor`. Checkpoints store them under these names."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 
 def came_later(name: str) -> bool:
-    """Whether a checkpoint may lack this leaf: C MuJoCo's delays and plug-in state, which version 0.1.0 left out."""
+    """Returns whether a checkpoint may lack this leaf. Version 0.1.0 left out C MuJoCo's delays and plug-in state."""
     return name.startswith("env_state.") and name.endswith(".physics.engine")
 
 
 def stored(state: TrainState) -> dict[str, Any]:
-    """The leaves that a checkpoint holds: all but those that follow from the settings, and empty ones."""
+    """Returns the leaves that a checkpoint holds: all but the empty ones and those that follow from the settings."""
     leaves = named(state.replace(algo=None, envs=None, total_iterations=None))
     return {name: leaf for name, leaf in leaves.items() if leaf.size}

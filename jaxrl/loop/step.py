@@ -16,7 +16,7 @@ from jaxrl.loop.state import TrainState
 T = TypeVar("T")
 
 MAX_CHUNK = 256
-"""The most iterations in one chunk."""
+"""A chunk has at most this many iterations."""
 _LOSSES = ("loss", "policy_loss", "value_loss", "actor_loss", "critic_loss")
 """A run has diverged when one of these is not finite. Any other metric is a diagnostic, and may be NaN."""
 _TRAINERS_OWN = ("episodes", "episode_length", "length_sum", "return", "return_sum")
@@ -24,15 +24,15 @@ _TRAINERS_OWN = ("episodes", "episode_length", "length_sum", "return", "return_s
 
 @jax.jit
 def step(state: TrainState) -> tuple[TrainState, Metrics]:
-    """One iteration: a rollout, then an update."""
+    """Runs one iteration: a rollout, and then an update."""
     state, metrics = watched_step(state)
     return state, {name: value for name, value in metrics.items() if not name.startswith(STRAY)}
 
 
 @jax.jit
 def watched_step(state: TrainState) -> tuple[TrainState, Metrics]:
-    """`step`, with the further metrics by which a run checks its env."""
-    rollout_key, update_key = jax.random.split(shards.own(jax.random.fold_in(state.key, state.iteration)))
+    """Runs `step`, and also returns the metrics by which a run checks its env."""
+    rollout_key, update_key = jax.random.split(shards.device_key(jax.random.fold_in(state.key, state.iteration)))
     state, rollout, metrics = collect(state, rollout_key)
     progress = jnp.minimum(state.iteration / state.total_iterations, 1).astype(jnp.float32)
     result = explained(
@@ -54,7 +54,7 @@ def repeat(iteration: Callable[[T], tuple[T, Metrics]], state: T, count: jax.Arr
     The count is traced, so every length runs the same machine code. Scans of different lengths would each be compiled,
     and can differ in the last bit.
     """
-    iteration = jax.jit(iteration)  # Traced once, for the metrics' shapes and for the loop.
+    iteration = jax.jit(iteration)  # This lets one trace serve both for the metrics' shapes and for the loop.
 
     def one(index: jax.Array, carry: tuple[T, Metrics]) -> tuple[T, Metrics]:
         state, metrics = iteration(carry[0])

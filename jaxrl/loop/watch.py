@@ -27,11 +27,11 @@ class Watch:
         self._algo, self._envs, self._space = algo, envs, envs.env.observation_space
         self._told: set[str] = set()
         self._iterations: int | None = None
-        """Since the start of the run; None in one that was resumed."""
+        """This counts the iterations since the start of the run, and is None in a run that was resumed."""
         self._any_sound = False
 
     def check_start(self, obs: Any) -> None:
-        """Takes the first observations of a new run."""
+        """Refuses first observations that are not finite or outside a discrete space, and warns of huge ones."""
         self._iterations, self._any_sound = 0, False
         for part, limit in self._envs.limits.obs.items():
             sizes = np.abs(part.of(obs))
@@ -49,7 +49,7 @@ class Watch:
         self.check_strays(soundness.strays(self._space, obs, np), early=True)
 
     def check_chunk(self, metrics: Mapping[str, np.ndarray], count: int, frozen: Sequence[bool]) -> None:
-        """Takes a chunk's metrics, of which `count` iterations are filled."""
+        """Looks for faults in a chunk's metrics, of which the first `count` iterations are filled."""
         metrics = {name: values[:, :count] for name, values in metrics.items()}
         strays = {name.removeprefix(STRAY): values for name, values in metrics.items() if name.startswith(STRAY)}
         if self._iterations is not None:
@@ -62,7 +62,7 @@ class Watch:
             self._check_metrics(metrics, frozen)
 
     def check_strays(self, strays: Mapping[str, np.ndarray], early: bool) -> None:
-        """Takes values from `soundness.strays`."""
+        """Warns of observations outside their space. A discrete one that comes `early` in the run is an error."""
         if unreported := {name: values for name, values in strays.items() if name not in self._told}:
             for part, words in soundness.describe_strays(self._space, unreported).items():
                 if early and part.kind == "discrete":

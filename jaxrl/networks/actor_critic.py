@@ -11,7 +11,7 @@ from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical
 from jaxrl.networks.layers import ACTIVATIONS, MLP, Encoder
 
 OPTIONS = ("activation", "actor_obs", "critic_obs", "center_images")
-"""Its fields that are settings of the algorithm, under the same names."""
+"""These fields of the network are settings of the algorithm, under the same names."""
 
 
 class ActorCritic(nn.Module):
@@ -43,7 +43,7 @@ class ActorCritic(nn.Module):
 
 
 def features(network: Any, obs: Any) -> tuple[jax.Array, jax.Array]:
-    """The actor's and the critic's."""
+    """Returns the features [batch, n] that the actor sees, and those that the critic sees."""
     x = Encoder(math.sqrt(2), network.actor_obs, network.center_images, name="encoder")(obs)
     if set(network.actor_obs) == set(network.critic_obs):
         return x, x

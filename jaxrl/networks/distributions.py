@@ -1,4 +1,4 @@
-"""Action distributions. Each holds a batch, and sums over the action's own axes."""
+"""Action distributions. Each holds a batch, and its `log_prob` and `entropy` sum over the action's own axes."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Gaussian(struct.PyTreeNode):
-    """Independent normals. `mean` is [..., *action], and `log_std` is [*action]."""
+    """An action whose entries are independent normals. `mean` is [..., *action], and `log_std` is [*action]."""
 
     mean: jax.Array
     log_std: jax.Array
@@ -32,7 +32,7 @@ class Gaussian(struct.PyTreeNode):
 
 
 class Categorical(struct.PyTreeNode):
-    """One of n actions. `logits` is [..., n]."""
+    """A choice of one among n actions. `logits` is [..., n]."""
 
     logits: jax.Array
 
@@ -85,7 +85,7 @@ class SquashedGaussian(struct.PyTreeNode):
         return jnp.tanh(self.mean)
 
     def sample_and_log_prob(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Both can be differentiated (Haarnoja et al. 2018, equation 21, with Stable-Baselines3's 1e-6)."""
+        """Returns both in differentiable form (Haarnoja et al. 2018, equation 21, with Stable-Baselines3's 1e-6)."""
         noise = jax.random.normal(key, self.mean.shape, self.mean.dtype)
         action = jnp.tanh(self.mean + jnp.exp(self.log_std) * noise)
         # The maximum keeps XLA from adding the two constants first, which would round most of the 1e-6 away.
@@ -95,7 +95,7 @@ class SquashedGaussian(struct.PyTreeNode):
 
 
 class Point(struct.PyTreeNode):
-    """One certain action."""
+    """The distribution of a deterministic policy, which always takes `action`."""
 
     action: jax.Array
 

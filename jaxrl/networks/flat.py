@@ -1,4 +1,4 @@
-"""A network's weights as one vector, so that an optimiser's step is a few operations however many layers there are."""
+"""Joins a network's weights into one vector, so that an optimiser's step is a few operations at any depth."""
 
 import functools
 import itertools
@@ -17,14 +17,13 @@ _Shapes = tuple[tuple[int, ...], ...]
 
 
 def flatten(params: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """The vector, and the way back. Weights that the kernel does not serve stay as they are."""
+    """Returns the vector and the function that splits it again. Weights that the kernel cannot split stay a tree."""
     leaves, structure = jax.tree.flatten(params)
     if not serves(leaves):
         return params, lambda same: same
     shapes = tuple(leaf.shape for leaf in leaves)
-    return jnp.concatenate([leaf.ravel() for leaf in leaves]), lambda flat: jax.tree.unflatten(
-        structure, _parts(shapes, flat)
-    )
+    vector = jnp.concatenate([leaf.ravel() for leaf in leaves])
+    return vector, lambda flat: jax.tree.unflatten(structure, _parts(shapes, flat))
 
 
 def _plain_parts(flat: jax.Array, *, shapes: _Shapes) -> Arrays:

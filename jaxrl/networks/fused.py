@@ -1,4 +1,4 @@
-"""A perceptron as JAX primitives that a CPU runs as generated kernels.
+"""Expresses a perceptron as JAX primitives that a CPU runs as generated kernels.
 
 XLA runs a small network as dozens of operations, and hands each product to its threads, which takes longer than the
 product. Here the values are one call and the gradients another.
@@ -20,12 +20,19 @@ from jaxrl.kernels.primitives import Arrays, primitive
 
 ACTIVATIONS: dict[Any, str] = {jnp.tanh: "tanh", jax.nn.relu: "relu", jax.nn.elu: "elu"}
 _SLOPES = {"tanh": lambda y: 1 - y * y, "relu": lambda y: y > 0, "elu": lambda y: jnp.minimum(y + 1, 1)}
-_WANTED = contextvars.ContextVar("fusing", default=False)
+_WANTED = contextvars.ContextVar("use_kernels", default=False)
 
 
 @contextlib.contextmanager
-def fusing() -> Iterator[None]:
-    """Networks that are traced in here may use the kernels. Elsewhere, as in a saved policy, they stay plain JAX."""
+def use_kernels() -> Iterator[None]:
+    """Lets each `MLP` that is traced inside this context, or this decorated function, run as kernels on a CPU.
+
+    The results differ only by rounding. Elsewhere networks stay plain JAX, so that a saved policy can be exported.
+
+    >>> with parts.use_kernels():
+    ...     "jaxrl_mlp" in str(jax.make_jaxpr(lambda obs: policy.forward(obs))(jnp.zeros((2, 4))))
+    True
+    """
     token = _WANTED.set(True)
     try:
         yield
@@ -44,7 +51,7 @@ def serves(x: jax.Array, weights: Arrays, biases: Arrays) -> bool:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def mlp(activation: str, x: jax.Array, weights: Arrays, biases: Arrays) -> jax.Array:
-    """The output for x [batch, inputs]. The last layer has no activation."""
+    """Returns the output for x [batch, inputs]. The last layer has no activation."""
     return _values.bind(x, *weights, *biases, activation=activation, axes=0)[-1]
 
 
@@ -56,7 +63,7 @@ def _mlp_jvp(activation: str, primals: Any, tangents: Any) -> tuple[jax.Array, j
 
 
 def _plain_values(x: jax.Array, *params: jax.Array, activation: str) -> Arrays:
-    """`params` are each layer's weights, then each one's bias. Returns each layer's values."""
+    """Returns the values of each layer. `params` are the weights of each layer, and then the bias of each."""
     depth, values = len(params) // 2, [x]
     for layer in range(depth):
         y = values[-1] @ params[layer] + params[depth + layer]
@@ -65,7 +72,7 @@ def _plain_values(x: jax.Array, *params: jax.Array, activation: str) -> Arrays:
 
 
 def _plain_change(*operands: jax.Array, activation: str) -> Arrays:
-    """From each layer's input, each one's weights, and changes in the operands of `_plain_values`, to the output's."""
+    """Returns the output's tangent, from the layers' inputs, their weights and the tangents of x and `params`."""
     depth = len(operands) // 4
     inputs, weights, (change, *changes) = operands[:depth], operands[depth : 2 * depth], operands[2 * depth :]
     for layer in range(depth):
@@ -75,7 +82,7 @@ def _plain_change(*operands: jax.Array, activation: str) -> Arrays:
 
 
 def _plain_gradients(*operands: jax.Array, activation: str, of_input: bool, of_weights: bool) -> Arrays:
-    """The transpose of `_plain_change`. The last operand is the output's gradient."""
+    """Computes the transpose of `_plain_change`. The last operand is the output's gradient."""
     depth, gradient = len(operands) // 2, operands[-1]
     weights: list[jax.Array] = []
     biases: list[jax.Array] = []
@@ -83,7 +90,8 @@ def _plain_gradients(*operands: jax.Array, activation: str, of_input: bool, of_w
         weights, biases = [operands[layer].T @ gradient, *weights], [gradient.sum(axis=0), *biases]
         gradient = gradient @ operands[depth + layer].T
         gradient = gradient * _SLOPES[activation](operands[layer]) if layer else gradient
-    return [gradient] * of_input + (weights + biases) * of_weights
+    found = [gradient] if of_input else []
+    return [*found, *weights, *biases] if of_weights else found
 
 
 def _transpose_change(cotangents: Any, *operands: Any, **options: Any) -> list[Any]:
@@ -93,7 +101,8 @@ def _transpose_change(cotangents: Any, *operands: Any, **options: Any) -> list[A
     if isinstance(cotangents[0], ad.Zero):
         return [None] * len(operands)
     found = _gradients.bind(*operands[: 2 * depth], *cotangents, of_input=of_input, of_weights=of_weights, **options)
-    padded = [None] * (2 * depth + (not of_input)) + found + [None] * 2 * depth
+    first = 2 * depth if of_input else 2 * depth + 1
+    padded = [None] * first + found + [None] * 2 * depth
     return [one if is_asked else None for one, is_asked in zip(padded, asked, strict=False)]
 
 
@@ -108,8 +117,9 @@ def _kernel_gradients(*operands: jax.Array, activation: str, of_input: bool, of_
     *inputs, gradient = (_blocks(one, net) for one in (*operands[:depth], operands[-1]))
     found = perceptron.backward(net, of_input, of_weights, Target.host())(*inputs, *operands[depth:-1], gradient)
     # XLA does a few additions in passing, but makes a sum an operation of its own.
-    sums = [functools.reduce(jnp.add, one) if net.blocks <= 8 else one.sum(axis=0) for one in found[of_input:]]
-    return [_joined(one, len(x)) for one in found[:of_input]] + sums
+    per_block = found[1:] if of_input else found
+    sums = [functools.reduce(jnp.add, one) if net.blocks <= 8 else one.sum(axis=0) for one in per_block]
+    return [_joined(found[0], len(x)), *sums] if of_input else sums
 
 
 def _describe(x: jax.Array, weights: Arrays, activation: str) -> perceptron.Perceptron:
@@ -118,7 +128,7 @@ def _describe(x: jax.Array, weights: Arrays, activation: str) -> perceptron.Perc
 
 
 def _blocks(matrix: jax.Array, net: perceptron.Perceptron) -> jax.Array:
-    """Rows of zeros fill the last block. They add nothing to a gradient."""
+    """Cuts the rows into blocks. Rows of zeros fill the last block, and add nothing to a gradient."""
     return jnp.pad(matrix, ((0, net.blocks * net.rows - len(matrix)), (0, 0))).reshape(net.blocks, net.rows, -1)
 
 

@@ -13,14 +13,14 @@ from jaxrl.networks.matmul import matmul
 
 ACTIVATIONS = {name: function for function, name in fused.ACTIVATIONS.items()}
 _ATARI_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-"""Channels, kernel size and stride (Mnih et al. 2015), for images of at least `_ATARI_SIDE` pixels a side."""
+"""Each layer has its channels, kernel size and stride (Mnih et al. 2015). They need `_ATARI_SIDE` pixels a side."""
 _ATARI_SIDE = 36
 _MINATAR_CONVOLUTIONS = ((16, 3, 1),)
-"""For smaller images (Young and Tian 2019)."""
+"""Smaller images go through this single layer (Young and Tian 2019)."""
 
 
 def dense(x: jax.Array, width: int, gain: float | None) -> jax.Array:
-    """A new dense layer on x [batch, inputs]. Its weights are orthogonal with a gain, and else PyTorch's."""
+    """Applies a new dense layer to x [batch, inputs]. Its weights start orthogonal with a gain, else as PyTorch's."""
 
     def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
         return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(max(x.shape[-1], 1))
@@ -33,7 +33,7 @@ def dense(x: jax.Array, width: int, gain: float | None) -> jax.Array:
 
 
 def _orthogonal(gain: float) -> Callable[..., jax.Array]:
-    """Orthogonal weights, factorised one matrix at a time under `vmap`.
+    """Returns an orthogonal initialiser that factorises one matrix at a time under `vmap`.
 
     On a CPU, jaxlib's batched QR holds one of XLA's threads while it waits for others. With as many layers as threads,
     all of them may wait for ever.
@@ -46,7 +46,14 @@ def _orthogonal(gain: float) -> Callable[..., jax.Array]:
 
 
 class MLP(nn.Module):
-    """Hidden layers and a linear head. With a `head_gain`, all weights are orthogonal."""
+    """Maps x [batch, inputs] through hidden layers and a linear head to [batch, outputs].
+
+    With tanh, ReLU or ELU, it can run as kernels: see `use_kernels`. With a `head_gain`, the weights start orthogonal,
+    and otherwise uniform as PyTorch's do.
+
+    >>> parts.MLP(hidden=(8,), outputs=3).init_with_output(key, jnp.zeros((2, 4)))[0].shape
+    (2, 3)
+    """
 
     hidden: tuple[int, ...]
     outputs: int
@@ -91,7 +98,7 @@ class Encoder(nn.Module):
 
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
-    """[batch, rows, columns, size × size × c], which makes a convolution one product of matrices.
+    """Returns patches [batch, rows, columns, size × size × c], which make a convolution one product of matrices.
 
     Inside a loop, XLA's CPU back end runs the gradient of its own convolution over ten times slower than that.
     """

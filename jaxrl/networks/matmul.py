@@ -7,7 +7,7 @@ import jax
 
 @jax.custom_jvp
 def matmul(x: jax.Array, weights: jax.Array) -> jax.Array:
-    """x [batch, inputs] @ weights [inputs, outputs]."""
+    """Returns x [batch, inputs] @ weights [inputs, outputs]."""
     return x @ weights
 
 

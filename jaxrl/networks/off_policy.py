@@ -14,6 +14,12 @@ _LOG_STD_RANGE = (-20, 2)
 
 
 class GaussianActor(nn.Module):
+    """Maps observations to a tuple of one `SquashedGaussian` over actions [batch, *action_shape].
+
+    >>> parts.GaussianActor((8,), action_shape=(3,)).init_with_output(key, jnp.zeros((2, 4)))[0][0].mode().shape
+    (2, 3)
+    """
+
     hidden: tuple[int, ...]
     action_shape: tuple[int, ...]
     actor_obs: tuple[str, ...] = ()
@@ -27,6 +33,12 @@ class GaussianActor(nn.Module):
 
 
 class DeterministicActor(nn.Module):
+    """Maps observations to a tuple of one `Point`, whose actions are [batch, *action_shape].
+
+    >>> parts.DeterministicActor((8,), action_shape=(3,)).init_with_output(key, jnp.zeros((2, 4)))[0][0].mode().shape
+    (2, 3)
+    """
+
     hidden: tuple[int, ...]
     action_shape: tuple[int, ...]
     actor_obs: tuple[str, ...] = ()
@@ -39,7 +51,12 @@ class DeterministicActor(nn.Module):
 
 
 class TwinCritic(nn.Module):
-    """Maps observations and actions to two independent values, each [batch]."""
+    """Maps observations and actions to two independent values, each [batch].
+
+    >>> values, params = parts.TwinCritic((8,)).init_with_output(key, jnp.zeros((2, 4)), jnp.zeros((2, 3)))
+    >>> jnp.minimum(*values).shape
+    (2,)
+    """
 
     hidden: tuple[int, ...]
     critic_obs: tuple[str, ...] = ()
@@ -52,7 +69,11 @@ class TwinCritic(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """Maps observations to a distribution whose mode is the greedy action, and the values [batch, actions]."""
+    """Maps observations to a distribution whose mode is the greedy action, and the values [batch, actions].
+
+    >>> parts.QNetwork((8,), actions=3).init_with_output(key, jnp.zeros((2, 4)))[0][1].shape
+    (2, 3)
+    """
 
     hidden: tuple[int, ...]
     actions: int

@@ -1,4 +1,4 @@
-"""A user's own network: finding it, and making its weights with a check of what it gives."""
+"""Finds a user's own network, makes its weights, and checks what it returns."""
 
 import functools
 from typing import Any
@@ -12,7 +12,7 @@ from jaxrl.networks.recurrent import memory_size
 
 
 def resolve(given: Any) -> nn.Module:
-    """From a flax module, its class, or the text for either."""
+    """Returns the network that `given` names. That is a flax module, its class, or the import path of its class."""
     found, keywords = references.load("algo.network", given) if isinstance(given, str) else (given, {})
     if isinstance(found, type) and issubclass(found, nn.Module):
         try:
@@ -25,7 +25,7 @@ def resolve(given: Any) -> nn.Module:
 
 
 def initialize(network: nn.Module, key: jax.Array, *inputs: Any) -> Any:
-    """One member at a time under `vmap`: see `layers._orthogonal`."""
+    """Makes the weights, one member at a time under `vmap`, for the reason that `layers._orthogonal` gives."""
     variables = jax.custom_batching.sequential_vmap(lambda *arguments: network.init(*arguments))(key, *inputs)
     if others := sorted(set(variables) - {"params"}):
         raise ConfigError(f"a network may hold only params, and this one has {others[0]}: use LayerNorm, or none")
@@ -35,7 +35,10 @@ def initialize(network: nn.Module, key: jax.Array, *inputs: Any) -> Any:
 def check_outputs(
     network: nn.Module, params: Any, inputs: list[Any], action: jax.Array, methods: tuple[str, ...], second: Any
 ) -> None:
-    """`action` is one of the env's. `second` is the shape of a sample's second output, if the algorithm needs one."""
+    """Raises ConfigError unless the first output is a distribution with these methods, over actions like `action`.
+
+    If the algorithm needs a second output, `second` is its shape for one sample.
+    """
     outputs: Any = jax.eval_shape(network.apply, params, *inputs)
     wanted = "(distribution,)" if second is None else "(distribution, values)"
     refuse = functools.partial(_refusal, network)

@@ -29,7 +29,7 @@ class GRU(nn.Module):
 
 
 class RecurrentActorCritic(nn.Module):
-    """`ActorCritic` on the observation's features and a GRU's memory of them. The GRU sees what the actor does."""
+    """Runs `ActorCritic` on the observation's features and a GRU's memory of the features that the actor sees."""
 
     hidden: tuple[int, ...]
     action_shape: tuple[int, ...]

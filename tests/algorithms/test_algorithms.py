@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from jaxrl.algorithms.parts.replay import Sample
+from jaxrl.algorithms.parts.replay import ReplayMinibatch
 from jaxrl.envs.actions import ActionMap
 from jaxrl.loop import memory
 from jaxrl.networks.off_policy import TwinCritic
@@ -152,8 +152,10 @@ def test_double_q_lets_the_learning_network_choose(double_q, next_value):
         return params
 
     policy, learner = state.policy.replace(params=constant([0, 9, 0, 0, 0])), state.learner
-    sample = Sample(policy.example(), jnp.int32([0]), jnp.ones(1), jnp.ones(1), policy.example())
-    metrics = jax.jit(one.algo._learn)(policy, learner.replace(target=constant([2, 1, 5, 0, 0])), sample, None, 0.0)[2]
+    sample = ReplayMinibatch(policy.example(), jnp.int32([0]), jnp.ones(1), jnp.ones(1), policy.example())
+    metrics = jax.jit(one.algo.learn_from_minibatch)(
+        policy, learner.replace(target=constant([2, 1, 5, 0, 0])), sample, None, 0.0
+    )[2]
     assert metrics["critic_loss"] == 1 + next_value - 0.5  # The Huber loss, where it is linear.
 
 

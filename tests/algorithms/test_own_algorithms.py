@@ -125,7 +125,7 @@ class Following(jaxrl.A2C):
 
     def update(self, state, rollout, key, progress):
         own = rollout.obs.mean()
-        change = self.averaged * shards.mean(own) + (1 - self.averaged) * own
+        change = self.averaged * shards.device_mean(own) + (1 - self.averaged) * own
         params = jax.tree.map(lambda leaf: leaf + self.lr * change, state.policy.params)
         return state.replace(policy=state.policy.replace(params=params)), {}
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl.algorithms.base import Spec
-from jaxrl.algorithms.parts.on_policy import Batch
+from jaxrl.algorithms.parts.on_policy import OnPolicyMinibatch
 from jaxrl.networks.actor_critic import ActorCritic
 
 KEY, BOX = jax.random.key(0), spaces.Box(-1, 1, (1,))
@@ -101,7 +101,9 @@ def test_the_clipped_value_loss_by_hand():
             return jaxrl.Gaussian(jnp.zeros((3, 1)), jnp.zeros(1)), values
 
     # The rollout's values were 1, and the targets are 2.
-    batch = Batch(None, None, jnp.zeros((3, 1)), jnp.zeros(3), advantage=jnp.ones(3), target=jnp.full(3, 2.0))
+    batch = OnPolicyMinibatch(
+        None, None, jnp.zeros((3, 1)), jnp.zeros(3), advantage=jnp.ones(3), target=jnp.full(3, 2.0)
+    )
     for clips, errors, slopes in [
         (False, [0.81, 0.25, 2.25], [-1.8, -1, -3]),
         (True, [0.81, 0.64, 2.25], [-1.8, 0, -3]),

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from jaxrl.algorithms.base import Transition
-from jaxrl.algorithms.parts.replay import Replay
+from jaxrl.algorithms.parts.replay import ReplayBuffer
 
 ENVS, ROLLOUT = 3, 4
 
@@ -24,9 +24,9 @@ def filled(steps, seed=0):
         *rng.random((2, steps, ENVS)) < 0.15,
     )
     rollouts = [jax.tree.map(lambda x, at=at: x[at : at + ROLLOUT], history) for at in range(0, steps, ROLLOUT)]
-    replay = Replay.create(rollouts[0], 55)
+    replay = ReplayBuffer.create(rollouts[0], 55)
     for rollout in rollouts:
-        replay = jax.jit(Replay.add)(replay, rollout)
+        replay = jax.jit(ReplayBuffer.add)(replay, rollout)
     return replay, history
 
 

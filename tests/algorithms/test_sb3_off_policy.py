@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.algorithms.parts.replay import Sample
+from jaxrl.algorithms.parts.replay import ReplayMinibatch
 
 sb3, torch = pytest.importorskip("stable_baselines3"), pytest.importorskip("torch")
 
@@ -98,8 +98,8 @@ def test_updates_agree_with_sb3s(name, monkeypatch):
     assert data.dones.any() and not data.dones.all()
     obs, action, next_obs, done, reward = (jnp.asarray(part.numpy()) for part in data[:5])
     action = action[:, 0].astype(int) if name == "DQN" else action
-    batch = Sample(obs, action, reward[:, 0], algo.gamma * (1 - done[:, 0]), next_obs)
-    noises, learn = [], jax.jit(algo._learn)
+    batch = ReplayMinibatch(obs, action, reward[:, 0], algo.gamma * (1 - done[:, 0]), next_obs)
+    noises, learn = [], jax.jit(algo.learn_from_minibatch)
     monkeypatch.setattr(model.replay_buffer, "sample", lambda *_, **__: data)
     monkeypatch.setattr(torch.distributions.normal, "_standard_normal", lambda *_, **__: noises.pop())
     monkeypatch.setattr(torch.Tensor, "normal_", lambda _, mean, std: mean + std * noises.pop())

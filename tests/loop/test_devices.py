@@ -9,7 +9,7 @@ from jax.sharding import PartitionSpec
 
 import jaxrl
 from jaxrl.algorithms.parts import shards
-from jaxrl.algorithms.parts.replay import Sample
+from jaxrl.algorithms.parts.replay import ReplayMinibatch
 from jaxrl.loop.rollout import collect
 from jaxrl.loop.sharding import EVERYWHERE, Spread
 from tests import ladder
@@ -19,7 +19,7 @@ from tests.toys import Aim, assert_same, small_trainer, stop_at
 @ladder.every_algorithm
 def test_gradients_and_statistics_on_two_devices_are_those_on_one(name, monkeypatch):
     """With plain gradient descent, since Adam would hide a wrong scale."""
-    monkeypatch.setattr(getattr(jaxrl, name), "_optimizer", lambda self, lr: optax.sgd(1.0))
+    monkeypatch.setattr(getattr(jaxrl, name), "optimizer_at_rate", lambda self, lr: optax.sgd(1.0))
     on_policy = name in ("PPO", "A2C")
     whole_rollout = {"batch_size": 256, "epochs": 1} if name == "PPO" else {}
     settings = {"normalize_reward": True, "max_grad_norm": 123.0, **whole_rollout} if on_policy else {}
@@ -34,9 +34,9 @@ def test_gradients_and_statistics_on_two_devices_are_those_on_one(name, monkeypa
             return algo.update(agent, rollout, jax.random.key(2), jnp.float32(0))
         policy, steps = agent.policy.observe(rollout.obs), jax.tree.map(lambda leaf: leaf[0], rollout)
         obs, next_obs = policy.normalize(steps.obs), policy.normalize(steps.next_obs)
-        batch = Sample(obs, steps.action, steps.reward, jnp.full_like(steps.reward, 0.9), next_obs)
+        batch = ReplayMinibatch(obs, steps.action, steps.reward, jnp.full_like(steps.reward, 0.9), next_obs)
         learner = agent.learner.replace(waited=jnp.int32(1)) if name == "TD3" else agent.learner
-        params, learner, metrics = algo._learn(policy, learner, batch, jax.random.key(2), 1.0)
+        params, learner, metrics = algo.learn_from_minibatch(policy, learner, batch, jax.random.key(2), 1.0)
         return agent.replace(policy=policy.replace(params=params), learner=learner), metrics
 
     spread = Spread(tuple(jax.devices()))

@@ -1,4 +1,4 @@
-"""What SAC, TD3 and DQN share: a replay buffer, a warm-up of random actions, and gradient steps on samples."""
+"""The base of SAC, TD3 and DQN: a replay buffer, a warm-up of random actions, and gradient steps on minibatches."""
 
 import abc
 from typing import Any, ClassVar
@@ -9,29 +9,46 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.algorithms import contract
-from jaxrl.algorithms.base import Metrics, Pluggable, Spec, Transition
+from jaxrl.algorithms.base import Metrics, Spec, Transition, UpdateSizes
 from jaxrl.algorithms.parts import roles, shards
-from jaxrl.algorithms.parts.replay import Replay, Sample
+from jaxrl.algorithms.parts.gradient_algorithm import GradientAlgorithm
+from jaxrl.algorithms.parts.replay import ReplayBuffer, ReplayMinibatch
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
-from jaxrl.envs import actions
 from jaxrl.networks import own
-from jaxrl.networks.fused import fusing
+from jaxrl.networks.fused import use_kernels
 from jaxrl.networks.recurrent import memory_size
 
 
 class OffPolicyState(struct.PyTreeNode):
+    """The state of an `OffPolicy` algorithm. `learner` holds the networks beside the policy, and the optimisers.
+
+    `warm_up` counts the env steps that are left until learning starts. It stops at −1, so that it cannot wrap.
+
+    >>> jaxrl.DQN(hidden=(), buffer_size=80).init(key, spec).replay.steps.obs.shape
+    (40, 2, 4)
+    """
+
     policy: Policy
     learner: Any
-    """The algorithm's other networks and its optimisers."""
-    replay: Replay
-    warm_up: jax.Array = roles.counter()
-    """Env steps left until learning starts. It stops at −1, so it cannot wrap."""
+    replay: ReplayBuffer
+    warm_up: jax.Array = roles.counter_field()
 
 
-class OffPolicy(Pluggable):
-    """A subclass gives the policy's network, how it explores, and one gradient step."""
+class OffPolicy(GradientAlgorithm):
+    """The base of an algorithm that learns from a replay buffer. A subclass writes the four abstract methods.
+
+    The base acts at random until `learning_starts`, stores each rollout, and then calls `learn_from_minibatch` on
+    `gradient_steps` minibatches. Continuous actions lie in ±1, and are scaled to the env's bounds.
+
+    >>> class Greedy(jaxrl.DQN):
+    ...     def exploring_actions(self, state, obs, key):
+    ...         return state.policy.forward(obs)[0].mode()
+    >>> algo = Greedy(hidden=(), buffer_size=80)
+    >>> algo.act(algo.init(key, spec), None, jnp.zeros((2, 4)), key)[0].shape
+    (2,)
+    """
 
     hidden: tuple[int, ...] = (256, 256)
     buffer_size: int = setting(1_000_000, "env steps that the replay buffer holds", minimum=1, maximum=2**30)
@@ -41,62 +58,65 @@ class OffPolicy(Pluggable):
     n_steps: int = setting(1, "rewards summed before the target's value takes over", minimum=1, maximum=1000)
     tau: float = setting(0.005, "how far a target network moves to its source at a time", above=0, maximum=1)
 
-    _samples_with: ClassVar[tuple[str, ...]] = ()
-    """The methods beside `mode` that the policy's distribution needs."""
+    distribution_methods: ClassVar[tuple[str, ...]] = ()
+    """A user's own network is refused unless its distribution has these methods, and `mode`."""
 
     @abc.abstractmethod
-    def _network(self, spec: Spec) -> nn.Module:
-        """The policy's network."""
+    def builtin_network(self, spec: Spec) -> nn.Module:
+        """Returns the policy's network for when the user gives none."""
 
     @abc.abstractmethod
-    def _learner(self, key: jax.Array, policy: Policy) -> Any:
-        """The first `OffPolicyState.learner`."""
+    def initial_learner(self, key: jax.Array, policy: Policy) -> Any:
+        """Returns the first `OffPolicyState.learner`."""
 
     @abc.abstractmethod
-    def _explore(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
-        """Actions for a batch of raw observations, once the warm-up is over."""
+    def exploring_actions(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
+        """Returns the actions for a batch of raw observations, once the warm-up is over."""
 
     @abc.abstractmethod
-    def _learn(
-        self, policy: Policy, learner: Any, batch: Sample, key: jax.Array, lr: jax.Array
+    def learn_from_minibatch(
+        self, policy: Policy, learner: Any, batch: ReplayMinibatch, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Any, Metrics]:
-        """One gradient step. Returns the policy's new parameters, the new learner and the metrics."""
+        """Takes one gradient step on a minibatch whose observations are already normalised.
+
+        Returns the policy's new parameters, the new learner and scalar metrics.
+        """
 
     def init(self, key: jax.Array, spec: Spec) -> OffPolicyState:
         policy_key, learner_key = jax.random.split(key)
-        network = own.resolve(self.network) if self.network else self._network(spec)
+        network = own.resolve(self.network) if self.network else self.builtin_network(spec)
         if memory_size(network):
             raise ConfigError(f"{type(self).__name__} takes no recurrent network: use algo=ppo or algo=a2c")
         policy = self.make_policy(policy_key, spec, network, scale_actions=True)
         if self.network:
-            values = actions.choices(spec.action_space) if policy.to_env.kind == "count" else None
-            policy.check_network(self._samples_with, values)
-        to_env, layout, steps = policy.to_env, policy.layout, (self.rollout_steps, spec.num_envs)
-        obs, flags = layout.map(lambda part: jnp.zeros(steps + part.shape, part.dtype)), jnp.zeros(steps, bool)
-        action = jnp.zeros(steps + to_env.low.shape, to_env.low.dtype)
-        example = Transition(obs, action, None, jnp.zeros(steps), obs, flags, flags)
-        replay = Replay.create(example, -(-self.buffer_size // shards.count()))
-        return OffPolicyState(policy, self._learner(learner_key, policy), replay, jnp.int32(self.learning_starts))
+            values = spec.action_choices if policy.to_env.kind == "count" else None
+            policy.check_network(self.distribution_methods, values)
+        replay = ReplayBuffer.create(Transition.zeros(policy, self.rollout_steps, spec.num_envs), self.buffer_size)
+        return OffPolicyState(
+            policy, self.initial_learner(learner_key, policy), replay, jnp.int32(self.learning_starts)
+        )
 
-    @fusing()
+    @use_kernels()
     def act(self, state: OffPolicyState, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, None]:
         explore_key, random_key = jax.random.split(key)
-        action = self._explore(state, obs, explore_key)
+        action = self.exploring_actions(state, obs, explore_key)
         return jnp.where(state.warm_up > 0, random_actions(random_key, state.policy, len(action)), action), memory, None
 
-    @fusing()
+    @use_kernels()
     def update(
         self, state: OffPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> tuple[OffPolicyState, Metrics]:
-        replay, policy, lr = state.replay.add(rollout), state.policy.observe(rollout.obs), self._rate(progress)
-        warm_up = jnp.maximum(state.warm_up - rollout.reward.size * shards.count(), -1)
+        replay, policy, lr = state.replay.add(rollout), state.policy.observe(rollout.obs), self.lr_at_progress(progress)
+        warm_up = jnp.maximum(state.warm_up - rollout.reward.size * shards.device_count(), -1)
 
-        @jax.jit  # Traced once, for the metrics' shapes and for the loop.
+        @jax.jit  # This lets one trace serve both for the metrics' shapes and for the loop.
         def learn(index: jax.Array, params: Any, learner: Any) -> tuple[Any, Any, Metrics]:
             sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
-            batch = replay.sample(sample_key, self.batch_size // shards.count(), self.n_steps, self.gamma)
+            batch = replay.sample(sample_key, self.batch_size, self.n_steps, self.gamma)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
-            params, learner, metrics = self._learn(policy.replace(params=params), learner, batch, learn_key, lr)
+            params, learner, metrics = self.learn_from_minibatch(
+                policy.replace(params=params), learner, batch, learn_key, lr
+            )
             return params, learner, contract.scalars(metrics)
 
         def add_up(index: jax.Array, carry: tuple[Any, Any, Metrics]) -> tuple[Any, Any, Metrics]:
@@ -105,22 +125,29 @@ class OffPolicy(Pluggable):
 
         # The warm-up is a loop of no steps. A `cond` would run both of its branches under `vmap`.
         updates, start = jnp.where(warm_up < 0, self.gradient_steps, 0), (policy.params, state.learner)
-        # Without `jit`, a breakpoint should meet values.
+        # Without `jit` it is really called, so that a breakpoint in it never meets traced values.
         shapes = learn if jax.config.jax_disable_jit else learn.eval_shape  # type: ignore[attr-defined]
         zeros = jax.tree.map(lambda _: jnp.float32(0), shapes(jnp.int32(0), *start)[2])
         params, learner, metrics = jax.lax.fori_loop(jnp.int32(0), updates, add_up, (*start, zeros))
         state = OffPolicyState(policy.replace(params=params), learner, replay, warm_up)
-        return state, {**metrics, **self._rate_metric(lr), "updates": updates}
+        return state, {**metrics, **self.metrics_of_lr(lr), "updates": updates}
 
-    def _after_restart(self, state: OffPolicyState) -> OffPolicyState:
+    def sizes_of_update(self) -> UpdateSizes:
+        return UpdateSizes(self.batch_size, gradient_steps=self.gradient_steps, buffer_size=self.buffer_size)
+
+    def state_after_restart(self, state: OffPolicyState) -> OffPolicyState:
         return state.replace(replay=state.replay.cut())
 
-    def _warmed_up(self, state: OffPolicyState) -> OffPolicyState:
+    def state_after_warm_up(self, state: OffPolicyState) -> OffPolicyState:
         return state.replace(warm_up=jnp.minimum(state.warm_up, -1))
 
 
 def random_actions(key: jax.Array, policy: Policy, count: int) -> jax.Array:
-    """Uniform over the env's actions, in the algorithm's units."""
+    """Returns uniform actions [count, *action] as `act` gives them: choices from 0, or continuous values in ±1.
+
+    >>> sorted(set(parts.random_actions(key, policy, 100).tolist()))
+    [0, 1, 2]
+    """
     to_env = policy.to_env
     if to_env.kind == "count":
         return jax.random.randint(key, (count, *to_env.low.shape), 0, to_env.high - to_env.low + 1)

@@ -10,25 +10,26 @@ from jaxrl.config.errors import ConfigError
 
 
 def samples_of(sequences: jax.Array, length: int, num_envs: int) -> jax.Array:
-    """From numbers of sequences [..., n] to indices [..., length × n] into a flat rollout, with time outermost."""
+    """Turns numbers of sequences [..., n] into indices [..., length × n] of a flat rollout, with time outermost."""
     part, env = jnp.divmod(sequences[..., None, :], num_envs)
     indices = (part * length + jnp.arange(length)[:, None]) * num_envs + env
     return indices.reshape(*sequences.shape[:-1], -1)
 
 
 class Unrolled(NamedTuple):
-    """Stands in for a recurrent network on a batch of sequences, and takes and gives what a plain network does."""
+    """Stands in for a recurrent network on a minibatch of sequences, and takes and returns what a plain network does.
+
+    `first_memory` [sequences, size] is what the rollout had at the start of each, and `ended` is [time, sequences].
+    """
 
     network: Any
     obs: Any
     next_obs: Any
     first_memory: jax.Array
-    """[sequences, size], as the rollout had it."""
     ended: jax.Array
-    """[time, sequences]."""
 
     def apply(self, params: Any, obs: Any) -> Any:
-        """The memories are found step by step, and the outputs from them all at once.
+        """Finds the memories step by step, and then the outputs from all of them at once.
 
         `obs` is the batch's observations or its next ones, as they are or changed. A next observation meets the memory
         that its own step left, also where that step ended the episode.
@@ -52,7 +53,7 @@ class Unrolled(NamedTuple):
         return self.network.apply(params, obs, jax.lax.collapse(memories, 0, 2))[0]
 
     def _is_ahead(self, obs: Any) -> Any:
-        """Whether `obs` stems from the next observations: whether its values are nearer to those.
+        """Returns whether `obs` stems from the next observations, judged by which of the two it is nearer to.
 
         The batch's own arrays need no comparing. That saves time, and settles a batch in which no observation changes.
         """

@@ -1,4 +1,4 @@
-"""Random permutations without a sort. `jax.random.permutation` sorts, which on a CPU was a fifth of an iteration."""
+"""Shuffles without sorting. `jax.random.permutation` sorts, which on a CPU takes a fifth of a PPO iteration."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ _ROUNDS = 8
 
 
 def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
-    """`count` independent permutations of range(size), as [count, size].
+    """Returns `count` independent permutations of range(size), as [count, size].
 
     Each is a Feistel network with random round keys, which permutes the numbers below a power of two. A number that
     lands outside the range goes through again until it is inside (Black and Rogaway 2002).
@@ -29,7 +29,7 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
 
 
 def _mix(x: jax.Array) -> jax.Array:
-    """Two multiplications by MurmurHash3's constants, each folded so that the low bits depend on all others."""
+    """Multiplies by MurmurHash3's two constants, and folds each product so that its low bits depend on all bits."""
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
         x = x * jnp.uint32(multiplier)
         x = x ^ (x >> 16)

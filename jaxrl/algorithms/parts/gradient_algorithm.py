@@ -1,0 +1,59 @@
+"""The base that the on-policy and off-policy algorithms share: a network and an optimiser that a user can replace."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from gymnasium import spaces
+
+from jaxrl.algorithms.base import Algorithm, Metrics, Spec
+from jaxrl.algorithms.parts import optimizers
+from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.fields import setting
+
+
+class GradientAlgorithm(Algorithm):
+    """An algorithm that learns by `gradient_step`, with the built-in network and optimiser or with a user's own."""
+
+    network: Any = setting("", "your own flax module, in place of the one that `hidden` shapes", code=True)
+    optimizer: Any = setting("", "your own optax optimiser, such as optax:adamw", code=True)
+    actor_obs: tuple[str, ...] = setting((), "the keys of a dictionary observation that the policy sees; [] for all")
+
+    averages_over_devices = True
+
+    def builtin_optimizer(self, lr: Any) -> optax.GradientTransformation:
+        """Returns the optimiser to use when the user gives none."""
+        return optax.adam(lr)
+
+    def optimizer_at_rate(self, lr: Any) -> optax.GradientTransformation:
+        """Returns the user's optimiser, or else the built-in one. Making it anew at each step lets `lr` be traced."""
+        return optimizers.resolve(self.optimizer)(lr) if self.optimizer else self.builtin_optimizer(lr)
+
+    def lr_at_progress(self, progress: jax.Array, lr: jax.Array | None = None) -> jax.Array:
+        """Returns `lr`, or by default the setting, times 1 − progress if `anneal_lr` is on."""
+        lr = jnp.asarray(self.lr if lr is None else lr)
+        return lr * (1 - progress) if self.anneal_lr else lr
+
+    def metrics_of_lr(self, lr: jax.Array) -> Metrics:
+        """Returns the rate as a metric, or no metric if the user's optimiser has its own rate and ignores ours."""
+        return {} if optimizers.has_own_rate(self.optimizer) else {"lr": lr}
+
+    def check_network_and_optimizer(self, spec: Spec, lr_given: bool) -> None:
+        if self.network and self.actor_obs:
+            raise ConfigError(
+                "algo.actor_obs is for the built-in network: set algo.actor_obs=[], and pick keys in yours"
+            )
+        space = spec.observation_space
+        for name in ("actor_obs", "critic_obs"):
+            for key in getattr(self, name, ()):  # Only an algorithm that has a critic declares critic_obs.
+                if not isinstance(space, spaces.Dict):
+                    raise ConfigError(f"algo.{name} picks keys, and this env's observation has none: remove it")
+                if key not in space.spaces:
+                    raise unknown(f"key in algo.{name}", key, space.spaces)
+        if lr_given and optimizers.has_own_rate(self.optimizer):
+            raise ConfigError(
+                "algo.lr has no effect on a finished optimiser: give a function of the rate, such as optax.adamw"
+            )
+        if self.network or self.optimizer:
+            jax.eval_shape(lambda: self.init(jax.random.key(0), spec))

@@ -1,0 +1,66 @@
+"""The parts that our algorithms are made of, for building your own. docs/parts.md shows how they fit together.
+
+The example in each part's docstring starts from these names:
+
+>>> import jax, jax.numpy as jnp, optax
+>>> from flax import struct
+>>> from gymnasium import spaces
+>>> import jaxrl
+>>> from jaxrl import parts
+>>> key = jax.random.key(0)
+>>> spec = parts.Spec(spaces.Box(-1, 1, (4,)), spaces.Discrete(3), num_envs=2)
+>>> policy = jaxrl.PPO(hidden=()).init(key, spec).policy
+>>> rollout = parts.Transition.zeros(policy, steps=8, num_envs=2).replace(extras={"log_prob": jnp.zeros((8, 2))})
+"""
+
+from jaxrl.algorithms.base import Metrics, Spec, Transition, UpdateSizes
+from jaxrl.algorithms.parts.minibatches import OnPolicyMinibatch, RolloutSamples, shuffled_minibatches
+from jaxrl.algorithms.parts.normalizers import Moments, RewardScaler, standardize
+from jaxrl.algorithms.parts.off_policy import OffPolicy, OffPolicyState, random_actions
+from jaxrl.algorithms.parts.on_policy import OnPolicy, OnPolicyState, rollout_values
+from jaxrl.algorithms.parts.optimizers import adapt_lr_to_kl, gradient_step
+from jaxrl.algorithms.parts.replay import ReplayBuffer, ReplayMinibatch
+from jaxrl.algorithms.parts.returns import gae, lambda_returns
+from jaxrl.algorithms.parts.roles import counter_field, learned_field, per_env_field
+from jaxrl.algorithms.parts.shards import device_count, device_mean
+from jaxrl.config.fields import setting
+from jaxrl.networks.fused import use_kernels
+from jaxrl.networks.layers import MLP
+from jaxrl.networks.off_policy import DeterministicActor, GaussianActor, QNetwork, TwinCritic
+
+__all__ = [
+    "MLP",
+    "DeterministicActor",
+    "GaussianActor",
+    "Metrics",
+    "Moments",
+    "OffPolicy",
+    "OffPolicyState",
+    "OnPolicy",
+    "OnPolicyMinibatch",
+    "OnPolicyState",
+    "QNetwork",
+    "ReplayBuffer",
+    "ReplayMinibatch",
+    "RewardScaler",
+    "RolloutSamples",
+    "Spec",
+    "Transition",
+    "TwinCritic",
+    "UpdateSizes",
+    "adapt_lr_to_kl",
+    "counter_field",
+    "device_count",
+    "device_mean",
+    "gae",
+    "gradient_step",
+    "lambda_returns",
+    "learned_field",
+    "per_env_field",
+    "random_actions",
+    "rollout_values",
+    "setting",
+    "shuffled_minibatches",
+    "standardize",
+    "use_kernels",
+]
