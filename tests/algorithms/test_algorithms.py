@@ -91,31 +91,24 @@ def test_members_under_vmap_learn_as_they_do_alone(name):
 
     def train(seed):
         start = one.init(jax.random.key(seed))
-        return jax.lax.scan(lambda state, _: (one.step(state)[0], None), start, length=one._first.iterations)[
-            0
-        ].agent.policy
+        end, _ = jax.lax.scan(lambda state, _: (one.step(state)[0], None), start, length=one._first.iterations)
+        return end.agent.policy
 
     together = jax.jit(jax.vmap(train))(np.arange(2))
     for member, alone in zip(jax.tree.leaves(together), jax.tree.leaves(one.run().policy()), strict=True):
         np.testing.assert_allclose(member[1], alone, atol=1e-3, rtol=1e-3)
 
 
-@off_policy
-def test_updates_start_after_the_warm_up_of_uniform_actions(name):
-    result = trainer(name, algo={"gradient_steps": 3}, total_steps=480).run()
-    np.testing.assert_array_equal(result.metrics["train/updates"][0], [0] * 20 + [3] * 10)
-    assert np.isnan(result.metrics["train/critic_loss"][0, :20]).all()
-    actions = result.state.agent.policy.to_env(result.state.agent.replay.steps.action[:20])
-    assert np.histogram(actions, 5, (3, 7))[0].min() > 0.7 * 320 / 5
-
-
-@pytest.mark.parametrize(("name", "num_seeds"), [("SAC", 1), ("TD3", 1), ("DQN", 1), ("TD3", 2)])
-def test_the_buffer_is_never_copied(name, num_seeds):
-    big = trainer(name, algo={"buffer_size": 4_000_000}, num_seeds=num_seeds, num_devices=1, eval_episodes=0)
+def assert_the_buffer_is_never_copied(big, num_seeds):
+    """The smallest array in a buffer of 4 million steps takes 4 MB, so no copy of one fits in the step's memory."""
     population = big._first
     used = programs_for(population, population.members, num_seeds).compile()._chunk.memory_analysis()
-    # The smallest array in the buffer has a byte for each slot.
     assert used.temp_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes < 2_000_000
+
+
+def test_a_populations_buffers_are_never_copied():
+    big = trainer("TD3", algo={"buffer_size": 4_000_000}, num_seeds=2, num_devices=1, eval_episodes=0)
+    assert_the_buffer_is_never_copied(big, num_seeds=2)
 
 
 @off_policy
@@ -142,7 +135,6 @@ def test_dqns_epsilon_falls_linearly_and_then_stays():
 
 @pytest.mark.parametrize(("double_q", "next_value"), [(False, 5), (True, 1)])
 def test_double_q_lets_the_learning_network_choose(double_q, next_value):
-
     one = trainer("DQN", algo={"double_q": double_q})
     state = trainer("DQN").init(jax.random.key(0)).agent
 
@@ -167,9 +159,27 @@ class Dials(Ladder):
         return after, timestep.replace(reward=jnp.sum(action == jnp.array([state % 2 - 1, state])))
 
 
+# The tests below are compiled as for users. They stand together, because each switch clears the compiled programs.
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", ["PPO", "A2C"])
 def test_multi_discrete_actions_are_learned(name, tmp_path):
     jaxrl.Trainer(Dials(), trainer(name).algo, num_envs=16, total_steps=20_000, eval_episodes=0).run(tmp_path)
     np.testing.assert_array_equal(jaxrl.load(tmp_path)(OBS), [[0, 1], [-1, 2], [0, 3]])
     with pytest.raises(jaxrl.ConfigError, match="MultiDiscrete: use algo=ppo or algo=a2c"):
         jaxrl.Trainer(Dials(), "dqn")
+
+
+@pytest.mark.optimised
+@off_policy
+def test_learning_starts_after_a_uniform_warm_up_and_never_copies_the_buffer(name):
+    def big(total_steps):
+        algo = {"gradient_steps": 3, "buffer_size": 4_000_000}
+        return trainer(name, {"terminates": 1, "aim": 1}, algo, total_steps=total_steps, eval_episodes=0)
+
+    result = big(480).run()
+    np.testing.assert_array_equal(result.metrics["train/updates"][0], [0] * 20 + [3] * 10)
+    assert np.isnan(result.metrics["train/critic_loss"][0, :20]).all()
+    actions = result.state.agent.policy.to_env(result.state.agent.replay.steps.action[:20])
+    assert np.histogram(actions, 5, (3, 7))[0].min() > 0.7 * 320 / 5
+    assert_the_buffer_is_never_copied(big(480), num_seeds=1)
+    np.testing.assert_allclose(big(32_000).run().policy()(OBS).ravel(), [4, 5, 6], atol=0.2)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.algorithms.parts import shards
+from jaxrl import parts
 from tests.toys import Steady
 
 SMALL = {"preset": "sb3", "num_envs": 4, "total_steps": 60, "eval_episodes": 0, "algo.hidden": ()}
@@ -125,7 +125,7 @@ class Following(jaxrl.A2C):
 
     def update(self, state, rollout, key, progress):
         own = rollout.obs.mean()
-        change = self.averaged * shards.device_mean(own) + (1 - self.averaged) * own
+        change = self.averaged * parts.device_mean(own) + (1 - self.averaged) * own
         params = jax.tree.map(lambda leaf: leaf + self.lr * change, state.policy.params)
         return state.replace(policy=state.policy.replace(params=params)), {}
 

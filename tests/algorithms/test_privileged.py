@@ -10,9 +10,8 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from jaxrl.algorithms.base import Spec
-from jaxrl.algorithms.parts.on_policy import OnPolicyMinibatch
 from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.parts import OnPolicyMinibatch, Spec, adapt_lr_to_kl
 
 KEY, BOX = jax.random.key(0), spaces.Box(-1, 1, (1,))
 KEYS = {"actor_obs": ("seen",), "critic_obs": ("secret",)}
@@ -115,7 +114,7 @@ def test_the_clipped_value_loss_by_hand():
 
 def test_the_rate_follows_the_kl_within_its_limits():
     rates, kls = np.float32([3e-3, 3e-3, 3e-3, 3e-3, 9e-3, 1e-5]), np.float32([0.009, 0.011, 0.039, 0.041, 0, 1])
-    adapted = jaxrl.PPO(kl_target=0.02)._next_rate(rates, {"approx_kl": kls})
+    adapted = adapt_lr_to_kl(rates, kls, kl_target=0.02)
     np.testing.assert_allclose(adapted, [4.5e-3, 3e-3, 3e-3, 2e-3, 1e-2, 1e-5], rtol=1e-6)
 
 

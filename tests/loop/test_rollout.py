@@ -59,15 +59,15 @@ def test_a_broken_env_is_reset_and_counted_and_poisons_nothing(fault, in_reward)
 
 def test_evaluation_scores_one_whole_episode_in_each_env():
     policy = small_trainer(Clock()).init(KEY).agent.policy
-    np.testing.assert_array_equal(evaluation.evaluate(policy, AutoReset(Clock(length=4), 3), KEY), [10, 10, 10])
-    uneven = np.asarray(evaluation.evaluate(policy, AutoReset(Fragile(length=1000), 400), KEY))
+    np.testing.assert_array_equal(evaluation.play(policy, AutoReset(Clock(length=4), 3), KEY).returns, [10, 10, 10])
+    uneven = np.asarray(evaluation.play(policy, AutoReset(Fragile(length=1000), 400), KEY).returns)
     assert uneven.mean() == pytest.approx(49, rel=0.2)  # Geometric, with one step in fifty breaking.
 
 
 def test_evaluation_of_an_endless_env_ends(monkeypatch):
     monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 50)
     policy = small_trainer(Steady()).init(KEY).agent.policy
-    assert evaluation.evaluate(policy, AutoReset(Steady(length=10**9), 1), KEY) == 50
+    assert evaluation.play(policy, AutoReset(Steady(length=10**9), 1), KEY).returns == 50
     played = evaluation.play(policy, AutoReset(Fragile(length=10**9), 400), KEY)
     np.testing.assert_array_equal(played.cut, played.returns == 50)
     np.testing.assert_array_equal(played.nonfinite, played.returns < 50)

@@ -13,6 +13,7 @@ from flax import struct
 
 import jaxrl
 from jaxrl.config import references
+from jaxrl.trainer.inheritance import Inheritance
 from tests.toys import Aim, Steady, assert_same, small_trainer
 
 
@@ -62,14 +63,14 @@ def test_the_optimiser_sees_the_layers_of_the_network(run):
 
 def test_the_run_opens_and_resumes_from_its_import_paths(run, tmp_path):
     moved, obs = shutil.copytree(run[0], tmp_path / "moved"), np.linspace(-1, 1, 5)[:, None]
-    assert "network: tests.algorithms.test_own_parts:Small(width=8)" in (moved / "config.yaml").read_text()
+    assert "network: tests.algorithms.test_own_networks:Small(width=8)" in (moved / "config.yaml").read_text()
     for policy in (jaxrl.load(moved), jaxrl.load(moved, network=Small(8))):
         np.testing.assert_array_equal(policy(obs), run[2].policy()(obs))
     with pytest.raises(jaxrl.ConfigError, match=r"do not fit .*Small"):
         jaxrl.load(moved, network=Small())
     assert jaxrl.Trainer(resume=moved, total_steps=768).run().summary["steps"] == 768
     heir = small_trainer(Steady(), {"network": Small(width=8)}, init_from=moved)
-    inherited = heir._inheritance.arrays(heir._first)["agent.policy.params.params.value.kernel"]
+    inherited = Inheritance(heir._plan.request).arrays(heir._first)["agent.policy.params.params.value.kernel"]
     assert_same(inherited, jaxrl.load(moved).params["params"]["value"]["kernel"])
     with pytest.raises(jaxrl.ConfigError, match=r"use its algo and algo\.network"):
         small_trainer(Steady(), init_from=moved).run()
@@ -83,7 +84,9 @@ def test_a_run_cannot_choose_code_as_its_optimiser(run, tmp_path, monkeypatch, t
     copy = shutil.copytree(run[0], tmp_path / "copy")
     (copy / "inside.py").write_text("raise SystemExit")
     config = copy / "config.yaml"
-    config.write_text(config.read_text().replace("tests.algorithms.test_own_parts:without_the_mean(decay=0.5)", text))
+    config.write_text(
+        config.read_text().replace("tests.algorithms.test_own_networks:without_the_mean(decay=0.5)", text)
+    )
     monkeypatch.chdir(copy)
     with pytest.raises(jaxrl.ConfigError, match=cause):
         jaxrl.Trainer(resume=copy)
@@ -95,7 +98,7 @@ def test_a_run_cannot_choose_code_as_its_optimiser(run, tmp_path, monkeypatch, t
         ("inside:Net", "inside the run's own folder"),
         ("builtins:print", "takes a flax.linen.Module"),
         ("__main__:Net", r"network=YOURS.* from the script"),
-        ("tests.algorithms.test_own_parts:Small(activation=...)", r"network=YOURS.* text cannot make again"),
+        ("tests.algorithms.test_own_networks:Small(activation=...)", r"network=YOURS.* text cannot make again"),
     ],
 )
 def test_a_network_that_cannot_be_imported_is_asked_for(run, tmp_path, monkeypatch, text, cause):
@@ -113,8 +116,8 @@ def test_a_network_that_cannot_be_imported_is_asked_for(run, tmp_path, monkeypat
     [
         (optax.adamw, "optax:adamw"),
         (functools.partial(optax.sgd, momentum=0.9, nesterov=True), "optax:sgd(momentum=0.9, nesterov=True)"),
-        (Small(), "tests.algorithms.test_own_parts:Small"),
-        (Small(width=2, activation=nn.relu), "tests.algorithms.test_own_parts:Small(width=2, activation=...)"),
+        (Small(), "tests.algorithms.test_own_networks:Small"),
+        (Small(width=2, activation=nn.relu), "tests.algorithms.test_own_networks:Small(width=2, activation=...)"),
     ],
 )
 def test_spelling(given, text):
@@ -130,7 +133,7 @@ def test_spelling(given, text):
         (jaxrl.PPO(network=Giving(lambda x: (jaxrl.Gaussian(x[:, :1], x[0, :1]), x))), r"\[batch\], not \[batch, 2\]"),
         (jaxrl.PPO(network=Giving(lambda x: nn.BatchNorm(False)(x))), "has batch_stats"),
         (jaxrl.SAC(network=Small()), "with sample_and_log_prob"),
-        (jaxrl.PPO(network="tests.algorithms.test_own_parts:Small(wide=1)"), "unexpected keyword argument 'wide'"),
+        (jaxrl.PPO(network="tests.algorithms.test_own_networks:Small(wide=1)"), "unexpected keyword argument 'wide'"),
         (jaxrl.PPO(network="Small"), "must be package.module:name"),
         (jaxrl.PPO(network=Small(), memory_size=4), "for the built-in network"),
         (jaxrl.PPO(optimizer="optax:adamww"), "did you mean `adamw`"),
