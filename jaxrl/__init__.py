@@ -7,29 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = [
-    "A2C",
-    "DQN",
-    "PPO",
-    "SAC",
-    "TD3",
-    "Algorithm",
-    "Categorical",
-    "ConfigError",
-    "Env",
-    "Gaussian",
-    "MujocoTask",
-    "MultiCategorical",
-    "Point",
-    "Policy",
-    "SquashedGaussian",
-    "TimeStep",
-    "Trainer",
-    "check_env",
-    "evaluate",
-    "export",
-    "load",
-]
+__all__ = [  # noqa: RUF022  # Each line has one subject.
+    "Trainer", "ConfigError",
+    "Policy", "load", "evaluate", "export",
+    "Env", "MujocoTask", "TimeStep", "check_env",
+    "Algorithm", "PPO", "A2C", "SAC", "TD3", "DQN",
+    "Categorical", "MultiCategorical", "Gaussian", "SquashedGaussian", "Point",
+]  # fmt: skip
 
 if TYPE_CHECKING:
     from jaxrl.algorithms.a2c import A2C

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxrl.algorithms.base import Algorithm, Metrics
 from jaxrl.config.settings import RunSettings
-from jaxrl.loop.programs import Programs, on
-from jaxrl.loop.state import TrainState, init
+from jaxrl.loop.programs import Programs, first_state, on
+from jaxrl.loop.state import TrainState
 from jaxrl.loop.step import step
 
 _ITERATIONS, _ENVS = 2, 2
@@ -28,7 +28,7 @@ class Uncompiled(Programs):
     """Stands in for the compiled programs, for one member on one device."""
 
     def compile(self) -> Self:
-        self._first = lambda start: init(start.algo, start.envs, start.iterations, jax.random.key(start.seed))
+        self._first = first_state
         return self
 
     @property

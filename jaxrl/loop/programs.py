@@ -58,7 +58,7 @@ class Start(NamedTuple):
 
     def shapes(self, device: Any) -> TrainState:
         with on(device):
-            return _first_state.eval_shape(self)
+            return first_state.eval_shape(self)
 
 
 class Programs:
@@ -240,15 +240,15 @@ def _jit(function: Callable[..., Any], platform: str) -> Any:
 
 
 @jax.jit
-def _first_state(start: Start) -> TrainState:
+def first_state(start: Start) -> TrainState:
     return init(start.algo, start.envs, start.iterations, jax.random.key(start.seed))
 
 
 def _start(spread: Spread, start: Start) -> TrainState:
     each = spread.each_member
     if spread.stacked:
-        return spread.run(jax.vmap(_first_state), each, each, start)
-    return spread.run(_first_state, each, spread.specs(_first_state.eval_shape(start)), start)
+        return spread.run(jax.vmap(first_state), each, each, start)
+    return spread.run(first_state, each, spread.specs(first_state.eval_shape(start)), start)
 
 
 def _restart(spread: Spread, state: TrainState) -> TrainState:

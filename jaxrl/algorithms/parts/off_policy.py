@@ -92,9 +92,8 @@ class OffPolicy(GradientAlgorithm):
             values = spec.action_choices if policy.to_env.kind == "count" else None
             policy.check_network(self.distribution_methods, values)
         replay = ReplayBuffer.create(Transition.zeros(policy, self.rollout_steps, spec.num_envs), self.buffer_size)
-        return OffPolicyState(
-            policy, self.initial_learner(learner_key, policy), replay, jnp.int32(self.learning_starts)
-        )
+        learner = self.initial_learner(learner_key, policy)
+        return OffPolicyState(policy, learner, replay, jnp.int32(self.learning_starts))
 
     @use_kernels()
     def act(self, state: OffPolicyState, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, None]:
