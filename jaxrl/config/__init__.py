@@ -1,1 +1,16 @@
-"""The settings of a run: their types, names, files and presets. Nothing here imports JAX."""
+"""Turns what a user types into checked settings, and writes settings back as text. Importing it imports no JAX.
+
+What can be set:
+    `fields` declares a setting and parses its value, and `settings` has those of the run itself. `registry` has the
+    names of envs and algorithms, and imports users' own (through `moved`). `options` has the settings of an env that
+    declares them only in its signature.
+From text to a checked `Request`, in order:
+    `sources` reads the command line and config files (through `yaml_text`, within `limits`), `sweeps` reads settings
+    that have several values, and `request` merges them all over a `preset`. Start with `request`.
+Python values as text, so that a run can store them:
+    `spelling` writes a value as plain YAML or as `py(...)`, `expressions` reads `py(...)`, and `equality` checks that
+    the value came back the same. `references` does both for a user's network or optimiser.
+Refusing bad input:
+    `errors` has `ConfigError`. `paths` checks paths, `extras` checks for optional packages, and `sb3_names` gives our
+    name for a setting that was typed with Stable-Baselines3's.
+"""

@@ -7,12 +7,10 @@ from typing import Any
 
 
 def same(one: Any, other: Any) -> bool:
-    """Whether two values have the same types and contents throughout. NaN is the same as NaN."""
+    """Returns whether two values have the same types and contents throughout. NaN is the same as NaN."""
     if one is other:
         return True
-    if type(one) is not type(other):
-        return False
-    if isinstance(one, type):
+    if type(one) is not type(other) or isinstance(one, type):
         return False
     if hasattr(one, "dtype") and hasattr(one, "__array__"):
         return (one.dtype, one.shape) == (other.dtype, other.shape) and _bytes(one) == _bytes(other)
@@ -31,7 +29,7 @@ def same(one: Any, other: Any) -> bool:
 
 
 def hashable(values: tuple[Any, ...]) -> Any:
-    """The values in a form that JAX can hash and compare, as it does the static fields of a pytree."""
+    """Returns the values in a form that JAX can hash and compare, as it must the static fields of a pytree."""
     try:
         hash(values)
     except TypeError:
@@ -40,7 +38,7 @@ def hashable(values: tuple[Any, ...]) -> Any:
 
 
 def _has_numpy_scalar(value: Any) -> bool:
-    """Such a scalar can be hashed, but comparing it with a tuple gives an array."""
+    """Finds NumPy scalars, which can be hashed but give an array when they are compared with a tuple."""
     if isinstance(value, tuple):
         return any(map(_has_numpy_scalar, value))
     return hasattr(value, "dtype")

@@ -1,4 +1,4 @@
-"""The error for bad input."""
+"""Defines the error that bad input raises, and helps to word its messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -9,16 +9,16 @@ _LONGEST_MESSAGE = 4000
 
 
 class ConfigError(ValueError):
-    """Bad input. The message is one line that names the cause and the fix."""
+    """Raised for bad input. The message is one line that names the cause and the fix."""
 
     def __str__(self) -> str:
-        """Where the message quotes an enormous value, its middle is left out."""
+        """Returns the message, without its middle if it quotes an enormous value."""
         message = super().__str__()
         return message if len(message) <= _LONGEST_MESSAGE else f"{message[:500]} ... {message[-500:]}"
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> ConfigError:
-    """The error for a name that is not among `valid`: it gives the nearest one, or all if none is near."""
+    """Returns the error for a name that is not among `valid`. It suggests the nearest, or lists all if none is near."""
     by_lower = {option.lower(): option for option in valid}
     if kind == "setting" and (ours := sb3_names.hint(name, set(by_lower))):
         return ConfigError(f"unknown setting {name!r}: jaxrl calls it `{ours}`")

@@ -1,4 +1,4 @@
-"""Values that YAML has no exact form for, as text such as `py(make('robots:Arm', goal=(1.0, 2.0)))`.
+"""Reads text such as `py(make('robots:Arm', goal=(1.0, 2.0)))`, which stands for a value that YAML cannot hold.
 
 The text looks like Python, but it is never executed. It has literals and the few calls in `_CALLS`, and of those only
 `named` and `make` import anything. `spelling` writes it.
@@ -28,11 +28,10 @@ class Exact:
 
 
 class Use(NamedTuple):
-    """Code that an expression imports."""
+    """A function or class that an expression imports, and whether it would be called with any text."""
 
     path: str
     with_text: bool
-    """Whether it would be given text."""
 
 
 def is_expression(value: Any) -> bool:
@@ -40,7 +39,7 @@ def is_expression(value: Any) -> bool:
 
 
 def unstored(what: str) -> str:
-    """The text that stands for a value that cannot be stored. Evaluating it asks for the value."""
+    """Returns the text for a value that cannot be stored. Evaluating it raises an error that asks for the value."""
     return f"py(unstored({what!r}))"
 
 
@@ -49,7 +48,7 @@ def is_unstored(value: Any) -> bool:
 
 
 def evaluate(key: str, text: str) -> Any:
-    """The value that the text stands for. `key` names it in errors."""
+    """Returns the value that the text stands for. `key` names it in errors."""
     try:
         return _value(_parse(key, text))
     except _Unstored as error:
@@ -61,12 +60,12 @@ def evaluate(key: str, text: str) -> Any:
 
 
 def uses(key: str, text: str) -> list[Use]:
-    """All that `evaluate` would import. This imports nothing."""
+    """Lists all that `evaluate` would import, without importing any of it."""
     return list(_uses(_parse(key, text), with_text=False))
 
 
 def texts(key: str, text: str) -> list[str]:
-    """The strings and paths within the value."""
+    """Lists the strings and file paths within the value, without making the value."""
     return list(_texts(_parse(key, text)))
 
 
@@ -158,7 +157,7 @@ def _make(path: str, /, **fields: Any) -> Any:
 
 
 def is_record(cls: type) -> bool:
-    """Whether the class's instances are made from their fields."""
+    """Returns whether the class is a dataclass or a named tuple, whose instances can be made from their fields."""
     return dataclasses.is_dataclass(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
 
 
@@ -171,7 +170,7 @@ def _dtype(name: str) -> Any:
 
 
 def _array(contents: Any, dtype: str, shape: tuple[int, ...] | None = None) -> Any:
-    """From nested lists, or with a shape from little-endian bytes in base 64."""
+    """Makes an array from nested lists or, if `shape` is given, from little-endian bytes in base 64."""
     import numpy as np
 
     if shape is None:

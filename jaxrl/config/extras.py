@@ -1,4 +1,4 @@
-"""The optional packages."""
+"""Checks that an optional package is installed before a feature needs it."""
 
 import importlib.util
 
@@ -11,11 +11,11 @@ _PACKAGES = {
     "wandb": {"wandb": "wandb>=0.20"},
     "robots": {"mujoco_playground": "playground>=0.2,<0.3", "gymnasium_robotics": "gymnasium-robotics>=1.4,<1.5"},
 }
-"""For each extra, the package that brings each of its modules, within the bounds in pyproject.toml."""
+"""Maps each extra's modules to the packages that bring them, with the same bounds as in pyproject.toml."""
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:
-    """Of the extra's `modules`, by default all. Imports nothing, so a missing package is refused at once."""
+    """Raises ConfigError if one of the extra's `modules` (by default, all) is missing. It imports none of them."""
     packages = _PACKAGES[extra]
     if missing := [packages[module] for module in modules or packages if importlib.util.find_spec(module) is None]:
         quoted = " ".join(f'"{package}"' for package in missing)

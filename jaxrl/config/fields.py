@@ -1,4 +1,4 @@
-"""Settings as dataclass fields: declaring them, and turning what users type into checked values."""
+"""Declares settings as dataclass fields, and turns what users type into checked values for them."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,7 @@ import decimal
 import functools
 import numbers
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import yaml
@@ -16,6 +16,8 @@ from jaxrl.config.errors import ConfigError, unknown
 
 T = TypeVar("T")
 
+# The annotation is for mypy, which does not see that a class can be hashed.
+_once_per_class: Callable[[Callable[[type], Mapping[str, T]]], Callable[[type], Mapping[str, T]]] = functools.cache
 _FLOAT32_MAX = 3.4e38
 _INT32_MAX = 2**31 - 1
 _LISTS: dict[Any, type] = {tuple[int, ...]: int, tuple[float, ...]: float, tuple[str, ...]: str}
@@ -31,10 +33,8 @@ class Rule:
     above: float | None = None
     maximum: float | None = None
     choices: tuple[str, ...] = ()
-    zero: str = ""
-    """A word that a count takes in place of a number, and holds as 0."""
-    code: bool = False
-    """It takes an object or the text for one, which `references` reads. Empty text stands for none."""
+    zero: str = ""  # A count takes this word, such as `auto`, in place of a number, and holds it as 0.
+    code: bool = False  # The setting takes an object, or text that `references` reads. Empty text stands for none.
 
 
 def setting(default: T, help: str, **limits: Any) -> T:
@@ -49,11 +49,11 @@ def internal(default: Any = dataclasses.MISSING) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """One setting of a class."""
+    """The declaration of one setting: its type, its default and the rule for its values."""
 
     kind: Any
-    default: Any
-    rule: Rule
+    default: Any = None
+    rule: Rule = Rule()
 
     def parse(self, key: str, value: Any) -> Any:
         """Returns `value`, which may be text, as this setting's type. `key` names it in errors."""
@@ -114,13 +114,9 @@ def _items(key: str, value: Any) -> list[Any]:
     return [text]
 
 
+@_once_per_class
 def settings_of(cls: type) -> Mapping[str, Setting]:
-    """The fields of a dataclass that can be written as text: numbers, flags, strings, lists of those and code."""
-    return _settings_of(cls)
-
-
-@functools.cache
-def _settings_of(cls: type) -> Mapping[str, Setting]:
+    """Returns a dataclass's fields that can be written as text: numbers, flags, strings, lists of those, and code."""
     kinds = typing.get_type_hints(cls)
     # A subclass that only gives a setting a new default keeps its help text and limits.
     lineage = [parent for parent in reversed(cls.__mro__) if dataclasses.is_dataclass(parent)]
@@ -135,13 +131,9 @@ def _settings_of(cls: type) -> Mapping[str, Setting]:
     }
 
 
+@_once_per_class
 def free_fields_of(cls: type) -> Mapping[str, Any]:
-    """The annotations of a dataclass's other fields that a user can give. `free_fields` reads text for them."""
-    return _free_fields_of(cls)
-
-
-@functools.cache
-def _free_fields_of(cls: type) -> Mapping[str, Any]:
+    """Returns the annotation of each other field that a user can give. `configurable.free_fields` parses those."""
     kinds, declared = typing.get_type_hints(cls), settings_of(cls)
     fields = [field for field in dataclasses.fields(cls) if field.init and "internal" not in field.metadata]
     return {field.name: kinds[field.name] for field in fields if field.name not in declared}
@@ -157,7 +149,7 @@ def parse_all(prefix: str, cls: type, values: Mapping[str, Any], also: Iterable[
 
 
 def literal(value: Any) -> Any:
-    """Reads text for a setting of unknown type: a flag, nothing, a number or a list if it looks like one."""
+    """Reads text for a setting of unknown type as a flag, None, a number or a list, if it looks like one."""
     if isinstance(value, list):
         return [literal(item) for item in value]
     if not isinstance(value, str):
@@ -168,8 +160,13 @@ def literal(value: Any) -> Any:
     return _scalar(value)
 
 
+def frozen(value: Any) -> Any:
+    """Returns the value with its lists turned into tuples, so that it can be hashed."""
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+
 def _bracketed(text: str) -> Any:
-    """Aliases are refused here: a config file's limits could not count what they expand to within its text."""
+    """Reads a list. It refuses YAML aliases, because a config file's limits cannot count those inside a string."""
     try:
         items = yaml_text.load(f"[{text[1:-1]}]", aliases=False).contents
     except ConfigError as error:

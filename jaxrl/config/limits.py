@@ -1,4 +1,4 @@
-"""The limits of size and nesting on settings, wherever they come from."""
+"""Limits the size and the nesting of settings, wherever they come from."""
 
 import itertools
 import re
@@ -7,12 +7,9 @@ from typing import Any
 
 from jaxrl.config.errors import ConfigError
 
-MAX_BYTES = 4_000_000
-"""Of a config file, of its text once its aliases are expanded, and of one value."""
-MAX_VALUES = 100_000
-"""The keys and values in a config file once its aliases are expanded."""
-MAX_DEPTH = 32
-"""Of lists, sections, brackets and the dots in a key."""
+MAX_BYTES = 4_000_000  # This limits a config file, its text once its aliases are expanded, and any one value.
+MAX_VALUES = 100_000  # This limits the keys and values in a config file once its aliases are expanded.
+MAX_DEPTH = 32  # This limits the nesting of lists, sections and brackets, and the dots in a key.
 MAX_KEY_LENGTH = 300
 
 

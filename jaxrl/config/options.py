@@ -1,4 +1,4 @@
-"""`env.KEY` settings for a function or class that is not ours, which declares them only in its signature."""
+"""Reads and stores the `env.KEY` settings of a function or class that declares them only in its signature."""
 
 import functools
 import inspect
@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl.config import expressions, spelling
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.config.fields import Rule, Setting, literal
+from jaxrl.config.fields import Setting, literal
 
 _RESERVED = ("name", "workers")
 """`env.name` and `env.workers` are ours, so an env's own settings of these names are spelt with a `_` after them."""
@@ -36,7 +36,7 @@ def of_partial(given: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Undoes the dots in keys, so that an option can be a dictionary."""
+    """Turns keys with dots into nested dictionaries, so that an argument can be a dictionary."""
     options: dict[str, Any] = {}
     for key, value in values.items():
         *parents, leaf = key.split(".")
@@ -51,14 +51,14 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def typed(values: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
-    """Reads text by the annotations of `function` where it has them, and otherwise by the look of it."""
+    """Returns the arguments for `function`. Text is parsed as its annotation says, or else by the look of it."""
     parameters = _parameters(function)
     values = unescaped(values, parameters)
     return nested({key: _read(key, value, parameters.get(key)) for key, value in values.items()})
 
 
 def stored(chosen: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
-    """What `typed` gave, as the plain data from which it gives the same again."""
+    """Returns plain data for a run's config.yaml, from which `typed` makes the `chosen` arguments again."""
     parameters = _parameters(function)
     flat = spelling.stored(_flat(chosen), lambda key, text: _read(key, text, parameters.get(key)))
     return escaped(nested(flat))
@@ -85,11 +85,11 @@ def _read(key: str, value: Any, parameter: inspect.Parameter | None) -> Any:
     kind = next((kind for kind in (bool, int, float, str) if annotation in (kind, kind.__name__)), None)
     if kind is None or not isinstance(value, str) or (kind is not str and literal(value) is None):
         return literal(value)
-    return Setting(kind, None, Rule()).parse(f"env.{key}", value)
+    return Setting(kind).parse(f"env.{key}", value)
 
 
 def takes_text(function: Any, key: str) -> bool:
-    """Whether the annotation or the default of an option says that it is text."""
+    """Returns whether the annotation or the default of the argument `key` says that it is text."""
     parameter = _parameters(function).get(key)
     return parameter is not None and (parameter.annotation in (str, "str") or isinstance(parameter.default, str))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxrl.config.errors import ConfigError
 
 _URL = re.compile(r"\s*([A-Za-z][\w+.:-]+:)[/\\]([/\\]?)")
-"""A scheme has two letters or more, which tells it from a Windows drive."""
+"""Matches the start of a URL. Its scheme has two letters or more, which tells it from a Windows drive."""
 
 
 def local(given: str | os.PathLike[str]) -> Path:
@@ -27,7 +27,7 @@ def local(given: str | os.PathLike[str]) -> Path:
 
 
 def is_url(text: str) -> bool:
-    """`Path` turns `gs://bucket` into `gs:/bucket`, so one slash counts too, unless there is such a folder."""
+    """Recognises a URL, also with one slash as `Path` leaves it (`gs:/bucket`), unless there is such a folder."""
     found = _URL.match(text)
     return bool(found and (found[2] or not os.path.isdir(found[1])))  # noqa: PTH112  # Unlike Path's, it never raises.
 

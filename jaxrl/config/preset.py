@@ -1,4 +1,4 @@
-"""Reads the presets.
+"""Reads the presets, which are the YAML files in presets/ that give each algorithm its values for each env.
 
 A preset's file has sections for each algorithm, and those that match apply in order. A section's name is a list of
 patterns. They are matched against the env's name, against the short name of the same task (`hopper` for

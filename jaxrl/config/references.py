@@ -1,4 +1,4 @@
-"""A user's network or optimiser as text: `package.module:name`, or `package.module:name(width=32)`.
+"""Writes and reads a user's network or optimiser as text: `package.module:name` or `package.module:name(width=32)`.
 
 A run stores this text, never the code. An argument that is no literal is written `...`, and only the object itself can
 then stand in for the text.
@@ -12,11 +12,12 @@ import sys
 from typing import Any
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.registry import UNSTORED, import_name
+from jaxrl.config.fields import frozen
+from jaxrl.config.registry import UNSTORED, already_imported, import_name
 
 
 def spell(given: Any) -> str:
-    """The text for a function, a class, a `functools.partial`, or a dataclass instance such as a flax module."""
+    """Returns the text for a function, a class, a partial, or a dataclass instance such as a flax module."""
     if isinstance(given, str):
         return given
     named, keywords, unspelt = given, {}, False
@@ -39,41 +40,36 @@ def spell(given: Any) -> str:
 
 
 def is_whole(text: str) -> bool:
-    """Whether `load` can make the object again from what `spell` gave."""
+    """Returns whether `load` can make the object again from what `spell` gave."""
     path, _, arguments = text.partition("(")
     return "<" not in path and "..." not in arguments
 
 
 def path_of(named: Any) -> str | None:
-    """The path that imports this very function or class, by way of a public module if there is one."""
+    """Returns the path that imports this very function or class, by way of a public module if there is one."""
     module = getattr(named, "__module__", None) or type(named).__module__
     name = getattr(named, "__qualname__", None) or getattr(named, "__name__", None)
     if not (isinstance(module, str) and isinstance(name, str)):
         return None
     public = [part for part in module.split(".") if not part.startswith("_")]
-    for home in [*(".".join(public[: end + 1]) for end in range(len(public))), module]:
-        found: Any = sys.modules.get(home)
-        for attribute in name.split("."):
-            found = getattr(found, attribute, None)
-        if found is named:
-            return f"{home}:{name}"
-    return None
+    homes = [*(".".join(public[: end + 1]) for end in range(len(public))), module]
+    return next((f"{home}:{name}" for home in homes if already_imported(f"{home}:{name}") is named), None)
 
 
 def split(key: str, text: str) -> tuple[str, dict[str, Any]]:
-    """The import path and the arguments. Imports nothing."""
+    """Splits the text into its import path and its arguments, without importing anything."""
     path, bracket, rest = text.partition("(")
     if not is_whole(text):
         raise ConfigError(f"{key} was {text}, which text cannot make again: give the object itself, from Python")
     with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         call = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
         if ":" in path and isinstance(call, ast.Call) and not call.args:
-            return path, {str(one.arg): _frozen(ast.literal_eval(one.value)) for one in call.keywords}
+            return path, {str(one.arg): frozen(ast.literal_eval(one.value)) for one in call.keywords}
     raise ConfigError(f"{key} must be package.module:name or package.module:name(key=value, ...), not {text!r}")
 
 
 def load(key: str, text: str) -> tuple[Any, dict[str, Any]]:
-    """What the path names, and the arguments."""
+    """Imports the function or class that the text names, and returns it with its arguments."""
     path, keywords = split(key, text)
     if path.startswith("__main__:") and not hasattr(sys.modules["__main__"], path.partition(":")[2]):
         raise ConfigError(f"{key} was {text}, from the script that ran it: give the object itself, from Python")
@@ -85,7 +81,3 @@ def _literal(value: Any) -> str:
         ast.literal_eval(repr(value))
         return repr(value)
     return "..."
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

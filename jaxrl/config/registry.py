@@ -1,4 +1,4 @@
-"""The names of envs and algorithms. Classes are named by import path, so a name is checked without JAX."""
+"""Checks the names of envs and algorithms, and imports what they name. Checking a name imports no JAX."""
 
 import dataclasses
 import importlib
@@ -18,26 +18,25 @@ ADAPTERS = {
     "module:factory": "your own class or function, which gives a jaxrl.Env or a gymnasium.Env",
 }
 UNSTORED = ".<object>"
-"""Follows the name of an env or an algorithm that was given as an object which no import gives."""
+"""A run stores this after the name of an env or an algorithm that was given as an object which cannot be imported."""
 _PREFIXES = ("gymnax", "brax", "gymnasium")
 
 
 class BuiltIn(NamedTuple):
     path: str
     about: str
-    gymnasium_id: str = ""
-    """Of the same task."""
+    gymnasium_id: str = ""  # This is Gymnasium's name for the same task, if it has one.
 
 
 @dataclasses.dataclass(frozen=True)
 class Registry:
-    """The things of one kind: ours by short name, and users' by `package.module:name`."""
+    """All the envs, or all the algorithms. Ours have short names, and a user's is named `package.module:name`."""
 
     kind: str
     entries: Mapping[str, BuiltIn]
 
     def canonical(self, name: Any) -> str:
-        """The one spelling of `name`. Imports nothing."""
+        """Checks a name and returns its standard spelling, without importing anything."""
         if not isinstance(name, str) or "," in name:
             raise ConfigError(f"{self.kind} takes one name, such as {next(iter(self.entries))}, not {name!r}")
         prefix, slash, rest = name.partition("/")
@@ -59,20 +58,16 @@ class Registry:
         return name.lower()
 
     def name_of(self, given: Any) -> str:
-        """The name under which a run stores a function, a class, or the class of an instance."""
+        """Returns the name under which a run stores a function, a class, or the class of an instance."""
         named = given if hasattr(given, "__qualname__") else type(given)
         return self.canonical(f"{named.__module__}:{named.__qualname__}")
 
     def stored_name(self, name: str, given: Any, is_instance: bool) -> str:
-        """`name`, marked if importing it would not give the object that was `given`, or the class of that instance."""
+        """Returns `name`, with `UNSTORED` added if importing it would not give `given`, or that instance's class."""
         if given is None or name in self.entries or "<" in name:
             return name
-        module, _, qualified = name.partition(":")
-        found: Any = sys.modules.get(module)
-        for attribute in qualified.split("."):
-            found = getattr(found, attribute, None)
         # A class that was defined again, as in a notebook, is still the one that its name means.
-        is_class = is_instance or isinstance(given, type)
+        found, is_class = already_imported(name), is_instance or isinstance(given, type)
         return name if found is given or (is_class and isinstance(found, type)) else name + UNSTORED
 
     def load(self, name: str) -> Any:
@@ -81,9 +76,18 @@ class Registry:
 
 
 def split_adapter(name: str) -> tuple[str | None, str]:
-    """The adapter in a canonical name, if there is one, and the rest."""
+    """Splits a name such as `brax/ant` into its adapter and the rest. A name such as `hopper` has the adapter None."""
     prefix, slash, rest = name.partition("/")
     return (prefix, rest) if slash and prefix in _PREFIXES else (None, name)
+
+
+def already_imported(path: str) -> Any:
+    """Returns what `package.module:name` stands for, or None if that module is not imported or lacks the name."""
+    module, _, name = path.partition(":")
+    found: Any = sys.modules.get(module)
+    for attribute in name.split("."):
+        found = getattr(found, attribute, None)
+    return found
 
 
 def import_name(path: str, wanted: str) -> Any:
@@ -118,7 +122,7 @@ def check_importable(path: str, wanted: str) -> None:
 
 
 def import_module(module: str, wanted: str, also_here: bool = True) -> ModuleType:
-    """Looks in the current folder last. What the module raises keeps its traceback, but for a missing package."""
+    """Imports a module, and looks in the current folder last. Only a missing package becomes a ConfigError."""
     if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
         raise _no_import_path(wanted)
     module = moved.current(module)

@@ -1,4 +1,4 @@
-"""Merges the sources of settings and checks the result. Later wins: defaults, preset, config file, overrides."""
+"""Merges and checks the settings. Each of these wins over those before: defaults, preset, config file, overrides."""
 
 import dataclasses
 import os
@@ -9,16 +9,16 @@ from typing import Any
 from jaxrl.config import paths, preset, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import parse_all, settings_of
-from jaxrl.config.origins import Automatic, Origin, holds_results
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, checkpoint_interval, logger_names
+from jaxrl.config.sources import Automatic, Origin
 from jaxrl.config.sweeps import Sweep
 
 PINNED = "pinned"
-"""In the config.yaml of a sweep: a list of the resolved settings that differ between its envs, algos or presets."""
+"""Under this key, a sweep's config.yaml lists the settings that differ between its envs, algorithms or presets."""
 PINNED_BY = ("env", "algo", "preset")
 ORIGINS, AUTOMATIC = "origins", "automatic"
-"""Entries of `Request.values` for settings that came from runs: a tuple of `Origin`, and an `Automatic`.
+"""If settings came from stored runs, `Request.values` has a tuple of `Origin` and an `Automatic` under these keys.
 
 They are kept among the values so that a request which is made from another's values cannot lose them.
 """
@@ -28,8 +28,7 @@ They are kept among the values so that a request which is made from another's va
 class Request:
     """What the user asked for, with the names and the run's own settings checked. Reading one imports no JAX."""
 
-    values: sources.Flat
-    """Only those that were given. One that is swept is a `Sweep`."""
+    values: sources.Flat  # It has only the settings that were given. The value of a swept one is a `Sweep`.
     launch: LaunchSettings = dataclasses.field(default_factory=LaunchSettings)
     """Only the command line uses these: the library writes when asked, and starts no processes."""
 
@@ -55,7 +54,7 @@ class Request:
 
     @property
     def env(self) -> str:
-        """The first, if there are several."""
+        """Returns the env's name, or the first name if the env is swept."""
         return str(sweeps.each(self.values["env"])[0])
 
     @property
@@ -69,7 +68,7 @@ class Request:
 
     @property
     def env_values(self) -> dict[str, Any]:
-        """The `env.KEY` settings, by KEY. Only the env can check them."""
+        """Returns the `env.KEY` settings by KEY. They are not checked yet, because only the env can do that."""
         return _section("env.", self.values)
 
     @property
@@ -77,27 +76,23 @@ class Request:
         return tuple(self.values.get(ORIGINS, ()))
 
     def get(self, key: str) -> Any:
-        """A setting of the run that no preset changes."""
+        """Returns the given value or the default of a run's setting. It ignores the preset: see `resolve`."""
         return self.values.get(key, _OWN[key].default)
 
     def over(self, stored: "Request", run: Path) -> "Request":
-        """These settings, with those that are stored in the folder `run` for the ones that are not given."""
+        """Returns this request, with the settings that it does not give taken from `stored`, the request of `run`."""
         origins = (*self.origins, Origin(run, frozenset(self.values)))
         merged = dataclasses.replace(self, values=_merged(stored.values, self.values) | {ORIGINS: origins})
         merged._check()
         return merged
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Request":
-        """With some settings replaced by values that are parsed already."""
+        """Returns a copy with some settings replaced. The new values must be parsed already."""
         return dataclasses.replace(self, values=_merged(self.values, dict(overrides)))
 
     def choose(self, overrides: Mapping[str, Any]) -> "Request":
-        """One setting of a sweep, with its first seed."""
-        values = {**self.values, **overrides, "seed": self.seeds[0]}
-        for pinned in values.pop(PINNED, ()):
-            if all(pinned[key] == values.get(key) for key in PINNED_BY if key in pinned):
-                values = pinned | values
-        return Request.read(values)
+        """Returns the request for one combination of a sweep's values, with the first seed."""
+        return Request.read(with_pinned({**self.values, **overrides, "seed": self.seeds[0]}))
 
     def resolve(
         self, algo_class: type, platform: str, written: Collection[str] = ()
@@ -159,15 +154,23 @@ class Request:
 _OWN = {**settings_of(RunSettings), **settings_of(OriginSettings)}
 
 
+def with_pinned(values: sources.Flat) -> sources.Flat:
+    """Returns one combination's settings, with `pinned` replaced by its sections for that env, algorithm and preset."""
+    for pinned in values.get(PINNED, ()):
+        if all(pinned[key] == values.get(key) for key in PINNED_BY if key in pinned):
+            values = pinned | values
+    return {key: value for key, value in values.items() if key != PINNED}
+
+
 def _from_file(file: str | os.PathLike[str], given: Collection[str]) -> sources.Flat:
-    """A file's settings. Those of a run's config.yaml come with their origin, and with which of them were `auto`."""
+    """Returns a file's settings. For a run's config.yaml it adds their origin, and which of them were `auto`."""
     config = sources.read(file)
     values = sweeps.marked(config.values)
     path = paths.local(file)
     if not (origin := Origin.of_config(path, config.has_format, given)):
         return values
     values[ORIGINS] = (origin,)
-    if not holds_results(origin.path):  # A copy, which the user may have edited.
+    if not sources.holds_results(origin.path):  # It is a copy, which the user may have edited.
         return values
     for key in sorted(values.keys() & {"resume", *settings_of(LaunchSettings)} - set(given)):
         raise ConfigError(f"{str(path)!r} is a run's config, and no run stores `{key}`: remove it from the file")
@@ -180,7 +183,7 @@ def _from_file(file: str | os.PathLike[str], given: Collection[str]) -> sources.
 
 
 def _merged(earlier: sources.Flat, later: sources.Flat) -> sources.Flat:
-    """A later value for `env.KEY` also replaces the earlier `env.KEY.PART`."""
+    """Lays the later settings over the earlier. A later `env.KEY` also replaces each earlier `env.KEY.PART`."""
     wholes = tuple(f"{key}." for key in later if "." in key)
     values = {key: value for key, value in earlier.items() if not key.startswith(wholes)} | later
     if isinstance(automatic := earlier.get(AUTOMATIC), Automatic) and AUTOMATIC not in later:
@@ -189,7 +192,7 @@ def _merged(earlier: sources.Flat, later: sources.Flat) -> sources.Flat:
 
 
 def _is_remembered(value: Any) -> bool:
-    """No file and no command line can give these objects."""
+    """Returns whether the value is our own note of where settings came from, which no file or command can forge."""
     return all(isinstance(one, Origin | Automatic) for one in (value if isinstance(value, tuple) else [value]))
 
 

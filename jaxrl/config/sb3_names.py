@@ -1,4 +1,4 @@
-"""Our spelling of the settings that Stable-Baselines3 and other trainers name differently."""
+"""Gives our names for the settings that Stable-Baselines3 and other trainers name differently, for error messages."""
 
 from typing import Any
 
@@ -46,13 +46,13 @@ _OF_THE_ZOO = {
 
 
 def of_flag(flag: str) -> str:
-    """The key that `--flag` stands for."""
+    """Returns our key for another trainer's `--flag`."""
     name = flag.lstrip("-").replace("-", "_")
     return OURS.get(name, f"algo.{name}" if name in _OF_THE_ALGORITHM else name)
 
 
 def hint(key: str, valid: set[str]) -> str | None:
-    """What to write for a key that is not `valid`, if it is one of theirs."""
+    """Returns what to write in place of an unknown key, if it is another trainer's name for a `valid` setting."""
     name = key.removeprefix("algo.").partition(".")[0]
     ours = "algo.temperature" if name == "ent_coef" and valid & {"algo.temperature", "temperature"} else OURS.get(name)
     if not ours or (ours.startswith("algo.") and not valid & {ours, ours.removeprefix("algo.")}):
@@ -63,7 +63,7 @@ def hint(key: str, valid: set[str]) -> str | None:
 
 
 def zoo_advice(document: Any) -> str | None:
-    """If a YAML document holds hyperparameters for RL Baselines3 Zoo, one line that gives our names for its keys."""
+    """Returns a line with our names for its keys, if a YAML document holds hyperparameters for RL Baselines3 Zoo."""
     names = dict.fromkeys(name for section in _zoo_sections(document) for name in section if name != "policy")
     if not names:
         return None
@@ -79,7 +79,7 @@ def zoo_advice(document: Any) -> str | None:
 
 
 def _zoo_sections(document: Any) -> list[dict[str, Any]]:
-    """The Zoo has a section for each env, people paste one alone, and the Zoo's runs store one as pairs."""
+    """Finds the Zoo's sections: its files have one for each env, people paste one alone, and its runs store pairs."""
     if isinstance(document, list) and len(document) == 1 and isinstance(document[0], list):
         pairs = [pair for pair in document[0] if isinstance(pair, list) and len(pair) == 2]
         document = {str(name): value for name, value in pairs}

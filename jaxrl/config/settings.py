@@ -1,4 +1,4 @@
-"""The settings of a run that belong to neither its env nor its algorithm."""
+"""Declares the settings of a run that belong to neither its env nor its algorithm."""
 
 import dataclasses
 import re
@@ -43,7 +43,7 @@ class RunSettings:
 
 @dataclasses.dataclass(frozen=True)
 class OriginSettings:
-    """The other run that this one goes on from, if any."""
+    """The settings that name another run which this one resumes, or takes its first weights from."""
 
     resume: str = setting("", "a run folder to go on in; `auto` goes on in `out` if that holds a run")
     init_from: str = setting("", "a run folder whose weights and normalisers a new run starts from")
@@ -53,7 +53,7 @@ class OriginSettings:
 
 @dataclasses.dataclass(frozen=True)
 class LaunchSettings:
-    """What the command line does around a run. None of it is stored."""
+    """The settings that only the command line acts on. A run does not store them."""
 
     out: str = setting("", "the run folder; by default runs/ENV-ALGO-TIME")
     coordinator: str = setting("", "for several hosts: HOST:PORT of process 0, or `slurm`")

@@ -1,34 +1,85 @@
 """Reads settings from the command line and YAML files, each into one flat `{dotted.key: value}` dict.
 
 Values stay text until a setting parses them, so they mean the same everywhere: YAML 1.1 alone would read `1e-4` as text
-and `010` as 8.
+and `010` as 8. A config file may be a stored run's, whose settings are trusted less than the user's own, so this module
+also notes which came from a run.
 """
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import yaml
 
-from jaxrl.config import limits, paths, sb3_names, yaml_text
+from jaxrl.config import limits, paths, sb3_names, sweeps, yaml_text
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
 
 FORMAT = 2
-"""The version of the run folder, written into its config.yaml, summary.json and checkpoints."""
+"""The version of the run folder's format, which a run writes into its config.yaml, summary.json and checkpoints."""
+
+_WRITTEN_BY_A_RUN = ("metrics.jsonl", "summary.json", "curves.png", "checkpoints", ".lock")
 
 Flat = dict[str, Any]
 
 
-class Config(NamedTuple):
+class ConfigFile(NamedTuple):
     """The settings in a file, and what a run adds to them in its config.yaml."""
 
     values: Flat
     has_format: bool
-    auto: Flat | None
-    """The `settings` that were `auto`, and the `machine` that they were chosen on."""
+    auto: Flat | None  # It names the `settings` that were `auto`, and the `machine` that they were chosen on.
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """A run that supplied settings. Every setting counts as the run's unless the user is known to have given it."""
+
+    path: Path  # This is the run's folder, or a copy of its config.yaml that lies elsewhere.
+    given: frozenset[str] = frozenset()
+
+    @classmethod
+    def of_config(cls, file: Path, has_format: bool, given: Iterable[str]) -> Self | None:
+        """Returns the run that wrote a config file, known by its `format` or the files beside it. A user's has none."""
+        for place in (file, file.resolve()):
+            folder, is_named_so = place.parent, place.name == "config.yaml"
+            if has_format:  # In the current folder, with no results beside it, it is the user's own copy.
+                in_run = holds_results(folder) or (is_named_so and folder.resolve() != Path.cwd())
+            else:
+                in_run = is_named_so and holds_results(folder)
+            if in_run:
+                return cls(folder, frozenset(given))
+        return cls(file, frozenset(given)) if has_format else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Automatic:
+    """The settings of a stored run that were `auto`. Its config.yaml has what was chosen for them."""
+
+    settings: frozenset[str]
+    device: str
+    machine: str = ""  # They were chosen on this kind of machine. Older runs do not say.
+
+    @classmethod
+    def inferred(cls, values: Mapping[str, Any], pinned: Iterable[Mapping[str, Any]]) -> Self:
+        """Guesses them for an older run: a setting was `auto` if it has the value that `auto` would have given it.
+
+        `device: cpu` is taken as meant, since it works on every machine.
+        """
+        device = str(values.get("device", "auto"))
+        settings = {"device"} if device in ("gpu", "tpu") else set()
+        fastest = "simd" if device == "cpu" else "mjx"
+        physics = [section.get("physics") for section in (values, *pinned)]
+        if fastest in physics and not isinstance(values.get("physics"), sweeps.Sweep):
+            settings.add("physics")
+        return cls(frozenset(settings), device)
+
+    def without(self, given: Iterable[str]) -> Self:
+        return dataclasses.replace(self, settings=self.settings.difference(given))
 
 
 _TOP_KEYS = {"env", "algo", "sweep", "pinned", "format", "auto"}.union(
@@ -40,8 +91,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
     """Joins nested keys with dots. `env.name` and `algo.name` become `env` and `algo`."""
     flat: Flat = {}
     for name, value in nested.items():
-        key = f"{prefix}{name}"
-        key = {"env.name": "env", "algo.name": "algo"}.get(key, key)
+        key = sweeps.SYNONYMS.get(f"{prefix}{name}", f"{prefix}{name}")
         limits.check_key(key)
         if not isinstance(value, Mapping):
             limits.check_value(key, value)
@@ -53,7 +103,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
 
 
 def from_arguments(arguments: Iterable[str]) -> Flat:
-    """Reads `key=value` words. A later one wins."""
+    """Reads the `key=value` words of a command line. If a key is given twice, the later value wins."""
     flat: Flat = {}
     words = list(arguments)
     for argument, following in itertools.zip_longest(words, words[1:], fillvalue=""):
@@ -71,12 +121,11 @@ def from_arguments(arguments: Iterable[str]) -> Flat:
 
 
 def from_file(path: str | os.PathLike[str]) -> Flat:
-    """The settings in a YAML config file."""
     return read(path).values
 
 
-def read(path: str | os.PathLike[str]) -> Config:
-    """Reads a YAML config file."""
+def read(path: str | os.PathLike[str]) -> ConfigFile:
+    """Reads a YAML config file. Each error names the file."""
     place, where = paths.local(path), f"config file {os.fspath(path)!r}"
     try:
         with place.open("rb") as file:
@@ -95,7 +144,7 @@ def from_yaml(data: bytes) -> Flat:
     return _config(data).values
 
 
-def _config(data: bytes) -> Config:
+def _config(data: bytes) -> ConfigFile:
     if len(data) > limits.MAX_BYTES:
         raise ConfigError(f"it is larger than the limit of {limits.MAX_BYTES:,} bytes: make it smaller")
     document, templates = yaml_text.load(data)
@@ -110,10 +159,16 @@ def _config(data: bytes) -> Config:
     auto = {name: flat.pop(f"auto.{name}") for name in ("settings", "machine") if f"auto.{name}" in flat}
     # A section whose lines are all commented out reads as empty text.
     values = {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
-    return Config(values, "format" in document, auto or None)
+    return ConfigFile(values, "format" in document, auto or None)
 
 
 def check_format(version: Any) -> None:
-    """Refuses what a later release stored."""
+    """Refuses a file that a later release wrote in a format which this one does not know."""
     if str(version) not in map(str, range(1, FORMAT + 1)):
         raise ConfigError(f"it has format {version!r}, and this jaxrl reads up to format {FORMAT}: upgrade jaxrl")
+
+
+def holds_results(folder: Path) -> bool:
+    """Returns whether a run wrote here. One entry such as `checkpoints` alone could be another program's."""
+    has_checkpoint = any(next(folder.glob(f"checkpoints/{steps}/description"), None) for steps in ("*", "*/*"))
+    return has_checkpoint or sum((folder / name).exists() for name in _WRITTEN_BY_A_RUN) >= 2

@@ -19,18 +19,18 @@ from jaxrl.config.fields import literal
 
 MAX_ARRAY_BYTES = 2**19
 MAX_CHARACTERS = 1_500_000
-"""Of all the expressions of an env, or of an algorithm. Both together stay within the limit of a config file."""
+"""This limits all the expressions of an env, or of an algorithm, so that both together fit in a config file."""
 _MOST_LISTED = 256
 """An array or a list with more items than this is not written one item to a line."""
 _BRACKETS = {ord(bracket): f"\\x{ord(bracket):02x}" for bracket in "[](){}"}
 
 
 class _Unspellable(Exception):
-    """Its message says what the value is."""
+    """Raised for a value that has no text. The message says what the value is."""
 
 
 def stored(values: Mapping[str, Any], read: Callable[[str, Any], Any]) -> dict[str, Any]:
-    """The values as plain YAML data. `read` gives the value that a key's text, or list of text, would become."""
+    """Returns the values as plain YAML data. `read(key, text)` must give the value that such data would become."""
     found, room = {}, MAX_CHARACTERS
     for key, value in values.items():
         found[key] = _stored(key, value, read)
@@ -42,14 +42,14 @@ def stored(values: Mapping[str, Any], read: Callable[[str, Any], Any]) -> dict[s
 
 
 def swept(value: Any, declared: bool) -> Any:
-    """One value of a sweep as plain YAML data. Unless its type is `declared`, it is read back by the look of it."""
+    """Returns one value of a sweep as YAML data. Unless its type is `declared`, it will be read by the look of it."""
     if expressions.is_expression(value):
         return value
     return plain(value) if declared else _stored("", value, lambda _, text: literal(text))
 
 
 def expression(value: Any) -> str:
-    """The value as `py(...)`. It is read back here, so that what would come back different is marked as not stored."""
+    """Returns the value as `py(...)`, or marks it as not stored if reading that back gives anything different."""
     try:
         text = f"py({_source(value, 1)})"
     except _Unspellable as error:
@@ -62,13 +62,13 @@ def expression(value: Any) -> str:
 
 
 def is_data(value: Any) -> bool:
-    """Whether the value can be stored, and names no code."""
+    """Returns whether the value can be stored, and names no code."""
     text = expression(value)
     return not expressions.is_unstored(text) and not expressions.uses("", text)
 
 
 def plain(value: Any) -> Any:
-    """The value as JSON can hold it, to label a member of a sweep. Tuples and arrays become lists."""
+    """Returns the value as JSON can hold it, to label a member of a sweep. Tuples and arrays become lists."""
     if expressions.is_expression(value) and not expressions.is_unstored(value) and not expressions.uses("", value):
         value = expressions.evaluate("a swept setting", value)
     if hasattr(value, "tolist") and not isinstance(value, type):
@@ -83,7 +83,7 @@ def plain(value: Any) -> Any:
 
 
 def as_text(data: Any) -> Any:
-    """Plain data as a config file gives it back."""
+    """Returns plain data as a config file would give it back, in which every scalar is text."""
     if isinstance(data, list):
         return [as_text(item) for item in data]
     if isinstance(data, dict):
@@ -168,7 +168,7 @@ def _array_call(array: Any) -> tuple[Any, ...]:
 
 
 def _fields(value: Any) -> dict[str, Any] | None:
-    """The arguments that make the value again, if it is of a kind that `make` takes."""
+    """Returns the arguments that make the value again, if it is of a kind that `make` takes."""
     if type(value) is spaces.Box:
         return {"low": value.low, "high": value.high, "dtype": value.dtype}
     if type(value) is spaces.Discrete:
@@ -179,9 +179,9 @@ def _fields(value: Any) -> dict[str, Any] | None:
 
 
 def fields_to_store(instance: Any) -> dict[str, Any]:
-    """The fields of a dataclass instance that making it again needs.
+    """Returns those fields of a dataclass instance that are needed to make it again.
 
-    What the class comes to by itself, as a default or in `__post_init__`, is kept only if it is plain data.
+    A value that the class made itself, as a default or in `__post_init__`, is kept only if it is plain data.
     """
     found, given = {}, getattr(instance, "_given", None)
     for field in dataclasses.fields(instance):

@@ -1,4 +1,4 @@
-"""Settings with several values, and the combinations of them."""
+"""Reads settings that have several values, and lists the combinations of those values."""
 
 import dataclasses
 import itertools
@@ -10,13 +10,13 @@ from typing import Any
 from jaxrl.config.errors import ConfigError
 
 MAX_MEMBERS = 10_000
-
+SYNONYMS = {"env.name": "env", "algo.name": "algo"}
 _SWEPT_RUN_KEYS = ("env", "algo", "preset", "seed", "total_steps", "num_envs", "physics")
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """Stands for a setting's value, and has one for each run of it."""
+    """Stands in place of a setting's value when the setting has several to be tried."""
 
     values: tuple[Any, ...]
 
@@ -41,7 +41,7 @@ def of(key: str, values: Any) -> Sweep:
 
 
 def distinct(key: str, values: Iterable[Any]) -> Sweep:
-    """Refuses a repeat. Its members would be the same runs, and pass for more evidence."""
+    """Returns the values as a sweep. A repeat is refused, because its members would pass for more evidence."""
     seen: dict[str, Any] = {}
     for value in values:
         if repr(value) in seen:
@@ -52,7 +52,7 @@ def distinct(key: str, values: Iterable[Any]) -> Sweep:
 
 
 def split(text: str) -> list[str]:
-    """Splits at the commas that are outside brackets."""
+    """Splits text at the commas that are outside brackets."""
     pieces, depth = [""], 0
     for token in re.split(r"([\[\](){},])", text):
         depth += (token in ("[", "(", "{")) - (token in ("]", ")", "}"))
@@ -73,10 +73,9 @@ def marked(values: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError("sweep takes settings, each with a list of values, such as {algo.lr: [1e-4, 3e-4]}")
     single = {key: value for key, value in values.items() if key.partition(".")[0] != "sweep"}
     swept = {key.removeprefix("sweep."): value for key, value in values.items() if key.startswith("sweep.")}
-    swept = {{"env.name": "env", "algo.name": "algo"}.get(key, key): value for key, value in swept.items()}
-    return {key: value for key, value in single.items() if key not in swept} | {
-        key: of(key, value) for key, value in swept.items()
-    }
+    swept = {SYNONYMS.get(key, key): value for key, value in swept.items()}
+    unswept = {key: value for key, value in single.items() if key not in swept}
+    return unswept | {key: of(key, value) for key, value in swept.items()}
 
 
 def each(value: Any) -> tuple[Any, ...]:
@@ -84,13 +83,13 @@ def each(value: Any) -> tuple[Any, ...]:
 
 
 def combinations(values: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """One value of each swept setting but the seed, in every way. The last setting changes fastest."""
+    """Yields every choice of one value for each swept setting but the seed. The last setting changes fastest."""
     swept = {key: value.values for key, value in values.items() if isinstance(value, Sweep) and key != "seed"}
     return (dict(zip(swept, chosen, strict=True)) for chosen in itertools.product(*swept.values()))
 
 
 def count(values: Mapping[str, Any]) -> int:
-    """The number of members."""
+    """Returns how many members these settings ask for."""
     return int(values.get("num_seeds", 1)) * math.prod(len(each(value)) for value in values.values())
 
 
@@ -104,11 +103,11 @@ def check_size(members: int) -> None:
 
 
 def label(overrides: Mapping[str, Any]) -> str:
-    """As it is typed on the command line."""
-
-    def typed(value: Any) -> str:
-        if isinstance(value, list | tuple):
-            return f"[{','.join(map(typed, value))}]"
-        return str(value).lower() if isinstance(value, bool) else str(value)
-
+    """Returns settings as they are typed on the command line, such as `algo.hidden=[64,64] seed=1`."""
     return " ".join(f"{key}={typed(value)}" for key, value in overrides.items())
+
+
+def typed(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(typed, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -24,17 +24,16 @@ _SLIPS = {
 
 class Document(NamedTuple):
     contents: Any
-    templates: set[str]
-    """The top-level keys that define an anchor which is used elsewhere."""
+    templates: set[str]  # These top-level keys define an anchor which is used elsewhere.
 
 
 def load(data: bytes | str, aliases: bool = True) -> Document:
-    """Raises ConfigError, or one of PyYAML's errors where the text is no YAML."""
+    """Reads one document. It raises ConfigError, or one of PyYAML's errors if the text is not YAML."""
     return _Reader(data, aliases).document()
 
 
 def explain(error: yaml.MarkedYAMLError) -> str:
-    """The line and the cause. PyYAML often notices a slip only in the line after it, and words it as a parser would."""
+    """Returns the line and the cause of a slip in plain words. PyYAML often notices one only in the line after it."""
     mark = error.problem_mark or error.context_mark
     assert mark
     lines = (mark.buffer or "").split("\n")
@@ -104,7 +103,7 @@ class _Reader:
         return anchored.value
 
     def _mapping(self, depth: int) -> dict[str, Any]:
-        """A repeated key is refused, where other loaders drop it. A mapping's own keys win over merged ones."""
+        """Reads a section, whose own keys win over merged ones. It refuses a repeated key, which PyYAML would drop."""
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):

@@ -1,4 +1,4 @@
-"""The base class of envs and algorithms: a dataclass of settings that is also a JAX pytree."""
+"""Defines the base class of envs and algorithms, which is a dataclass of settings and also a JAX pytree."""
 
 from jaxrl.configurable.base import Configurable, build, given_settings, lacking, stored_settings
 

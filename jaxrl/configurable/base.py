@@ -1,4 +1,4 @@
-"""The base class of envs and algorithms: a frozen dataclass of settings that is also a pytree."""
+"""Defines `Configurable`, builds one from the settings that a user gave, and turns one back into settings to store."""
 
 import copy
 import dataclasses
@@ -56,7 +56,7 @@ class Configurable:
                 vars(self)[name] = setting.parse(name, getattr(self, name))
 
     def replace(self, **values: Any) -> Self:
-        """A copy with some fields changed."""
+        """Returns a copy with some fields changed."""
         changed = copy.copy(self)
         changed._note_given(values)
         vars(changed).update(values)
@@ -72,19 +72,19 @@ class Configurable:
 
 
 def settings(instance: Configurable) -> dict[str, Any]:
-    """The value of every setting that has a declared type, such as a number or a flag."""
+    """Returns the value of every setting that has a declared type, such as a number or a flag."""
     return {name: getattr(instance, name) for name in settings_of(type(instance))}
 
 
 def given_settings(instance: Configurable) -> dict[str, Any]:
-    """The fields that the caller passed, which win over a preset's."""
+    """Returns the fields that the caller passed, which win over a preset's."""
     free = {name: Exact(getattr(instance, name)) for name in free_fields_of(type(instance))}
     given = {name: value for name, value in (settings(instance) | free).items() if name in vars(instance)["_given"]}
     return options.escaped(given, ["name"])
 
 
 def stored_settings(instance: Configurable) -> dict[str, Any]:
-    """The fields as the plain data from which `build` makes the instance again."""
+    """Returns the fields as the plain data from which `build` makes the instance again."""
     declared, free = settings_of(type(instance)), free_fields_of(type(instance))
     found = {
         name: references.spell(value) if declared[name].rule.code else spelling.plain(value)
@@ -97,14 +97,14 @@ def stored_settings(instance: Configurable) -> dict[str, Any]:
 
 
 def lacking(cls: type, keys: Iterable[str]) -> list[str]:
-    """The fields with plain data for a default that are not among a run's `keys`. Older runs left them out."""
+    """Lists the fields that a run would store today, but that are not among the `keys` which an older run stored."""
     fields = [field for field in dataclasses.fields(cls) if field.name in free_fields_of(cls)]
     given = {key.partition(".")[0] for key in options.unescaped(dict.fromkeys(keys), ())}
     return [field.name for field in fields if field.name not in given and spelling.is_data(spelling.default_of(field))]
 
 
 def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[str] = ()) -> Any:
-    """An instance of the class `source`, or a copy of the instance, with settings as users type or runs store them.
+    """Makes an instance of the class `source`, or a copy of that instance, from settings as typed or as stored.
 
     A key such as `inner.speed` sets a field of the env that the field `inner` holds, or an entry of its dictionary.
     """
@@ -141,7 +141,7 @@ def _parsed(prefix: str, cls: type, name: str, value: Any, also: Iterable[str]) 
 
 
 def _noting_keywords(init: Callable[..., None]) -> Any:
-    """What a subclass's own `__init__` passes to its parent's counts as given, too."""
+    """Wraps `__init__`, so that what a subclass's own `__init__` passes to its parent's also counts as given."""
 
     @functools.wraps(init)
     def noting(self: Configurable, *arguments: Any, **values: Any) -> None:

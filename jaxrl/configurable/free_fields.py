@@ -14,11 +14,11 @@ import numpy as np
 
 from jaxrl.config import expressions
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.config.fields import Rule, Setting, literal
+from jaxrl.config.fields import Setting, frozen, literal
 
 
 def parse(key: str, kind: Any, value: Any) -> Any:
-    """Returns `value` as the annotation `kind` describes it. What is no text, number or list stays as it is."""
+    """Returns `value` as the annotation `kind` describes it. Only text, numbers and lists are changed."""
     if isinstance(value, expressions.Exact):
         return value.value
     if expressions.is_expression(value):
@@ -32,7 +32,7 @@ def parse(key: str, kind: Any, value: Any) -> Any:
         others = [one for one in arguments if one is not type(None)]
         return parse(key, others[0] if len(others) == 1 else Any, value)
     if kind in (bool, int, float, str):
-        return Setting(kind, None, Rule()).parse(key, value)
+        return Setting(kind).parse(key, value)
     if origin is typing.Literal:
         return _choice(key, {str(one): one for one in arguments}, value)
     if isinstance(origin, enum.EnumType):
@@ -45,7 +45,7 @@ def parse(key: str, kind: Any, value: Any) -> Any:
         return _array(key, origin is jax.Array, value)
     if isinstance(origin, type) and origin not in (Any, object):
         raise ConfigError(f"{key} takes an object, not {value!r}: give it from Python, or write py(...)")
-    return _frozen(literal(value))
+    return frozen(literal(value))
 
 
 def _choice(key: str, choices: collections.abc.Mapping[str, Any], value: Any) -> Any:
@@ -73,7 +73,3 @@ def _array(key: str, for_jax: bool, value: Any) -> Any:
     except (OverflowError, TypeError, ValueError):
         raise ConfigError(f"{key} must be an array of numbers such as [[1,2],[3,4]], not {value!r}") from None
     return jnp.asarray(array, jnp.float32) if for_jax else array
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

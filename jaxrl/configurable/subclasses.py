@@ -1,4 +1,4 @@
-"""The values that a subclass of an env or an algorithm writes for the fields that it inherits."""
+"""Lets a subclass of an env or an algorithm give an inherited field a new default, as plain Python classes can."""
 
 import copy
 import dataclasses
@@ -11,13 +11,13 @@ from jaxrl.config.errors import ConfigError
 
 
 def written_by_user(cls: type) -> set[str]:
-    """The names to which a user's subclass gives a value. These win over the preset of the class that it extends."""
+    """Returns the fields to which a user's subclass gives a value. These win over the preset of its parent class."""
     own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("jaxrl.")]
     return {name for name in cls.__dataclass_fields__ if _writer(cls, name) in own}  # type: ignore[attr-defined]
 
 
 def _writer(cls: type, name: str) -> type | None:
-    """The class whose value for `name` Python's own rules of inheritance pick."""
+    """Returns the class whose value for `name` Python's own rules of inheritance pick."""
     return next((parent for parent in cls.__mro__ if name in vars(parent).get("_written", vars(parent))), None)
 
 

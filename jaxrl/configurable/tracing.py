@@ -23,7 +23,7 @@ _LIBRARIES = {"chex", "flax", "gymnasium", "jax", "jaxlib", "jaxrl", "numpy", "o
 
 
 def is_ours(part: object) -> bool:
-    """Whether an env, an algorithm or a network is built in. A user's subclass of one is not."""
+    """Returns whether an env, an algorithm or a network is built in. A user's subclass of one is not."""
     return type(part).__module__.startswith("jaxrl.")
 
 
@@ -56,7 +56,7 @@ def explained(what: str, owner: Any, call: Callable[[Any], T]) -> T:
 
 
 def _causes(error: Exception, owner: Any, call: Callable[[Any], Any]) -> list[str]:
-    """The fields that bring the error back when each alone is traced, if it goes away when none is.
+    """Returns the fields that bring the error back when each alone is traced, if it goes away when none is.
 
     Reading the line would miss a field that came through a local variable, and would blame `limit` for
     `if loss > self.limit`.
@@ -85,7 +85,7 @@ def _causes(error: Exception, owner: Any, call: Callable[[Any], Any]) -> list[st
 
 
 def _plain(leaf: Any) -> Any:
-    """A value of the leaf's shape and type that is not traced."""
+    """Returns a value of the leaf's shape and type that is not traced."""
     return np.ones(np.shape(leaf), leaf.dtype)[()] if isinstance(leaf, jax.core.Tracer) else leaf
 
 
@@ -94,7 +94,7 @@ def _signature(error: Exception) -> tuple[Any, ...]:
 
 
 def _users_frames(error: Exception) -> list[tuple[FrameType, int]]:
-    """With their line numbers, and the innermost last."""
+    """Returns the traceback's frames that are in the user's code, with their line numbers. The innermost is last."""
     return [
         (frame, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
