@@ -20,7 +20,7 @@ from jaxrl.cli.main import main
 from jaxrl.config import options
 from jaxrl.storage import statistics
 from jaxrl.storage.folder import RunFolder
-from jaxrl.tools.report import axes, bands, reading, style
+from jaxrl.tools.report import bands, reading, scales, style
 
 STORED = Path(__file__).parents[1] / "stored"
 HOSTILE = "</title></style></svg><script>document.title='run'</script><img src=x>\"'&amp; $x$"
@@ -94,7 +94,7 @@ def report(*folders):
 
 
 def drawn(figure, kind):
-    """The points of each path of this kind, the best setting's first, as a reader gets them from the ticks."""
+    """The points of each path of this kind, the best combination's first, as a reader gets them from the ticks."""
     ticks = {False: [], True: []}
     for rule, text in zip(figure.findall("svg/path"), figure.findall("svg/text"), strict=False):
         left = text.get("class") == "left"
@@ -135,8 +135,23 @@ def test_a_band_is_the_bootstrap_of_the_seeds_that_are_left():
 
 
 def test_an_outlier_does_not_flatten_a_metric():
-    assert axes.of_metric(np.r_[np.linspace(-1, 1, 99), 1e30]).high < 2
-    assert axes.of_metric(np.array([0.1, 1, 1e30])).share([0.1, 1]).round(2).tolist() == [0.04, 0.07]
+    assert scales.of_metric(np.r_[np.linspace(-1, 1, 99), 1e30]).high < 2
+    assert scales.of_metric(np.array([0.1, 1, 1e30])).share([0.1, 1]).round(2).tolist() == [0.04, 0.07]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "log", "labels"),
+    [
+        (-0.7, 0.3, False, "-0.6 -0.4 -0.2 0 0.2"),
+        (0, 25_000, False, "0 5k 10k 15k 20k 25k"),
+        (0, 3000, False, "0 500 1000 1500 2000 2500 3000"),
+        (0.005, 2e4, True, "0.01 1 100 10k"),
+        (100, 100 + 1e-9, False, "96 98 100 102 104"),
+        (0, 0, False, "-0.04 -0.02 0 0.02 0.04"),
+    ],
+)
+def test_ticks_are_round_and_their_labels_differ(low, high, log, labels):
+    assert " ".join(scales.spanning(low, high, log=log).ticks.values()) == labels
 
 
 def test_seeds_are_pooled_and_repeats_are_not():
@@ -233,7 +248,7 @@ def test_the_scores_of_a_run_that_is_being_extended_are_stale():
     assert page.tables("Speed")[0][1][1].startswith("resumed")
 
 
-def test_a_batch_is_not_charged_for_the_time_of_the_others():
+def test_a_group_is_not_charged_for_the_time_of_the_others():
     folder = write("a", [1, 2, 3])
     (folder.path / "checkpoints" / "members-0-1").mkdir(parents=True)
     rows = [(0, 1, 5), (1, 1, 5), (2, 1, 12), (2, 2, 13), (0, 2, 15), (1, 2, 15)]

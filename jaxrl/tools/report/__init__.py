@@ -1,1 +1,5 @@
-"""The HTML page that compares run folders. It reads only their plain files."""
+"""Writes the HTML page that compares run folders. It reads only their plain files, and imports none of their code.
+
+`reading` and `rows` read each folder, and `pooling` gathers the members that differ only in their seed. `page` lays out
+the `tables` and the `charts`, whose curves come from `bands` and whose scales come from `scales`.
+"""

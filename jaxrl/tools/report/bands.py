@@ -1,4 +1,4 @@
-"""A setting's curve: at each step the IQM of its seeds, with a bootstrap interval."""
+"""Computes a combination's curve: at each step, the interquartile mean (IQM) of its seeds and a 95% interval."""
 
 import functools
 from collections.abc import Sequence
@@ -13,15 +13,16 @@ _RESAMPLES = 1_000
 
 
 class Band(NamedTuple):
+    """A curve with its bootstrap interval, which has no width where there is only one seed."""
+
     x: np.ndarray
     middle: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    """Where there is only one seed, the interval has no width."""
 
 
 def band(members: Sequence[LoggedMember], metric: str, axis: str, points: int) -> Band | None:
-    """A step has the seeds that were logging then. It is placed at their median on `axis`: `step` or `seconds`."""
+    """Returns the metric against `step` or the seeds' median `seconds`. Each point is of the seeds that logged then."""
     logged = [member.columns for member in members if np.isfinite(member.columns.get(metric, [])).any()]
     if not logged:
         return None
@@ -43,7 +44,7 @@ def band(members: Sequence[LoggedMember], metric: str, axis: str, points: int) -
 
 
 def _thinned(steps: np.ndarray, values: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
-    """Like a row of the log, a point is the mean since the one before, so a spike between two points is not lost."""
+    """Averages a log down to `points` points. Each is the mean since the one before, so that no spike is lost."""
     steps, values = steps[np.isfinite(values)], values[np.isfinite(values)]
     edges = np.linspace(0, len(steps), min(points, len(steps)) + 1).round().astype(int)
     return steps[edges[1:] - 1], np.add.reduceat(values, edges[:-1]) / np.diff(edges)
@@ -51,7 +52,7 @@ def _thinned(steps: np.ndarray, values: np.ndarray, points: int) -> tuple[np.nda
 
 @functools.lru_cache(maxsize=128)
 def _weights(count: int) -> np.ndarray:
-    """[count, resamples]. The IQM of a resample is a weighted sum of the sorted scores, whatever they are."""
+    """Returns weights [count, resamples] that turn any `count` sorted scores into the IQM of each resample of them."""
     draws = np.sort(np.random.default_rng(0).integers(count, size=(_RESAMPLES, count)))
     kept = draws[:, count // 4 : count - count // 4]
     return np.array([np.bincount(one, minlength=count) for one in kept]).T / kept.shape[1]

@@ -5,34 +5,34 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
+from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
+from jaxrl.storage.ranking import grouped
 from jaxrl.tools.report import bands, charts, pooling, style, tables
-from jaxrl.tools.report.markup import add, counted
+from jaxrl.tools.report.markup import add
 from jaxrl.tools.report.pooling import Combination
 from jaxrl.tools.report.reading import LoggedRun
 
-_MOST_DRAWN = 100
-"""Of an env's settings."""
+_MOST_DRAWN = 100  # The charts of an env show at most this many combinations.
 _POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 300_000, 20, 250
 _FIRST = ("eval/return", "train/episode_length", "train/approx_kl", "train/entropy", "train/explained_variance")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-class _Env(NamedTuple):
+class _EnvSection(NamedTuple):
     name: str
-    tasks: list[dict[str, Any]]
-    """The ranking of each."""
-    rows: list[dict[str, Any]]
-    """The best of each task, then the second best of each, and so on."""
+    rankings: list[dict[str, Any]]  # There is one for each task, which is the env with one choice of its own settings.
+    rows: list[dict[str, Any]]  # The best row of each ranking comes first, then the second best of each, and so on.
     drawn: list[Combination]
     metrics: list[str]
 
 
 def render(runs: Sequence[LoggedRun]) -> bytes:
-    settings = pooling.pool([member for run in runs for member in run.members])
-    rankings = pooling.rankings(settings)
+    """Returns the whole page as UTF-8."""
+    combinations = pooling.pool([member for run in runs for member in run.members])
+    rankings = pooling.rankings(combinations)
     tasks = [ranking for ranking in rankings if ranking["task"] is not None]
-    envs = [_env(own) for own in pooling.by(tasks, lambda ranking: ranking["task"].get("env"))]
+    envs = [_env_section(own) for own in grouped(tasks, lambda ranking: ranking["task"].get("env"))]
     lines = sum(len(env.drawn) * len(env.metrics) for env in envs)
     points = min(max(_POINTS_IN_ALL // (lines or 1), _FEWEST_POINTS), _MOST_POINTS)
 
@@ -44,10 +44,10 @@ def render(runs: Sequence[LoggedRun]) -> bytes:
     add(head, "title", f"jaxrl report: {', '.join(env.name for env in envs)}")
     add(head, "style", style.sheet(env.drawn for env in envs))
     add(body, "h1", "jaxrl report")
-    counts = {"folder": len(runs), "setting": len(settings), "member": sum(len(one.members) for one in settings)}
-    add(body, "p", ", ".join(counted(count, noun) for noun, count in counts.items()), "note")
+    members = counted(sum(len(one.members) for one in combinations), "member")
+    add(body, "p", f"{counted(len(runs), 'folder')}, {counted(len(combinations), 'combination')}, {members}", "note")
     contents = add(body, "nav")
-    for notice in _notices(runs, settings):
+    for notice in _notices(runs, combinations):
         add(body, "p", notice, "notice")
 
     def section(title: str, kind: str = "") -> Element:
@@ -63,23 +63,24 @@ def render(runs: Sequence[LoggedRun]) -> bytes:
         tables.ranked(overall, rankings[-1])
     for env in envs:
         _fill(section(env.name, "env"), env, points)
-    tables.differences(section("Settings that differ"), settings)
+    tables.differences(section("Settings that differ"), combinations)
     tables.speed(section("Speed"), runs)
     tables.findings(section("Platform findings"), runs)
     # A folder's name need not be UTF-8.
     return f"<!DOCTYPE html>\n{tostring(root, 'unicode', method='html')}\n".encode(errors="backslashreplace")
 
 
-def _env(tasks: list[dict[str, Any]]) -> _Env:
+def _env_section(tasks: list[dict[str, Any]]) -> _EnvSection:
     rows = [row for place in itertools.zip_longest(*(task["settings"] for task in tasks)) for row in place if row]
-    drawn = [row["setting"] for row in rows[:_MOST_DRAWN]]
-    logged = {name for setting in drawn for member in setting.members for name in member.columns if "/" in name}
+    drawn = [row["combination"] for row in rows[:_MOST_DRAWN]]
+    logged = {name for one in drawn for member in one.members for name in member.columns if "/" in name}
     order = [*_FIRST, *sorted(logged, key=lambda name: (not name.startswith("train/"), name))]
-    return _Env(drawn[0].values["env"], tasks, rows, drawn, [name for name in dict.fromkeys(order) if name in logged])
+    metrics = [name for name in dict.fromkeys(order) if name in logged]
+    return _EnvSection(drawn[0].values["env"], tasks, rows, drawn, metrics)
 
 
-def _notices(runs: Sequence[LoggedRun], settings: Sequence[Combination]) -> Iterator[str]:
-    kept = {member for setting in settings for member in setting.members}
+def _notices(runs: Sequence[LoggedRun], combinations: Sequence[Combination]) -> Iterator[str]:
+    kept = {member for combination in combinations for member in combination.members}
     if unfinished := [run.name for run in runs if run.state != "finished"]:
         yield f"Not finished, and shown as far as logged: {', '.join(unfinished)}"
     repeats = {run.name: sum(member not in kept for member in run.members) for run in runs}
@@ -87,18 +88,18 @@ def _notices(runs: Sequence[LoggedRun], settings: Sequence[Combination]) -> Iter
         yield f"Left out, because another folder has the same settings and seed: {', '.join(left_out)}"
 
 
-def _fill(section: Element, env: _Env, points: int) -> None:
+def _fill(section: Element, env: _EnvSection, points: int) -> None:
     def plot(parent: Element, metric: str, axis: str, large: bool) -> None:
-        found = {setting: bands.band(setting.members, metric, axis, points // (2 - large)) for setting in env.drawn}
-        if known := {setting: band for setting, band in found.items() if band}:
+        found = {one: bands.band(one.members, metric, axis, points if large else points // 2) for one in env.drawn}
+        if known := {one: band for one, band in found.items() if band}:
             charts.curves(parent, metric, axis, known, large)
 
     legend = add(section, "div", kind="legend")
-    for setting in env.drawn[: len(style.COLOURS)]:
-        entry = add(legend, "label", kind=f"s s{setting.number}", **{"for": f"s{setting.number}"})
-        add(entry, "span", kind="swatch").tail = setting.name
+    for combination in env.drawn[: len(style.COLOURS)]:
+        entry = add(legend, "label", kind=f"s s{combination.number}", **{"for": f"s{combination.number}"})
+        add(entry, "span", kind="swatch").tail = combination.name
     if (grey := len(env.drawn) - len(style.COLOURS)) > 0:
-        hidden = f"; {len(env.rows) - len(env.drawn):,} are not drawn" * (len(env.rows) > len(env.drawn))
+        hidden = f"; {len(env.rows) - len(env.drawn):,} are not drawn" if len(env.rows) > len(env.drawn) else ""
         add(legend, "span", f"{grey} more in grey{hidden}", "note")
     learning = add(section, "div", kind="charts large")
     for axis in ("step", "seconds"):
@@ -107,14 +108,14 @@ def _fill(section: Element, env: _Env, points: int) -> None:
 
     final = add(section, "div", kind="beside")
     ranks, swept = add(final, "div", kind="ranks"), add(final, "div", kind="grow")
-    for task in env.tasks:
+    for task in env.rankings:
         own = label({key: value for key, value in task["task"].items() if key != "env"})
-        add(ranks, "h3", "Final return" + f" with {own}" * bool(own))
+        add(ranks, "h3", f"Final return with {own}" if own else "Final return")
         tables.ranked(ranks, task, env.drawn)
     add(swept, "h3", "Final return against each setting")
     grid = add(swept, "div", kind="charts")
-    for key in dict.fromkeys(key for row in env.rows for key in row["setting"].overrides):
-        charts.against(grid, key, [row for row in env.rows if key in row["setting"].overrides])
+    for key in dict.fromkeys(key for row in env.rows for key in row["combination"].overrides):
+        charts.against(grid, key, [row for row in env.rows if key in row["combination"].overrides])
     add(swept, "p", _ABOUT_SETTINGS, "note")
     if not len(grid):
         final.remove(swept)
@@ -128,8 +129,8 @@ def _fill(section: Element, env: _Env, points: int) -> None:
 
 
 _ABOUT_CURVES = (
-    "A line is the interquartile mean (IQM) of a setting's seeds, and its band a 95% bootstrap interval. These returns"
-    " are while exploring, and the final ones are the deterministic policy's. Time includes compiling, and members that"
-    " trained side by side share it. Point at a setting, or tick it, to pick it out."
+    "A line is the interquartile mean (IQM) over the seeds of one combination of settings, and its band is a 95%"
+    " bootstrap interval. These returns are while exploring, and the final ones are the deterministic policy's. Time"
+    " includes compiling, and members that trained side by side share it. Point at a name, or tick it, to pick it out."
 )
 _ABOUT_SETTINGS = "A large dot is an IQM with its interval, and the small ones beside it are seeds. × marks divergence."

@@ -1,4 +1,4 @@
-"""A run folder as members with their settings, rows and scores. It may be unfinished, or in the middle of a resume."""
+"""Reads a run folder as members with their settings, metrics and scores. The run may be unfinished or resuming."""
 
 import dataclasses
 import math
@@ -9,7 +9,7 @@ from jaxrl.config import paths, sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import ENVS, split_adapter
-from jaxrl.config.request import PINNED, PINNED_BY
+from jaxrl.config.request import PINNED, with_pinned
 from jaxrl.storage import lines
 from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.report import rows
@@ -19,13 +19,11 @@ from jaxrl.tools.report import rows
 class LoggedMember:
     folder: str
     seed: int
-    values: sources.Flat
-    """Every setting."""
+    values: sources.Flat  # It has every setting, swept or not.
     columns: rows.Columns
+    status: str  # It is "ok" or "diverged".
     score: float | None = None
-    diverged: bool = False
-    cut: int = 0
-    """How many episodes of its score had not ended at the limit on their steps."""
+    cut: int = 0  # This many episodes of its score had not ended at the limit on their steps.
 
     @property
     def steps(self) -> int:
@@ -45,8 +43,7 @@ class LoggedRun(NamedTuple):
     state: str
     where: str = ""
     speed: Speed | None = None
-    findings: list[tuple[str, ...]] | None = None
-    """The severity, message and fix of each. None where the folder does not say."""
+    findings: list[tuple[str, ...]] | None = None  # Each is a severity, a message and a fix. None means not recorded.
 
 
 def read(folder: RunFolder) -> LoggedRun:
@@ -75,15 +72,13 @@ def _no_run(folder: RunFolder) -> ConfigError:
 def _read(folder: RunFolder) -> LoggedRun:
     # A run writes its summary last, so this order never gives one that is newer than the config or the rows.
     summary = folder.summary() or {}
-    config = sweeps.marked(
-        {key: literal(value) for key, value in sources.from_file(folder.path / "config.yaml").items()}
-    )
+    config = sweeps.marked(_literals(sources.from_file(folder.path / "config.yaml")))
     try:
         sources.check_format(summary.get("format", sources.FORMAT))
     except ConfigError as error:
         raise ConfigError(f"the summary.json of {folder}: {error}") from None
     setups = summary.get("populations", [summary | {"members": [0]}]) if summary else []  # Format 1 has one member.
-    ends = [int(batch.name.rpartition("-")[2]) for batch in folder.path.glob("checkpoints/members-*-*[0-9]")]
+    ends = [int(group.name.rpartition("-")[2]) for group in folder.path.glob("checkpoints/members-*-*[0-9]")]
     ends += [setup["members"][-1] for setup in setups]
     logged = rows.read(folder.path / "metrics.jsonl", sorted({end + 1 for end in ends}))
     if summary.get("steps") and not logged and any(lines.of(folder.path / lines.FILE)):
@@ -93,11 +88,11 @@ def _read(folder: RunFolder) -> LoggedRun:
     name, members, extended = str(folder.path), [], False
     for number, stored in enumerate(summary.get("members") or _numbered(config, folder)):
         values = _values(config, stored["overrides"])
-        member = LoggedMember(name, int(stored["seed"]), values, logged.get(number, {}))
-        score, member.diverged = stored.get("eval_return"), stored.get("status") == "diverged"
+        score, status = stored.get("eval_return"), "diverged" if stored.get("status") == "diverged" else "ok"
+        member = LoggedMember(name, int(stored["seed"]), values, logged.get(number, {}), status)
         if values["total_steps"] > planned.get(number, math.inf):  # That score is of the shorter run.
             score, extended = None, True
-        if score is None and not member.diverged and member.steps >= values["total_steps"]:
+        if score is None and status == "ok" and member.steps >= values["total_steps"]:
             score = member.columns.get("eval/return", [None])[-1]
         member.score = None if score is None or not math.isfinite(score) else float(score)
         member.cut = 0 if member.score is None else int(stored.get("eval_cut", 0))
@@ -114,7 +109,7 @@ def _read(folder: RunFolder) -> LoggedRun:
 
 
 def _numbered(config: Mapping[str, Any], folder: RunFolder) -> list[dict[str, Any]]:
-    """The members in the order that a `Plan` gives them: the settings that are not traced change slowest."""
+    """Lists the members of a run that has no summary yet, in the trainer's order: untraced settings change slowest."""
     sweeps.check_size(sweeps.count(config))
     seed, envs = config["seed"], sweeps.each(config["env"])
     seeds = seed.values if isinstance(seed, sweeps.Sweep) else range(seed, seed + config.get("num_seeds", 1))
@@ -138,15 +133,17 @@ def _numbered(config: Mapping[str, Any], folder: RunFolder) -> list[dict[str, An
 
 
 def _values(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> sources.Flat:
-    values = {**config, **{key: literal(value) for key, value in overrides.items()}}
-    for pinned in values.pop(PINNED, ()):
-        pinned = {key: literal(value) for key, value in sources.flatten(pinned).items()}
-        if all(pinned[key] == values[key] for key in PINNED_BY if key in pinned):
-            values = pinned | values
+    pinned = [_literals(sources.flatten(section)) for section in config.get(PINNED, ())]
+    values = with_pinned({**config, **_literals(overrides), PINNED: pinned})
     return {"env": str(values["env"]), "algo": str(values["algo"])} | values
 
 
+def _literals(values: Mapping[str, Any]) -> sources.Flat:
+    return {key: literal(value) for key, value in values.items()}
+
+
 def _where(setup: Mapping[str, Any], devices: int) -> str:
-    physics = f", physics {setup['physics']}" * bool(setup["physics"])
-    note = f" ({setup['physics_note']})" * bool(setup["physics_note"])
-    return f"{setup['device_kind']}{f' × {devices}' * (devices > 1)}{physics}{note}"
+    count = f" × {devices}" if devices > 1 else ""
+    physics = f", physics {setup['physics']}" if setup["physics"] else ""
+    note = f" ({setup['physics_note']})" if setup["physics_note"] else ""
+    return f"{setup['device_kind']}{count}{physics}{note}"

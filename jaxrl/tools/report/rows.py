@@ -1,4 +1,4 @@
-"""metrics.jsonl as arrays, read without touching the file: a run may be writing it."""
+"""Reads metrics.jsonl into arrays. It never mends or locks the file, because a run may be writing it."""
 
 import collections
 from collections.abc import Sequence
@@ -9,18 +9,18 @@ import numpy as np
 from jaxrl.storage import lines
 
 Columns = dict[str, np.ndarray]
-"""An entry for each row, which is NaN where the row has no value."""
+"""Maps a metric's name to its value in each row, which is NaN where the row has none."""
 
 
-def read(file: Path, batches: Sequence[int]) -> dict[int, Columns]:
-    """By member, in the order of steps. `batches` has the first member of each batch but the first, in order.
+def read(file: Path, group_ends: Sequence[int]) -> dict[int, Columns]:
+    """Returns each member's columns, in the order of steps. `group_ends` has the number after each group's last member.
 
-    A sweep's batches take turns, so the added column `seconds` is the wall-clock time of the member's own batch alone.
+    A sweep's groups take turns, so the added column `seconds` is the wall-clock time of the member's own group alone.
     """
     if not (table := _table(file)):
         return {}
     by_time = np.argsort(table["wall_seconds"], kind="stable")
-    gaps, owners = np.empty(len(by_time)), np.searchsorted(batches, table["member"], side="right")
+    gaps, owners = np.empty(len(by_time)), np.searchsorted(group_ends, table["member"], side="right")
     gaps[by_time] = np.diff(table["wall_seconds"][by_time], prepend=0)
     table["seconds"] = np.empty(len(gaps))
     for own in _split(by_time, owners):
@@ -45,6 +45,6 @@ def _table(file: Path) -> Columns:
 
 
 def _split(indices: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
-    """The indices that have each key, in their given order."""
+    """Splits the indices into one array for each value of `keys[indices]`, and keeps their order within it."""
     indices = indices[np.argsort(keys[indices], kind="stable")]
     return np.split(indices, np.flatnonzero(np.diff(keys[indices])) + 1)

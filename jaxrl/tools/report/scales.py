@@ -1,10 +1,10 @@
-"""Scales: where a value falls along the side of a chart, and the ticks there."""
+"""Chooses the range of a chart's axis, and whether it is logarithmic. Matplotlib's tickers place the ticks on it."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib import ticker
 from numpy.typing import ArrayLike
 
 
@@ -15,55 +15,49 @@ class Scale(NamedTuple):
     log: bool = False
 
     def share(self, values: ArrayLike) -> np.ndarray:
-        """0 at `low` and 1 at `high`."""
+        """Returns how far along the axis each value lies, from 0 at `low` to 1 at `high`."""
         warp = np.log10 if self.log else np.asarray
         return np.asarray((warp(values) - warp(self.low)) / (warp(self.high) - warp(self.low)))
 
 
-def linear(low: float, high: float, margin: float = 0.04) -> Scale:
-    if high - low <= 1e-6 * max(abs(low), abs(high), 1e-30):
-        low, high = low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1)
-    low, high = low - (high - low) * margin, high + (high - low) * margin
-    power = 10.0 ** math.floor(math.log10((high - low) / 6))
-    gap = next(power * size for size in (1, 2, 5, 10) if (high - low) / (power * size) < 7)
-    ticks = [index * gap for index in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
-    return Scale(low, high, {tick: _short(tick, max(-low, high)) for tick in ticks})
-
-
-def _logarithmic(low: float, high: float, margin: float) -> Scale:
-    factor, powers = (high / low) ** margin, range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
-    ticks = {10.0**power: _short(10.0**power) for power in powers[:: len(powers) // 7 + 1]}
-    return Scale(low / factor, high * factor, ticks, log=True)
+def spanning(low: float, high: float, margin: float = 0.04, log: bool = False) -> Scale:
+    """Returns a scale that shows `low` and `high`, with the share `margin` of their distance to spare at each end."""
+    locator = ticker.LogLocator(numticks=7) if log else ticker.MaxNLocator(7, steps=[1, 2, 5, 10])
+    if np.isclose(low, high, rtol=1e-6, atol=1e-36):  # Labels could not tell such ticks apart.
+        low, high = locator.nonsingular(low, low)
+    ends = np.log10([low, high]) if log else np.array([low, high])
+    ends = ends + np.ptp(ends) * np.array([-margin, margin])
+    low, high = 10**ends if log else ends
+    ticks = np.array(locator.tick_values(low, high))
+    if not log:
+        ticks[abs(ticks) < 1e-9 * (high - low)] = 0  # The locator's sums can miss zero by a rounding error.
+    return Scale(low, high, _labelled(ticks[(low <= ticks) & (ticks <= high)]), log)
 
 
 def of_metric(values: np.ndarray) -> Scale:
-    """A loss that blows up must not flatten the other curves: it gets a log scale, or else leaves the chart."""
-    low, high = float(values.min()), float(values.max())
-    if low > 0 and high > 1000 * low:
-        return _logarithmic(low, high, 0.04)
-    near, far = np.percentile(values, [5, 95], method="nearest").tolist()
-    reach = 20 * (far - near) or math.inf
+    """Returns a scale on which a loss that blows up does not flatten the rest: a log scale, or one without outliers."""
+    if values.min() > 0 and values.max() > 1000 * values.min():
+        return spanning(values.min(), values.max(), log=True)
+    near, far = np.percentile(values, [5, 95], method="nearest")
+    reach = 20 * (far - near) or np.inf
     usual = values[(near - reach <= values) & (values <= far + reach)]
-    return linear(float(usual.min()), float(usual.max()))
+    return spanning(usual.min(), usual.max())
 
 
 def of_numbers(values: Sequence[float]) -> Scale:
-    """For a swept setting. It is logarithmic if that spreads the values more evenly, and a few are its own ticks."""
+    """Returns a scale for a swept setting: logarithmic if that is more even, with a tick at each value if they fit."""
     ordered = np.unique(np.array(values, np.float64))
-    low, middle, high = float(ordered[0]), float(np.median(ordered)), float(ordered[-1])
-    log = low > 0 and high >= 10 * low and middle < (low + high) / 3
-    scale = (_logarithmic if log else linear)(low, high, 0.12)
-    own = np.diff(scale.share(ordered)).min() > 0.11
-    return scale._replace(ticks={value: _short(value) for value in ordered.tolist()}) if own else scale
+    low, high = ordered[0], ordered[-1]
+    scale = spanning(low, high, 0.12, log=bool(0 < 10 * low <= high and np.median(ordered) < (low + high) / 3))
+    return scale._replace(ticks=_labelled(ordered)) if np.diff(scale.share(ordered)).min() > 0.11 else scale
 
 
 def of_names(names: Sequence[str]) -> Scale:
-    """The values are the names' indices."""
+    """Returns a scale on which each name stands at its index."""
     return Scale(-0.5, len(names) - 0.5, dict(list(enumerate(names))[:: len(names) // 9 + 1]))
 
 
-def _short(value: float, largest: float = 0) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if size <= abs(value) < size * 1000 and max(abs(value), largest) >= 1e4:
-            return f"{value / size:.6g}{suffix}"
-    return f"{value:.7g}".replace("e-0", "e-").replace("e+", "e")
+def _labelled(ticks: np.ndarray) -> dict[float, str]:
+    """Writes large numbers as 50k or 2M. Small ones get no prefix, since nobody reads 3m as a learning rate."""
+    prefixed, is_large = ticker.EngFormatter(sep="").format_eng, (abs(ticks) >= 1e4).any()
+    return {tick: prefixed(tick) if is_large and 1e3 <= abs(tick) < 1e12 else f"{tick:.7g}" for tick in ticks.tolist()}

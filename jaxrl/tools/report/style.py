@@ -1,4 +1,4 @@
-"""The page's style sheet. It also does the picking of settings, so the page needs no script."""
+"""Writes the page's style sheet. It also picks out the combination that a reader points at, so no script is needed."""
 
 from collections.abc import Iterable, Sequence
 
@@ -62,13 +62,14 @@ tbody tr:hover { background: var(--tint) }
 
 
 def sheet(envs: Iterable[Sequence[Combination]]) -> str:
-    """Takes the settings that each env's charts show, the best first."""
+    """Returns the style sheet. `envs` has the combinations that each env's charts show, with the best first."""
     rules = [_SHEET]
-    for settings in envs:
-        for place, setting in enumerate(settings):
-            own = f".s{setting.number}"
-            colour = COLOURS[place] if place < len(COLOURS) else "var(--ink)"
-            rules += [f"{own} {{ --colour: {colour}; --width: 7; --band: .16; --faint: 1 }}"] * (place < len(COLOURS))
+    for combinations in envs:
+        for place, combination in enumerate(combinations):
+            own, colour = f".s{combination.number}", "var(--ink)"
+            if place < len(COLOURS):
+                colour = COLOURS[place]
+                rules.append(f"{own} {{ --colour: {colour}; --width: 7; --band: .16; --faint: 1 }}")
             picked = f"--colour: {colour}; --width: 9; --band: .25; --shown: 1"
             rules.append(f".env:has({own}:hover, {own} :checked) {own} {{ {picked} }}")
     return "\n".join(rules)

@@ -1,4 +1,4 @@
-"""The page's tables."""
+"""Adds the page's tables: the rankings, the settings that differ, the speeds and the platform's findings."""
 
 import collections
 import datetime
@@ -8,68 +8,65 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from jaxrl.config.sweeps import label
+from jaxrl.config.errors import counted
+from jaxrl.config.sweeps import label, typed
 from jaxrl.tools.report import pooling
-from jaxrl.tools.report.markup import add, counted, table
+from jaxrl.tools.report.markup import add, table
 from jaxrl.tools.report.pooling import Combination
 from jaxrl.tools.report.reading import LoggedRun
 
 
 def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Combination] = ()) -> None:
-    """The rows of the `drawn` settings pick them out in the charts."""
+    """Adds a ranking. The row of each combination that is `drawn` gets a box which picks it out in the charts."""
     rows, lines = ranking["settings"], []
     largest = max(abs(row["iqm"] or 0) for row in rows)
     digits = 2 if ranking["task"] is None else min(max(2 - math.floor(math.log10(largest or 1)), 1), 8)
     ranks = itertools.count(1)
     for row in rows:
-        unscored = len(row["setting"].members) - row["scored"] - row["diverged"] if "setting" in row else 0
+        combination = row.get("combination")  # The ranking over all tasks has none.
+        unscored = len(combination.members) - row["scored"] - row["diverged"] if combination else 0
         others = [f"{count} {what}" for what, count in (("diverged", row["diverged"]), ("unscored", unscored)) if count]
         lines.append(
             [
                 str(next(ranks)) if row["scored"] else "-",
                 f"{row['iqm']:,.{digits}f}" if row["scored"] else "-",
                 "[{:,.{d}f}, {:,.{d}f}]".format(*row["ci"], d=digits) if row["ci"] else "-",
-                str(row["scored"]) + f" ({', '.join(others)})" * bool(others),
-                row["setting"].name if "setting" in row else label(row["overrides"]),
+                f"{row['scored']} ({', '.join(others)})" if others else str(row["scored"]),
+                combination.name if combination else label(row["overrides"]),
             ]
         )
-    body = table(parent, ["rank", "IQM", "95% interval", "scored", "setting"], lines, numeric=range(4))
+    body = table(parent, ["rank", "IQM", "95% interval", "scored", "settings"], lines, numeric=range(4))
     for row, element in zip(rows, body, strict=True):
-        if (setting := row.get("setting")) in drawn:
-            element.set("class", f"s s{setting.number}")
+        if (combination := row.get("combination")) in drawn:
+            element.set("class", f"s s{combination.number}")
             element[-1].text, choice = "", add(element[-1], "label")
-            add(choice, "input", type="checkbox", id=f"s{setting.number}")
-            add(choice, "span", kind="swatch").tail = setting.name
-    for setting in (row["setting"] for row in rows if "setting" in row):
-        if cut := sum(member.cut for member in setting.members):
-            about = f"{setting.name}: its scores include {counted(cut, 'episode')} that the limit on steps cut short."
-            add(parent, "p", about, "note")
+            add(choice, "input", type="checkbox", id=f"s{combination.number}")
+            add(choice, "span", kind="swatch").tail = combination.name
+        if combination and (cut := sum(member.cut for member in combination.members)):
+            about = f"its scores include {counted(cut, 'episode')} that the limit on steps cut short."
+            add(parent, "p", f"{combination.name}: {about}", "note")
     if len(rows) > 1 and rows[0]["scored"]:
         add(parent, "p", _verdict(ranking))
 
 
-def differences(parent: Element, settings: Sequence[Combination]) -> None:
-    keys = pooling.differing(settings)
-    if keys:
+def differences(parent: Element, combinations: Sequence[Combination]) -> None:
+    if keys := pooling.differing(combinations):
         lines = [[*keys, "seeds", "folders"]]
-        for setting in settings:
-            seeds = sorted(member.seed for member in setting.members)
-            whole = len(seeds) == seeds[-1] - seeds[0] + 1 > 2
-            lines.append(
-                [
-                    *(_typed(setting.values.get(key, "-")) for key in keys),
-                    f"{seeds[0]}-{seeds[-1]}" if whole else ", ".join(map(str, seeds)),
-                    ", ".join(dict.fromkeys(member.folder for member in setting.members)),
-                ]
-            )
-        if len(keys) > max(len(settings), 6):  # The longer side runs down the page.
+        for combination in combinations:
+            seeds = sorted(member.seed for member in combination.members)
+            is_range = len(seeds) == seeds[-1] - seeds[0] + 1 > 2
+            listed = f"{seeds[0]}-{seeds[-1]}" if is_range else ", ".join(map(str, seeds))
+            folders = ", ".join(dict.fromkeys(member.folder for member in combination.members))
+            lines.append([*(typed(combination.values.get(key, "-")) for key in keys), listed, folders])
+        if len(keys) > max(len(combinations), 6):  # The longer side runs down the page.
             lines = [list(line) for line in zip(*lines, strict=True)]
         table(parent, lines[0], lines[1:])
     else:
-        add(parent, "p", "None but the seed." if settings[0].members[1:] else "None.")
+        add(parent, "p", "None but the seed." if combinations[0].members[1:] else "None.")
     shared = add(parent, "details")
     add(shared, "summary", "Settings that all share")
-    table(shared, ["key", "value"], ([key, _typed(one)] for key, one in settings[0].values.items() if key not in keys))
+    values = combinations[0].values
+    table(shared, ["key", "value"], ([key, typed(values[key])] for key in values if key not in keys))
 
 
 def speed(parent: Element, runs: Sequence[LoggedRun]) -> None:
@@ -110,10 +107,6 @@ def _verdict(ranking: Mapping[str, Any]) -> str:
     if ranking["distinguishable"]:
         return f"The first is distinguishable from the second ({p_value})."
     return f"The first is not distinguishable from the second ({p_value}): more seeds may tell them apart."
-
-
-def _typed(value: Any) -> str:
-    return label({"": value})[1:]
 
 
 def _duration(seconds: float) -> str:
