@@ -1,4 +1,4 @@
-"""`check_env`: plays an env at random, and tells its author what is wrong with it."""
+"""Defines `check_env`, which plays an env at random and tells its author what is wrong with it."""
 
 import warnings
 from collections.abc import Iterator
@@ -76,7 +76,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
 
 
 def _play(env: loading.AnyEnv, moves: np.ndarray) -> tuple[Any, Any, Any]:
-    """Traced anew on each call, so that what an env takes from Python while it is traced shows as a difference."""
+    """Plays the moves. It traces the env anew, so that what the env takes from Python shows as a difference."""
     envs = loading.batch(env, _ENVS, for_evaluation=True)
 
     def one_step(state: Any, inputs: tuple[jax.Array, Any]) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""`evaluate`: scores a saved run or a policy, in its own env or in another."""
+"""Defines `evaluate`, which scores a saved run or a policy, in its own env or in another."""
 
 import dataclasses
 import os
@@ -37,12 +37,12 @@ class Score:
     returns: np.ndarray = dataclasses.field(repr=False)
     member: int = 0
     cut: int = 0
-    """How many episodes had not ended after 100,000 steps, and were scored as they stood."""
+    """This many episodes had not ended after 100,000 steps, and were scored as they stood."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Player:
-    """A policy, an env that fits it, and the settings to play with."""
+    """Plays episodes. It holds a policy, an env that fits the policy, and the settings to play with."""
 
     policy: Policy
     env: loading.AnyEnv
@@ -56,9 +56,8 @@ class Player:
             played = play_once(self.device, self.policy, self.env, request.get("eval_episodes"), request.get("seed"))
         returns = played.returns
         estimates = float(returns.mean()), float(statistics.iqm(returns)), statistics.interval([returns])
-        return Score(
-            request.env, self.device.platform, self.physics, *estimates, returns, member, int(played.cut.sum())
-        )
+        cut = int(played.cut.sum())
+        return Score(request.env, self.device.platform, self.physics, *estimates, returns, member, cut)
 
 
 def evaluate(
@@ -69,20 +68,20 @@ def evaluate(
     member: int | None = None,
     **settings: Any,
 ) -> Score:
-    """Plays deterministic episodes.
+    """Plays episodes with the deterministic policy, and returns their score.
 
     Args:
         run: A run folder, or a policy.
-        env: As for `Trainer`, with the policy's spaces. By default the run's own, with its settings.
+        env: Any env that `Trainer` takes and that has the policy's spaces. By default it is the run's own.
         checkpoint: The folder's `last` or `best` policy.
-        member: Of a sweep; by default the first seed of the best setting.
+        member: The number of a sweep's member. By default it is the first seed of the best combination of settings.
         **settings: `eval_episodes` (30), `seed` (the member's, or 0), `device`, `physics` and `env.KEY`.
     """
     scorer = Scorer(env, settings)
     if isinstance(run, Policy):
         return scorer.player(run).score()
     stored = StoredRun(run, checkpoint)
-    return scorer.score_member(stored, stored.roster.choose(member))
+    return scorer.score_member(stored, stored.members.choose(member))
 
 
 class Scorer:
@@ -100,6 +99,7 @@ class Scorer:
         return self.member_player(run, member).score(member)
 
     def member_player(self, run: StoredRun, member: int) -> Player:
+        """Returns a player for a stored member, in the run's own env with its settings unless the user gave another."""
         policy, seed = run.policy(member), run.seeds[member % len(run.seeds)]
         if self._given is not None:
             return self.player(policy, {"seed": seed})
@@ -112,7 +112,7 @@ class Scorer:
         return self._player(policy, Request(given).over(Request(kept), run.folder.path))
 
     def _vouches_for(self, stored: Request) -> bool:
-        """Whether the user names the run's own env because the guard asks for that. Its settings then still apply."""
+        """Returns whether the user names the run's own env only to say that it is trusted, which keeps its settings."""
         try:
             if self._values["env"] == stored.env:
                 trust.check(stored, ["env"])
@@ -134,7 +134,7 @@ class Scorer:
             own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, self._given))
             made, _ = loading.make_env(request.env, request.env_values, self._given)
             check_physics(made, request.env, request.get("physics"))
-            _check_spaces(policy, made, request.env)
+            _check_spaces(policy, made, request.env)  # Placing the env can take seconds, so check this first.
             self._envs[identity] = place(made, request.get("physics"), device)
         env, where = self._envs[identity]
         _check_spaces(policy, env, request.env)

@@ -26,7 +26,7 @@ from jaxrl.envs.observations import Layout
 from jaxrl.networks.distributions import Point
 from jaxrl.networks.recurrent import RecurrentActorCritic
 from jaxrl.storage.checkpoint_files import Checkpoint
-from jaxrl.storage.checkpoints import shelves
+from jaxrl.storage.checkpoints import checkpoint_folders
 from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.export import export
 from tests.test_docs import ROOT, blocks
@@ -262,13 +262,13 @@ def test_the_manuals_example_earns_the_same_return_without_jax(tmp_path, monkeyp
 def sweep(tmp_path_factory):
     """Halfway through writing a checkpoint. Member 1 leads, and the best policies are not the last."""
     run = shutil.copytree(STORED / "format-2-sweep", tmp_path_factory.mktemp("runs") / "sweep")
-    (shelf,) = shelves(run)
-    checkpoint = shelf.latest()
-    for outcome in checkpoint.books.outcomes:
-        outcome.eval_return, outcome.best_return, outcome.best_step = float(outcome.member), 5.0, 256
+    (folder,) = checkpoint_folders(run)
+    checkpoint = folder.latest()
+    for record in checkpoint.record.members:
+        record.eval_return, record.best_return, record.best_step = float(record.member), 5.0, 256
     best = checkpoint.last.replace(params=jax.tree.map(lambda leaf: 2 * leaf, checkpoint.last.params))
-    shelf.write(Checkpoint(checkpoint.books, checkpoint.last, best))
-    (shelf.path / "640.partial").mkdir()
+    folder.write(Checkpoint(checkpoint.record, checkpoint.last, best))
+    (folder.path / "640.partial").mkdir()
     return run
 
 

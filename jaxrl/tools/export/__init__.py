@@ -1,7 +1,7 @@
-"""`export`: writes a policy as ONNX.
+"""Defines `export`, which writes a policy as an ONNX model.
 
-`model` traces the policy and names its inputs and outputs. `converter` turns each equation into nodes of a `graph`, by
-the rules in `elementwise`, `layout` and `layers`. Importing this package imports neither JAX nor ONNX.
+`model` traces the policy and turns each equation of its jaxpr into nodes of a `graph`, by the conversions in
+`elementwise`, `layout` and `layers`. Importing this package imports neither JAX nor ONNX.
 """
 
 import dataclasses
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.sweeps import label
 from jaxrl.storage import outputs
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import RunFolder
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Exported:
-    """What was written. Each input and output has its type, such as `float32 [batch, 11]`."""
+    """Describes the model that was written. Each input and output has its type, such as `float32 [batch, 11]`."""
 
     path: Path
     inputs: dict[str, str]
@@ -43,7 +42,7 @@ def export(
         run_or_policy: A run folder, or a policy.
         out: A file that ends in `.onnx`. One that exists is replaced.
         checkpoint: The folder's `last` or `best` policy.
-        member: Of a sweep; by default the first seed of the best setting.
+        member: The number of a sweep's member. By default it is the first seed of the best combination of settings.
     """
     extras.require("export", "exporting to ONNX")
     path = outputs.checked(out, [".onnx"])
@@ -63,16 +62,16 @@ def export(
 
 
 def _open(folder: RunFolder, checkpoint: str, member: int | None) -> tuple["Policy", dict[str, str]]:
-    """The policy, and where it comes from."""
+    """Returns a run's policy, and metadata that says where it comes from."""
     request = folder.request()
 
     from jaxrl.storage.stored import StoredRun
 
     run = StoredRun(folder.path, checkpoint)
-    outcome = run.roster.outcomes[run.roster.choose(member)]
-    policy, chosen = run.policy(outcome.member), request.choose(outcome.overrides)
-    step = (checkpoint == "best" and outcome.best_step) or outcome.steps  # Format 1 has no best_step.
-    origin = {"env": chosen.env, "algo": chosen.algo, "seed": outcome.seed, "checkpoint": checkpoint, "step": step}
-    if len(run.roster.outcomes) > 1 or outcome.overrides:
-        origin |= {"member": outcome.member, "setting": label({**outcome.overrides, "seed": outcome.seed})}
+    record = run.members.records[run.members.choose(member)]
+    policy, chosen = run.policy(record.member), request.choose(record.overrides)
+    step = record.best_step if checkpoint == "best" and record.best_step else record.steps  # Format 1 has no best_step.
+    origin = {"env": chosen.env, "algo": chosen.algo, "seed": record.seed, "checkpoint": checkpoint, "step": step}
+    if len(run.members.records) > 1 or record.overrides:
+        origin |= {"member": record.member, "setting": record.label}
     return policy, {key: str(value) for key, value in origin.items()}

@@ -1,4 +1,4 @@
-"""Primitives that work on each element by itself."""
+"""Converts to ONNX the JAX primitives that work on each element by itself."""
 
 import functools
 from typing import Any
@@ -11,7 +11,7 @@ from jaxrl.compiler.jaxprs import Equation
 from jaxrl.tools.export.graph import Conversion, OnnxGraph, Value
 
 _ALIKE = "abs acos add asin atan ceil cos div erf exp floor log max min mul neg sign sin sqrt sub tan tanh"
-"""Those whose operator has the same name."""
+"""These primitives have an ONNX operator of the same name."""
 _COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 _ONE = np.array(1, np.float32)
 
@@ -22,21 +22,21 @@ def operand_type(equation: Equation) -> Any:
 
 
 def where(graph: OnnxGraph, condition: Value, yes: Value, no: Value, dtype: Any) -> Value:
-    """onnxruntime's Where takes no booleans."""
+    """Picks from `yes` or `no`. Booleans pass through int32, because onnxruntime's Where does not take them."""
     if dtype == np.bool_:
         return graph.cast(where(graph, condition, graph.cast(yes, np.int32), graph.cast(no, np.int32), np.int32), bool)
     return graph.op("Where", condition, yes, no)
 
 
 def _plain(kind: str, **attributes: Any) -> Conversion:
-    """ONNX has no arithmetic on booleans."""
+    """Returns the conversion to the operator `kind`. Booleans pass through int32, as ONNX has no arithmetic on them."""
 
-    def rule(graph: OnnxGraph, equation: Equation, *operands: Value) -> Value:
+    def conversion(graph: OnnxGraph, equation: Equation, *operands: Value) -> Value:
         if operand_type(equation) != np.bool_:
             return graph.op(kind, *operands, **attributes)
         return graph.cast(graph.op(kind, *(graph.cast(x, np.int32) for x in operands), **attributes), bool)
 
-    return rule
+    return conversion
 
 
 def _logical(graph: OnnxGraph, equation: Equation, *operands: Value) -> Value:

@@ -1,4 +1,4 @@
-"""An ONNX graph as it grows. One size, the batch's, is symbolic."""
+"""Builds an ONNX graph a node at a time. Every size in it is a number, except that of the batch."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,12 +10,11 @@ from onnx import helper, numpy_helper
 
 @dataclasses.dataclass(frozen=True)
 class Tensor:
-    """An input, or a node's output. Within one rule its shape may be unknown."""
+    """An input of the graph, or a node's output. Until its equation is fully converted, its shape may be unknown."""
 
     name: str
     shape: Any = None
-    reshapes: "Tensor | None" = None
-    """The tensor whose elements it has in another shape."""
+    reshapes: "Tensor | None" = None  # If it was made by a reshape, this is the tensor that was reshaped.
 
 
 Value = Tensor | np.ndarray
@@ -33,7 +32,7 @@ def element_type(dtype: Any) -> int:
 
 class OnnxGraph:
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        """All inputs are float32, and have the batch on their first axis."""
+        """Starts a graph whose inputs are all float32, with the batch on their first axis."""
         self._inputs, self._nodes = inputs, list[Any]()
         self._constants: dict[tuple[Any, ...], Any] = {}
         self.batch_size = self.op("Shape", inputs[0], end=1)
@@ -47,7 +46,7 @@ class OnnxGraph:
         return x.astype(dtype) if isinstance(x, np.ndarray) else self.op("Cast", x, to=element_type(dtype))
 
     def reshape(self, x: Value, shape: Sequence[Any]) -> Value:
-        """Reshapes that follow one another become one, or none."""
+        """Reshapes `x`. Reshapes that follow one another become one node, or none if they cancel."""
         if isinstance(x, np.ndarray):
             return x.reshape(shape)
         x = x.reshapes or x
@@ -65,14 +64,14 @@ class OnnxGraph:
         return Tensor(self.op("Transpose", x, perm=order).name, x.shape and tuple(x.shape[axis] for axis in order))
 
     def slice(self, x: Value, cuts: Mapping[int, tuple[int, int, int]]) -> Value:
-        """`cuts` has the start, stop and step of some axes."""
+        """Slices `x`. `cuts` maps some of its axes to a start, a stop and a step."""
         if not cuts:
             return x
         starts, stops, steps = map(ints, zip(*cuts.values(), strict=True))
         return self.op("Slice", x, starts, stops, ints(cuts), steps)
 
     def finished(self, outputs: Mapping[str, tuple[Value, Any, Sequence[Any]]]) -> Any:
-        """The GraphProto with these outputs, each a value, type and shape, and only what they need."""
+        """Returns the `onnx.GraphProto` without the nodes that no output needs. An output is (value, type, shape)."""
         needed = set(outputs)
         nodes = [helper.make_node("Identity", [self._name(x)], [name], name) for name, (x, *_) in outputs.items()]
         live = []

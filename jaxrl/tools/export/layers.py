@@ -1,4 +1,4 @@
-"""Primitives that combine elements: products, convolutions, pooling and reductions."""
+"""Converts to ONNX the JAX primitives that combine elements: products, convolutions, pooling and reductions."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from jaxrl.tools.export.layout import pad
 
 
 def _grouped(graph: OnnxGraph, x: Value, *groups: list[int]) -> Value:
-    """`x` with one axis for each group of its axes."""
+    """Returns `x` transposed and reshaped so that each list of its axes becomes one axis."""
     shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
     return graph.reshape(graph.transpose(x, [axis for group in groups for axis in group]), shape)
 
@@ -47,7 +47,7 @@ def _convolve(graph: OnnxGraph, equation: Equation, x: Value, kernel: Value) -> 
 
 
 def _pool(kind: str, filler: float, graph: OnnxGraph, equation: Equation, x: Value) -> Value:
-    """One axis at a time, from slices: unlike ONNX's pooling, that takes any axes, padding and dilation."""
+    """Pools one axis at a time by combining slices, because ONNX's own pooling does not take every axis or padding."""
     params, (type_,) = equation.params, equation.types
     if max(params["base_dilation"]) > 1 or type_.dtype != np.float32:
         raise Unsupported(f"the primitive `{equation.primitive}` on an array that is dilated, or not of floats")
@@ -62,7 +62,7 @@ def _pool(kind: str, filler: float, graph: OnnxGraph, equation: Equation, x: Val
 
 
 def _reduce(kind: str, graph: OnnxGraph, equation: Equation, x: Value) -> Value:
-    if not (axes := equation.params["axes"]):  # To ONNX, none means all.
+    if not (axes := equation.params["axes"]):  # Given no axes, ONNX would reduce all of them.
         return x
     if kind == "ReduceSum":
         return graph.op(kind, x, ints(axes), keepdims=0)

@@ -1,4 +1,4 @@
-"""Primitives that rearrange or pick elements."""
+"""Converts to ONNX the JAX primitives that rearrange or pick elements."""
 
 import itertools
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from jaxrl.tools.export.graph import Conversion, OnnxGraph, Value, ints
 
 
 def pad(graph: OnnxGraph, x: Value, filler: Value, widths: Sequence[Sequence[int]]) -> Value:
-    """`widths` has the two ends of each axis. A negative one crops."""
+    """Pads `x` with `filler`. `widths` has a width for each end of each axis, and a negative one crops."""
     ends = ints(itertools.chain(*zip(*widths, strict=True)))
     return graph.op("Pad", x, ends, filler) if ends.any() else x
 
@@ -79,7 +79,7 @@ def _unstack(graph: OnnxGraph, equation: Equation, x: Value) -> list[Value]:
 
 
 def _gather(graph: OnnxGraph, equation: Equation, x: Value, indices: Value) -> Value:
-    """GatherND picks single elements of the leading axes, so each start becomes the indices of its whole window."""
+    """Converts a gather. GatherND picks single elements of the leading axes, so each start becomes a whole window."""
     params, (type_,) = equation.params, equation.types
     numbers, sizes, rank = params["dimension_numbers"], params["slice_sizes"], len(indices.shape) - 1
     paired, picked = numbers.operand_batching_dims, list(numbers.start_index_map)

@@ -1,7 +1,8 @@
-"""A policy as an ONNX model: its inputs, its outputs and its metadata."""
+"""Builds the ONNX model of a policy: it traces the policy, converts each equation, and adds the metadata."""
 
+import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,16 +14,23 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.compiler import Unsupported, jaxprs
 from jaxrl.config.errors import ConfigError
 from jaxrl.networks.recurrent import memory_size
-from jaxrl.tools.export.converter import convert
-from jaxrl.tools.export.graph import OnnxGraph, Tensor
+from jaxrl.tools.export import elementwise, layers, layout
+from jaxrl.tools.export.graph import Conversion, OnnxGraph, Tensor, Value
 
 _OPSET, _IR_VERSION = 17, 8
+_TYPES = ("float32", "int32", "bool")
+_CONVERSIONS: dict[str, Conversion] = {
+    "call": lambda graph, equation, *arguments: _convert(graph, equation.params["body"], arguments),
+    **elementwise.CONVERSIONS,
+    **layout.CONVERSIONS,
+    **layers.CONVERSIONS,
+}
 _ABOUT = "A deterministic policy, from a batch of raw observations to the env's actions."
 _ABOUT_MEMORY = " Give `memory` zeros at the start of an episode, and after that the last `next_memory`."
 
 
 def of(policy: Policy, origin: Mapping[str, str]) -> Any:
-    """The checked ModelProto. `origin` joins its metadata."""
+    """Returns the policy as a checked `onnx.ModelProto`, with `origin` among its metadata."""
     try:
         graph = _graph(policy)
     except Unsupported as error:
@@ -43,7 +51,7 @@ def of(policy: Policy, origin: Mapping[str, str]) -> Any:
 
 
 def types(declared: Iterable[Any]) -> dict[str, str]:
-    """Of a graph's inputs or outputs, in words."""
+    """Returns the type of each of a graph's inputs or outputs, in words such as `float32 [batch, 11]`."""
 
     def words(tensor: Any) -> str:
         sizes = ", ".join(size.dim_param or str(size.dim_value) for size in tensor.shape.dim)
@@ -54,20 +62,21 @@ def types(declared: Iterable[Any]) -> dict[str, str]:
 
 def _graph(policy: Policy) -> Any:
     """Traces one env's step under `vmap`. The network sees a batch of one, so it may ask for the batch's length."""
-    layout, (batch,) = policy.acting_layout, jax.export.symbolic_shape("batch")
-    parts = layout.parts
+    parts, (batch,) = policy.acting_layout.parts, jax.export.symbolic_shape("batch")
     inputs = [Tensor(part.name, (batch, *part.shape)) for part in parts]
     if size := memory_size(policy.network):
         inputs.append(Tensor("memory", (batch, size)))
 
     def step(*arrays: jax.Array) -> Any:
         given = dict(zip(parts, arrays, strict=False))
-        obs = layout.map(lambda part: given[part].astype("int32" if part.kind == "discrete" else "float32"))
+        obs = policy.acting_layout.map(
+            lambda part: given[part].astype("int32" if part.kind == "discrete" else "float32")
+        )
         return policy.step(obs, *arrays[len(parts) :])
 
     function, shapes = jaxprs.trace(jax.vmap(step), [jax.ShapeDtypeStruct(x.shape, np.float32) for x in inputs])
     graph = OnnxGraph(inputs)
-    action, *memory = convert(graph, function, inputs)
+    action, *memory = _convert(graph, function, inputs)
     dtype = np.int64 if policy.to_env.gives_integers else np.float32
     outputs: dict[str, Any] = {"action": (graph.cast(action, dtype), dtype, shapes[0].shape)}
     if memory:
@@ -75,8 +84,27 @@ def _graph(policy: Policy) -> Any:
     return graph.finished(outputs)
 
 
+def _convert(graph: OnnxGraph, function: jaxprs.Function, arguments: Sequence[Value]) -> list[Value]:
+    """Adds the nodes of each equation of a traced function to the graph, and returns the function's results."""
+    values = dict(zip(function.inputs, arguments, strict=True))
+
+    def read(atom: jaxprs.Atom) -> Value:
+        return atom if isinstance(atom, np.ndarray) else values[atom]
+
+    for equation in function.equations:
+        if equation.primitive not in _CONVERSIONS:
+            raise Unsupported(f"the primitive `{equation.primitive}`")
+        if others := [one.dtype for one in equation.types if str(one.dtype) not in _TYPES]:
+            raise Unsupported(f"the primitive `{equation.primitive}` with a result of type {others[0]}")
+        results = _CONVERSIONS[equation.primitive](graph, equation, *map(read, equation.inputs))
+        listed = results if isinstance(results, list) else [results]
+        for output, x, type_ in zip(equation.outputs, listed, equation.types, strict=True):
+            values[output] = dataclasses.replace(x, shape=type_.shape) if isinstance(x, Tensor) else x
+    return list(map(read, function.outputs))
+
+
 def _spaces(policy: Policy) -> dict[str, str]:
-    """As strict JSON, in which an infinite bound is null."""
+    """Describes the observation and the action as strict JSON, in which an infinite bound is null."""
     bounds = {"low": np.array(policy.to_env.low), "high": np.array(policy.to_env.high)}
     action = {name: np.ma.masked_invalid(bound).tolist() for name, bound in bounds.items()}
     observation = {

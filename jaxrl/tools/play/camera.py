@@ -1,4 +1,4 @@
-"""Places the camera for a MuJoCo episode, knowing all of it."""
+"""Places the camera for each frame of a MuJoCo episode. The episode is over by then, so the camera can look ahead."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,14 +9,13 @@ from scipy.ndimage import gaussian_filter1d
 
 from jaxrl.config.errors import ConfigError
 
-Pose = Mapping[str, np.ndarray]
-"""Fields of MjData."""
+Pose = Mapping[str, np.ndarray]  # It maps the names of some fields of MjData to their values.
 
-_SMOOTHING = 8  # Frames. Without it the picture would shake with each stride.
+_SMOOTHING = 8  # The camera's path is smoothed over this many frames, or the picture would shake with each stride.
 
 
 def follow(model: mujoco.MjModel, poses: Sequence[Pose], aspect: float) -> list[dict[str, Any]]:
-    """The fields of an MjvCamera for each pose. It keeps the robot in view, and stands still if the robot stays put.
+    """Returns the fields of an MjvCamera for each pose, which follows the robot or stands still if that stays put.
 
     The robot is the tree of bodies with the most degrees of freedom.
     """
@@ -36,7 +35,7 @@ def follow(model: mujoco.MjModel, poses: Sequence[Pose], aspect: float) -> list[
         longer = np.pad(path, ((margin, margin), (0, 0)), "reflect", reflect_type="odd")
         centres = gaussian_filter1d(longer, _SMOOTHING, axis=0)[margin:-margin]
     else:
-        others = _box(model, places[:1], moving)  # Such as a target. One that rolls away is let go.
+        others = _box(model, places[:1], moving)  # Also show where other bodies, such as a target, start.
         low, high = np.minimum(low, others[0]), np.maximum(high, others[1])
         centres = np.broadcast_to((low.min(axis=0) + high.max(axis=0)) / 2, path.shape)
     reach = np.maximum(high - centres, centres - low).max(axis=0)
@@ -50,6 +49,6 @@ def follow(model: mujoco.MjModel, poses: Sequence[Pose], aspect: float) -> list[
 
 
 def _box(model: mujoco.MjModel, places: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest corner around the chosen geoms, in each frame."""
+    """Returns the lowest and the highest corner of a box around the chosen geoms, in each frame."""
     radii = model.geom_rbound[chosen, None]
     return (places[:, chosen] - radii).min(axis=1), (places[:, chosen] + radii).max(axis=1)

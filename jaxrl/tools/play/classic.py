@@ -13,7 +13,7 @@ _OVERSAMPLING = 3  # Pillow does not smooth its edges.
 
 
 class Canvas:
-    """Shows at least the rectangle between two corners."""
+    """An image to draw on in the task's own units. It shows at least the rectangle from `low` to `high`."""
 
     def __init__(self, size: tuple[int, int], low: complex, high: complex) -> None:
         self.image = Image.new("RGB", (size[0] * _OVERSAMPLING, size[1] * _OVERSAMPLING), PAPER)
@@ -37,14 +37,14 @@ class Canvas:
 
 
 def _cartpole(canvas: Canvas, x: float, _speed: float, angle: float, _spin: float) -> None:
-    """The angle is clockwise from upright."""
+    """Draws the cart and its pole, whose angle is clockwise from upright."""
     canvas.line([-2.4, 2.4], 0.03, GREY)
     canvas.line([x - 0.2, x + 0.2], 0.24, INK)
     canvas.rod(x + 0.06j, x + 0.06j + 1j * cmath.exp(-1j * angle), 0.08)
 
 
 def _acrobot(canvas: Canvas, cos1: float, sin1: float, cos2: float, sin2: float, *_spins: float) -> None:
-    """The angles are anticlockwise: the first from hanging, and the second from the first link."""
+    """Draws both links. Their angles are anticlockwise: the first from hanging, and the second from the first link."""
     elbow = -1j * complex(cos1, sin1)
     canvas.line([-2.2 + 1j, 2.2 + 1j], 0.03, GOAL)
     canvas.rod(0, elbow, 0.18)
@@ -52,7 +52,7 @@ def _acrobot(canvas: Canvas, cos1: float, sin1: float, cos2: float, sin2: float,
 
 
 def _pendulum(canvas: Canvas, cos: float, sin: float, _spin: float) -> None:
-    """The angle is anticlockwise from upright."""
+    """Draws the pendulum, whose angle is anticlockwise from upright."""
     canvas.rod(0, 1j * complex(cos, sin), 0.16)
 
 

@@ -15,10 +15,9 @@ _FRAMES_PER_SECOND = 30
 
 @dataclasses.dataclass
 class Clip:
-    """The steps and the return are the whole episode's, even if the clip is `cut` short of its end."""
+    """An encoded film. Its steps and its return are the whole episode's, even if it is `cut` short of the end."""
 
-    interval: float
-    """The seconds between frames."""
+    interval: float  # Frames are this many seconds apart.
     frames: int = 0
     cut: bool = False
     steps: int = 0
@@ -27,7 +26,7 @@ class Clip:
 
 
 def film(player: Player, suffix: str, size: Size, seconds: float) -> Clip:
-    """Takes a frame every so many steps, to come near 30 a second, and one of the episode's end."""
+    """Films an episode. It skips steps so as to come near 30 frames a second, but never skips the episode's end."""
     with on(player.device), filmable(player, size) as (moments, dt, frames):
         stride = max(1, round(1 / (_FRAMES_PER_SECOND * dt)))
         clip = Clip(stride * dt)

@@ -11,7 +11,7 @@ from PIL import Image
 
 
 def mp4(frames: Iterator[Image.Image], interval: float) -> bytes:
-    """H.264 in yuv420p, which browsers play. `interval` is the seconds between frames."""
+    """Encodes the frames as H.264 in yuv420p, which browsers play. `interval` is the seconds between frames."""
     import av
 
     first, file = next(frames), io.BytesIO()
@@ -26,7 +26,7 @@ def mp4(frames: Iterator[Image.Image], interval: float) -> bytes:
 
 
 def gif(frames: Iterator[Image.Image], interval: float) -> bytes:
-    """All frames share one palette, or they would flicker.
+    """Encodes the frames as a GIF. They all share one palette, or they would flicker.
 
     A GIF counts in hundredths of a second, so each frame ends at the one nearest to its true end.
     """

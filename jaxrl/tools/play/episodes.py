@@ -18,7 +18,7 @@ from jaxrl.loop import evaluation
 
 
 class Moment(NamedTuple):
-    """The start of an episode, or what a step led to."""
+    """The env's state and observation at the start of an episode, or after one of its steps."""
 
     state: Any
     obs: Any
@@ -27,7 +27,7 @@ class Moment(NamedTuple):
 
 
 def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
-    """`envs` is a batch of one. Its last step resets it, so the last moment has the state of the one before."""
+    """Plays one JAX env. The episode's last step resets the env, so the last moment repeats the state before it."""
     reset_key, step_key = _keys(seed)
     state, memory = jax.jit(type(envs).reset)(envs, reset_key), policy.first_memory(1)
     yield (moment := Moment(*_only((state.inner, state.obs))))
@@ -40,7 +40,7 @@ def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
 
 
 def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Moment]:
-    """The env itself holds the state."""
+    """Plays a Gymnasium env. The env itself holds the state, so the moments have none."""
     layout, limits = Layout.from_space(env.observation_space), Limits.create(env.observation_space)
     start = env.reset(seed=int(jax.random.bits(_keys(seed)[0], (1,), np.uint32)[0]))
     obs, memory = _only(readings.stacked(layout, [readings.of_reset(layout, start)])), None
@@ -57,13 +57,13 @@ def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Mome
 
 
 def _warn_if_cut(steps: int, ended: bool) -> None:
-    """A film follows an episode for as long as an evaluation does."""
+    """Warns if the episode has reached an evaluation's limit on steps, where a film stops too."""
     if steps == evaluation.MAX_EPISODE_STEPS and not ended:
         evaluation.warn_of_cut()
 
 
 def _keys(seed: int) -> jax.Array:
-    """An evaluation's, to reset and to step with."""
+    """Returns the two keys with which an evaluation of this seed resets and steps its envs."""
     return jax.random.split(evaluation.key_of(seed))
 
 

@@ -26,7 +26,7 @@ _FIXES = {
 
 
 def check_choice() -> None:
-    """MuJoCo cannot even be imported if MUJOCO_GL names a back end that is unknown, or that lacks its library."""
+    """Refuses a MUJOCO_GL that is unknown or lacks its library, because MuJoCo cannot even be imported with one."""
     if chosen := os.environ.get("MUJOCO_GL"):
         try:
             importlib.import_module("mujoco")
@@ -35,7 +35,7 @@ def check_choice() -> None:
 
 
 def render(model: Any, poses: Sequence[Any], views: Sequence[Any], size: tuple[int, int]) -> Iterator[Image.Image]:
-    """On Linux, EGL comes first because it uses a GPU. Elsewhere MuJoCo's default needs no display."""
+    """Yields a frame for each pose. On Linux it tries EGL first, which uses a GPU, and elsewhere MuJoCo's default."""
     chosen, length, causes = os.environ.get("MUJOCO_GL"), 3 * size[0] * size[1], {}
     backends = [chosen] if chosen else ["egl", "osmesa"] if sys.platform == "linux" else ["enable"]
     done = 0
@@ -61,13 +61,14 @@ def render(model: Any, poses: Sequence[Any], views: Sequence[Any], size: tuple[i
 
 
 def _cause(log: str) -> str:
-    """The line of the first exception, since clean-up may raise more."""
+    """Returns the line of the first exception in the renderer's log, since its clean-up may raise more."""
     lines = [line for line in log.splitlines() if line[:1].strip() and not line.startswith("Traceback")]
     return next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "")
 
 
 def _failure(causes: dict[str, str]) -> ConfigError:
     fixes = [fix for backend, fix in _FIXES.items() if backend in map(str.lower, causes) and sys.platform == "linux"]
-    fixes += ["unset MUJOCO_GL"] * bool(os.environ.get("MUJOCO_GL"))
+    if os.environ.get("MUJOCO_GL"):
+        fixes.append("unset MUJOCO_GL")
     tried = "; ".join(f"MUJOCO_GL={backend} gave {textwrap.shorten(cause, 120)}" for backend, cause in causes.items())
     return ConfigError(f"MuJoCo cannot render: {', or '.join(fixes) or 'try MUJOCO_GL=glfw on a desktop'}. ({tried})")

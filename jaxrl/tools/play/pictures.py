@@ -1,4 +1,4 @@
-"""What can be filmed, and how each kind of env becomes pictures."""
+"""Chooses how each kind of env becomes pictures, and refuses an env that has none."""
 
 import contextlib
 import functools
@@ -25,7 +25,10 @@ Size = tuple[int, int]
 
 
 class FilmableEpisode(NamedTuple):
-    """`frames` takes some of the `moments`, each while it is the current one. `dt` is the seconds between two."""
+    """An episode's `moments`, which are `dt` seconds apart, and a function that turns some of them into `frames`.
+
+    A Gymnasium env holds only its current state, so `frames` must get each moment before the next one is played.
+    """
 
     moments: Iterator[Moment]
     dt: float
@@ -71,7 +74,7 @@ def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any]
 
 
 def _task_pose(task: MujocoTask, env_state: Any) -> camera.Pose:
-    """A wrapper has its task's state somewhere in its own."""
+    """Returns the task's pose in the world. If the env wraps the task, the task's state is somewhere in its own."""
     parts = jax.tree.leaves(env_state, is_leaf=lambda part: isinstance(part, TaskState))
     state = next((part for part in parts if isinstance(part, TaskState)), None)
     if state is None:

@@ -9,10 +9,10 @@ import numpy as np
 
 _EFFECTS = {"SHADOW": False, "REFLECTION": False, "SKYBOX": False, "FOG": True}
 """In software, shadows and reflections would take most of the time."""
-_MOST_SMOOTHED_PIXELS = 400 * 300  # So would multisampling, which small frames need most.
+_MOST_SMOOTHED_PIXELS = 400 * 300  # Multisampling is slow too, so only small frames, which need it most, get it.
 _SKY = np.array([0.86, 0.9, 0.94, 1], np.float32)
-_LARGE_TERRAIN = 500_000  # Points.
-_SIGHT = 4  # In camera distances.
+_LARGE_TERRAIN = 500_000  # A height field with this many points is cropped.
+_SIGHT = 4  # The camera sees this many times as far as it stands from the robot.
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
     os.dup2(2, 1)  # What a driver prints must not get among the frames.
     model, poses, views, (width, height) = pickle.load(sys.stdin.buffer)
     model.vis.global_.offwidth, model.vis.global_.offheight = width, height
-    model.vis.quality.offsamples = 4 * (width * height <= _MOST_SMOOTHED_PIXELS)
+    model.vis.quality.offsamples = 4 if width * height <= _MOST_SMOOTHED_PIXELS else 0
     _set_stage(model, views[0]["distance"], max(np.abs(view["lookat"]).max() for view in views))
     _crop_terrain(model, np.array([view["lookat"] for view in views]), 1.5 * views[0]["distance"])
     data, camera = mujoco.MjData(model), mujoco.MjvCamera()
@@ -75,7 +75,7 @@ def _crop_terrain(model: mujoco.MjModel, path: np.ndarray, margin: float) -> Non
 
 
 def _add_sky(scene: mujoco.MjvScene, depth: float) -> None:
-    """A wall that faces the camera, deep in the fog. The background itself is always black."""
+    """Adds a wall that faces the camera from deep in the fog, because the background itself is always black."""
     eye = mujoco.mjv_averageCamera(*scene.camera)
     axes = np.column_stack([np.cross(eye.forward, eye.up), eye.up, -eye.forward])
     shape = mujoco.mjtGeom.mjGEOM_BOX, depth * np.array([100, 100, 0.01])
