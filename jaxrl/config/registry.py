@@ -48,6 +48,8 @@ class Registry:
                 raise ConfigError(f"{hint} (Gymnasium's {name} would be gymnasium/{name})")
             return f"{prefix.lower()}/{rest}"
         if ":" in name:
+            module, _, attribute = name.partition(":")
+            name = f"{moved.current(module)}:{attribute}"
             return next((short for short, entry in self.entries.items() if entry.path == name), name)
         for short, entry in self.entries.items():
             if name and name.lower() == entry.gymnasium_id.lower():
