@@ -38,7 +38,15 @@ class Rule:
 
 
 def setting(default: T, help: str, **limits: Any) -> T:
-    """Declares a dataclass field with help text. `limits` are `Rule`'s other fields."""
+    """Declares a setting of an env or an algorithm, with the help text that `--help` shows.
+
+    `limits` may be `minimum`, `above`, `maximum` or `choices`. A value outside them is refused with ConfigError.
+
+    >>> class Noisy(jaxrl.PPO):
+    ...     noise: float = parts.setting(0.1, "standard deviation of the noise", minimum=0)
+    >>> Noisy().noise
+    0.1
+    """
     return dataclasses.field(default=default, metadata={"rule": Rule(help, **limits)})
 
 

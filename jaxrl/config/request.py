@@ -69,7 +69,7 @@ class Request:
     @property
     def env_values(self) -> dict[str, Any]:
         """Returns the `env.KEY` settings by KEY. They are not checked yet, because only the env can do that."""
-        return _section("env.", self.values)
+        return section("env.", self.values)
 
     @property
     def origins(self) -> tuple[Origin, ...]:
@@ -111,7 +111,7 @@ class Request:
         declared = settings_of(algo_class)
         algo = {
             name: declared[name].parse(f"algo.{name}", value) if name in declared else value
-            for name, value in _section("algo.", values).items()
+            for name, value in section("algo.", values).items()
         }
         return RunSettings(**own), algo
 
@@ -196,11 +196,11 @@ def _is_remembered(value: Any) -> bool:
     return all(isinstance(one, Origin | Automatic) for one in (value if isinstance(value, tuple) else [value]))
 
 
-def _pinned(section: sources.Flat) -> sources.Flat:
-    for key in section:
+def _pinned(values: sources.Flat) -> sources.Flat:
+    for key in values:
         if key.partition(".")[0] not in ("env", "algo") and key not in settings_of(RunSettings):
             raise ConfigError(f"`{PINNED}` holds settings of the env, the algo and the run, not {key!r}: remove it")
-    return section
+    return values
 
 
 def _parsed(key: str, value: Any, parse: Any) -> Any:
@@ -210,5 +210,6 @@ def _parsed(key: str, value: Any, parse: Any) -> Any:
     return sweeps.distinct(key, map(parse, value.values))
 
 
-def _section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings whose keys start with `prefix`, such as `env.`, without that prefix."""
     return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
