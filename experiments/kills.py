@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxrl.storage.checkpoints import Shelf
+from jaxrl.storage.checkpoints import CheckpointFolder
 
 RUNS = {
     "ppo": ("env=hopper", 20_000),
@@ -63,7 +63,7 @@ def kill(command: list[str], folder: Path, number: int, step: float, chance: ran
 
 
 def final_state(folder: Path) -> dict[str, bytes]:
-    checkpoint = Shelf(folder, None).latest(with_state=True)
+    checkpoint = CheckpointFolder(folder, None).latest(with_state=True)
     assert checkpoint and checkpoint.state
     return {name: array.tobytes() for name, array in checkpoint.state.items()}
 

@@ -65,7 +65,7 @@ def test_the_activations_are_right_to_a_few_roundings_and_keep_a_nan():
 
 
 def assert_unchanged_by_fusing(function, *arguments, kernels=True):
-    with fused.fusing():
+    with fused.use_kernels():
         lowered = jax.jit(lambda *same: function(*same)).lower(*arguments)
     plain = jax.jit(function).lower(*arguments)
     assert ("jaxrl_simd" in lowered.as_text(), "jaxrl_simd" in plain.as_text()) == (kernels, False)

@@ -4,9 +4,20 @@ import jax
 import mujoco
 import numpy as np
 
+from jaxrl.physics import backends
 from jaxrl.physics.base import PhysicsState
+from jaxrl.physics.mjx_backend import MjxPhysics
 
 STATE = ("qpos", "qvel", "act", "qacc_warmstart")
+
+
+def built(model, substeps, backend, reads=(), ranges=None):
+    """For a test that compares a back end with C itself. The product's own check would make `mjx` compile twice."""
+    if backend == "mjx":
+        return MjxPhysics(model, substeps, reads, varied=ranges is not None)
+    physics, note = backends.load(model, substeps, backend, reads=reads, ranges=ranges)
+    assert note is None
+    return physics
 
 
 def random_play(model, substeps, count, episode_steps=60):

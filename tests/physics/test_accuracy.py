@@ -8,11 +8,10 @@ import pytest
 
 from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
-from jaxrl.physics import backends
 from jaxrl.physics.base import READABLE, PhysicsState
 from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.simd_backend import SimdPhysics
-from tests.physics.play import STATE, errors, random_play
+from tests.physics.play import STATE, built, errors, random_play
 
 HOPPER = load(gymnasium_model("hopper"))
 
@@ -48,7 +47,7 @@ def hopper_play():
 @pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx"])
 def test_hopper_standing_falling_and_lying(hopper_play, backend):
     assert hopper_play[0].qpos[:, 1].min() < 0.2
-    assert np.quantile(errors(backends.load(HOPPER, 4, backend).physics, *hopper_play), 0.99) <= 1e-4
+    assert np.quantile(errors(built(HOPPER, 4, backend), *hopper_play), 0.99) <= 1e-4
 
 
 @pytest.mark.parametrize("width", [4, 8, 16])
@@ -60,7 +59,8 @@ def test_hopper_at_forced_widths(hopper_play, width):
 
 @pytest.mark.parametrize("name", ["halfcheetah", "walker2d", "ant"])
 def test_the_other_tasks_models(name):
-    physics = ENVS.load(name)(backend="simd").physics
+    physics, note = ENVS.load(name)().choose_physics("auto", "cpu")
+    assert (physics.name, note) == ("simd", None)
     assert np.quantile(errors(physics, *random_play(physics.model, physics.substeps, 1000)), 0.99) <= 1e-3
 
 
@@ -72,7 +72,7 @@ def test_a_model_that_never_touches_anything():
 @pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx"])
 def test_every_readable_field_is_as_c_leaves_it(backend):
     model = mujoco.MjModel.from_xml_string(TUMBLER.format(integrator="Euler", dynamics=""))
-    physics, data = backends.load(model, 2, backend, reads=READABLE).physics, mujoco.MjData(model)
+    physics, data = built(model, 2, backend, READABLE), mujoco.MjData(model)
     data.ctrl = 0.5
     while not data.ncon:
         mujoco.mj_step(model, data)
@@ -126,4 +126,10 @@ def test_mjx_has_cs_contacts_with_a_height_field_on_faces_on_ridges_and_in_groov
         twins = (data.contact.geom2 == data.contact.geom2[:, None]) & (np.inner(*[data.contact.frame[:, :3]] * 2) > 0.9)
         plain.append(twins.sum() == data.ncon)
     assert min(np.bincount(counts, plain)[1:4]) > 10  # Two balls then have three contacts only if one is in a groove.
-    assert np.quantile(errors(backends.load(model, 1, "mjx").physics, state, ctrl, after)[plain], 0.99) <= 1e-3
+    assert np.quantile(errors(built(model, 1, "mjx"), state, ctrl, after)[plain], 0.99) <= 1e-3
+
+
+@pytest.mark.parametrize("name", ["hopper", "humanoid", "cartpole-force", "g1-flat"])
+def test_our_other_tasks_pass_the_check_and_keep_the_vector_physics(name):
+    physics, note = ENVS.load(name)().choose_physics("auto", "cpu")
+    assert (physics.name, note) == ("simd", None)

@@ -14,7 +14,7 @@ from jaxrl.physics import backends
 from jaxrl.physics.base import rest
 from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.simd_backend import SimdPhysics
-from tests.physics.play import errors, random_play
+from tests.physics.play import built, errors, random_play
 
 HOPPER = load(gymnasium_model("hopper"))
 
@@ -77,7 +77,7 @@ def test_a_gradient_is_refused_with_the_reason(physics):
 
 
 def test_mjx_multiplies_at_highest_precision_whatever_the_default():
-    physics = backends.load(HOPPER, 4, "mjx").physics
+    physics = built(HOPPER, 4, "mjx")
     with jax.default_matmul_precision("tensorfloat32"):
         program = jax.jit(physics.step).lower(rest(HOPPER), jnp.zeros(3)).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", program)
@@ -86,7 +86,7 @@ def test_mjx_multiplies_at_highest_precision_whatever_the_default():
 
 @pytest.mark.parametrize(("platform", "name"), [("cpu", "simd"), ("gpu", "mjx"), ("tpu", "mjx")])
 def test_auto_follows_the_platform(platform, name):
-    choice = backends.load(HOPPER, 4, "auto", platform)
+    choice = backends.load(mujoco.MjModel.from_xml_string(pendulum()), 1, "auto", platform)
     assert (choice.physics.name, choice.note) == (name, None)
 
 

@@ -18,7 +18,7 @@ from jaxrl.physics import backends, models, simd_backend, support, verification
 from jaxrl.physics.base import rest
 from jaxrl.physics.mujoco_backend import MujocoPhysics
 from jaxrl.tools.evaluate import Scorer
-from jaxrl.tools.play import subjects
+from jaxrl.tools.play import pictures
 
 KEY = jax.random.key(0)
 SMALL = {"num_envs": 4, "total_steps": 64, "eval_episodes": 1, "algo.rollout_steps": 16, "algo.batch_size": 32}
@@ -222,8 +222,8 @@ def test_a_wrapped_task_reports_its_fallback_and_can_be_filmed(cart, tmp_path):
     assert len(caught) == 1 and result.summary["physics"] == "mujoco"
     assert "actuator_armature" in result.summary["physics_note"]
     with warnings.catch_warnings(action="ignore"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(subjects.opengl, "render", lambda model, poses, *_: poses)
-        with subjects.subject(Scorer(env, {}).trial(result.policy()), (64, 64)) as subject:
+        patch.setattr(pictures.opengl, "render", lambda model, poses, *_: poses)
+        with pictures.filmable(Scorer(env, {}).player(result.policy()), (64, 64)) as subject:
             poses = subject.frames(itertools.islice(subject.moments, 20))
     assert len(poses) == 20 and poses[0]["qpos"] == [0] and poses[-1]["qpos"] != [0]
 

@@ -10,9 +10,8 @@ import pytest
 import jaxrl
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.tasks.hopper import Hopper
-from jaxrl.physics import backends
 from jaxrl.physics.base import Variation, VariationRange
-from tests.physics.play import random_play
+from tests.physics.play import built, random_play
 
 MODEL = mujoco.MjModel.from_xml_string("""
 <mujoco>
@@ -51,9 +50,7 @@ def test_each_env_in_a_batch_has_its_own_masses_and_friction(backend):
     plays = [random_play(changed(one), 2, 100, 20) for one in variations]
     state, ctrl, after = jax.tree.map(lambda *parts: np.concatenate(parts), *plays)
     each = Variation(*(np.repeat(field, 100, axis=0) for field in zip(*variations, strict=True)))
-    physics, note = backends.load(MODEL, 2, backend, ranges=VariationRange((0.5, 3), (0.4, 1)))
-    step = jax.jit(jax.vmap(physics.step))
-    assert note is None
+    step = jax.jit(jax.vmap(built(MODEL, 2, backend, ranges=VariationRange((0.5, 3), (0.4, 1))).step))
 
     def errors(variation):
         result = step(state, ctrl, variation)[0]
