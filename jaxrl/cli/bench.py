@@ -1,16 +1,15 @@
-"""`jaxrl bench`."""
+"""`jaxrl bench` times one setting in this process, or several in a process each."""
 
 import json
 import math
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli import bench_report, interrupts
+from jaxrl.cli import bench_report, devices, interrupts
 from jaxrl.config import sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting
@@ -24,7 +23,7 @@ FORMAT = 1
 """The version of the JSON file."""
 _MOST_SETTINGS = 100
 _REPEATS = Setting(int, 5, Rule(minimum=1, maximum=1000))
-_HELP = """\
+HELP = """\
 usage: jaxrl bench env=ENV [key=value ...] [out=FILE.json]
 
 Times the env alone, the env with the policy, and the whole of training, and names the bottleneck.
@@ -36,9 +35,6 @@ Times the env alone, the env with the policy, and the whole of training, and nam
 
 
 def main(arguments: Sequence[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        print(_HELP)
-        return 0
     given = sources.from_arguments(arguments)
     out, repeats = given.pop("out", None), _REPEATS.parse("repeats", given.pop("repeats", _REPEATS.default))
     if strays := given.keys() & {"resume", "init_from", "coordinator", "num_processes", "process_id"}:
@@ -52,7 +48,13 @@ def main(arguments: Sequence[str]) -> int:
         default = default_path(f"bench-{requests[0].env}", requests[0].algo)
         return _compare(given | {"repeats": repeats}, settings, _writable(out or f"{default}.json"))
     path = _writable(out) if out else None
-    found = _measure(requests[0], repeats)
+
+    from jaxrl.cli import xla_cache
+    from jaxrl.tools.bench import measure
+
+    xla_cache.enable()
+    with devices.started(LaunchSettings(), requests[0].get("num_devices")):
+        found = measure(requests[0], repeats)
     print(*bench_report.details(found), sep="\n")
     if path:
         _write(path, found)
@@ -61,7 +63,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _is_varied(key: str, text: str) -> bool:
-    """Seeds train side by side, and only an env knows whether its own settings take commas."""
+    """Returns whether commas ask for a table. Seeds train side by side instead, and an env's text may hold commas."""
     return sweeps.has_commas(text) and key not in ("seed", "config") and not key.startswith("env.")
 
 
@@ -86,33 +88,9 @@ def _write(path: Path, contents: dict[str, Any]) -> None:
     replace(path, json.dumps({"format": FORMAT, **contents}, indent=2, allow_nan=False) + "\n")
 
 
-def _measure(request: Request, repeats: int) -> dict[str, Any]:
-    import psutil
-
-    from jaxrl.cli import devices, xla_cache
-    from jaxrl.machine import hardware
-    from jaxrl.trainer import measuring
-    from jaxrl.trainer.plan import Plan, UserObjects
-
-    xla_cache.enable()
-    with devices.started(LaunchSettings(), request.get("num_devices")):
-        plan = Plan(request, UserObjects())
-        population, *others = plan.populations
-        if others:
-            raise ConfigError("this sweep needs several programs: time one at a time, with a single value of env.KEY")
-        findings = [finding._asdict() for finding in plan.findings]
-        startup_seconds = time.time() - psutil.Process().create_time()
-        return measuring.figures(population, repeats) | {
-            "startup_seconds": startup_seconds,
-            "hardware": hardware.hardware(),
-            "versions": hardware.versions(),
-            "findings": findings,
-        }
-
-
 def _compare(given: dict[str, Any], settings: list[dict[str, Any]], path: Path) -> int:
-    """Each setting has a process of its own, and so its own start-up and peak memory. One that fails leaves a gap."""
-    runs, worst = [], 0
+    """Times each setting in its own process, so that it has its own start-up and peak memory. One may fail alone."""
+    timed, worst = [], 0
     with tempfile.TemporaryDirectory() as folder:
         for index, setting in enumerate(settings):
             print(f"Timing {sweeps.label(setting)}", flush=True)
@@ -122,9 +100,9 @@ def _compare(given: dict[str, Any], settings: list[dict[str, Any]], path: Path) 
             if status:
                 worst = max(worst, 2 if status == 2 else 1)
                 continue
-            runs.append({"setting": setting, **json.loads(Path(folder, str(index)).read_bytes())})
-            _write(path, {"runs": runs})
-    if runs:
-        replace(path.with_suffix(".png"), bench_report.plot(runs))
-        print("", *bench_report.table(runs), f"Saved in {path} and {path.with_suffix('.png')}", sep="\n")
+            timed.append({"setting": setting, **json.loads(Path(folder, str(index)).read_bytes())})
+            _write(path, {"runs": timed})
+    if timed:
+        replace(path.with_suffix(".png"), bench_report.plot(timed))
+        print("", *bench_report.table(timed), f"Saved in {path} and {path.with_suffix('.png')}", sep="\n")
     return worst

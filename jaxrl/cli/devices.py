@@ -23,7 +23,7 @@ _LOST = (
 
 
 def check(launch: LaunchSettings) -> None:
-    """Imports no JAX."""
+    """Refuses settings for several hosts that cannot work. It imports no JAX, so the answer comes at once."""
     given = launch.num_processes > 0, launch.process_id >= 0
     if launch.coordinator and sys.platform == "win32":
         raise ConfigError(
@@ -46,21 +46,18 @@ def check(launch: LaunchSettings) -> None:
 
 @contextlib.contextmanager
 def started(launch: LaunchSettings, least_cpu_devices: int = 0) -> Iterator[bool]:
-    """Yields whether this is the process that reports. The others' standard output goes nowhere."""
+    """Starts the devices, and yields whether this process reports. The others' standard output goes nowhere."""
     import jax
 
     from jaxrl.machine import backend, description
 
     backend.silence()
     if not launch.coordinator:
-        chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.environ.get(
-            "XLA_FLAGS", ""
-        )
-        if not chosen:
+        in_flags = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+        if not in_flags and jax.config.values["jax_num_cpu_devices"] <= 0:
+            count = max(description.cores(), min(least_cpu_devices, _MOST_CPU_DEVICES))
             with contextlib.suppress(RuntimeError):  # The devices exist already if a program has called this.
-                jax.config.update(
-                    "jax_num_cpu_devices", max(description.cores(), min(least_cpu_devices, _MOST_CPU_DEVICES))
-                )
+                jax.config.update("jax_num_cpu_devices", count)
         yield True
         return
     try:
@@ -96,12 +93,12 @@ def _connect(launch: LaunchSettings) -> None:
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int)
 def _aborted(_: int) -> None:
-    """When process 0 goes, JAX aborts the others from a thread of its own. A Python handler would never be run."""
+    """Explains the abort that JAX raises in its own thread when process 0 is lost. Python's handlers never see it."""
     _leave(f"JAX stopped this process, for the reason above. Most likely it {_LOST}")
 
 
 def _leave(message: str, status: int = 1) -> NoReturn:
-    """At once: on a normal exit, JAX would wait five minutes for the other processes."""
+    """Prints an error and exits at once, because on a normal exit JAX would wait five minutes for the others."""
     sys.stdout.flush()
     print(f"error: {message}", file=sys.stderr, flush=True)
     os._exit(status)

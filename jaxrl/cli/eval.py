@@ -1,9 +1,10 @@
-"""`jaxrl eval`."""
+"""`jaxrl eval` scores one member of a saved run, or scores and ranks them all."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jaxrl.cli import parsing, words
+from jaxrl.config.errors import counted
 from jaxrl.config.registry import ENVS
 from jaxrl.config.sweeps import label
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from jaxrl.storage.stored import StoredRun
     from jaxrl.tools.evaluate import Score, Scorer
 
-_HELP = """\
+HELP = """\
 usage: jaxrl eval DIR [key=value ...]
 
 Scores a run's policy over deterministic episodes.
@@ -27,12 +28,9 @@ Scores a run's policy over deterministic episodes.
 
 
 def main(arguments: Sequence[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        print(_HELP)
-        return 0
     folder, settings = parsing.folder_and_settings(arguments, "jaxrl eval DIR [env=OTHER]")
     if "env" in settings:
-        ENVS.canonical(settings["env"])  # Refused before JAX is imported.
+        ENVS.canonical(settings["env"])  # An unknown name is refused here, before JAX is imported.
 
     from jaxrl.cli import quiet, xla_cache
     from jaxrl.storage.stored import StoredRun
@@ -45,11 +43,11 @@ def main(arguments: Sequence[str]) -> int:
     if member == "all" and len(run.members.records) > 1:
         _score_all(scorer, run)
         return 0
-    outcome = run.members.records[run.members.choose(None if member == "all" else member)]
-    score = scorer.score_member(run, outcome.member)
+    record = run.members.records[run.members.choose(None if member == "all" else member)]
+    score = scorer.score_member(run, record.member)
     print(_heading(score))
-    if member != "all" or outcome.overrides:
-        print(f"Member {outcome.member}: {label({**outcome.overrides, 'seed': outcome.seed})}")
+    if member != "all" or record.overrides:
+        print(f"Member {record.member}: {record.label}")
     spread = f"lowest {score.returns.min():,.1f}, highest {score.returns.max():,.1f}"
     print(f"Mean return: {score.mean:,.1f} ({spread}){words.cut_note(score.cut)}")
     if score.ci:
@@ -60,19 +58,19 @@ def main(arguments: Sequence[str]) -> int:
 def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
     from jaxrl.storage import ranking
 
-    outcomes = run.members.records
+    records = run.members.records
     # Where no member has such a policy, the first one says why.
-    scores = {member: scorer.score_member(run, member) for member in list(filter(run.has_policy, outcomes)) or [0]}
+    scores = {member: scorer.score_member(run, member) for member in list(filter(run.has_policy, records)) or [0]}
     print(*dict.fromkeys(map(_heading, scores.values())), sep="\n")
     rows, members = [["member", "seed", "mean return", "setting"]], []
-    for number, outcome in outcomes.items():
+    for number, record in records.items():
         mean, cut = (scores[number].mean, scores[number].cut) if number in scores else (None, 0)
-        members.append({**outcome.summary(), "member": number, "eval_return": mean, "eval_cut": cut})
-        shown = f"{mean:,.1f}" if mean is not None else "diverged" if outcome.diverged else "no policy"
-        rows.append([str(number), str(outcome.seed), shown, (label(outcome.overrides) or "-") + words.cut_note(cut)])
+        members.append({**record.summary(), "member": number, "eval_return": mean, "eval_cut": cut})
+        shown = f"{mean:,.1f}" if mean is not None else "diverged" if record.diverged else "no policy"
+        rows.append([str(number), str(record.seed), shown, (label(record.overrides) or "-") + words.cut_note(cut)])
     print(*words.table(rows), *words.rankings(ranking.rankings(members), members), sep="\n")
 
 
 def _heading(score: "Score") -> str:
-    episodes = f"{len(score.returns):,} deterministic episode{'s' * (len(score.returns) > 1)}"
+    episodes = counted(len(score.returns), "deterministic episode")
     return f"{score.env}: device {score.device}, physics {score.physics or 'built into the env'}, {episodes}"

@@ -1,4 +1,4 @@
-"""`jaxrl export`."""
+"""`jaxrl export` writes a saved policy as ONNX, and prints its inputs and outputs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from jaxrl.config.errors import unknown
 from jaxrl.tools.export import export
 
 _DEFAULTS: dict[str, Any] = {"out": "policy.onnx", "member": None, "checkpoint": "last"}
-_HELP = """\
+HELP = """\
 usage: jaxrl export DIR [key=value ...]
 
 Writes a run's deterministic policy as ONNX, from raw observations to the env's actions. It runs without JAX.
@@ -19,9 +19,6 @@ Writes a run's deterministic policy as ONNX, from raw observations to the env's 
 
 
 def main(arguments: Sequence[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        print(_HELP)
-        return 0
     folder, settings = parsing.folder_and_settings(arguments, "jaxrl export DIR [out=policy.onnx]")
     for key in settings:
         if key not in _DEFAULTS:

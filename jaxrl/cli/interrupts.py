@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM on the command line, whatever the command is doing.
+"""Answers Ctrl-C and SIGTERM on the command line, whatever the command is doing.
 
 While nothing needs saving, the first one exits. Otherwise it says what it waits for, and the second one exits.
 `sentinel` decides which, and this is the command's side of it.
@@ -84,7 +84,7 @@ class _Sentinel:
         self._process.stdout.close()
 
     def _let_go(self) -> None:
-        """A forked process does this too: Ctrl-C reaches it as well, and would count as a second one."""
+        """Stops sending signals to the sentinel. A forked process must too, or its Ctrl-C would count as a second."""
         if not self._process.stdin.closed:
             signal.set_wakeup_fd(self._usual_pipe)
             self._process.stdin.close()

@@ -1,4 +1,4 @@
-"""`jaxrl list`."""
+"""`jaxrl list` prints the names that `env`, `algo`, `preset` and `physics` take."""
 
 from collections.abc import Sequence
 

@@ -51,7 +51,15 @@ def _run(command: str, rest: Sequence[str]) -> int:
             raise ConfigError(f"a command comes before {command!r}: did you mean `jaxrl train`?")
         if command not in _COMMANDS:
             raise unknown("command", command, _COMMANDS)
-        return int(importlib.import_module(f"jaxrl.cli.{command}").main(rest))
+        if not {"-h", "--help"} & set(rest) or command == "list":  # The list is its own help.
+            return int(importlib.import_module(f"jaxrl.cli.{command}").main(rest))
+        if command == "train":
+            from jaxrl.cli.train_help import train_help
+
+            print(train_help(rest))
+        else:
+            print(importlib.import_module(f"jaxrl.cli.{command}").HELP)
+        return 0
     except ConfigError as error:
         _tell("error", error)
         return 2
@@ -60,7 +68,7 @@ def _run(command: str, rest: Sequence[str]) -> int:
             frame.f_globals.get("__name__", "").startswith("jaxrl.envs")
             for frame, _ in traceback.walk_tb(error.__traceback__)
         ):
-            raise  # It is an env's own, and its author needs the traceback.
+            raise  # The error is an env's own, and its author needs the traceback.
         _tell("error", error)
         return 1
     except KeyboardInterrupt:

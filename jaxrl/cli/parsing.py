@@ -8,10 +8,10 @@ from jaxrl.config.errors import ConfigError
 
 
 def folders_and_settings(arguments: Sequence[str]) -> tuple[list[str], sources.Flat]:
-    """A folder's name may have `=` in it."""
+    """Splits the words into run folders and settings. A word with `=` is a folder if one of that name exists."""
     existing = set(filter(os.path.isdir, arguments))  # Unlike Path's, it never raises.
     if flags := [index for index, word in enumerate(arguments) if word.startswith("-") and word not in existing]:
-        sources.from_arguments(arguments[flags[0] :])  # Refuses it, with the value that follows.
+        sources.from_arguments(arguments[flags[0] :])  # This refuses the flag, and quotes the value after it.
     folders = [word for word in arguments if word in existing or "=" not in word or paths.is_url(word)]
     for folder in folders:
         paths.local(folder)  # A URL is refused before JAX is imported.
@@ -19,7 +19,7 @@ def folders_and_settings(arguments: Sequence[str]) -> tuple[list[str], sources.F
 
 
 def folder_and_settings(arguments: Sequence[str], usage: str) -> tuple[str, sources.Flat]:
-    """`usage` is the command's line, such as `jaxrl eval DIR [env=OTHER]`."""
+    """Returns a command's one run folder, and its settings. `usage` is its line, such as `jaxrl eval DIR`."""
     folders, settings = folders_and_settings(arguments)
     if len(folders) != 1:
         command = " ".join(usage.split()[:2])

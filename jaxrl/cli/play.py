@@ -1,21 +1,20 @@
-"""`jaxrl play`."""
+"""`jaxrl play` films one episode of a saved policy."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from jaxrl.cli import parsing
 from jaxrl.config import extras
-from jaxrl.config.errors import ConfigError
+from jaxrl.config.errors import ConfigError, counted
 from jaxrl.config.fields import parse_all, setting, settings_of
 from jaxrl.config.registry import ENVS
 from jaxrl.config.settings import OriginSettings, RunSettings
-from jaxrl.config.sweeps import label
 from jaxrl.storage import outputs
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.play import opengl
 
-_HELP = """\
+HELP = """\
 usage: jaxrl play DIR [key=value ...]
 
 Films one deterministic episode of a run's policy, in real time. It needs no display.
@@ -43,9 +42,6 @@ class _Settings:
 
 
 def main(arguments: Sequence[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        print(_HELP)
-        return 0
     folder, given = parsing.folder_and_settings(arguments, "jaxrl play DIR [out=clip.mp4]")
     settings = {key: given.pop(key) for key in list(given) if key.partition(".")[0] == "env"}
     known = {**settings_of(RunSettings), **settings_of(OriginSettings)}
@@ -70,18 +66,16 @@ def main(arguments: Sequence[str]) -> int:
     xla_cache.enable()
     quiet.orbax()
     run = StoredRun(folder, settings.pop("checkpoint", "last"))
-    outcome = run.members.records[run.members.choose(settings.pop("member", None))]
-    trial = Scorer(settings.pop("env", None), settings).member_trial(run, outcome.member)
+    record = run.members.records[run.members.choose(settings.pop("member", None))]
+    player = Scorer(settings.pop("env", None), settings).member_player(run, record.member)
     if len(run.members.records) > 1:
-        print(f"Member {outcome.member}: {label({**outcome.overrides, 'seed': outcome.seed})}")
-    clip = film(trial, suffix, (own.width, own.height), own.seconds)
+        print(f"Member {record.member}: {record.label}")
+    clip = film(player, suffix, (own.width, own.height), own.seconds)
     replace(out, clip.data)
-    length = "1 step" if clip.steps == 1 else f"{clip.steps:,} steps"
+    length = counted(clip.steps, "step")
     if clip.steps == evaluation.MAX_EPISODE_STEPS:
         length += ", the most that an episode is played for"
-    print(f"{trial.request.env}: return {clip.total_reward:,.1f} in {length}")
-    print(
-        f"Wrote {out}: {'the first ' * clip.cut}{clip.frames * clip.interval:,.1f} s, {own.width}x{own.height},"
-        f" {1 / clip.interval:.3g} frames/s, {len(clip.data) / 1000:,.0f} kB"
-    )
+    print(f"{player.request.env}: return {clip.total_reward:,.1f} in {length}")
+    part, size = "the first " if clip.cut else "", f"{own.width}x{own.height}, {1 / clip.interval:.3g} frames/s"
+    print(f"Wrote {out}: {part}{clip.frames * clip.interval:,.1f} s, {size}, {len(clip.data) / 1000:,.0f} kB")
     return 0

@@ -9,12 +9,12 @@ from jaxrl.trainer.result import Progress
 
 _PLAIN_LINES = 20
 _WORTH_TELLING = 10
-"""The least seconds left for which a run says at the start how long it will take."""
+"""A run says how long it will take only if at least this many seconds are left."""
 
 
 @contextlib.contextmanager
 def display(sweeping: bool) -> Iterator[Callable[[Progress], None]]:
-    """Yields a callback for `Trainer.run`. In a sweep it shows each batch in turn, with its members' mean return."""
+    """Yields a callback for `Trainer.run`. In a sweep it shows each group in turn, with its members' mean return."""
     latest_returns: dict[range, str] = {}
     timed: set[range] = set()
 
@@ -22,16 +22,17 @@ def display(sweeping: bool) -> Iterator[Callable[[Progress], None]]:
         if progress.metrics.get("train/return") is not None:
             latest_returns[progress.members] = f"{progress.metrics['train/return']:,.1f}"
         left = duration(_seconds_left(progress))
-        who = f"{members(progress.members)}  " * sweeping
+        who = f"{members(progress.members)}  " if sweeping else ""
         latest = latest_returns.get(progress.members, "-")
         return f"{who}return {latest}  {progress.steps_per_second:,.0f} steps/s  {left} left"
 
     def update(progress: Progress) -> None:
-        if progress._full_speed and progress.members not in timed:
+        if progress.learning_steps_per_second and progress.members not in timed:
             timed.add(progress.members)
             if (left := _seconds_left(progress)) >= _WORTH_TELLING:
-                who = f" for {members(progress.members)}" * sweeping
-                print(f"Measured {progress._full_speed:,.0f} steps/s{who}: expect {duration(left)} more", flush=True)
+                who = f" for {members(progress.members)}" if sweeping else ""
+                speed = progress.learning_steps_per_second
+                print(f"Measured {speed:,.0f} steps/s{who}: expect {duration(left)} more", flush=True)
         show(progress, figures(progress))
 
     with (_bar if sys.stdout.isatty() else _lines)() as show:
@@ -39,7 +40,7 @@ def display(sweeping: bool) -> Iterator[Callable[[Progress], None]]:
 
 
 def _seconds_left(progress: Progress) -> float:
-    speed = progress._full_speed or progress.steps_per_second
+    speed = progress.learning_steps_per_second or progress.steps_per_second
     return (progress.total_steps - progress.step) * len(progress.members) / speed
 
 

@@ -9,7 +9,7 @@ import absl.logging
 
 
 def orbax() -> None:
-    """When a write fails, each of its threads logs a traceback, and each array still under way prints another."""
+    """Quietens Orbax, each of whose threads would log a traceback when a write fails."""
     absl.logging.get_absl_logger().addFilter(_is_shown_as_it_is)
     logging.getLogger("asyncio").addFilter(lambda record: "OCDBT database" not in record.getMessage())
     show_other = sys.unraisablehook

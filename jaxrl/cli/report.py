@@ -1,4 +1,4 @@
-"""`jaxrl report`."""
+"""`jaxrl report` writes one HTML page that compares runs."""
 
 import os
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.report import page, reading
 
 _USAGE = "jaxrl report DIR [DIR ...] [out=report.html]"
-_HELP = f"""\
+HELP = f"""\
 usage: {_USAGE}
 
 Compares runs on one HTML page that needs no network: learning curves, the ranking, return against each swept setting,
@@ -22,9 +22,6 @@ Runs that differ only in seed are pooled.
 
 
 def main(arguments: Sequence[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        print(_HELP)
-        return 0
     names, settings = parsing.folders_and_settings(arguments)
     if strays := settings.keys() - {"out"}:
         raise unknown("setting", min(strays), ["out"])

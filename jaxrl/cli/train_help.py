@@ -1,9 +1,9 @@
-"""The text of `jaxrl train --help`, made from the settings' own declarations."""
+"""Makes the text of `jaxrl train --help` from the settings' own declarations."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrl.config import preset
+from jaxrl.config import preset, sources
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ADAPTERS, ALGORITHMS, ENVS, Registry
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
@@ -26,8 +26,9 @@ _WITHOUT_DEFAULT = {
 }
 
 
-def train_help(given: Mapping[str, Any]) -> str:
-    """An `env` or `algo` among the given settings narrows the text to it."""
+def train_help(arguments: Sequence[str]) -> str:
+    """Returns the text. An `env` or `algo` among the arguments narrows it to that one."""
+    given = sources.from_arguments(word for word in arguments if "=" in word)
     envs, algos = _chosen(ENVS, given), _chosen(ALGORITHMS, given)
     env, algo = envs[0], algos[0]
     lines = [

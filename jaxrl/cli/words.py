@@ -1,9 +1,10 @@
-"""The words and tables for what a run is and how it came out."""
+"""Makes the lines and tables that say what a run is and how it came out."""
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
 
 _MOST_ROWS = 30
@@ -15,11 +16,12 @@ def members(numbers: Sequence[int]) -> str:
 
 def where(setup: Mapping[str, Any], num_devices: int) -> str:
     """Says what a population runs where."""
-    device = setup["device"] + f" ({setup['device_kind']})" * (setup["device"] != setup["device_kind"])
-    return (
-        f"{setup['env']} with {setup['algo']}: device {device}{f' x {num_devices}' * (num_devices > 1)},"
-        f" physics {setup['physics'] or 'built into the env'}, {setup['num_envs']:,} envs"
-    )
+    device, physics = setup["device"], setup["physics"] or "built into the env"
+    if setup["device_kind"] != device:
+        device += f" ({setup['device_kind']})"
+    if num_devices > 1:
+        device += f" x {num_devices}"
+    return f"{setup['env']} with {setup['algo']}: device {device}, physics {physics}, {setup['num_envs']:,} envs"
 
 
 def heading(setup: Mapping[str, Any], num_devices: int, sweeping: bool) -> str:
@@ -27,8 +29,8 @@ def heading(setup: Mapping[str, Any], num_devices: int, sweeping: bool) -> str:
     return f"{line}, {members(setup['members'])}" if sweeping else line
 
 
-def race(doubt: str, *paces: tuple[str, float, float]) -> str:
-    """The winner comes first."""
+def device_choice(doubt: str, *paces: tuple[str, float, float]) -> str:
+    """Says why two devices were timed, and how fast each was. The faster comes first in `paces`."""
     timed = "; ".join(f"{name} {speed:,.0f} steps/s, {duration(seconds)} in all" for name, speed, seconds in paces)
     return f"The accelerator may be slower than the CPU, as {doubt}. Timed: {timed}. Taking device={paces[0][0]}"
 
@@ -38,7 +40,7 @@ def duration(seconds: float) -> str:
 
 
 def cut_note(episodes: int) -> str:
-    """What follows a score of which some `episodes` had not ended at the limit on their steps."""
+    """Returns the note that follows a score if some of its `episodes` were cut short, and otherwise no text."""
     if not episodes:
         return ""
     from jaxrl.loop import evaluation
@@ -48,12 +50,12 @@ def cut_note(episodes: int) -> str:
 
 
 def describe_hardware(hardware: Mapping[str, Any]) -> str:
-    cores, memory = f"{hardware['cores']} core{'s' * (hardware['cores'] > 1)}", hardware["memory_bytes"] / 1e9
+    cores, memory = counted(hardware["cores"], "core"), hardware["memory_bytes"] / 1e9
     return f"{hardware['cpu']}, {cores}, {hardware['vector_width']} vector lanes, {memory:.0f} GB"
 
 
 def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """A table for each of a summary's `rankings`, with its verdict. `scored` are the summary's `members`."""
+    """Yields a table and a verdict for each of a summary's `rankings`. `scored` are the summary's `members`."""
     numbers: dict[str, list[int]] = {}
     for number, member in enumerate(scored):
         numbers.setdefault(label(dict(sorted(member["overrides"].items()))), []).append(member.get("member", number))
@@ -68,16 +70,13 @@ def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, A
         rows = [["rank", "IQM", "95% interval", "scored", "members", "setting"]]
         for rank, setting in enumerate(settings[:_MOST_ROWS], 1):
             own = None if task is None else numbers[label(dict(sorted((task | setting["overrides"]).items())))]
-            rows.append(
-                [
-                    str(rank),
-                    "-" if setting["iqm"] is None else f"{setting['iqm']:,.{digits}f}",
-                    "[{:,.{d}f}, {:,.{d}f}]".format(*setting["ci"], d=digits) if setting["ci"] else "-",
-                    str(setting["scored"]) + f" ({setting['diverged']} diverged)" * bool(setting["diverged"]),
-                    members(own).split()[1] if own else "-",
-                    label(setting["overrides"]) or "-",
-                ]
-            )
+            iqm = "-" if setting["iqm"] is None else f"{setting['iqm']:,.{digits}f}"
+            interval = "[{:,.{d}f}, {:,.{d}f}]".format(*setting["ci"], d=digits) if setting["ci"] else "-"
+            count = str(setting["scored"])
+            if setting["diverged"]:
+                count += f" ({setting['diverged']} diverged)"
+            which = members(own).split()[1] if own else "-"
+            rows.append([str(rank), iqm, interval, count, which, label(setting["overrides"]) or "-"])
         yield from table(rows)
         if len(settings) > _MOST_ROWS:
             yield f"... and {len(settings) - _MOST_ROWS:,} more"
@@ -88,7 +87,7 @@ def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, A
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The last column is ragged."""
+    """Returns the lines of a table. Every column is aligned to the right but the last, which is not padded."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
 

@@ -20,7 +20,7 @@ def enable() -> None:
     show_other = warnings.showwarning
 
     def show(message: Warning | str, *details: Any, **named: Any) -> None:
-        """JAX warns and compiles when it cannot use an entry, but never replaces one: remove it so that it can."""
+        """Removes an entry that JAX could not read. JAX would warn and compile each time, and never replace it."""
         failure = re.match(r"Error (reading|writing) persistent compilation cache entry for '(\w+)", str(message))
         if not failure:
             show_other(message, *details, **named)

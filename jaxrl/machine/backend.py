@@ -12,9 +12,9 @@ _OWN_WORDS = (*_PLUGIN_TROUBLE, "NVIDIA GPU may be present")
 
 class Backend(NamedTuple):
     platform: str
-    """The default one; empty if JAX refused to start."""
+    """JAX's default platform. It is empty if JAX refused to start."""
     error: str
-    """Why it refused, or why a plug-in did not load. That is unknown if the program had started JAX before."""
+    """Why JAX refused, or why a plug-in did not load. It is empty if the program had started JAX before."""
 
 
 @functools.cache
@@ -38,7 +38,7 @@ def start() -> Backend:
 
 
 def silence() -> None:
-    """Drops JAX's own account of what the findings report, which comes with a traceback."""
+    """Drops JAX's own log of a failed back end, which comes with a traceback. The platform check reports the same."""
     _logger().addFilter(lambda record: not any(words in str(record.msg) for words in _OWN_WORDS))
 
 

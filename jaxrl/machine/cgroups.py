@@ -1,4 +1,4 @@
-"""Linux's limits on this process's control group and on those above it, in either version of the interface."""
+"""Reads Linux's limits on this process's control group and on those above it, from cgroups version 1 or 2."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ _OWN, _ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_limits(own: Path = _OWN, root: Path = _ROOT) -> Iterator[int]:
-    """In bytes."""
+    """Yields each limit on memory, in bytes."""
     for numbers in _read(own, root, "memory", ["memory.limit_in_bytes"], ["memory.max"]):
         yield numbers[0]
 
 
 def cpu_quotas(own: Path = _OWN, root: Path = _ROOT) -> Iterator[float]:
-    """In cores."""
+    """Yields each limit on CPU time, in cores."""
     for quota, period in _read(own, root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]):
         if quota > 0:
             yield quota / period

@@ -1,4 +1,4 @@
-"""A description of the machine, which is all that the platform check reads."""
+"""Describes the machine. The platform check reads nothing else, so it can be tested on any machine's description."""
 
 import contextlib
 import dataclasses
@@ -38,24 +38,24 @@ class Machine:
     kernel: str = ""
     variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
     paths: tuple[str, ...] = ()
-    """Those of `_PATHS` that exist."""
+    """The paths in `_PATHS` that exist here."""
     cards: tuple[Card, ...] = ()
-    """Looked for only where JAX has no accelerator."""
+    """The NVIDIA cards, which are looked for only if JAX has no accelerator."""
     plugins: tuple[str, ...] = ()
     """The modules in `jax_plugins`, such as `xla_cuda13`."""
     backend: str = "cpu"
-    """Empty if JAX refused to start."""
+    """JAX's default platform. It is empty if JAX refused to start."""
     backend_error: str = ""
     jax_platforms: str = ""
     threads: int = 1
     quota: float | None = None
-    """In cores."""
+    """The CPU time that a container or a job allows, in cores."""
     x64: bool = False
     jaxlib_version: str = "0.10.2"
 
 
 def describe() -> Machine:
-    """Starts JAX's back ends."""
+    """Returns the description of this machine. This starts JAX's back ends."""
     started, spec = backend.start(), importlib.util.find_spec("jax_plugins")
     folders = list(spec.submodule_search_locations or ()) if spec else []
     return Machine(
@@ -76,12 +76,12 @@ def describe() -> Machine:
 
 
 def cores() -> int:
-    """Those that this process may run on."""
+    """Returns how many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cards(bus: Path = Path("/sys/bus/pci/devices")) -> tuple[Card, ...]:
-    """As the driver lists them, or else as the bus does. CUDA_VISIBLE_DEVICES hides them from neither."""
+    """Returns the cards that the driver lists, or else the PCI bus. CUDA_VISIBLE_DEVICES hides them from neither."""
     if tool := shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path="/usr/lib/wsl/lib"):
         for fields in ("name,driver_version,compute_cap", "name,driver_version"):  # Old drivers lack the third.
             with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
@@ -92,6 +92,7 @@ def cards(bus: Path = Path("/sys/bus/pci/devices")) -> tuple[Card, ...]:
     found = []
     for slot in bus.glob("*"):
         with contextlib.suppress(OSError):
-            if (slot / "vendor").read_text().strip() == _NVIDIA:
-                found += [Card()] * (slot / "class").read_text().startswith(_DISPLAY_CLASS)
+            vendor, kind = ((slot / name).read_text().strip() for name in ("vendor", "class"))
+            if vendor == _NVIDIA and kind.startswith(_DISPLAY_CLASS):
+                found.append(Card())
     return tuple(found)

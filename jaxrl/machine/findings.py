@@ -11,16 +11,16 @@ from jaxrl import compiler
 from jaxrl.machine.description import Machine
 
 JAX_VERSIONS = ">=0.10.1,<0.12,!=0.11.1"
-"""Those of jax and jaxlib that pyproject.toml allows. A later `pip install` of JAX takes no notice of that file."""
+"""The versions of jax and jaxlib that pyproject.toml allows. A later `pip install` of JAX ignores that file."""
 
 _CUDA = {13: (580, 7.5), 12: (525, 5.2)}
-"""The least driver and compute capability for each of JAX's plug-ins, the newest first."""
+"""The lowest driver version and compute capability for each of JAX's CUDA plug-ins, the newest first."""
 
 
 class Finding(NamedTuple):
     id: str
     severity: str
-    """`warning`, or `error` where nothing can run."""
+    """It is `warning`, or `error` where nothing can run."""
     message: str
     fix: str
 
@@ -29,7 +29,7 @@ class Finding(NamedTuple):
 
 
 def check(machine: Machine, device: str = "auto") -> list[Finding]:
-    """Who asks for `device=cpu` hears nothing of a GPU."""
+    """Returns the findings for a machine. With `device=cpu`, those about a GPU are left out."""
     found = list(_system(machine))
     if device != "cpu" and "metal" in " ".join([machine.backend, *machine.plugins]):
         message = "Apple's GPU plug-in is installed. It does not keep up with JAX, and is often slower than the CPU"
@@ -38,9 +38,8 @@ def check(machine: Machine, device: str = "auto") -> list[Finding]:
         found += [why_no_gpu(machine)._replace(severity="error")]
     elif device != "cpu" and machine.backend == "cpu" and machine.cards:
         cause = why_no_gpu(machine)
-        found += [
-            cause._replace(message=f"training would use the CPU and not {machine.cards[0].name}: {cause.message}")
-        ]
+        message = f"training would use the CPU and not {machine.cards[0].name}: {cause.message}"
+        found += [cause._replace(message=message)]
     return found
 
 
@@ -55,7 +54,7 @@ def check_kernels() -> list[Finding]:
 
 
 def install_jax(extra: str = "", upgrade: bool = False) -> str:
-    """The command that installs JAX, with one of its extras, in a version that jaxrl runs on."""
+    """Returns the command that installs JAX, with one of its extras, in a version that jaxrl runs on."""
     command = "pip install --upgrade" if upgrade else "pip install"
     if extra:
         return f'{command} "jax[{extra}]{JAX_VERSIONS}"'
@@ -63,7 +62,7 @@ def install_jax(extra: str = "", upgrade: bool = False) -> str:
 
 
 def why_no_gpu(machine: Machine) -> Finding:
-    """The first thing that keeps JAX from a GPU."""
+    """Returns the first thing that keeps JAX from a GPU."""
     return next(_obstacles(machine))
 
 
@@ -72,7 +71,7 @@ def _warning(id_: str, message: str, fix: str) -> Finding:
 
 
 def _wsl(machine: Machine) -> int:
-    """Its version, or 0. Some cloud kernels have "microsoft" in their names too, and a custom WSL2 kernel has not."""
+    """Returns WSL's version, or 0. Some cloud kernels are named "microsoft" too, and a custom WSL2 kernel is not."""
     if machine.system != "Linux":
         return 0
     if machine.kernel.startswith("4.4.") and machine.kernel.endswith("-Microsoft"):
@@ -116,8 +115,8 @@ def _obstacles(machine: Machine) -> Iterator[Finding]:
     if not machine.cards:
         if error and not any("cuda" in plugin for plugin in machine.plugins):
             yield _warning("gpu-load-failed", f"JAX's plug-in failed to load: {error}", "reinstall or remove it")
-        unset = "unset JAX_PLATFORMS and " * bool(machine.jax_platforms)
-        message = "no NVIDIA card was found" + f", and JAX reports: {error}" * bool(error)
+        unset = "unset JAX_PLATFORMS and " if machine.jax_platforms else ""
+        message = f"no NVIDIA card was found, and JAX reports: {error}" if error else "no NVIDIA card was found"
         yield _warning("no-gpu", message, f"{unset}use device=cpu; in Docker, pass the card in with --gpus all")
     first = (visible := variables.get("CUDA_VISIBLE_DEVICES", "0")).split(",")[0].strip()
     if not (first.startswith(("GPU-", "MIG-")) or first in map(str, range(len(machine.cards)))):
@@ -142,7 +141,8 @@ def _installation(machine: Machine) -> Iterator[Finding]:
         yield _warning("gpu-old-card", message, instead if install else "use device=cpu")
     if wanted not in new_driver:
         message = f"the NVIDIA driver is {card.driver}, and CUDA {wanted} needs {_CUDA[wanted][0]}"
-        yield _warning("gpu-old-driver", message, "update the driver" + f", or {instead}" * bool(install))
+        fix = f"update the driver, or {instead}" if install else "update the driver"
+        yield _warning("gpu-old-driver", message, fix)
     if not installed:
         yield _warning("gpu-no-plugin", "JAX's CUDA plug-in is not installed", install[0])
     cause = machine.backend_error or 'see why with python -c "import jax; jax.devices()"'

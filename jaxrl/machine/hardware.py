@@ -1,4 +1,4 @@
-"""What a figure was measured on, and the memory that it took."""
+"""Reports the hardware and the library versions that a figure was measured with, and the memory that it took."""
 
 import platform
 import re
@@ -32,7 +32,7 @@ def hardware() -> dict[str, Any]:
 
 
 def peak_host_bytes() -> int:
-    """Of this process, since it began."""
+    """Returns the most memory that this process has held since it began."""
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     import resource
@@ -41,5 +41,5 @@ def peak_host_bytes() -> int:
 
 
 def peak_device_bytes(device: Any) -> int | None:
-    """None for a CPU, whose memory is the host's."""
+    """Returns the most memory that the device has held, or None for a CPU, whose memory is the host's."""
     return (device.memory_stats() or {}).get("peak_bytes_in_use")

@@ -1,4 +1,4 @@
-"""One checkpoint as Orbax's files. Its items are arrays and JSON, so reading one runs no stored code."""
+"""Writes and reads one checkpoint as Orbax's files. It holds only arrays and JSON, so reading it runs no code."""
 
 import contextlib
 import dataclasses
@@ -19,21 +19,20 @@ from jaxrl.config.sources import FORMAT, check_format
 from jaxrl.storage import aliases, policies
 from jaxrl.storage.records import GroupRecord, MemberRecord
 
-LARGEST_DESCRIPTION = 2**28
-"""In bytes."""
+MAX_DESCRIPTION_BYTES = 2**28
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """A batch of members at one step. The policies have a member axis."""
+    """A group of members at one step. The arrays of both policies have the member axis first."""
 
     record: GroupRecord
     last: Policy
     best: Policy
     state: dict[str, np.ndarray] | None = None
-    """By name. None where it was not asked for, or the run failed in mid-step and could not store it."""
+    """The training state's arrays by name. It is None if it was not asked for, or the run failed in mid-step."""
     shapes: dict[str, list[int]] = dataclasses.field(default_factory=dict)
-    """Of the state in a checkpoint that was read, also where the state itself was not."""
+    """The shapes of the state's arrays. Reading a checkpoint fills these in, also where it leaves the state out."""
 
 
 class Damaged(Exception):
@@ -41,12 +40,12 @@ class Damaged(Exception):
 
 
 def write(path: Path, checkpoint: Checkpoint, member_axis: bool) -> None:
-    """The policy of a run of one member is stored without `member_axis`."""
+    """Writes a checkpoint. `member_axis` is False in a run of one member, whose policy is stored without that axis."""
     items: dict[str, Any] = {
         name: jax.tree.map(lambda leaf: leaf if member_axis else leaf[0, ...], policies.arrays_of(policy))
         for name, policy in {"policy": checkpoint.last, "best": checkpoint.best}.items()
     }
-    if checkpoint.state is not None:  # By number: an env's own names may hold any character.
+    if checkpoint.state is not None:  # The arrays are numbered, because an env's own names may hold any character.
         items["state"] = {str(index): array for index, array in enumerate(checkpoint.state.values())}
     description = {
         "format": FORMAT,
@@ -80,10 +79,10 @@ def verify(path: Path, written: Checkpoint, with_state: bool) -> None:
 
 
 def read(path: Path, with_state: bool = False) -> Checkpoint:
-    """Raises Damaged, or ConfigError for a later format."""
+    """Returns the checkpoint at `path`. Raises Damaged, or ConfigError if a later release wrote it."""
     try:
-        if (path / "description" / "metadata").stat().st_size > LARGEST_DESCRIPTION:
-            raise ConfigError(f"the description in {path} has more than {LARGEST_DESCRIPTION:,} bytes: remove it")
+        if (path / "description" / "metadata").stat().st_size > MAX_DESCRIPTION_BYTES:
+            raise ConfigError(f"the description in {path} has more than {MAX_DESCRIPTION_BYTES:,} bytes: remove it")
         description = _item(path, "description")
         check_format(description["format"])
         if description["format"] == 1:
@@ -100,7 +99,7 @@ def read(path: Path, with_state: bool = False) -> Checkpoint:
             return policies.rebuild(description, arrays)
 
         last, state = policy("policy"), None
-        if description["format"] == 1:  # It has one policy, and nothing else.
+        if description["format"] == 1:  # Format 1 stores one policy, and nothing else.
             return Checkpoint(GroupRecord([MemberRecord(0, 0, {}, description["step"])]), last, last)
         if with_state and description["state"]:
             arrays = checked("state")
@@ -140,13 +139,13 @@ def _readable(path: Path, name: str) -> Iterator[Path]:
 
 
 def _checksum(tree: Any) -> int:
-    """TensorStore checks its index, but not the arrays."""
+    """Returns the CRC-32 of the arrays, because TensorStore checks only its index."""
     buffers = (np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data for leaf in jax.tree.leaves(tree))
     return functools.reduce(lambda total, data: zlib.crc32(data, total), buffers, 0)
 
 
 def _orbax() -> tuple[Any, Any]:
-    """Orbax for this process alone, and for NumPy arrays: those carry no devices, so any machine can open them."""
+    """Returns Orbax and a checkpointer for this process alone. It stores NumPy arrays, which any machine can open."""
     import orbax.checkpoint as ocp
 
     process = jax.process_index()

@@ -1,4 +1,4 @@
-"""The checkpoints of one batch: whole and read back or not there, the last few kept, and damaged ones passed over."""
+"""Keeps the last few checkpoints of one group, writes each whole or not at all, and passes over damaged ones."""
 
 import contextlib
 import errno
@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 from jaxrl.config import paths
@@ -14,6 +15,7 @@ from jaxrl.loop import memory
 from jaxrl.storage import checkpoint_files, files
 from jaxrl.storage.checkpoint_files import Checkpoint, Damaged
 from jaxrl.storage.folder import CHECKPOINTS
+from jaxrl.storage.records import GroupRecord
 
 KEPT = 3
 _WHOLE = re.compile(r"(0|[1-9][0-9]*)(\.replaced)?")
@@ -36,9 +38,12 @@ class CheckpointFolder:
         self._damaged: list[int] = []
 
     def latest(self, with_state: bool = False) -> Checkpoint | None:
-        """The last that is whole, and has a state if one is wanted. It warns of damage, or refuses if all have it."""
+        """Returns the last checkpoint that is whole, and that has a state if one is wanted.
+
+        It warns of each damaged one that it passes over, and raises ConfigError if no other is left.
+        """
         told = len(self._damaged)
-        for step in sorted(set(self._steps()) - set(self._damaged), reverse=True):
+        for step in sorted(self.steps() - set(self._damaged), reverse=True):
             try:
                 checkpoint = self.read(self._path_of(step).name, with_state)
             except Damaged:
@@ -65,15 +70,12 @@ class CheckpointFolder:
             " no earlier one to use: copy the whole folder again"
         )
 
-    def has(self, step: int) -> bool:
-        return step in self._steps()
-
     def last_step_with_state(self) -> int | None:
-        """Judged by the folders alone, so that it is quick. Reading the checkpoint may still find damage."""
-        return max((step for step in self._steps() if (self._path_of(step) / "state").is_dir()), default=None)
+        """Returns that step from the folders' names alone, which is quick. Reading it may still find damage."""
+        return max((step for step in self.steps() if (self._path_of(step) / "state").is_dir()), default=None)
 
     def write(self, checkpoint: Checkpoint) -> None:
-        """A checkpoint gets its name only once it has been read back, and older ones go only after that."""
+        """Writes a checkpoint, reads it back, and only then gives it its name and removes older ones."""
         step = checkpoint.record.steps
         partial, whole, replaced = (self.path / f"{step}{suffix}" for suffix in (".partial", "", ".replaced"))
         for folder in (self._run / CHECKPOINTS, self.path):
@@ -86,18 +88,18 @@ class CheckpointFolder:
         except Exception as error:
             with contextlib.suppress(OSError):  # It must not hide the cause.
                 self._sweep_up()
-            if all(checkpoints.last_step_with_state() is None for checkpoints in checkpoint_folders(self._run)):
-                again = paths.word("config", self._run / "config.yaml")
-                advice = f"There is no earlier one: make room or mend that, and start a new run with {again}"
-            else:
+            if has_state(self._run):
                 again = paths.word("resume", self._run)
                 advice = f"The earlier ones are whole: make room or mend that, and go on with {again}"
+            else:
+                again = paths.word("config", self._run / "config.yaml")
+                advice = f"There is no earlier one: make room or mend that, and start a new run with {again}"
             raise WriteError(f"cannot write the checkpoint {whole} ({_cause(error)}). {advice}") from error
         if os.path.lexists(whole):
             whole.rename(replaced)
         partial.rename(whole)
         self._remove(replaced)
-        for old in sorted(self._steps())[:-KEPT]:
+        for old in sorted(self.steps())[:-KEPT]:
             self._remove(self.path / str(old))
 
     def rewind(self, step: int) -> None:
@@ -106,14 +108,14 @@ class CheckpointFolder:
         One that is damaged may yet be mended, and one without a state has the policy that the run had reached.
         """
         self._sweep_up()
-        for later in (one for one in self._steps() if one > step):
+        for later in (one for one in self.steps() if one > step):
             name = f"{later}.damaged" if later in self._damaged else f"{later}.superseded"
             names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
             free = next(one for one in names if not os.path.lexists(self.path / one))
             (self.path / str(later)).rename(self.path / free)
         self._damaged = []
 
-    def _steps(self) -> set[int]:
+    def steps(self) -> set[int]:
         return {int(name[1]) for path in self.path.glob("*") if (name := _WHOLE.fullmatch(path.name))}
 
     def _path_of(self, step: int) -> Path:
@@ -121,7 +123,7 @@ class CheckpointFolder:
         return whole if os.path.lexists(whole) else whole.with_suffix(".replaced")
 
     def _remove(self, path: Path) -> None:
-        """Takes the name away first, so that a kill leaves no half of a checkpoint under it."""
+        """Renames a checkpoint and then removes it, so that a kill cannot leave half of one under its name."""
         if os.path.lexists(path):
             files.remove(path.rename(path.with_suffix(".partial-old")))
 
@@ -130,7 +132,7 @@ class CheckpointFolder:
         for path in list(self.path.glob("*")):
             if _LEFT_OVER.fullmatch(path.name):
                 files.remove(path)
-        for step in self._steps():
+        for step in self.steps():
             whole, replaced = self.path / str(step), self.path / f"{step}.replaced"
             if os.path.lexists(whole):
                 self._remove(replaced)
@@ -139,16 +141,35 @@ class CheckpointFolder:
 
 
 def checkpoint_folders(run: Path) -> list[CheckpointFolder]:
-    """Those that a run has, in the order of their members."""
+    """Returns the folder of each group that has checkpoints, in order, or else that of a run of one member."""
     names = (re.fullmatch(r"members-(\d+)-(\d+)", path.name) for path in (run / CHECKPOINTS).glob("*"))
-    found = sorted((int(name[1]), int(name[2]) + 1) for name in names if name)
-    return [checkpoints for ends in found if (checkpoints := CheckpointFolder(run, range(*ends)))._steps()] or [
-        CheckpointFolder(run, None)
-    ]
+    groups = sorted((int(name[1]), int(name[2]) + 1) for name in names if name)
+    folders = [CheckpointFolder(run, range(*ends)) for ends in groups]
+    return [folder for folder in folders if folder.steps()] or [CheckpointFolder(run, None)]
+
+
+def has_state(run: Path) -> bool:
+    """Returns whether any group of the run has a checkpoint with a training state."""
+    return any(folder.last_step_with_state() is not None for folder in checkpoint_folders(run))
+
+
+def states_behind(run: Path, groups: Iterable[GroupRecord]) -> list[int] | None:
+    """Returns the step that each group would resume from whose last checkpoint has only policies.
+
+    It returns None if some group has no checkpoint of its last step at all.
+    """
+    folders, behind = {folder.members[0]: folder for folder in checkpoint_folders(run)}, []
+    for group in groups:
+        folder = folders.get(group.members[0].member)
+        if not folder or group.steps not in folder.steps():
+            return None
+        if (step := folder.last_step_with_state()) != group.steps:
+            behind.append(step or 0)
+    return behind
 
 
 def _cause(error: Exception) -> str:
-    """TensorStore wraps the system's words in a page of its own."""
+    """Returns why a write failed in the system's own few words, which TensorStore wraps in a page of text."""
     if isinstance(error, Damaged):
         return "it could not be read back"
     known = (os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES))

@@ -14,14 +14,15 @@ _MOST_SETTINGS, _MOST_SEEDS = 10, 10
 
 
 def draw(summary: Mapping[str, Any], metrics: Mapping[str, np.ndarray]) -> bytes:
-    """A line for each member, in a colour for each setting. `metrics` holds [members, log points] arrays."""
+    """Returns a PNG with a line for each member and a colour for each setting. `metrics` are [members, log points]."""
     from matplotlib.figure import Figure  # Without pyplot, so that no display and no global state is touched.
     from matplotlib.ticker import EngFormatter
 
     members, settings = summary["members"], _best_settings(summary)
     seeds = len(members) // len(summary["groups"])
     about = [summary["env"], summary["algo"], f"{seeds} seeds" if seeds > 1 else f"seed {members[0]['seed']}"]
-    about += [f"the best {len(settings)} settings"] if len(settings) < len(summary["groups"]) else []
+    if len(settings) < len(summary["groups"]):
+        about.append(f"the best {len(settings)} settings")
     figure = Figure(figsize=(10, 6.5))
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.08, top=0.9, hspace=0.38, wspace=0.18)
     figure.suptitle(", ".join(filter(None, about)), parse_math=False)
@@ -51,7 +52,7 @@ def draw(summary: Mapping[str, Any], metrics: Mapping[str, np.ndarray]) -> bytes
 
 
 def _best_settings(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The best of each task, then the second best of each, and so on."""
+    """Returns the settings to draw: the best on each task, then the second best on each, and so on."""
     tasks = [ranking for ranking in summary["rankings"] if ranking["task"] is not None]
     places = zip(*([task["task"] | one["overrides"] for one in task["settings"]] for task in tasks), strict=True)
     return [overrides for place in places for overrides in place][:_MOST_SETTINGS]

@@ -25,7 +25,7 @@ def is_link(path: Path) -> bool:
 
 
 def check_own(path: Path, folder: bool = False) -> None:
-    """Refuses an entry that is to be written into, unless it is missing or is an ordinary file, or `folder`."""
+    """Refuses an entry that is to be written into, unless it is missing, or is an ordinary file or `folder`."""
     kind = "folder" if folder else "file"
     if is_link(path):
         raise ConfigError(

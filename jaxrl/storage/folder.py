@@ -1,4 +1,4 @@
-"""A run folder: who may write it, and its plain files. Importing this imports no JAX."""
+"""Checks and locks a run folder, and reads and writes its config and summary. Importing this imports no JAX."""
 
 import contextlib
 import datetime
@@ -21,14 +21,13 @@ from jaxrl.storage import aliases, files
 from jaxrl.storage.files import replace
 
 CHECKPOINTS = "checkpoints"
-LARGEST_SUMMARY = 2**28
-"""In bytes."""
+MAX_SUMMARY_SIZE = 2**28  # In bytes.
 _CONTENTS = ("config.yaml", "metrics.jsonl", "summary.json", "curves.png", CHECKPOINTS)
 _WRITTEN_IN_PLACE = ("metrics.jsonl", "metrics.superseded.jsonl", ".lock")
 _ROOM_FOR_A_CHECKPOINT = "x" * 150
-"""About as long as the longest path inside a run folder. Windows may limit a whole path to 260 characters."""
+"""This is about as long as the longest path in a run folder. Windows may limit a whole path to 260 characters."""
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
-"""What NFS without its lock service, Lustre without `flock`, and some FUSE and SMB mounts answer."""
+"""The errors of NFS without its lock service, of Lustre without `flock`, and of some FUSE and SMB mounts."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -39,7 +38,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 class RunFolder:
-    """Making one creates nothing."""
+    """The folder of one run. It need not exist, and making this object writes nothing."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = paths.local(path)
@@ -65,8 +64,8 @@ class RunFolder:
         for name in _WRITTEN_IN_PLACE:
             files.check_own(self.path / name)
         files.check_own(self.path / CHECKPOINTS, folder=True)
-        for batch in (self.path / CHECKPOINTS).glob("members-*[0-9]"):
-            files.check_own(batch, folder=True)
+        for group in (self.path / CHECKPOINTS).glob("members-*[0-9]"):
+            files.check_own(group, folder=True)
         with aliases.plain(self.path):
             pass
 
@@ -109,7 +108,7 @@ class RunFolder:
             yield
 
     def request(self) -> Request:
-        """The settings that the run was last started with."""
+        """Returns the settings that the run was last started with."""
         if not self.holds_run:
             raise ConfigError(f"{self} holds no run: it has no config.yaml")
         return Request.read({}, self.path / "config.yaml")
@@ -118,12 +117,12 @@ class RunFolder:
         replace(self.path / "config.yaml", config_text(config))
 
     def summary(self) -> Any:
-        """Returns None if there is none, or if it is not JSON."""
+        """Returns the contents of summary.json, or None if that is missing or is not JSON."""
         file = self.path / "summary.json"
         if not file.is_file():
             return None
-        if file.stat().st_size > LARGEST_SUMMARY:
-            raise ConfigError(f"{str(file)!r} has more than {LARGEST_SUMMARY:,} bytes, which no run writes: remove it")
+        if file.stat().st_size > MAX_SUMMARY_SIZE:
+            raise ConfigError(f"{str(file)!r} has more than {MAX_SUMMARY_SIZE:,} bytes, which no run writes: remove it")
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(file.read_bytes())
 
@@ -136,7 +135,7 @@ def config_text(config: Mapping[str, Any]) -> str:
 
 
 def destination(request: Request, out: str | os.PathLike[str] | None) -> RunFolder | None:
-    """The folder that a run writes, checked."""
+    """Returns the folder that a run will write, from `out` and `resume`, and refuses one that it cannot use."""
     resume, folder = request.get("resume"), None if out is None else RunFolder(out)
     paths.local(request.get("init_from"))
     if resume == "auto" and folder is None:
@@ -153,5 +152,5 @@ def destination(request: Request, out: str | os.PathLike[str] | None) -> RunFold
 
 
 def default_path(env: str, algo: str) -> Path:
-    """runs/ENV-ALGO-TIME. The time has microseconds, so that runs which a script starts together do not meet."""
+    """Returns runs/ENV-ALGO-TIME. The time has microseconds, so that runs which start together do not collide."""
     return Path("runs", re.sub(r"[^\w.-]", "_", f"{env}-{algo}-{datetime.datetime.now():%Y%m%d-%H%M%S.%f}"))

@@ -1,4 +1,4 @@
-"""What a line of metrics.jsonl is. Users add lines of their own, and a kill or a full disk can cut one short."""
+"""Reads and writes the lines of metrics.jsonl. Users add their own, and a kill or a full disk can cut one short."""
 
 import json
 import sys
@@ -10,8 +10,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.storage.metrics import Row
 
 FILE = "metrics.jsonl"
-LONGEST = 2**24
-"""The most bytes in a line."""
+MAX_LINE_BYTES = 2**24
 _KEYS = ("member", "step", "wall_seconds")
 _START = b'{"member": '
 
@@ -21,9 +20,9 @@ def of(file: Path) -> Iterator[bytes]:
     if not file.is_file():
         return
     with file.open("rb") as source:
-        while line := source.readline(LONGEST + 1):
-            if len(line) > LONGEST:
-                raise ConfigError(f"{str(file)!r} has a line of more than {LONGEST:,} bytes: remove that line")
+        while line := source.readline(MAX_LINE_BYTES + 1):
+            if len(line) > MAX_LINE_BYTES:
+                raise ConfigError(f"{str(file)!r} has a line of more than {MAX_LINE_BYTES:,} bytes: remove that line")
             yield line if line.endswith(b"\n") else line + b"\n"
 
 
@@ -47,7 +46,7 @@ def own_row(line: bytes) -> Row | None:
 
 
 def is_torn(line: bytes) -> bool:
-    """Whether this is the start of a run's row, without the rest."""
+    """Returns whether the line is the start of a run's row, whose rest was never written."""
     start = line.rstrip(b"\r\n")[: len(_START)]
     return bool(start) and _START.startswith(start) and _parsed(line) is None
 

@@ -1,4 +1,4 @@
-"""The rows of a run, in memory and in metrics.jsonl. Lines that users add to the file stay as and where they are."""
+"""Keeps a run's rows in memory and in metrics.jsonl. Lines that users add to the file stay as and where they are."""
 
 import collections
 import math
@@ -21,7 +21,7 @@ class Log:
         """`listener` gets each new row."""
         self._listener = listener
         self.rows: dict[int, list[Row]] = collections.defaultdict(list)
-        """By member."""
+        """Each member's rows, by its number."""
         self._file: Path | None = None
         self._torn = False
 
@@ -43,15 +43,15 @@ class Log:
         for row in rows:
             self._listener(row)
 
-    def rewind(self, outcomes: Mapping[int, MemberRecord]) -> None:
+    def rewind(self, records: Mapping[int, MemberRecord]) -> None:
         """Takes back the rows that these members logged after their checkpoint. A resumed run logs them again."""
         changed = self._torn
-        for member, outcome in outcomes.items():
-            kept = [row for row in self.rows[member] if row["step"] <= outcome.logged_steps]
+        for member, record in records.items():
+            kept = [row for row in self.rows[member] if row["step"] <= record.logged_steps]
             changed |= len(kept) < len(self.rows[member])
             self.rows[member] = kept
         if self._file and changed:
-            _rewind_file(self._file, outcomes)
+            _rewind_file(self._file, records)
             self._torn = False
 
     def sync(self) -> None:
@@ -60,7 +60,7 @@ class Log:
             _sync(self._file)
 
     def as_arrays(self, members: int) -> dict[str, np.ndarray]:
-        """Each column as [members, rows], with NaN where a row has no value and after a member's last."""
+        """Returns each column as [members, rows], with NaN where a row has no value and after a member's last row."""
         length = max(len(self.rows[member]) for member in range(members))
         table = [self.rows[member] + [{}] * (length - len(self.rows[member])) for member in range(members)]
         names = dict.fromkeys(name for rows in table for row in rows for name in row if name != "member")
@@ -70,14 +70,14 @@ class Log:
         }
 
 
-def _rewind_file(file: Path, outcomes: Mapping[int, MemberRecord]) -> None:
-    """Moves the later rows to another file."""
+def _rewind_file(file: Path, records: Mapping[int, MemberRecord]) -> None:
+    """Moves the rows that came after the members' checkpoint, and any torn line, to the file of superseded rows."""
     kept, superseded = [], []
     for line in lines.of(file):
         row = lines.own_row(line)
-        outcome = outcomes.get(row["member"]) if row else None
-        if row and outcome and row["step"] > outcome.logged_steps:
-            if not _repeats_checkpoint(line, row, outcome):
+        record = records.get(row["member"]) if row else None
+        if row and record and row["step"] > record.logged_steps:
+            if not _repeats_checkpoint(line, row, record):
                 superseded.append(line)
         elif not row and lines.is_torn(line):
             superseded.append(line)
@@ -89,15 +89,15 @@ def _rewind_file(file: Path, outcomes: Mapping[int, MemberRecord]) -> None:
     files.replace(file, b"".join(kept))
 
 
-def _repeats_checkpoint(line: bytes, row: Row, outcome: MemberRecord) -> bool:
-    """The row that a stop logs has nothing that its checkpoint lacks, so it need not be kept."""
-    if row["step"] != outcome.steps:
+def _repeats_checkpoint(line: bytes, row: Row, record: MemberRecord) -> bool:
+    """Returns whether this is the row that a stopping run logs, which its checkpoint holds in full too."""
+    if row["step"] != record.steps:
         return False
-    return line == lines.text([outcome.window.row(outcome.member, outcome.steps, row["wall_seconds"])])
+    return line == lines.text([record.window.row(record.member, record.steps, row["wall_seconds"])])
 
 
 def _append(path: Path, text: bytes) -> None:
-    """Starts a new line first, if the file's last one was left open."""
+    """Adds text to a file, and starts a new line first if the file's last one was left open."""
     with files.appending(path) as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
         file.write(text if file.read(1) in (b"", b"\n") else b"\n" + text)

@@ -15,21 +15,21 @@ from jaxrl.storage.metrics import Row
 
 
 class LoggedMember(NamedTuple):
-    """The member that a logger follows."""
+    """What a logger is told about the member whose rows it gets."""
 
     folder: Path
     name: str
-    """Empty in a run of one member."""
+    """The member's name, such as `member-3`. It is empty in a run of one member."""
     config: Mapping[str, Any]
 
 
 class TensorBoard:
-    """An event file for each member. It replaces that of an earlier launch, whose last rows a resume may take back."""
+    """Writes one member's event file. It replaces that of an earlier launch, whose last rows a resume may take back."""
 
-    def __init__(self, subject: LoggedMember) -> None:
+    def __init__(self, member: LoggedMember) -> None:
         from tensorboard.compat.proto.event_pb2 import SessionLog
 
-        home = subject.folder / "tensorboard" / subject.name
+        home = member.folder / "tensorboard" / member.name
         home.mkdir(parents=True, exist_ok=True)
         for earlier in home.glob("events.out.tfevents.*"):
             if re.fullmatch(r"events\.out\.tfevents\.\d+", earlier.name):  # Other programs add the host's name.
@@ -43,7 +43,7 @@ class TensorBoard:
         self._write(step=row["step"], summary={"value": values})
 
     def close(self) -> None:
-        """No file is held open: a sweep may have thousands."""
+        """Does nothing. No file is held open, because a sweep may have thousands."""
 
     def _write(self, **fields: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
@@ -54,17 +54,17 @@ class TensorBoard:
 
 
 class WandB:
-    """A W&B run for each member and launch. Its own environment variables choose the project and the mode."""
+    """Writes a W&B run for one member and launch. W&B's own environment variables choose the project and the mode."""
 
-    def __init__(self, subject: LoggedMember) -> None:
+    def __init__(self, member: LoggedMember) -> None:
         import wandb
 
-        group = subject.folder.resolve().name
+        group = member.folder.resolve().name
         self._run = wandb.init(
-            dir=subject.folder,
+            dir=member.folder,
             group=group,
-            name=f"{group} {subject.name}".strip(),
-            config=dict(subject.config),
+            name=f"{group} {member.name}".strip(),
+            config=dict(member.config),
             reinit="create_new",
             settings=wandb.Settings(console="off", quiet=True),
         )
@@ -80,7 +80,7 @@ _LOGGERS: dict[str, Any] = {"tensorboard": TensorBoard, "wandb": WandB}
 
 
 class Loggers:
-    """Those of one run. Making it refuses what cannot work."""
+    """The loggers that `log=` has chosen for one run. Making this refuses any that cannot work."""
 
     def __init__(self, chosen: str, folder: Path | None) -> None:
         self._open: dict[str, dict[int, Any]] = {name: {} for name in _LOGGERS if name in chosen.split(",")}
@@ -94,13 +94,14 @@ class Loggers:
                 files.check_own(home, folder=True)
 
     @contextlib.contextmanager
-    def following(self, members: list[int], subject: Callable[[int], LoggedMember]) -> Iterator[None]:
+    def following(self, members: list[int], describe: Callable[[int], LoggedMember]) -> Iterator[None]:
+        """Opens each logger for each of these members, and closes them all on leaving."""
         try:
             for name, loggers in self._open.items():
                 for member in members:
                     if name not in self._failed:
                         with self._guard(name):
-                            loggers[member] = _LOGGERS[name](subject(member))
+                            loggers[member] = _LOGGERS[name](describe(member))
             yield
         finally:
             for name, loggers in self._open.items():

@@ -17,23 +17,23 @@ _EPISODE_SUMS = {"train/return_sum": "train/return", "train/length_sum": "train/
 
 @dataclasses.dataclass
 class Window:
-    """One member's iterations since its last row. How they were split into chunks has no effect on the row."""
+    """Sums one member's metrics since its last row. How the iterations were split into chunks changes nothing."""
 
     totals: dict[str, float] = dataclasses.field(default_factory=dict)
     counts: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def add(self, metrics: Mapping[str, np.ndarray]) -> None:
-        """Takes one entry of each metric for each iteration."""
+        """Adds some iterations. Each metric has one entry for each of them."""
         learning = metrics["train/updates"] > 0
         for name, values in metrics.items():
             if name.startswith("train/") and name not in (*_COUNTS, *_EPISODE_SUMS):
                 values = values[learning]
-            # Strictly in order, which `sum` is not.
+            # Adding strictly in order gives the same bits however the iterations are split, which `sum` does not.
             self.totals[name] = functools.reduce(operator.add, values.tolist(), self.totals.get(name, 0.0))
             self.counts[name] = self.counts.get(name, 0) + len(values)
 
     def row(self, member: int, step: int, wall_seconds: float) -> Row:
-        """Counts are summed, episodes averaged, and all else averaged over iterations. What has no value is None."""
+        """Returns the row: counts as sums, returns and lengths as means over episodes, and the rest over iterations."""
         totals = dict(self.totals)
         row: Row = {"member": member, "step": step, "wall_seconds": round(wall_seconds, 3)}
         row |= {name: totals.pop(sums) / (totals["train/episodes"] or math.nan) for sums, name in _EPISODE_SUMS.items()}

@@ -1,4 +1,4 @@
-"""The one file that a command makes."""
+"""Checks the path of the file that a command such as `jaxrl play` is to write."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A policy as arrays and a JSON description. Rebuilding one imports neither the env nor the algorithm."""
+"""Turns a policy into arrays and JSON, and back. Rebuilding one imports neither the env nor the algorithm."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ def arrays_of(policy: Policy) -> dict[str, Any]:
 
 
 def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy:
-    """A network that is not one of ours comes back as the text for it, which is empty in format 1."""
+    """Returns the stored policy. A user's own network comes back as its import path, which is empty in format 1."""
     fields = _with_tuples(description["network"])
     cls = _NETWORKS.get(fields.pop("kind"))
     layout = Layout(tuple(Part(**_with_tuples(part)) for part in description["observation"]))
@@ -65,7 +65,7 @@ def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy
 
 
 def one_of(policies: Policy, index: int) -> Policy:
-    """From policies with a member axis."""
+    """Returns one member's policy, from policies whose arrays have the member axis first."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf[index]), policies)
 
 

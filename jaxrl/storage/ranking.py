@@ -1,4 +1,4 @@
-"""Ranks the settings of a sweep. It works on the `members` of a summary."""
+"""Ranks the combinations of settings in a sweep, by the entries of a summary's `members`."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,21 +14,21 @@ MemberSummary = Mapping[str, Any]
 LEVEL = 0.05
 
 
-def groups(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
-    """Each setting's IQM and interval, over its seeds that have a score."""
+def estimates(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
+    """Returns the IQM and its interval for each combination of settings, over those of its seeds that have a score."""
     return [
         {"overrides": seeds[0]["overrides"], **_estimate([_scores(seeds)])}
-        for seeds in _by(members, lambda member: member["overrides"])
+        for seeds in grouped(members, lambda member: member["overrides"])
     ]
 
 
 def rankings(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
-    """One for each task, which is an env with its settings, and then one over all tasks if there are several.
+    """Returns a ranking for each task, which is an env with its settings, and one over all tasks if there are several.
 
     Returns of different tasks are never compared. For the last ranking, each task's are scaled so that its worst member
     has 0 and its best 1.
     """
-    tasks = _by(members, _task)
+    tasks = grouped(members, _task)
     found = [{"task": _task(task[0]), **_ranking(task)} for task in tasks]
     if len(tasks) > 1 and len(found[0]["settings"]) > 1:
         found.append({"task": None, **_ranking([member for task in tasks for member in _normalised(task)])})
@@ -36,18 +36,18 @@ def rankings(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
 
 
 def best_member(members: Sequence[MemberSummary]) -> int:
-    """The index of the first seed that did not diverge of the best setting, on the first task."""
-    task = _by(members, _task)[0]
-    best = min(_by(task, _setting), key=_order)
+    """Returns the index of the best setting's first seed that did not diverge, on the first task."""
+    task = grouped(members, _task)[0]
+    best = min(grouped(task, _setting), key=_order)
     return members.index(next((member for member in best if member["status"] == "ok"), best[0]))
 
 
 def _ranking(members: Sequence[MemberSummary]) -> dict[str, Any]:
-    ranked = sorted(_by(members, _setting), key=_order)
+    ranked = sorted(grouped(members, _setting), key=_order)
     settings = [
         {
             "overrides": _setting(seeds[0]),
-            **_estimate([_scores(stratum) for stratum in _by(seeds, _task)]),
+            **_estimate([_scores(stratum) for stratum in grouped(seeds, _task)]),
             "scored": len(_scores(seeds)),
             "diverged": _diverged(seeds),
         }
@@ -60,7 +60,7 @@ def _ranking(members: Sequence[MemberSummary]) -> dict[str, Any]:
 
 
 def _order(seeds: Sequence[MemberSummary]) -> tuple[int, float]:
-    """Fewer diverged seeds come first: the IQM of the survivors alone would flatter a setting that blows up."""
+    """Puts fewer diverged seeds first, because the IQM of the survivors would flatter a setting that blows up."""
     scores = _scores(seeds)
     return _diverged(seeds), -float(statistics.iqm(scores)) if scores else np.inf
 
@@ -73,8 +73,8 @@ def _estimate(strata: Sequence[list[float]]) -> dict[str, Any]:
 
 
 def _score_of_each_seed(members: Sequence[MemberSummary]) -> list[float]:
-    """Its mean over the tasks, if it has a score on all of them."""
-    seeds = _by(members, lambda member: member["seed"])
+    """Returns each seed's mean over the tasks, leaving out a seed that lacks a score on any of them."""
+    seeds = grouped(members, lambda member: member["seed"])
     return [float(np.mean(_scores(runs))) for runs in seeds if len(_scores(runs)) == len(runs)]
 
 
@@ -103,8 +103,9 @@ def _setting(member: MemberSummary) -> dict[str, Any]:
     return {key: value for key, value in member["overrides"].items() if key.partition(".")[0] != "env"}
 
 
-def _by(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    """Returns the items in lists whose keys are equal as JSON, in the order in which those keys first occur."""
     found: dict[str, list[T]] = {}
     for item in items:
-        found.setdefault(json.dumps(key(item)), []).append(item)
+        found.setdefault(json.dumps(key(item), sort_keys=True), []).append(item)
     return list(found.values())

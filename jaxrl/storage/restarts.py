@@ -3,28 +3,22 @@
 from jaxrl.config import paths
 from jaxrl.config.errors import ConfigError
 from jaxrl.storage import lines
-from jaxrl.storage.checkpoints import checkpoint_folders
+from jaxrl.storage.checkpoints import checkpoint_folders, has_state
 from jaxrl.storage.folder import CHECKPOINTS, RunFolder
 
 
-def has_state(folder: RunFolder) -> bool:
-    """Whether any batch of the run has a checkpoint with a training state."""
-    return any(checkpoints.last_step_with_state() is not None for checkpoints in checkpoint_folders(folder.path))
-
-
-def check(folder: RunFolder, auto: bool) -> None:
-    """Refuses a run that has results and no state. It writes nothing.
+def starts_again(folder: RunFolder, auto: bool) -> bool:
+    """Returns whether a resume begins at step 0, and refuses a run that has results and no state. It writes nothing.
 
     `resume=auto` asks for a start where there is nothing to go on from. That covers a run that was killed before its
     first checkpoint, as a cluster may do, but not one that ended or has lost its checkpoints.
     """
-    if has_state(folder):
-        return
+    if has_state(folder.path):
+        return False
     for checkpoints in checkpoint_folders(folder.path):
         checkpoints.latest(with_state=True)  # It refuses checkpoints that have lost their state through damage.
-    policy_steps = max(
-        found.record.steps if (found := checkpoints.latest()) else 0 for checkpoints in checkpoint_folders(folder.path)
-    )
+    latest = [checkpoints.latest() for checkpoints in checkpoint_folders(folder.path)]
+    policy_steps = max(checkpoint.record.steps if checkpoint else 0 for checkpoint in latest)
     rows = filter(None, map(lines.own_row, lines.of(folder.path / lines.FILE)))
     logged_steps = max((row["step"] for row in rows), default=0)
     summary = folder.summary()
@@ -46,3 +40,4 @@ def check(folder: RunFolder, auto: bool) -> None:
             f"cannot resume {folder}: it was killed after step {logged_steps:,}, and has no checkpoint. Start a new run"
             f" with {config}, or add {paths.word('out', folder.path)} resume=auto to that to start again in this folder"
         )
+    return True

@@ -8,7 +8,7 @@ from jaxrl.storage.log import Log
 
 
 class Saver:
-    """One at a time, so that there is never more than one copy of the state."""
+    """Writes one checkpoint at a time in another thread, so that there is never more than one copy of the state."""
 
     def __init__(self, checkpoints: CheckpointFolder, log: Log) -> None:
         self._checkpoints, self._log = checkpoints, log
@@ -24,7 +24,7 @@ class Saver:
         thread.shutdown(wait=False)
 
     def poll(self) -> None:
-        """Raises what a write has raised."""
+        """Raises the error of a write that has failed, without waiting for one that is still going on."""
         if self._pending and self._pending.done():
             self.wait()
 

@@ -10,23 +10,23 @@ _DRAWS_AT_ONCE = 1_000_000
 
 
 def iqm(scores: ArrayLike) -> np.ndarray:
-    """The mean along the last axis without the best and the worst quarter: of five scores, one at each end."""
+    """Returns the mean along the last axis without the best and the worst quarter: of five scores, one at each end."""
     ordered = np.sort(np.asarray(scores, np.float64), axis=-1)
     count = ordered.shape[-1]
     return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
 
 
 def interval(strata: Sequence[ArrayLike]) -> tuple[float, float] | None:
-    """The 95% percentile interval of the IQM of all the scores, resampled within each stratum, such as each task.
+    """Returns the 95% percentile interval of the IQM of all the scores, resampled within each stratum, such as a task.
 
     It is the same on every call. Where no stratum has two scores there is none.
     """
-    groups = [np.asarray(stratum, np.float64) for stratum in strata]
-    if max(map(len, groups)) < 2:
+    samples = [np.asarray(stratum, np.float64) for stratum in strata]
+    if max(map(len, samples)) < 2:
         return None
-    rng, rows = np.random.default_rng(0), min(-(-_DRAWS_AT_ONCE // sum(map(len, groups))), _RESAMPLES)
+    rng, rows = np.random.default_rng(0), min(-(-_DRAWS_AT_ONCE // sum(map(len, samples))), _RESAMPLES)
     estimates = [
-        iqm(np.concatenate([rng.choice(group, (rows, len(group))) for group in groups], axis=1))
+        iqm(np.concatenate([rng.choice(sample, (rows, len(sample))) for sample in samples], axis=1))
         for _ in range(0, _RESAMPLES, rows)
     ]
     low, high = np.percentile(estimates, [2.5, 97.5])
@@ -34,7 +34,7 @@ def interval(strata: Sequence[ArrayLike]) -> tuple[float, float] | None:
 
 
 def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
-    """How often two settings with one true IQM would differ by this much. None if either has under two scores.
+    """Returns how often two settings with one true IQM would differ this much, or None if one has under two scores.
 
     It is Yuen's test (1974), which is Welch's t-test for trimmed means. Bootstrap intervals of a handful of seeds are
     too narrow to judge by: those of two equal settings with two seeds each are apart one time in three.
@@ -52,7 +52,7 @@ def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
 
 
 def _variance_of_iqm(scores: Sequence[float]) -> tuple[float, int]:
-    """With its degrees of freedom. It comes from the scores with the outer quarters moved in to the quartiles."""
+    """Returns the IQM's variance and its degrees of freedom, from the scores clipped to their quartiles."""
     ordered, cut = np.sort(np.asarray(scores, np.float64)), len(scores) // 4
     kept = len(scores) - 2 * cut
     winsorised = np.clip(ordered, ordered[cut], ordered[-1 - cut])

@@ -19,32 +19,30 @@ from jaxrl.storage.members import NoPolicy, TrainedMembers, check_checkpoint
 
 
 class StoredRun:
-    """The `last` or the `best` policy of each member that has reached a checkpoint."""
+    """A run folder, opened for the `last` or the `best` policy of each member that has reached a checkpoint."""
 
     def __init__(self, run: str | os.PathLike[str], checkpoint: str = "last") -> None:
         self.folder, self._checkpoint = RunFolder(run), check_checkpoint(checkpoint)
         self._checkpoint_folders = checkpoint_folders(self.folder.path)
         first, self.members = self._checkpoint_folders[0], TrainedMembers()
-        self._has_best_folder = (first.path / "best").is_dir()  # Format 1 keeps it apart.
-        if self._has_best_folder and checkpoint == "best":
+        has_best_folder = (first.path / "best").is_dir()  # Format 1 keeps the best policy as a checkpoint of its own.
+        if has_best_folder and checkpoint == "best":
             try:
                 self.members.add(first.read("best"))
             except Damaged:
                 raise first.refusal("best") from None
             self._checkpoint = "last"
-            self._check_overrides()
-            return
-        for checkpoints in self._checkpoint_folders:
-            if found := checkpoints.latest():
+        else:
+            for found in filter(None, map(CheckpointFolder.latest, self._checkpoint_folders)):
                 self.members.add(found)
         self._check_overrides()
-        if not self.members.records and self._has_best_folder:
+        if not self.members.records and has_best_folder:
             raise ConfigError(f"{self.folder} has no last policy, because it diverged: use checkpoint=best")
         if not self.members.records:
             raise ConfigError(f"{self.folder} holds no policy: give the folder of a run that reached a checkpoint")
 
     def request(self, member: int) -> Request:
-        """One member's settings. Its checkpoint only picks among the values that config.yaml lists for the sweep."""
+        """Returns one member's settings. Its checkpoint only picks among the values that config.yaml sweeps."""
         stored, chosen = self._request, {}
         for key, value in self.members.records[member].overrides.items():
             sweep = stored.values.get(key)
@@ -71,24 +69,25 @@ class StoredRun:
         )
 
     def _check_overrides(self) -> None:
-        for outcome in self.members.records.values():
+        for record in self.members.records.values():
             what = f"a member's `overrides` in {self.folder}"
-            if not isinstance(outcome.overrides, dict):
+            if not isinstance(record.overrides, dict):
                 raise ConfigError(f"{what} are not settings: copy the whole folder again")
-            limits.check_value(what, outcome.overrides)
+            limits.check_value(what, record.overrides)
 
     def has_policy(self, member: int) -> bool:
-        outcome = self.members.records[member]
-        return not outcome.diverged if self._checkpoint == "last" else outcome.best_step is not None
+        record = self.members.records[member]
+        return not record.diverged if self._checkpoint == "last" else record.best_step is not None
 
     def weights(self, member: int) -> Policy:
-        """The policy, with text in place of a network that is the user's own."""
+        """Returns the member's policy without importing anything, so a user's own network is only its import path."""
         try:
             return self.members.policy(self._checkpoint, member)
         except NoPolicy as error:
             raise ConfigError(f"{self.folder} holds no policy to open: {error}") from None
 
     def policy(self, member: int, network: Any = None) -> Policy:
+        """Returns the member's policy, ready to call. A user's own network is imported unless it is given."""
         policy = self.weights(member)
         if network is None and not isinstance(policy.network, str):
             return policy
@@ -104,14 +103,14 @@ class StoredRun:
             raise ConfigError(f"the weights in {self.folder} do not fit {spell(policy.network)}: give the run's own")
         return policy
 
-    def checkpoints(self, member: int) -> CheckpointFolder:
-        return next(checkpoints for checkpoints in self._checkpoint_folders if member in checkpoints.members)
+    def checkpoint_folder(self, member: int) -> CheckpointFolder:
+        return next(folder for folder in self._checkpoint_folders if member in folder.members)
 
 
 def load(run: str | os.PathLike[str], checkpoint: str = "last", member: Any = None, *, network: Any = None) -> Policy:
-    """The `last` or the `best` policy of a run folder: call it with raw observations for deterministic actions.
+    """Returns a run's `last` or `best` policy. Call it with raw observations for deterministic actions.
 
-    Of a sweep it gives that of `member`, by default the first seed of the best setting. `network` is the flax module
+    In a sweep it is that of `member`, by default the first seed of the best setting. `network` is the flax module
     of a run that had its own, where that cannot be imported.
     """
     stored = StoredRun(run, checkpoint)

@@ -3,6 +3,7 @@
 A folder names code by import path, and gives it arguments. Unchecked, one from a stranger could name a file inside
 itself, or `os:system`. `check` is given a member's final settings just before they are turned into objects, so it does
 not matter which file or section a setting came from. What the user gives again on opening the run is not checked.
+Each `_objection` function returns the words that say why something is refused, or None if it is allowed.
 """
 
 import enum
@@ -88,7 +89,7 @@ def _name_objection(kind: str, name: str, run: Path, options: Mapping[str, Any])
 
 
 def _part_objection(key: str, text: str, run: Path) -> str | None:
-    """A network needs no check after its import, because one is only ever made from a flax module's class."""
+    """Checks a network or an optimiser. Only a network's import matters, since only a flax module is ever called."""
     path, keywords = references.split(key, text)
     if key == "algo.network":
         return _import_objection(path.rpartition(":")[0], run, "network: algo.network takes a flax.linen.Module")
@@ -113,7 +114,7 @@ def _value_objections(key: str, value: Any, run: Path) -> Iterator[str | None]:
 
 
 def _use_objection(use: expressions.Use, run: Path) -> str | None:
-    """Of a class that a setting is made from, or a function that it holds for the env to call."""
+    """Checks a class that a setting is made from, or a function that the setting holds for the env to call."""
     module, what = use.path.rpartition(":")[0], "part of an env or an algorithm"
     if module != "math" and (cause := _import_objection(module, run, what)):
         return cause
@@ -128,7 +129,7 @@ def _use_objection(use: expressions.Use, run: Path) -> str | None:
 
 
 def _text_objection(text: str, run: Path) -> str | None:
-    """An env may import or load what one of its settings names, as `gymnasium.make` does with `module:ID`."""
+    """Checks plain text, since an env may import or load what it names, as `gymnasium.make` does with `module:ID`."""
     if text.lower().endswith(_CODE_FILES) and _is_inside(os.path.expanduser(text), run):  # noqa: PTH111
         return "which is code inside the run's own folder"
     if not (named := re.fullmatch(r"(?:gymnasium/)?([^\W\d][\w.]*)(:[^\W\d][\w./-]*)?", text)):
@@ -141,7 +142,7 @@ def _text_objection(text: str, run: Path) -> str | None:
 
 
 def _import_objection(module: str, run: Path, what: str) -> str | None:
-    """Importing a module runs it, so this comes first. It then imports the module, never from the run's folder."""
+    """Checks where a module is, since importing runs it. It then imports it, never from the run's folder."""
     if any(_is_inside(file, run) for file in _files(module)):
         return "which is inside the run's own folder"
     if _is_pythons(module) or module.endswith(".__main__"):
@@ -151,7 +152,7 @@ def _import_objection(module: str, run: Path, what: str) -> str | None:
 
 
 def _call_objection(found: Any, with_text: bool, what: str, libraries: tuple[str, ...]) -> str | None:
-    """The user's own code may be called. An installed function may if it works with one of `libraries`."""
+    """Checks a function that will be called. The user's own is allowed, and an installed one that uses `libraries`."""
     while isinstance(found, functools.partial):
         found = found.func
     if _is_pythons(_package(found)) or _package(found) == "jaxrl":
@@ -166,7 +167,7 @@ def _call_objection(found: Any, with_text: bool, what: str, libraries: tuple[str
 
 
 def _packages_used_by(function: Any) -> set[str]:
-    """Those that the function imports, and those that the modules, classes and functions beside it come from."""
+    """Returns the packages that the function imports, and those that the other names in its module come from."""
     packages = set(getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ()))
     for neighbour in getattr(inspect.getmodule(function), "__dict__", {}).values():
         if inspect.ismodule(neighbour):
@@ -177,7 +178,7 @@ def _packages_used_by(function: Any) -> set[str]:
 
 
 def _files(module: str) -> Iterator[str]:
-    """Where the module and its packages would be imported from, found without importing any."""
+    """Yields the files that the module and its packages would be imported from, without importing any."""
     search: Any = [*sys.path, str(Path.cwd())]
     for part in module.split("."):
         if not (search and (spec := PathFinder.find_spec(part, search))):
@@ -188,7 +189,7 @@ def _files(module: str) -> Iterator[str]:
 
 
 def _is_inside(path: str | Path, run: Path) -> bool:
-    """Also where a link within the run leads out of it, or one outside leads in."""
+    """Returns whether a path leads through the run's folder, also by a link into the folder or out of it."""
     if "\0" in str(path):
         return False
     place, folder = Path(path).absolute(), run.resolve()
@@ -197,7 +198,7 @@ def _is_inside(path: str | Path, run: Path) -> bool:
 
 
 def _is_pythons(module: str) -> bool:
-    """Whether it is in the standard library, which leaves the package `test` out of its own list of names."""
+    """Returns whether a module is in the standard library, whose own list of names leaves out the package `test`."""
     package = module.partition(".")[0]
     if package == "test":
         return any(Path(file).is_relative_to(sysconfig.get_path("stdlib")) for file in _files(package))
@@ -206,7 +207,7 @@ def _is_pythons(module: str) -> bool:
 
 def _is_installed(function: Any) -> bool:
     module = inspect.getmodule(function)
-    if getattr(module, "__name__", None) == "__main__":  # A notebook's has no file.
+    if getattr(module, "__name__", None) == "__main__":  # In a notebook that module has no file.
         return False
     file = getattr(module, "__file__", None)
     homes = (*map(sysconfig.get_path, ("purelib", "stdlib")), *site.getsitepackages(), site.getusersitepackages())

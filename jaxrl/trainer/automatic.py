@@ -13,22 +13,22 @@ from jaxrl.trainer.placement import find_device
 
 
 def machine() -> str:
-    """What `auto` goes by: JAX's default platform, the operating system and the processor's architecture."""
+    """Returns the kind of machine that `auto` chooses for: JAX's default platform, the system and the architecture."""
     return f"{backend.start().platform} {platform.system()} {platform.machine()}"
 
 
 def stored_settings(request: Request) -> frozenset[str]:
-    """Those whose values `auto` chose for a stored run, and that are not given now."""
+    """Returns the settings whose values `auto` chose for a stored run, and that the user has not given now."""
     return request.values[AUTOMATIC].settings if AUTOMATIC in request.values else frozenset()
 
 
 def settings(request: Request) -> set[str]:
-    """Those that are `auto` now, or were for the stored run."""
+    """Returns the settings that are `auto` now, or were for the stored run."""
     return {key for key in ("device", "physics") if request.get(key) == "auto"} | stored_settings(request)
 
 
 def chosen_again(request: Request) -> Request:
-    """The request, with `auto` in place of the stored choices that no longer hold."""
+    """Returns the request with `auto` in place of the stored choices that no longer hold."""
     if not (stored := request.values.get(AUTOMATIC)):
         return request
     values, moved = dict(request.values), stored.machine not in ("", machine())

@@ -1,5 +1,6 @@
-"""Sizes a population's batches to the memory, and compiles their programs."""
+"""Splits a population into groups that fit in memory, and makes their programs."""
 
+import math
 from collections.abc import Sequence
 
 import jax
@@ -12,27 +13,30 @@ from jaxrl.trainer.plan import Member, Population
 
 def programs_for(population: Population, members: Sequence[Member], group_size: int) -> Programs:
     spread = population.spread(group_size)
-    width = -(-group_size // len(spread.devices)) * len(spread.devices) if spread.stacked else 1
+    width = math.ceil(group_size / len(spread.devices)) * len(spread.devices) if spread.stacked else 1
     kind = Uncompiled if population.settings.debug else Programs
     return kind(spread, [population.start(member) for member in members], width, population.settings.eval_episodes)
 
 
 def check(population: Population, programs: Programs | None = None) -> None:
-    """Refuses what cannot fit. Without compiled `programs`, that is judged by one member's state alone."""
+    """Refuses a run that cannot fit in memory. Without compiled `programs`, it judges by one member's state alone."""
     width, working = (programs.width, programs.working_bytes) if programs else (1, 0)
     memories = _memories(population, width) if programs or len(population.members) == 1 else 1
     memory.check(population.device, population.shapes, working, width / memories)
 
 
 def group_size(population: Population) -> int:
-    """As few batches as fit, of about one size. It compiles for that size, and again if the step needs too much."""
+    """Returns the size that gives the fewest groups that fit, all about equally large.
+
+    What a step needs is known only once it is compiled, so this compiles for a size, and again if that is too large.
+    """
     total, size, working = len(population.members), None, 0
     while size != 1:
         most = _memories(population, total) * memory.members_that_fit(population.device, population.shapes, working)
         most = int(hosts.gather(min(most, total)).min())
         if most < total:
             most -= most % min(most, len(population.spread(most).devices))
-        fitting = -(-total // -(-total // most))
+        fitting = math.ceil(total / math.ceil(total / most))
         if size and fitting >= size:
             break
         size = fitting
@@ -40,6 +44,15 @@ def group_size(population: Population) -> int:
     return size or 1
 
 
+def first_group(population: Population) -> tuple[Programs, int]:
+    """Returns the compiled programs of the population's first group, and how many members that has."""
+    check(population)
+    size = group_size(population)
+    programs = programs_for(population, population.members[:size], size).compile()
+    check(population, programs)
+    return programs, size
+
+
 def _memories(population: Population, members: int) -> int:
-    """How many separate memories the devices have. Those of one CPU share it."""
+    """Returns how many separate memories the devices have. The devices of one CPU share theirs."""
     return jax.process_count() if population.device.platform == "cpu" else len(population.spread(members).devices)

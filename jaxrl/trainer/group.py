@@ -1,10 +1,10 @@
-"""Drives the members that train side by side, chunk by chunk."""
+"""Drives one group, the members that train side by side, chunk by chunk."""
 
 import contextlib
 import copy
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -19,7 +19,7 @@ from jaxrl.storage.metrics import Row
 from jaxrl.storage.saver import Saver
 from jaxrl.trainer import signals
 from jaxrl.trainer.recorder import Recorder
-from jaxrl.trainer.result import Progress
+from jaxrl.trainer.result import Callback, Progress
 
 
 class Group:
@@ -29,19 +29,17 @@ class Group:
         self._last = programs.policies(state)
         # A stored policy has only the name of a network that is the user's own.
         self._best = self._last if restored is None else restored.best.replace(network=self._last.network)
-        self._sound = True
-        """Whether the state is that of the record. A chunk that fails uses it up, or fills it with stand-ins."""
+        self._state_is_whole = True
+        """Whether the state matches the record. A chunk that fails uses the state up, or fills it with stand-ins."""
         self._saved = self._position if restored else None
         self._learning_steps, self._learning_seconds = 0, 0.0
 
     @property
     def checkpoint(self) -> Checkpoint:
-        """Without the state."""
+        """The group's record and policies as they are now, without the state."""
         return Checkpoint(self._record, self._last, self._best)
 
-    def drive(
-        self, saver: Saver | None, saving: bool, received: list[int], callback: Callable[[Progress], object] | None
-    ) -> None:
+    def drive(self, saver: Saver | None, saving: bool, received: list[int], callback: Callback | None) -> None:
         """Trains to the end or to a signal, and then saves, also after an exception.
 
         With `saving` but no `saver`, this process only hands its part of the state to the one that writes.
@@ -50,13 +48,13 @@ class Group:
         try:
             self._train(received, callback)
         except BaseException as error:
-            self._sound &= jax.process_count() == 1  # The other processes are not there to gather it.
-            with beside(error):
+            self._state_is_whole &= jax.process_count() == 1  # The other processes will not help to gather it.
+            with saving_after(error):
                 self._close()
             raise
         self._close()
 
-    def _train(self, received: list[int], callback: Callable[[Progress], object] | None) -> None:
+    def _train(self, received: list[int], callback: Callback | None) -> None:
         programs, recorder = self._programs, self._recorder
         if not self._evaluate_and_log(received):
             return
@@ -65,7 +63,7 @@ class Group:
                 self._save(in_background=True)
             signals.wait_for("the env's steps to end" if loading.on_host(programs.env) else "the update to end")
             count, before = int(hosts.gather(recorder.next_chunk()).min()), time.perf_counter()
-            self._sound, frozen = False, [outcome.diverged for outcome in self._record.members]
+            self._state_is_whole, frozen = False, [member.diverged for member in self._record.members]
             self.state, metrics = programs.train(self.state, frozen, count)
             loading.settle(programs.env)  # The chunk in which an env failed is dropped, with what it learned.
             seconds, self._last = time.perf_counter() - before, programs.policies(self.state)
@@ -74,7 +72,7 @@ class Group:
             if metrics["train/updates"][:, 0].any():
                 self._learning_steps += self._record.steps - steps
                 self._learning_seconds += seconds
-            self._sound = True
+            self._state_is_whole = True
             if not self._evaluate_and_log(received):
                 return
             if self._saver:
@@ -105,6 +103,7 @@ class Group:
 
     @property
     def _position(self) -> tuple[int, bool]:
+        """Two checkpoints at the same position would hold the same, so only the first is written."""
         return self._record.steps, self._recorder.evaluation_due
 
     def _save(self, in_background: bool) -> None:
@@ -114,15 +113,15 @@ class Group:
             self._saver.wait()
         if self._position == self._saved:
             return
-        if not self._sound and self._saved and self._saved[0] == self._record.steps:
+        if not self._state_is_whole and self._saved and self._saved[0] == self._record.steps:
             return  # A checkpoint without a state must not replace a whole one.
         self._saved = self._position
-        self._recorder.stamp()
+        self._recorder.record_wall_time()
         if not self._saving:
             return
         # Where a copy would not fit, training waits while the state itself is written.
         in_background &= 2 * memory.size(self.state) < memory.available_on_host()
-        state = self._programs.snapshot(self.state, copy=in_background) if self._sound else None
+        state = self._programs.snapshot(self.state, copy=in_background) if self._state_is_whole else None
         if self._saver:
             self._saver.start(Checkpoint(copy.deepcopy(self._record), self._last, self._best, state))
             if not in_background:
@@ -132,14 +131,14 @@ class Group:
         record, recorder = self._record, self._recorder
         members = range(record.members[0].member, record.members[-1].member + 1)
         speed = record.steps * len(members) / record.train_seconds
-        full = self._learning_steps * len(members) / self._learning_seconds if self._learning_seconds >= 1 else None
+        learning = self._learning_steps * len(members) / self._learning_seconds if self._learning_seconds >= 1 else None
         row = _mean(recorder.latest_rows())
-        return Progress(record.steps, recorder.total_steps, speed, row, self.state, members, full)
+        return Progress(record.steps, recorder.total_steps, speed, row, self.state, members, learning)
 
 
 @contextlib.contextmanager
-def beside(cause: BaseException) -> Iterator[None]:
-    """For saving a run that has failed. If that fails too, it neither hides the `cause` nor goes untold."""
+def saving_after(cause: BaseException) -> Iterator[None]:
+    """Wraps the saving of a run that has failed. If that fails too, it is a warning, so that `cause` is not hidden."""
     try:
         yield
     except OSError as error:

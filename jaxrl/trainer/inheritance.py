@@ -1,4 +1,4 @@
-"""`init_from`: the part of another run's state that a new run starts with."""
+"""Carries out `init_from`: takes from another run what a new run starts with."""
 
 import functools
 from typing import Any
@@ -10,7 +10,6 @@ from jaxrl.algorithms.parts import roles
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
-from jaxrl.config.sweeps import label
 from jaxrl.loop.state import named
 from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.networks.recurrent import memory_size
@@ -19,7 +18,7 @@ from jaxrl.trainer.plan import Population
 
 
 class Inheritance:
-    """One member's policy with its normaliser, and its critics, targets, temperature and reward scale."""
+    """What one member has learned: its policy, normaliser, critics, targets, temperature and reward scale."""
 
     def __init__(self, request: Request) -> None:
         self._run = StoredRun(request.get("init_from"), request.get("checkpoint"))
@@ -27,21 +26,18 @@ class Inheritance:
         self._policy = jax.device_get(self._run.weights(self.member))
 
     def __str__(self) -> str:
-        outcomes = self._run.members.records
-        if len(outcomes) == 1:
-            return str(self._run.folder)
-        outcome = outcomes[self.member]
-        return f"member {self.member} ({label({**outcome.overrides, 'seed': outcome.seed})}) of {self._run.folder}"
+        records, folder = self._run.members.records, self._run.folder
+        return str(folder) if len(records) == 1 else f"member {self.member} ({records[self.member].label}) of {folder}"
 
     def arrays(self, population: Population) -> dict[str, np.ndarray]:
-        """By their names in a state. Raises ConfigError if the policy does not fit."""
+        """Returns the arrays to take over, by their names in a state. Raises ConfigError if the policy does not fit."""
         agent = population.shapes.agent
         policy = self._policy
         if isinstance(policy.network, str) and policy.replace(network=agent.policy.network).fits_network():
             policy = policy.replace(network=agent.policy.network)
         self._check(policy, agent.policy)
         policy = policy.replace(to_env=agent.policy.to_env)  # The bounds are the new env's.
-        leaves = named({"agent": population.algo._with_policy(agent, policy)})
+        leaves = named({"agent": population.algo.state_with_policy(agent, policy)})
         found = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
         for name, learned in zip(leaves, roles.marks(agent, "learned"), strict=True):
             if learned and name not in found and name in self._state and self._state[name].shape == leaves[name].shape:
@@ -51,7 +47,7 @@ class Inheritance:
     @functools.cached_property
     def _state(self) -> dict[str, np.ndarray]:
         """The member's learned arrays. A run of format 1 has none, and those of a member that diverged are spoilt."""
-        checkpoints = self._run.checkpoints(self.member)
+        checkpoints = self._run.checkpoint_folder(self.member)
         checkpoint = None if self._run.members.records[self.member].diverged else checkpoints.latest(with_state=True)
         state = (checkpoint and checkpoint.state) or {}
         index: Any = self.member - checkpoints.members[0] if np.ndim(state.get("iteration", 0)) else ...

@@ -14,7 +14,7 @@ _MADE_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__")
 
 
 def warn_of_dropped_settings(request: Request, kind: str, cls: Any) -> None:
-    """The first release did not store fields such as arrays, so its runs cannot say what those were."""
+    """Warns that a run of the first release, which did not store fields such as arrays, gets their defaults."""
     runs = [origin.path for origin in request.origins if kind not in origin.given]
     is_older = AUTOMATIC in request.values and not request.values[AUTOMATIC].machine
     if not (runs and is_older and isinstance(cls, type) and issubclass(cls, configurable.Configurable)):
@@ -29,11 +29,11 @@ def warn_of_dropped_settings(request: Request, kind: str, cls: Any) -> None:
 
 
 def warn_of_unread_names(algo_class: type) -> None:
-    """A subclass may set `learning_rate` or `num_envs` and expect an effect. It has none unless its code reads it."""
+    """Warns of a class attribute such as `learning_rate`, which looks like a setting but which no method reads."""
     ours = next(parent for parent in algo_class.__mro__ if parent.__module__.startswith("jaxrl."))
     own = [parent for parent in algo_class.__mro__ if parent not in ours.__mro__]
-    members = [member for parent in own for name, member in vars(parent).items() if name not in _MADE_BY_DATACLASS]
-    read, valid = set().union(*map(_names_in, members)), {*settings_of(ours), *settings_of(RunSettings)}
+    attributes = [one for parent in own for name, one in vars(parent).items() if name not in _MADE_BY_DATACLASS]
+    read, valid = set().union(*map(_names_in, attributes)), {*settings_of(ours), *settings_of(RunSettings)}
     for parent in own:
         for name in sorted(vars(parent).keys() - read - settings_of(ours).keys()):
             meant = name if name in settings_of(RunSettings) else sb3_names.hint(name, valid)
@@ -42,10 +42,10 @@ def warn_of_unread_names(algo_class: type) -> None:
                 warnings.warn(f"no method reads {parent.__name__}.{name}: set `{meant}` {where}", stacklevel=1)
 
 
-def _names_in(member: Any) -> set[str]:
-    """The attributes that a method or a property reads, also within its inner functions."""
-    function: Any = member.fget if isinstance(member, property) else member
-    code = member if inspect.iscode(member) else getattr(inspect.unwrap(function), "__code__", None)
+def _names_in(attribute: Any) -> set[str]:
+    """Returns the attributes that a method or a property reads, also within its inner functions."""
+    function: Any = attribute.fget if isinstance(attribute, property) else attribute
+    code = attribute if inspect.iscode(attribute) else getattr(inspect.unwrap(function), "__code__", None)
     if code is None:
         return set()
     return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if inspect.iscode(inner)))

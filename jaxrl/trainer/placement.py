@@ -1,12 +1,13 @@
 """Decides where a run goes: its devices, and the back end of its physics."""
 
 import contextlib
+import math
 import warnings
 from typing import Any
 
 import jax
 
-from jaxrl.config.errors import ConfigError
+from jaxrl.config.errors import ConfigError, counted
 from jaxrl.envs import placing
 from jaxrl.envs.loading import AnyEnv, on_host
 from jaxrl.loop.sharding import Spread
@@ -14,7 +15,8 @@ from jaxrl.machine import backend, description, findings
 
 
 def find_device(name: str) -> Any:
-    """After one refusal JAX would hand out the CPU as its default, so `auto` does not ask again."""
+    """Returns the first device of the named kind, or raises ConfigError with the reason why there is none."""
+    # After one refusal to start, JAX would hand out the CPU as its default, so `auto` must not ask it again.
     if backend.start().platform or name == "cpu":
         with contextlib.suppress(RuntimeError, AssertionError):
             return jax.local_devices(backend=None if name == "auto" else name)[0]
@@ -28,23 +30,13 @@ def find_device(name: str) -> Any:
     raise ConfigError(f"device={name} is not available: {findings.why_no_gpu(here)}")
 
 
-def warn_of_findings(device: str) -> list[findings.Finding]:
-    """The platform check."""
-    found = findings.check(description.describe(), device)
-    for finding in found:
-        warnings.warn(str(finding), stacklevel=1)
-    return found
-
-
 def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: AnyEnv) -> Spread:
-    """`wanted` is `num_devices`, with 0 for `auto`, and `members` is how many train side by side."""
+    """Chooses the devices for a group of `members`. `wanted` is the setting `num_devices`, with 0 for `auto`."""
     devices = jax.devices(device.platform)
     if wanted > len(devices):
-        force = f", or split the CPU with JAX_NUM_CPU_DEVICES={wanted}" * (device.platform == "cpu")
-        raise ConfigError(
-            f"num_devices={wanted} is more than the {len(devices)} {device.platform} device{'s' * (len(devices) > 1)}"
-            f" here: use num_devices={len(devices)}{force}"
-        )
+        force = f", or split the CPU with JAX_NUM_CPU_DEVICES={wanted}" if device.platform == "cpu" else ""
+        here = counted(len(devices), f"{device.platform} device")
+        raise ConfigError(f"num_devices={wanted} is more than the {here} here: use num_devices={len(devices)}{force}")
     if jax.process_count() > 1:
         if wanted not in (0, len(devices)):
             raise ConfigError(f"a run on several hosts takes all their {len(devices)} devices: use num_devices=auto")
@@ -55,8 +47,8 @@ def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: An
     if stacked and not wanted and device.platform == "cpu" and not on_host(env):
         backends = {task.backend for task in placing.simulated_in(env)}
         count = 1 if backends & {"mujoco", "mjx"} else min(len(devices), description.cores())
-    if stacked:  # The fewest devices that leave none with more members.
-        count = -(-members // -(-members // count))
+    if stacked:  # A device is left out if the busiest one would have no fewer members with it.
+        count = math.ceil(members / math.ceil(members / count))
     return Spread(tuple(devices[:count]), stacked)
 
 
@@ -71,7 +63,7 @@ def place(env: AnyEnv, physics: str, device: Any) -> tuple[AnyEnv, dict[str, Any
     notes = list(dict.fromkeys(choice.note for choice in choices if choice.note))
     for note in notes:
         warnings.warn(note, stacklevel=1)
-    # Of a wrapper's several tasks, one that fell back names the run's physics, since C MuJoCo can run them all.
+    # If one of a wrapper's tasks fell back to C MuJoCo, that names the run's physics, since it can run them all.
     names = sorted((choice.physics.name for choice in choices), key=lambda name: name != "mujoco")
     where = {"device": device.platform, "device_kind": device.device_kind}
     return env, where | {"physics": names[0] if names else None, "physics_note": "; ".join(notes) or None}

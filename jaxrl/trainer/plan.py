@@ -3,20 +3,19 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from jaxrl import configurable
-from jaxrl.algorithms.base import Algorithm, Pluggable, Spec
-from jaxrl.algorithms.parts import optimizers
-from jaxrl.config import equality, expressions, options, references, spelling, subclasses, sweeps
+from jaxrl.algorithms.base import Algorithm, Spec
+from jaxrl.config import equality, expressions, options, references, spelling, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Setting, literal, settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.request import Request
+from jaxrl.config.request import Request, section
 from jaxrl.config.settings import RunSettings
+from jaxrl.configurable import subclasses
 from jaxrl.envs import loading
 from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_interface
@@ -25,11 +24,11 @@ from jaxrl.loop import debugging
 from jaxrl.loop.programs import Start, on
 from jaxrl.loop.sharding import Spread
 from jaxrl.loop.state import TrainState
-from jaxrl.machine.findings import Finding
+from jaxrl.machine import description, findings
 from jaxrl.storage import trust
 from jaxrl.storage.records import MemberRecord
 from jaxrl.trainer import automatic, own_classes
-from jaxrl.trainer.placement import check_physics, choose_spread, find_device, place, warn_of_findings
+from jaxrl.trainer.placement import check_physics, choose_spread, find_device, place
 
 _INT32_MAX = 2**31 - 1
 
@@ -42,6 +41,8 @@ class UserObjects(NamedTuple):
 
 
 class Member(NamedTuple):
+    """One seed with one combination of settings. `overrides` holds the values of the settings that are swept."""
+
     number: int
     seed: int
     overrides: dict[str, Any]
@@ -49,33 +50,35 @@ class Member(NamedTuple):
     env_values: dict[str, float]
 
     def first_record(self) -> MemberRecord:
-        """Before its first step."""
         overrides = {key: spelling.plain(self.as_stored(key, value)) for key, value in self.overrides.items()}
         return MemberRecord(self.number, self.seed, overrides)
 
     def as_stored(self, key: str, value: Any) -> Any:
-        """A swept network or optimiser has a text of its own. Any other value stays as it is."""
+        """Returns the text by which a swept network or optimiser is stored, and any other value as it is."""
         setting = settings_of(type(self.algo)).get(key.removeprefix("algo.")) if key.startswith("algo.") else None
         return references.spell(value) if setting and setting.rule.code else value
 
 
 class Population:
-    """Making one checks its settings, and compiles nothing. `algo` and `env` are those of its first member."""
+    """The members that share one compiled program. Making one checks their settings, and compiles nothing.
 
-    def __init__(self, request: Request, given: UserObjects, chosen: Sequence[dict[str, Any]], first: int) -> None:
-        """`chosen` has the overrides of each of its settings, and `first` is the number of its first member."""
+    `algo` and `env` are those of the first member.
+    """
+
+    def __init__(self, request: Request, objects: UserObjects, chosen: Sequence[dict[str, Any]], first: int) -> None:
+        """`chosen` has each combination of the swept settings, and `first` is the number of the first member."""
         seeds, request = request.seeds, request.choose(chosen[0])
         trust.check(request)
-        self.names, self._given = {"env": request.env, "algo": request.algo}, given
+        self.names, self._objects = {"env": request.env, "algo": request.algo}, objects
         self.device = find_device(request.get("device"))
         self._physics_was_auto = "physics" in automatic.stored_settings(request)
-        algo_class = _algo_class(request.algo, given)
+        algo_class = _algo_class(request.algo, objects)
         written = subclasses.written_by_user(algo_class)
         self.settings, algo_values = request.resolve(algo_class, self.device.platform, written)
-        self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, given.env)
-        source = algo_class if given.algo is None else given.algo
+        self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, objects.env)
+        source = algo_class if objects.algo is None else objects.algo
         self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
-        own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, given.env))
+        own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, objects.env))
         own_classes.warn_of_dropped_settings(request, "algo", algo_class)
         if self.settings.debug:
             self.settings, self.algo = debugging.shrink(self.settings, self.algo)
@@ -86,13 +89,14 @@ class Population:
         self._check()
         # A stored run has a rate whether or not one was given, so on a resume only a sweep of it counts.
         asked = chosen[0] if request.get("resume") else {*request.values, *(f"algo.{name}" for name in written)}
-        self._check_own_parts("algo.lr" in asked)
+        with on(self.device):
+            self.algo.check_network_and_optimizer(self._spec, lr_given="algo.lr" in asked)
         for overrides in chosen:
             changes = {key: value for key, value in overrides.items() if not equality.same(value, chosen[0][key])}
-            algo = self.algo.replace(**_section("algo.", changes))
+            algo = self.algo.replace(**section("algo.", changes))
             algo.check(self._spec)
             for seed in seeds:
-                self.members.append(Member(first + len(self.members), seed, overrides, algo, _section("env.", changes)))
+                self.members.append(Member(first + len(self.members), seed, overrides, algo, section("env.", changes)))
         self.spread(len(self.members), self.unplaced_env)
 
     @property
@@ -101,16 +105,16 @@ class Population:
 
     @property
     def env(self) -> loading.AnyEnv:
-        """The first use loads its physics, and compiles the kernel if it is not cached."""
+        """One instance of the env. The first use loads its physics, and compiles the kernel if it is not cached."""
         return self._placed[0]
 
     @functools.cached_property
     def shapes(self) -> TrainState:
-        """Of one member's state."""
+        """The shapes and types of one member's training state."""
         return self.start(self.members[0]).shapes(self.device)
 
     def take_loading_seconds(self) -> float:
-        """How long the physics took to load, if it has been loaded since the last call."""
+        """Returns how long the physics took to load, or 0 if it has not been loaded since the last call."""
         seconds, self._loading_seconds = self._loading_seconds, 0.0
         return seconds
 
@@ -119,18 +123,20 @@ class Population:
         return Start.create(member.algo, loading.batch(env, self.settings.num_envs), self.iterations, member.seed)
 
     def spread(self, group_size: int, env: loading.AnyEnv | None = None) -> Spread:
+        """Returns the devices for a group of this size, and refuses settings that cannot be split over them."""
         stacked = len(self.members) > 1
         spread = choose_spread(self.device, self.settings.num_devices, group_size, stacked, env or self.env)
-        if spread.env_shards > 1 and not isinstance(self.algo, Pluggable):
+        if spread.env_shards > 1 and not self.algo.averages_over_devices:
             raise ConfigError(
                 f"{type(self.algo).__name__} does not average its gradients over devices, so one member's envs cannot"
-                " be split: use num_devices=1, or share out seeds with num_seeds"
+                " be split: use num_devices=1, share out seeds with num_seeds, or build it from jaxrl.parts and set"
+                " averages_over_devices = True"
             )
-        for key, size in {
-            "num_envs": self.settings.num_envs,
-            "algo.batch_size": getattr(self.algo, "batch_size", 0),
-        }.items():
-            unit = spread.env_shards * (1 if key == "num_envs" else getattr(self.algo, "_length", 1))
+        sizes = self.algo.sizes_of_update()
+        for key, size, unit in (
+            ("num_envs", self.settings.num_envs, spread.env_shards),
+            ("algo.batch_size", sizes.batch_size, spread.env_shards * sizes.sequence_steps),
+        ):
             if size % unit:
                 raise ConfigError(
                     f"{key}={size} cannot be split evenly over {spread.env_shards} devices:"
@@ -139,13 +145,13 @@ class Population:
         return spread
 
     def setup(self) -> dict[str, Any]:
-        """What runs where, as the summary and the command line's first line give it."""
+        """Returns what runs where, as the summary and the command line's first line give it."""
         sizes = {"num_envs": self.settings.num_envs, "total_steps": self.total_steps}
         return {**self.names, **self._placed[1], **sizes, "members": [member.number for member in self.members]}
 
     def config(self) -> dict[str, Any]:
-        """Every setting of its first member."""
-        where, (env, algo) = self._placed[1], self._given
+        """Returns every setting of the first member, as config.yaml stores them."""
+        where, (env, algo) = self._placed[1], self._objects
         env_name = ENVS.stored_name(self.names["env"], env, isinstance(env, configurable.Configurable))
         algo_name = ALGORITHMS.stored_name(self.names["algo"], algo, is_instance=True)
         return {
@@ -171,19 +177,6 @@ class Population:
         if self.settings.eval_every and not self.settings.eval_episodes:
             raise ConfigError("eval_every needs episodes to evaluate: raise eval_episodes from 0")
         Layout.from_space(self._spec.observation_space)
-        if isinstance(self.algo, Pluggable):
-            self.algo._check_keys(self._spec.observation_space)
-
-    def _check_own_parts(self, rate_given: bool) -> None:
-        algo = self.algo
-        if not (isinstance(algo, Pluggable) and (algo.network or algo.optimizer)):
-            return
-        if optimizers.has_own_rate(algo.optimizer) and rate_given:
-            raise ConfigError(
-                "algo.lr has no effect on a finished optimiser: give a function of the rate, such as optax.adamw"
-            )
-        with on(self.device):
-            jax.eval_shape(lambda: algo.init(jax.random.key(0), self._spec))
 
     @functools.cached_property
     def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:
@@ -202,23 +195,23 @@ class Population:
 
 
 class Plan:
-    """Every member of a run. They are numbered by population, then by setting, then by seed."""
+    """All the members of a run. They are numbered by population, then by combination of settings, then by seed."""
 
-    def __init__(self, request: Request, given: UserObjects) -> None:
+    def __init__(self, request: Request, objects: UserObjects) -> None:
         self.automatic = automatic.settings(request)
         """The settings whose values `auto` chose, now or for the stored run."""
         request = automatic.chosen_again(request)
         trust.check(request, ["env", "algo"])  # The other settings are final only once a population has chosen them.
         self._classes = classes = {
-            "env": [loading.declaration(name, given.env) for name in sweeps.each(request.values["env"])],
-            "algo": [_algo_class(name, given) for name in sweeps.each(request.values.get("algo", request.algo))],
+            "env": [loading.declaration(name, objects.env) for name in sweeps.each(request.values["env"])],
+            "algo": [_algo_class(name, objects) for name in sweeps.each(request.values.get("algo", request.algo))],
         }
         for cls in classes["algo"]:
             own_classes.warn_of_unread_names(cls)
         values, traced = dict(request.values), set()
         for key, value in request.values.items():
             kind, _, name = key.partition(".")
-            if isinstance(value, sweeps.Sweep) and getattr(given, key, None) is not None:
+            if isinstance(value, sweeps.Sweep) and getattr(objects, key, None) is not None:
                 raise ConfigError(f"{key} is given as an object, and swept too: remove one")
             if name:
                 declared = [_declared(cls, name) for cls in classes[kind]]
@@ -232,24 +225,27 @@ class Plan:
         self.populations: list[Population] = []
         self.members: list[Member] = []
         for chosen in alike.values():
-            self.populations.append(Population(self.request, given, chosen, len(self.members)))
+            self.populations.append(Population(self.request, objects, chosen, len(self.members)))
             self.members += self.populations[-1].members
 
     def declares(self, key: str) -> bool:
-        """Whether the setting has a declared type, by which its text is read."""
+        """Returns whether the setting has a declared type, by which its text is read."""
         kind, _, name = key.partition(".")
         return not name or all(_declared(cls, name) for cls in self._classes[kind])
 
     @functools.cached_property
-    def findings(self) -> list[Finding]:
-        """The first use runs the platform check, and warns of each."""
-        return warn_of_findings(self.request.get("device"))
+    def findings(self) -> list[findings.Finding]:
+        """What on this machine would slow the run down. The first use runs the platform check, and warns of each."""
+        found = findings.check(description.describe(), self.request.get("device"))
+        for finding in found:
+            warnings.warn(str(finding), stacklevel=1)
+        return found
 
 
-def _algo_class(name: str, given: UserObjects) -> Any:
-    found = ALGORITHMS.load(name) if given.algo is None else type(given.algo)
+def _algo_class(name: str, objects: UserObjects) -> Any:
+    found = ALGORITHMS.load(name) if objects.algo is None else type(objects.algo)
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
-        raise ConfigError(f"algo must be a name from `jaxrl list` or an Algorithm, not {given.algo or name!r}")
+        raise ConfigError(f"algo must be a name from `jaxrl list` or an Algorithm, not {objects.algo or name!r}")
     return found
 
 
@@ -259,7 +255,10 @@ def _declared(cls: Any, name: str) -> Setting | None:
 
 
 def _read(key: str, value: Any, declaration: Any, setting: Setting | None) -> Any:
-    """Commas make a sweep, unless the setting takes text. Where its type is unknown, they do so between non-words."""
+    """Turns a value with commas into a sweep, unless the setting takes text, and parses each value of a sweep.
+
+    Where the setting's type is unknown, commas make a sweep only if none of the pieces is a word.
+    """
     is_text = setting.kind is str if setting else options.takes_text(declaration, key.partition(".")[2])
     pieces = sweeps.split(value) if sweeps.has_commas(value) and not is_text else []
     if pieces and (setting or not any(isinstance(literal(piece), str) for piece in pieces)):
@@ -268,7 +267,3 @@ def _read(key: str, value: Any, declaration: Any, setting: Setting | None) -> An
         return value
     parse = functools.partial(setting.parse, key) if setting else str if is_text else literal
     return sweeps.distinct(key, (one if expressions.is_expression(one) else parse(one) for one in value.values))
-
-
-def _section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}

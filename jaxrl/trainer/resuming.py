@@ -1,6 +1,8 @@
 """Checks that a stored run can go on as it is asked to. Nothing here writes."""
 
 import json
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 
@@ -16,33 +18,30 @@ from jaxrl.trainer import stored_config
 from jaxrl.trainer.plan import Plan, Population
 
 
-def request(given: Request, folder: RunFolder) -> Request:
-    """The stored settings, with the given ones over them."""
+def request(given: Request, folder: RunFolder | None) -> Request:
+    """Returns the given settings, over those that are stored in `folder` if the run resumes one."""
+    if folder is None:
+        return given
     before = folder.request()
     wanted = given.over(before, folder.path)
     stored_config.check_names(before, wanted, folder)
     return wanted
 
 
-def latest(plan: Plan, folder: RunFolder) -> list[tuple[CheckpointFolder, Checkpoint]]:
-    """The last checkpoint, without its state, of each batch that has one."""
-    changed = stored_config.changes(plan, folder)
-    found = [
-        (checkpoints, checkpoint)
-        for checkpoints in checkpoint_folders(folder.path)
-        if (checkpoint := checkpoints.latest())
-    ]
-    homes = {member.number: population for population in plan.populations for member in population.members}
-    for checkpoints, checkpoint in found:
-        record, planned = (
-            checkpoint.record,
-            [member.first_record() for member in plan.members[checkpoints.members.start : checkpoints.members.stop]],
-        )
+def latest(
+    plan: Plan, folder: RunFolder, changed: Mapping[str, tuple[Any, Any]]
+) -> Iterator[tuple[CheckpointFolder, Checkpoint]]:
+    """Yields each group's last checkpoint, without its state, and refuses one that the plan cannot go on from."""
+    for checkpoints in checkpoint_folders(folder.path):
+        if not (checkpoint := checkpoints.latest()):
+            continue
+        record, numbers = checkpoint.record, checkpoints.members
+        planned = [member.first_record() for member in plan.members[numbers.start : numbers.stop]]
         if len(record.members) != len(planned) or not all(map(_same_member, record.members, planned)):
             raise ConfigError(
                 f"cannot resume {folder}: {checkpoints.path} has other members than config.yaml describes"
             )
-        population = homes[checkpoints.members[0]]
+        population = next(one for one in plan.populations if numbers[0] <= one.members[-1].number)
         if record.steps > population.total_steps:
             raise ConfigError(
                 f"cannot resume {folder} with total_steps={population.settings.total_steps}: it has taken"
@@ -55,7 +54,7 @@ def latest(plan: Plan, folder: RunFolder) -> list[tuple[CheckpointFolder, Checkp
                 f"cannot resume {folder} {cause}: that changes the shape of {misfit}. Leave it as it was, or start a"
                 " new run with init_from=DIR"
             )
-    return found
+        yield checkpoints, checkpoint
 
 
 def _same_member(stored: MemberRecord, planned: MemberRecord) -> bool:
@@ -66,14 +65,14 @@ def _same_member(stored: MemberRecord, planned: MemberRecord) -> bool:
 
 
 def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:
-    """The first part of the stored state that the population has no place for."""
+    """Names the first part of the stored state that the population has no place for, if there is one."""
     policy = population.shapes.agent.policy
     ours, theirs = (policies.describe(one) for one in (policy, checkpoint.last))
     for one in (ours, theirs):
         one["network"].pop("name", None)  # A user's class may move. The state's shapes tell if it is another.
     if json.dumps(ours) != json.dumps(theirs):
         return "the policy"
-    members = [len(checkpoint.record.members)] * (len(population.members) > 1)
+    members = [len(checkpoint.record.members)] if len(population.members) > 1 else []
     wanted = {name: [*members, *_stored_shape(leaf)] for name, leaf in stored(population.shapes).items()}
     wanted = {name: shape for name, shape in wanted.items() if name in checkpoint.shapes or not came_later(name)}
     names = wanted | checkpoint.shapes if checkpoint.shapes else ()

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 NOTHING = ""
-"""What a run waits for while it has nothing to save."""
+"""The value of `wait_for` while a run has nothing to save, so that a signal may end it at once."""
 ECHO_SECONDS = 0.1
 """A signal this soon after the first is the same one: `timeout` and some launchers deliver each twice."""
 NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM"}
@@ -29,7 +29,7 @@ class Listener(Protocol):
         """Takes note of what a run must finish before it can stop."""
 
     def handle(self, number: int, frame: Any) -> None:
-        """Is the handler of the signals."""
+        """Handles a signal, with the arguments that `signal.signal` gives a handler."""
 
 
 _listener: Listener | None = None
@@ -84,7 +84,7 @@ def wait_for(what: str) -> None:
 
 
 def on_main_thread() -> bool:
-    """Only it may set handlers, and only it runs them."""
+    """Returns whether this is the main thread, which alone may set signal handlers and alone runs them."""
     return threading.current_thread() is threading.main_thread()
 
 
@@ -94,7 +94,7 @@ def usual_handlers() -> dict[int, Any]:
 
 
 class _Holder:
-    """The listener of a run in a user's program. Like any handler of Python's, it waits for native code to return."""
+    """Holds the signals of a run in a user's program. Like any Python handler, it waits for native code to return."""
 
     def __init__(self) -> None:
         self.received: list[int] = []

@@ -1,4 +1,4 @@
-"""A plan as a config.yaml that repeats it, and what a resume may change in that."""
+"""Turns a plan into the config.yaml that repeats it, and decides what a resume may change in that file."""
 
 import warnings
 from collections.abc import Mapping
@@ -18,11 +18,11 @@ _FIXED = (
     *("env", "algo", "preset", "seed", "num_seeds", "num_envs", "algo.rollout_steps"),
     *("algo.hidden", *(f"algo.{name}" for name in OPTIONS)),
 )
-"""With any swept setting, these say which members there are and what their steps and weights mean."""
+"""A resume cannot change these or a swept setting: they say which members there are, and what their weights mean."""
 
 
 def document(plan: Plan) -> dict[str, Any]:
-    """Every setting, resolved. Where a sweep's envs, algos or presets resolve one differently, each has it pinned."""
+    """Returns every setting, resolved. One that differs between a sweep's envs, algos or presets is pinned for each."""
     request = plan.request
     swept = _swept(plan)
     resolved: dict[str, sources.Flat] = {}
@@ -62,7 +62,7 @@ def check_storable(plan: Plan) -> None:
             f"the run folder cannot store {', '.join(lost)}, so what opens it must be given that again: from Python,"
             " as in jaxrl.evaluate(DIR, env) or Trainer(env, algo, resume=DIR). Functions and classes are stored if"
             f" they are at the top level of a module, and arrays up to {spelling.MAX_ARRAY_BYTES:,} bytes",
-            stacklevel=3,
+            stacklevel=5,
         )
 
 
@@ -74,7 +74,7 @@ def check_names(stored: Request, wanted: Request, folder: RunFolder) -> None:
 
 
 def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
-    """The settings that differ from the folder's, each as it was and is. Raises ConfigError for a fixed one."""
+    """Returns each setting that differs from the folder's as (before, now), and refuses one that cannot change."""
     before = _settings(sources.from_file(folder.path / "config.yaml"))
     now = _settings(sources.from_yaml(config_text(document(plan)).encode()))
     changed = {key: (before.get(key), now.get(key)) for key in before | now}
@@ -88,7 +88,7 @@ def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
 
 
 def agree(key: str, before: Any, now: Any) -> bool:
-    """Whether a stored value means what the present one does. The first release stored objects less exactly."""
+    """Returns whether a stored value means what the present one does. The first release stored objects less exactly."""
     if isinstance(before, sweeps.Sweep) and isinstance(now, sweeps.Sweep) and len(before.values) == len(now.values):
         return all(agree(key, *pair) for pair in zip(before.values, now.values, strict=True))
     if key in ("env", "algo", "algo.optimizer") and isinstance(before, str) and isinstance(now, str):
@@ -107,7 +107,7 @@ def describe(key: str, before: Any, now: Any) -> str:
 
 
 def _swept(plan: Plan) -> dict[str, list[Any]]:
-    """The values of each swept setting, as plain data."""
+    """Returns the values of each swept setting, as plain data."""
     swept, member = {}, plan.members[0]
     for key, sweep in plan.request.values.items():
         if isinstance(sweep, sweeps.Sweep):
@@ -117,7 +117,7 @@ def _swept(plan: Plan) -> dict[str, list[Any]]:
 
 
 def _settings(flat: Mapping[str, Any]) -> sources.Flat:
-    """A pinned setting becomes a tuple of its values."""
+    """Returns the settings of a config.yaml for comparing, with each pinned one as a tuple of its values."""
     values = sweeps.marked(flat)
     pinned = values.pop(PINNED, [])
     keys = dict.fromkeys(key for one in pinned for key in one if key not in values)

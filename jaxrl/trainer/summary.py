@@ -1,46 +1,42 @@
-"""The contents of summary.json."""
+"""Makes the contents of summary.json."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.config.sources import FORMAT
-from jaxrl.machine.findings import Finding
 from jaxrl.machine.hardware import versions
 from jaxrl.storage import ranking
-from jaxrl.storage.records import GroupRecord, MemberRecord
+from jaxrl.storage.members import TrainedMembers
+from jaxrl.trainer.plan import Plan
 
 
-def summarize(
-    setups: Sequence[Mapping[str, Any]],
-    outcomes: Sequence[MemberRecord],
-    record: Sequence[GroupRecord],
-    findings: Sequence[Finding],
-    unscored: bool,
-) -> dict[str, Any]:
-    """`setups` says for each population what ran where, and for how many `total_steps`.
-
-    A run is `unscored` while a last evaluation is still to be made, and counts as interrupted until then.
-    """
+def summarize(plan: Plan, trained: TrainedMembers) -> dict[str, Any]:
+    records = [trained.records.get(member.number) or member.first_record() for member in plan.members]
+    groups, setups = trained.group_records, [population.setup() for population in plan.populations]
     shared = {key: value if all(one[key] == value for one in setups) else None for key, value in setups[0].items()}
     del shared["members"]
-    planned = [setup["total_steps"] for setup in setups for _ in setup["members"]]
-    members, train_seconds = [outcome.summary() for outcome in outcomes], sum(one.train_seconds for one in record)
+    members, train_seconds = [one.summary() for one in records], sum(one.train_seconds for one in groups)
+    # A run counts as interrupted until every member that has not diverged has had its last evaluation too.
+    interrupted = any(
+        record.steps < population.total_steps or (population.settings.eval_episodes and record.eval_return is None)
+        for population in plan.populations
+        for record in (records[member.number] for member in population.members)
+        if not record.diverged
+    )
     return {
         "format": FORMAT,
         "versions": versions(),
         **shared,
-        "num_devices": max(one.num_devices for one in record),
-        "steps": max(outcome.steps for outcome in outcomes),
-        "interrupted": unscored
-        or any(one.steps < total and not one.diverged for one, total in zip(outcomes, planned, strict=True)),
-        "nonfinite_steps": sum(outcome.nonfinite_steps for outcome in outcomes),
-        "compile_seconds": sum(one.compile_seconds for one in record),
+        "num_devices": max(one.num_devices for one in groups),
+        "steps": max(one.steps for one in records),
+        "interrupted": interrupted,
+        "nonfinite_steps": sum(one.nonfinite_steps for one in records),
+        "compile_seconds": sum(one.compile_seconds for one in groups),
         "train_seconds": train_seconds,
-        "wall_seconds": max(one.wall_seconds for one in record),
-        "steps_per_second": sum(outcome.steps for outcome in outcomes) / train_seconds if train_seconds else 0.0,
+        "wall_seconds": max(one.wall_seconds for one in groups),
+        "steps_per_second": sum(one.steps for one in records) / train_seconds if train_seconds else 0.0,
         "members": members,
-        "groups": ranking.groups(members),
+        "groups": ranking.estimates(members),
         "rankings": ranking.rankings(members),
-        "findings": [finding._asdict() for finding in findings],
-        "populations": [dict(setup) for setup in setups],
+        "findings": [finding._asdict() for finding in plan.findings],
+        "populations": setups,
     }

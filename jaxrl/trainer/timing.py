@@ -17,11 +17,11 @@ from jaxrl.loop.step import MAX_CHUNK
 
 STAGES = ("env", "env_inference", "train")
 _SECONDS = 0.5
-"""Of one timing, unless a single iteration takes longer."""
+"""How long one timing lasts, unless a single iteration takes longer."""
 
 
 class Stopwatch:
-    """Making one compiles the stages. Use it within the env's session."""
+    """Times the stages of an iteration. Making one compiles them, and it must be used within the env's session."""
 
     def __init__(self, programs: Programs, stages: Sequence[str] = ("train",)) -> None:
         self._programs = programs.compile()
@@ -29,11 +29,11 @@ class Stopwatch:
             stage: self._train if stage == "train" else programs.compile_loop(_PARTS[stage]) for stage in stages
         }
         state = programs.start()
-        self._state = state.replace(agent=state.algo._warmed_up(state.agent))
+        self._state = state.replace(agent=state.algo.state_after_warm_up(state.agent))
         self._counts: dict[str, int] = {}
 
     def seconds(self, stage: str) -> float:
-        """For one iteration. The first call warms up, and finds out how many to time at once."""
+        """Returns the seconds that one iteration takes. The first call warms up, and finds how many to time at once."""
         if stage not in self._counts:
             self._time(stage, 1)
             self._counts[stage] = min(max(int(_SECONDS / self._time(stage, 1)), 1), MAX_CHUNK)
@@ -56,7 +56,7 @@ class Stopwatch:
 def _iteration(part: Callable[[TrainState, jax.Array], TrainState]) -> Callable[[TrainState], TrainState]:
     @functools.wraps(part)
     def iteration(state: TrainState) -> TrainState:
-        state = part(state, shards.own(jax.random.fold_in(state.key, state.iteration)))
+        state = part(state, shards.device_key(jax.random.fold_in(state.key, state.iteration)))
         return state.replace(iteration=state.iteration + 1)
 
     return iteration
@@ -64,7 +64,7 @@ def _iteration(part: Callable[[TrainState, jax.Array], TrainState]) -> Callable[
 
 @_iteration
 def _env_alone(state: TrainState, key: jax.Array) -> TrainState:
-    """Random actions, drawn ahead."""
+    """Steps the envs through one rollout of random actions, which are drawn beforehand."""
     (action_key, env_key), policy, steps = jax.random.split(key), state.agent.policy, state.algo.rollout_steps
     actions = random_actions(action_key, policy, steps * state.envs.num_envs)
 

@@ -1,7 +1,5 @@
 """`Trainer`: builds a run from settings, and runs it."""
 
-import contextlib
-import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -18,21 +16,17 @@ from jaxrl.config.request import Request
 from jaxrl.config.sweeps import Sweep
 from jaxrl.envs import loading
 from jaxrl.envs.base import Env
-from jaxrl.loop import hosts
 from jaxrl.loop.programs import on
 from jaxrl.loop.state import TrainState, init
 from jaxrl.loop.step import step
-from jaxrl.storage.folder import RunFolder, destination
-from jaxrl.trainer import automatic, measuring, resuming, signals, stored_config
-from jaxrl.trainer.inheritance import Inheritance
-from jaxrl.trainer.measuring import Pace
-from jaxrl.trainer.plan import Plan, UserObjects
-from jaxrl.trainer.result import Progress, Result
-from jaxrl.trainer.run import Run
+from jaxrl.storage.folder import destination
+from jaxrl.trainer.plan import Plan, Population, UserObjects
+from jaxrl.trainer.planner import Planner
+from jaxrl.trainer.result import Callback, Result
 
 
 class Trainer:
-    """A run of one member or many. It writes only the kernel cache unless it is given a folder.
+    """Trains one member or many. It writes only the kernel cache unless it is given a folder.
 
     It prints nothing but warnings, and one line after Ctrl-C or SIGTERM that says what it waits for.
 
@@ -58,13 +52,13 @@ class Trainer:
         **settings: Any,
     ) -> None:
         (given_env, env_values), (given_algo, algo_values) = describe(ENVS, env), describe(ALGORITHMS, algo)
-        self._given = UserObjects(given_env, given_algo)
-        self._request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep}, config)
+        request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep}, config)
+        resumed = None if request.get("resume") in ("", "auto") else destination(request, None)
+        self._planner = Planner(request, UserObjects(given_env, given_algo), resumed)
+        self.algo: Algorithm = self._first.algo
+        """The algorithm, with the preset and the overrides applied. In a sweep, it is the first member's."""
         self.last_result: Result | None = None
         """The result of the latest `run`, also when Ctrl-C or an exception cut it short."""
-        self._planned: Request | None = None
-        self._device_chosen = False
-        self._make_plan(None if self._request.get("resume") in ("", "auto") else destination(self._request, None))
 
     @property
     def env(self) -> Any:
@@ -72,18 +66,16 @@ class Trainer:
         return self._first.env
 
     def init(self, key: jax.Array) -> TrainState:
-        """One member's state before training. Pure: `jit`, `vmap`, `pmap` and `scan` it as you like."""
+        """Returns one member's state before training. It is pure, so you can `jit`, `vmap`, `pmap` and `scan` it."""
         with on(self._first.device):
             return init(self.algo, loading.batch(self.env, self._first.settings.num_envs), self._first.iterations, key)
 
     def step(self, state: TrainState) -> tuple[TrainState, Metrics]:
-        """One iteration, a rollout and then an update, with its metrics. Pure, like `init`."""
+        """Runs one iteration, a rollout and its update, and returns the new state and its metrics. It is pure too."""
         with on(self._first.device):
             return step(state)
 
-    def run(
-        self, out: str | os.PathLike[str] | None = None, callback: Callable[[Progress], object] | None = None
-    ) -> Result:
+    def run(self, out: str | os.PathLike[str] | None = None, callback: Callback | None = None) -> Result:
         """Trains every member, from the start or with `resume` from its last checkpoint, and scores its last policy.
 
         After Ctrl-C, SIGTERM or an exception in the env or the callback, the run so far is saved before that takes its
@@ -93,65 +85,20 @@ class Trainer:
             out: A folder for the config, metrics, summary, curves and checkpoints. Only `resume` reuses one.
             callback: Called with a `Progress` after each chunk of iterations, several times a second.
         """
-        folder = destination(self._request, out)
-        resumed = folder if folder and self._request.get("resume") and folder.holds_run else None
-        with resumed.locked() if resumed and hosts.leading() else contextlib.nullcontext():
-            self._make_plan(resumed)
-            self._choose_device(resumed=bool(resumed))
-            if folder:
-                stored_config.check_storable(self._plan)
-            run = Run(self._plan, folder, bool(resumed), lambda: self._inheritance)
-            with signals.deferred() as received:
-                try:
-                    run.execute(received, callback)
-                finally:
-                    self.last_result = run.result or self.last_result
-        assert run.result
-        return run.result
+        with self._planner.prepared(out) as run:
+            self.algo = self._first.algo  # A resumed folder, or the choice of a device, may have changed it.
+            try:
+                return run.execute(callback)
+            finally:
+                self.last_result = run.result or self.last_result
 
-    @functools.cached_property
-    def _inheritance(self) -> Inheritance:
-        return Inheritance(self._plan.request)
+    @property
+    def _plan(self) -> Plan:
+        return self._planner.plan
 
-    def _choose_device(self, resumed: bool) -> tuple[str, Pace, Pace] | None:
-        """Runs the platform check. With `device=auto`, a doubtful accelerator is then timed against the CPU, once.
-
-        Returns the doubt, and the pace of the winner and of the other.
-        """
-        plan, findings = self._plan, self._plan.findings
-        doubts = [measuring.doubt(population, findings) for population in plan.populations]
-        free = plan.request.get("device") == "auto" and plan.request.get("num_devices") < 2 and jax.process_count() == 1
-        if self._device_chosen or plan.request.get("debug") or not (free and doubts[0] and all(doubts)):
-            return None
-        if resumed and "device" not in automatic.stored_settings(plan.request):
-            return None  # On a resume, only a stored choice that no longer holds is timed again.
-        self._device_chosen = True
-        on_cpu = self._request.overridden({"device": "cpu"})
-        try:
-            other = measuring.pace(Plan(self._with_stored(on_cpu), self._given).populations[0])
-        except ConfigError:  # The run does not fit there, or JAX_PLATFORMS leaves the CPU out.
-            return None
-        own = measuring.pace(self._first)
-        if own.seconds <= other.seconds:
-            return doubts[0], own, other
-        self._request = on_cpu
-        self._make_plan(self._resumed)
-        self._plan.findings = findings
-        self._plan.automatic.add("device")
-        return doubts[0], other, own
-
-    def _make_plan(self, resumed: RunFolder | None) -> None:
-        self._resumed = resumed
-        request = self._with_stored(self._request)
-        if request is self._planned or (self._planned and repr(request) == repr(self._planned)):
-            return
-        self._plan, self._planned = Plan(request, self._given), request
-        self._first = self._plan.populations[0]
-        self.algo: Algorithm = self._first.algo
-        """The algorithm, with the preset and the overrides applied. In a sweep, the first member's."""
-
-    def _with_stored(self, request: Request) -> Request:
-        return resuming.request(request, self._resumed) if self._resumed else request
+    @property
+    def _first(self) -> Population:
+        return self._plan.populations[0]
 
 
 def describe(registry: Registry, given: Any) -> tuple[Any, sources.Flat]:

@@ -245,9 +245,9 @@ def test_a_file_system_without_locks_gets_a_warning(run, monkeypatch, number):
 def test_a_deeply_nested_or_huge_file_gives_no_traceback(run, monkeypatch):
     (run / "summary.json").write_text("[" * 5000)
     assert RunFolder(run).summary() is None
-    monkeypatch.setattr("jaxrl.storage.folder.LARGEST_SUMMARY", 100)
-    monkeypatch.setattr(lines, "LONGEST", 100)
-    monkeypatch.setattr(checkpoint_files, "LARGEST_DESCRIPTION", 100)
+    monkeypatch.setattr("jaxrl.storage.folder.MAX_SUMMARY_SIZE", 100)
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 100)
+    monkeypatch.setattr(checkpoint_files, "MAX_DESCRIPTION_BYTES", 100)
     for reading in (RunFolder(run).summary, lambda: Log().open(run), CheckpointFolder(run, None).latest):
         with pytest.raises(jaxrl.ConfigError, match="more than 100 bytes"):
             reading()
@@ -268,7 +268,7 @@ USERS_LINES = [
 
 
 def test_users_lines_stay_as_and_where_they_are_and_the_report_passes_over_them(run, checkpoint):
-    file, outcome = run / "metrics.jsonl", checkpoint.record.members[0]
+    file, record = run / "metrics.jsonl", checkpoint.record.members[0]
     first, *own = file.read_bytes().splitlines(keepends=True)
     annotated = json.dumps(json.loads(first) | {"comment": "warm-up", "odd": float("nan")}).encode() + b"\n"
     later = json.dumps(json.loads(own[-1]) | {"step": 324}).encode() + b"\n"
@@ -279,9 +279,9 @@ def test_users_lines_stay_as_and_where_they_are_and_the_report_passes_over_them(
     log = Log()
     log.open(run)
     log.add([json.loads(later)])
-    with file.open("ab") as opened:  # As a callback might, while an earlier batch of a sweep trains.
+    with file.open("ab") as opened:  # As a callback might, while an earlier group of a sweep trains.
         opened.write(b'{"added": "since"}\n')
-    log.rewind({0: outcome})
+    log.rewind({0: record})
     assert file.read_bytes() == b"".join([*kept, b'{"open": "line"}\n', b'{"added": "since"}\n'])
     assert (run / SUPERSEDED).read_bytes() == later + b'{"member": 0, "st\n' + later
     arrays = log.as_arrays(1)

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import jaxrl
-from tests.toys import rows_of
+from jaxrl.envs.tasks.isaac_lab.cartpole import CartpoleForce
+from jaxrl.storage import trust
+from jaxrl.trainer.inheritance import Inheritance
+from tests.toys import rows_of, small_trainer
 
 STORED = Path(__file__).parents[1] / "stored"
 ACTIONS = json.loads((STORED / "format-2-actions.json").read_text())
@@ -20,7 +23,7 @@ def test_format_1_opens_and_is_a_start():
         np.testing.assert_allclose(jaxrl.load(run, checkpoint)(np.eye(11)), expected, atol=1e-6)
     trainer = jaxrl.Trainer(config=run / "config.yaml", init_from=run)
     assert trainer.algo.hidden == (8,)
-    arrays = trainer._inheritance.arrays(trainer._first)
+    arrays = Inheritance(trainer._plan.request).arrays(trainer._first)
     np.testing.assert_array_equal(arrays["agent.policy.obs_moments.mean"], jaxrl.load(run).obs_moments.mean)
 
 
@@ -36,3 +39,26 @@ def test_format_2_opens_and_resumes(name, obs_size, steps, tmp_path):
     assert (result.summary["steps"], result.summary["interrupted"], result.diverged) == (steps, False, False)
     for member, stored in enumerate(ACTIONS[name]):  # The last, small steps of an annealed rate.
         assert 0 < np.abs(result.policy(member=member)(obs) - stored).max() < 0.2 * np.abs(stored).max()
+
+
+def test_a_command_or_a_stored_run_may_name_a_module_by_the_path_that_it_had(tmp_path):
+    old = "jaxrl.envs.lab.cartpole:CartpoleForce"
+    assert jaxrl.Trainer(old)._first.config() == jaxrl.Trainer("cartpole-force")._first.config()
+    score = small_trainer(old, total_steps=256).run(tmp_path).summary["members"][0]["eval_return"]
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace("name: cartpole-force", f"name: {old}"))
+    assert old in config.read_text()
+    assert jaxrl.evaluate(tmp_path, eval_episodes=4).mean == pytest.approx(score, rel=1e-4)
+    assert type(jaxrl.Trainer(resume=tmp_path).env) is CartpoleForce
+    assert small_trainer(old, total_steps=512, resume="auto").run(tmp_path).summary["steps"] == 512
+
+
+def test_the_guard_follows_a_module_that_has_moved(tmp_path):
+    config = tmp_path / "config.yaml"
+    holder = "format: 2\nenv: {{name: 'tests.storage.test_stored_settings:Holder', inner: \"{}\"}}"
+    config.write_text(holder.format("py(make('jaxrl.envs.lab.cartpole:CartpoleForce'))"))
+    (tmp_path / "metrics.jsonl").touch()
+    assert type(jaxrl.Trainer(resume=tmp_path)._first.unplaced_env.inner) is CartpoleForce
+    config.write_text(holder.format("py(named('jaxrl.envs.lab.cartpole:setting'))"))
+    with pytest.raises(trust.Untrusted, match="which is no part of an env"):
+        jaxrl.Trainer(resume=tmp_path)

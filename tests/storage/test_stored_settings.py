@@ -348,10 +348,16 @@ def test_a_doubtful_accelerator_is_timed_again_only_on_another_machine(paid, mon
     paces = {"auto": measuring.Pace("gpu", 1, 100), "cpu": measuring.Pace("cpu", 100, 1)}
     monkeypatch.setattr(measuring, "doubt", lambda *_: "it is doubtful")
     monkeypatch.setattr(measuring, "pace", lambda population: paces[population.settings.device])
-    assert jaxrl.Trainer(resume=paid)._choose_device(resumed=True) is None
+
+    def prepared():
+        trainer = jaxrl.Trainer(resume=paid)
+        with trainer._planner.prepared(None):
+            return trainer
+
+    assert prepared()._planner.device_choice is None
     monkeypatch.setattr(automatic, "machine", lambda: "gpu Linux x86_64")
-    trainer = jaxrl.Trainer(resume=paid)
-    assert trainer._choose_device(resumed=True)[1].device == trainer._first.settings.device == "cpu"
+    trainer = prepared()
+    assert trainer._planner.device_choice.faster.device == trainer._first.settings.device == "cpu"
     assert stored_config.document(trainer._plan)["auto"]["settings"] == ["device", "physics"]
 
 

@@ -41,8 +41,8 @@ def edit(run, **changes):
 def set_overrides(run, overrides):
     for file in run.glob("checkpoints/*/*/description/metadata"):
         description = json.loads(file.read_text())
-        for outcome in description["books"]["outcomes"]:
-            outcome["overrides"] |= overrides
+        for record in description["books"]["outcomes"]:
+            record["overrides"] |= overrides
         file.write_text(json.dumps(description))
 
 
@@ -183,8 +183,8 @@ def test_naming_the_env_again_vouches_for_it_and_keeps_its_settings(run):
     with pytest.raises(trust.Untrusted):
         trust.check(Request.read({}, run / "config.yaml"))
     try:
-        trial = Scorer("theirs.friendly:Hopper", {"physics": "mujoco"}).member_trial(StoredRun(run), 0)
-        assert trial.env.healthy_reward == 7
+        player = Scorer("theirs.friendly:Hopper", {"physics": "mujoco"}).member_player(StoredRun(run), 0)
+        assert player.env.healthy_reward == 7
         assert jaxrl.Trainer("theirs.friendly:Hopper", resume=run)._first.unplaced_env.healthy_reward == 7
     finally:
         for name in ("theirs", "theirs.friendly"):

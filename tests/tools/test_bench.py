@@ -1,4 +1,4 @@
-"""`jaxrl bench`, and the choice between a doubtful accelerator and the CPU. No test here asserts a speed."""
+"""`jaxrl bench`. No test here asserts a speed."""
 
 import json
 import types
@@ -7,12 +7,10 @@ import gymnasium
 import pytest
 
 import jaxrl
-from jaxrl.cli import bench, words
-from jaxrl.machine.findings import Finding
-from jaxrl.tools import kpi
-from jaxrl.trainer import measuring, timing
-from jaxrl.trainer.measuring import Pace
-from tests.toys import assert_same
+from jaxrl.cli import bench
+from jaxrl.config.request import Request
+from jaxrl.tools.bench import advice, measure, rates
+from jaxrl.trainer import fitting, timing
 
 TINY = {"preset": "sb3", "num_envs": 2, "algo.hidden": "[4]", "eval_episodes": 0}
 
@@ -37,8 +35,7 @@ def test_each_rate_counts_the_steps_that_the_env_took(monkeypatch, members):
     """The clock is the env's own count, a thousand to the second, so every stage must find that rate."""
     monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=lambda: Counted.steps / 1000))
     monkeypatch.setattr(timing, "_SECONDS", 0.1)
-    trainer = jaxrl.Trainer(counted, "a2c", num_seeds=members, **TINY)
-    found = measuring.figures(trainer._first, repeats=2)
+    found = measure(Request.read({"env": f"{__name__}:counted", "algo": "a2c", "num_seeds": members, **TINY}), 2)
     assert [found[f"{stage}_fps"] for stage in timing.STAGES] == pytest.approx([1000] * 3)
     assert (found["bottleneck"], found["members"]) == ("env", members) and "env.workers" in found["advice"]
 
@@ -46,7 +43,7 @@ def test_each_rate_counts_the_steps_that_the_env_took(monkeypatch, members):
 def test_an_off_policy_timing_is_of_learning_and_not_of_the_warm_up(monkeypatch):
     monkeypatch.setattr(timing, "_SECONDS", 0.01)
     trainer = jaxrl.Trainer("cartpole", "dqn", num_devices=2, **TINY, **{"algo.learning_starts": 10**9})
-    programs = measuring._first_group(trainer._first)[0]
+    programs = fitting.first_group(trainer._first)[0]
     watch = timing.Stopwatch(programs, timing.STAGES)
     assert all(watch.seconds(stage) > 0 for stage in timing.STAGES)
     assert programs.train(watch._state, [False], 1)[1]["train/updates"][0, 0] == 1
@@ -61,11 +58,11 @@ def test_an_off_policy_timing_is_of_learning_and_not_of_the_warm_up(monkeypatch)
     ],
 )
 def test_the_time_is_split_and_the_largest_part_gets_advice(seconds, bottleneck, shares, words):
-    found = kpi.rates({stage: [one / 2, one, one * 4] for stage, one in zip(timing.STAGES, seconds, strict=True)}, 100)
+    found = rates({stage: [one / 2, one, one * 4] for stage, one in zip(timing.STAGES, seconds, strict=True)}, 100)
     assert (found["bottleneck"], list(found["shares"].values())) == (bottleneck, pytest.approx(shares))
     assert (found["train_fps"], found["spread"]["train_fps"]) == (10, {"min": 2.5, "max": 20})
     assert found["rollout_seconds"] + found["update_seconds"] == 10
-    assert words in kpi.advice(bottleneck, jaxrl.PPO(), {"device": "cpu", "physics": "simd", "num_envs": 16}, False)
+    assert words in advice(bottleneck, jaxrl.PPO(), {"device": "cpu", "physics": "simd", "num_envs": 16}, False)
 
 
 @pytest.mark.slow
@@ -96,44 +93,3 @@ def test_a_table_keeps_the_settings_that_work_and_names_the_cause_of_the_others(
 def test_bad_input_is_refused_before_anything_is_timed(words, message):
     with pytest.raises(jaxrl.ConfigError, match=message):
         bench.main(words.split())
-
-
-@pytest.mark.parametrize(
-    ("platform", "settings", "found", "words"),
-    [
-        ("gpu", {"num_envs": 16}, [], "only 16 envs"),
-        ("gpu", {"num_envs": 64, "num_seeds": 8}, [], None),
-        ("gpu", {"num_envs": 4096}, [Finding("wsl2", "warning", "", "")], "WSL2"),
-        ("gpu", {"num_envs": 4096, "env": "gymnasium/CartPole-v1"}, [], "on the host"),
-        ("cpu", {"num_envs": 16}, [], None),
-    ],
-)
-def test_which_accelerators_are_doubtful(platform, settings, found, words):
-    population = jaxrl.Trainer(**{"env": "cartpole", **settings})._first
-    population.device = types.SimpleNamespace(platform=platform)
-    doubt = measuring.doubt(population, found)
-    assert words in doubt if words else doubt is None
-
-
-@pytest.mark.parametrize(("cpu_seconds", "winner", "device"), [(5, "cpu", "cpu"), (500, "gpu", "auto")])
-def test_auto_takes_the_faster_device_and_tells_both(monkeypatch, cpu_seconds, winner, device):
-    paces = {"auto": Pace("gpu", 2000, 50), "cpu": Pace("cpu", 1e5 / cpu_seconds, cpu_seconds)}
-    monkeypatch.setattr(measuring, "doubt", lambda *_: "it has only 1 env to step")
-    monkeypatch.setattr(measuring, "pace", lambda population: paces[population.settings.device])
-    trainer = jaxrl.Trainer("cartpole")
-    assert trainer._choose_device(resumed=True) is None
-    line = words.race(*trainer._choose_device(resumed=False))
-    assert line.endswith(f"device={winner}") and "gpu 2,000 steps/s, 0:00:50" in line and "cpu " in line
-    assert trainer._plan.request.get("device") == device
-    assert trainer._choose_device(resumed=False) is None
-    assert jaxrl.Trainer("cartpole", device="cpu")._choose_device(resumed=False) is None
-
-
-def test_timing_both_devices_leaves_the_run_as_it_would_have_been(monkeypatch):
-    monkeypatch.setattr(timing, "_SECONDS", 0.01)
-    results = [jaxrl.Trainer("cartpole", "a2c", total_steps=100, **TINY).run()]
-    monkeypatch.setattr(measuring, "doubt", lambda *_: "it is doubtful")
-    trainer = jaxrl.Trainer("cartpole", "a2c", total_steps=100, **TINY)
-    results += [trainer.run()]
-    assert trainer._device_chosen
-    assert_same(*(result.policy() for result in results))

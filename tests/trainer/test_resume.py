@@ -28,6 +28,10 @@ def steps_in(folder):
     return sorted(path.name for path in (folder / "checkpoints").iterdir())
 
 
+def report(result, folder):
+    train._report(result.summary, result._members.group_records, folder)
+
+
 def aiming(**settings):
     return small_trainer(Aim(), **{"checkpoint_every": 1024} | settings)
 
@@ -172,7 +176,7 @@ def test_a_run_with_a_policy_and_no_state_is_refused_and_is_not_called_resumable
     with pytest.raises(ZeroDivisionError):
         trainer.run(tmp_path)
     refused_untouched(tmp_path, "failed after step 512, before its first whole checkpoint.*init_from=")
-    train._report(trainer.last_result, tmp_path)
+    report(trainer.last_result, tmp_path)
     assert re.search(r"Saved the policy in .*no training state: start a new run .*init_from=", capsys.readouterr().out)
 
 
@@ -184,11 +188,11 @@ def test_a_failure_is_not_called_saved_when_its_checkpoint_could_not_be_written(
     trainer = jaxrl.Trainer(resume=stopped)
     with pytest.raises(ZeroDivisionError), pytest.warns(UserWarning, match="cannot write the checkpoint.*No space"):
         trainer.run(callback=stop_at(4608))
-    train._report(trainer.last_result, stopped)
+    report(trainer.last_result, stopped)
     assert "Saved" not in capsys.readouterr().out
 
 
-def test_a_sweep_trains_a_batch_without_a_state_again_and_keeps_what_it_had(tmp_path, monkeypatch):
+def test_a_sweep_trains_a_group_without_a_state_again_and_keeps_what_it_had(tmp_path, monkeypatch):
     def trainer():
         return small_trainer(Aim(), resume="auto", total_steps="1024,1023")
 
@@ -247,7 +251,7 @@ def test_a_run_below_a_folder_with_brackets_resumes_as_it_says_to(tmp_path, unbr
         trainer.run("it's [1]", stop_at(2048))
     with Path("it's [1]/metrics.jsonl").open("a") as file:
         file.write('{"note": "mine"}')
-    train._report(trainer.last_result, Path("it's [1]"))
+    report(trainer.last_result, Path("it's [1]"))
     key, _, folder = shlex.split(capsys.readouterr().out.rpartition("go on with")[2])[0].partition("=")
     assert_same(jaxrl.Trainer(**{key: folder}).run().state, unbroken.state)
     assert_same(jaxrl.load(folder), unbroken.policy())
@@ -371,11 +375,11 @@ def test_logs_schedules_and_normalisers_pass_where_float32_and_int32_counts_fail
     counts = {
         name: np.array(iteration, np.int32) for name in checkpoint.state if name.endswith(("iteration", "batches"))
     }
-    outcome = checkpoint.record.members[0]
-    outcome.steps = outcome.logged_steps = 256 * iteration
+    record = checkpoint.record.members[0]
+    record.steps = record.logged_steps = 256 * iteration
     checkpoint.state.update(counts)
-    checkpoint_files.write(stopped / "checkpoints" / str(outcome.steps), checkpoint, member_axis=False)
-    trainer = jaxrl.Trainer(resume=stopped, total_steps=4 * outcome.steps)
+    checkpoint_files.write(stopped / "checkpoints" / str(record.steps), checkpoint, member_axis=False)
+    trainer = jaxrl.Trainer(resume=stopped, total_steps=4 * record.steps)
     with pytest.raises(ZeroDivisionError):
         trainer.run(callback=stop_at(256 * (iteration + 4)))
     result, taken = trainer.last_result, int(trainer.last_result.state.iteration)

@@ -150,7 +150,7 @@ def test_kernels_and_calls_to_the_host_serve_a_population_on_two_devices(env, ph
     assert together.state.iteration.shape == (3,) and len(set(together.metrics["train/value_loss"][:, 0])) == 3
 
 
-def test_a_population_that_does_not_fit_runs_in_batches_and_a_resume_skips_the_finished(swept, tmp_path, monkeypatch):
+def test_a_population_that_does_not_fit_runs_in_groups_and_a_resume_skips_the_finished(swept, tmp_path, monkeypatch):
     one = memory.size(rates_trainer()._first.shapes)
     monkeypatch.setattr("jaxrl.loop.programs.Programs.working_bytes", 0)
     monkeypatch.setattr(memory, "available", lambda _: int(5.5 * 2 * one / 0.8))
@@ -163,7 +163,7 @@ def test_a_population_that_does_not_fit_runs_in_batches_and_a_resume_skips_the_f
     with compiles() as compiled, pytest.raises(AssertionError):
         rates_trainer(resume="auto").run(tmp_path, watch)
     assert compiled.count("jit(chunk)") == 1 and jaxrl.load(tmp_path, member=5)
-    monkeypatch.setattr(memory, "available", lambda _: 10**9)  # The batches stay as they began.
+    monkeypatch.setattr(memory, "available", lambda _: 10**9)  # The groups stay as they began.
     result = rates_trainer(resume="auto").run(tmp_path, watch)
     assert seen == [range(4)] * 20 + [range(4, 8)] * 20 + [range(8, 12)]
     np.testing.assert_allclose(result.metrics["train/return"], swept[1].metrics["train/return"], atol=1e-3)
