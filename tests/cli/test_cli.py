@@ -24,10 +24,10 @@ from jaxrl.loop import evaluation
 from tests.toys import Steady, assert_same, compiles, contents, rows_of
 
 TRAIN = [sys.executable, "-m", "jaxrl.train"]
-SMALL = ["env=hopper", "num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "total_steps=1e4"]
-
-TOY = ["num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "algo.epochs=2", "algo.hidden=[16]"]
-TOY += ["total_steps=512", "eval_episodes=4", "out=run"]
+SIZES = ["num_envs=16", "algo.rollout_steps=16", "algo.batch_size=64", "algo.epochs=2", "algo.hidden=[16]"]
+"""Those of `small_trainer`, so that runs in this process share their programs with other tests."""
+SMALL = ["env=hopper", *SIZES, "total_steps=1e4"]
+TOY = [*SIZES, "total_steps=512", "eval_episodes=4", "out=run"]
 
 BREAKING_ENV = """
 import gymnasium
@@ -50,6 +50,14 @@ def run(*command, cwd=None, **env):
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | env, check=False)
 
 
+def run_with_imports(*words, **options):
+    """Runs a command, and returns it with its own errors only, and whether it imported JAX."""
+    done = run(sys.executable, "-X", "importtime", "-m", "jaxrl", *words, **options)
+    imported = bool(re.search(r"\| +jax$", done.stderr, re.MULTILINE))
+    done.stderr = re.sub(r"^import time:.*\n", "", done.stderr, flags=re.MULTILINE)
+    return done, imported
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch, capsys):
     """Runs a command in this process, which saves importing JAX. Returns its status, output and errors."""
@@ -57,6 +65,16 @@ def here(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
     monkeypatch.setattr(xla_cache, "enable", lambda: None)
     return lambda *words: (main(list(map(str, words))), *capsys.readouterr())
+
+
+@pytest.fixture
+def taken(tmp_path):
+    """A folder with a file of a run in it. The test fails if that changes, or if anything else is written."""
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "metrics.jsonl").write_text("kept")
+    yield
+    assert [path.name for path in tmp_path.rglob("*")] == ["taken", "metrics.jsonl"]
+    assert (tmp_path / "taken" / "metrics.jsonl").read_text() == "kept"
 
 
 @pytest.fixture(scope="module")
@@ -90,9 +108,9 @@ def test_a_run_says_where_it_runs_shows_progress_and_sums_up(first):
 def test_eval_repeats_the_runs_own_score_and_scores_it_in_gymnasium(first, here):
     folder = next((first[0] / "runs").iterdir())
     expected = json.loads((folder / "summary.json").read_text())["members"][0]["eval_return"]
-    own = run(sys.executable, "-m", "jaxrl", "eval", folder, JAXRL_CACHE_DIR=str(first[0] / "cache"))
+    own, imported_jax = run_with_imports("eval", folder, JAXRL_CACHE_DIR=str(first[0] / "cache"))
     status, out, err = here("eval", folder, "env=gymnasium/Hopper-v5")
-    assert (own.returncode, own.stderr, status, err) == (0, "", 0, "")
+    assert (own.returncode, own.stderr, imported_jax, status, err) == (0, "", True, 0, "")
     assert f"30 deterministic episodes\nMean return: {expected:,.1f} " in own.stdout and "95% interval" in own.stdout
     assert float(re.search(r"Mean return: (\S+)", out)[1]) == pytest.approx(expected, rel=0.1)
 
@@ -106,28 +124,38 @@ def test_an_exception_in_an_env_from_the_current_folder_keeps_its_traceback_and_
     assert 0 < rows_of(tmp_path / "run")[-1]["step"] <= 800 and jaxrl.load(tmp_path / "run")(np.zeros(4)) in (0, 1)
 
 
-def test_the_same_seed_gives_the_same_bits_in_another_process_and_in_python(first, tmp_path):
+def test_the_same_seed_gives_the_same_bits_in_another_process_and_in_python(first):
     policies = [jaxrl.load(folder) for folder in (first[0] / "runs").iterdir()]
     assert len(policies) == 2
     assert_same(*policies)
     settings = dict(word.split("=") for word in SMALL) | {"eval_episodes": 0}
-    run(sys.executable, "-c", f"import jaxrl; jaxrl.Trainer(**{settings}).run('run')", cwd=tmp_path)
-    assert_same(policies[0], jaxrl.load(tmp_path / "run"))
+    assert_same(policies[0], jaxrl.Trainer(**settings).run().policy())
 
 
-def test_later_launches_compile_nothing_and_mend_a_damaged_cache(first, tmp_path):
-    cache = first[0] / "cache"
+def test_a_launch_mends_a_damaged_cache_and_the_next_compiles_nothing_and_gives_a_terminal_a_bar(first, tmp_path):
+    pty, cache = pytest.importorskip("pty"), first[0] / "cache"
 
-    def launch(name, *words):
-        done = run(*TRAIN, *SMALL, *words, f"out={tmp_path / name}", JAXRL_CACHE_DIR=str(cache))
-        assert (done.returncode, done.stderr) == (0, "")
+    def entries():
         return {path: (path.stat().st_ino, path.stat().st_size) for path in cache.rglob("*") if path.is_file()}
 
     (entry,) = cache.rglob("jit_chunk-*")
     entry.write_bytes(entry.read_bytes()[:100])
-    mended = launch("a")
-    assert mended[entry][1] > 100
-    assert launch("b", "seed=7", "algo.lr=0.01", "total_steps=500") == mended
+    done, mended = run(*TRAIN, *SMALL, "out=a", cwd=tmp_path, JAXRL_CACHE_DIR=str(cache)), entries()
+    assert (done.returncode, done.stderr) == (0, "") and mended[entry][1] > 100
+
+    (tmp_path / "c.yaml").write_text("out: '[red]${x}'\n")  # The path must stay text.
+    words = [*SMALL, "seed=7", "algo.lr=0.01", "total_steps=500", "config=c.yaml"]
+    screen, env = b"", os.environ | {"TERM": "xterm", "PYTHONUTF8": "1", "JAXRL_CACHE_DIR": str(cache)}
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(TRAIN + words, cwd=tmp_path, stdout=theirs, stderr=subprocess.PIPE, env=env) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):
+            while data := os.read(ours, 4096):
+                screen += data
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+    os.close(ours)
+    assert entries() == mended and (tmp_path / "[red]${x}" / "summary.json").exists()
+    assert all(text in screen.decode() for text in ("━━━", "100%", "steps/s", "left", "Saved in [red]${x}"))
 
 
 @pytest.mark.slow
@@ -139,46 +167,45 @@ def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "message", "needs_jax"),
+    ("words", "message"),
     [
-        ("train env=hoper", "did you mean `hopper`?", False),
-        ("train env=hopper num_envs=0", "at least 1", False),
-        ("train config=missing.yaml", "No such file", False),
-        ("train env=hopper out=taken", "already holds a run", False),
-        ("train env=hopper out=taken/metrics.jsonl/run", "cannot write", False),
-        ("trian env=hopper", "did you mean `train`?", False),
-        ("env=hopper", "did you mean `jaxrl train`?", False),
-        ("list envs", "takes no arguments", False),
-        ("eval", "takes one run folder", False),
-        ("eval taken env=hoper", "did you mean `hopper`?", False),
-        ("eval taken", "holds no policy", True),
-        ("train env=hopper num_seeds=1e9", "10,000", False),
-        ("train env=hopper resume=taken", "holds no run", False),
-        ("train env=hopper process_id=1", "needs coordinator=HOST:PORT", False),
-        ("train env=hopper algo.batch_size=1e6", "larger than the rollout", True),
+        ("train env=hoper", "did you mean `hopper`?"),
+        ("train env=hopper num_envs=0", "at least 1"),
+        ("train config=missing.yaml", "No such file"),
+        ("train env=hopper out=taken", "already holds a run"),
+        ("train env=hopper out=taken/metrics.jsonl/run", "cannot write"),
+        ("trian env=hopper", "did you mean `train`?"),
+        ("env=hopper", "did you mean `jaxrl train`?"),
+        ("list envs", "takes no arguments"),
+        ("eval", "takes one run folder"),
+        ("eval taken env=hoper", "did you mean `hopper`?"),
+        ("train env=hopper num_seeds=1e9", "10,000"),
+        ("train env=hopper resume=taken", "holds no run"),
+        ("train env=hopper process_id=1", "needs coordinator=HOST:PORT"),
     ],
 )
-def test_bad_input_gets_one_line_and_status_2_before_anything_compiles(tmp_path, words, message, needs_jax):
-    (tmp_path / "taken").mkdir()
-    (tmp_path / "taken" / "metrics.jsonl").write_text("kept")
-    done = run(sys.executable, "-X", "importtime", "-m", "jaxrl", *words.split(), cwd=tmp_path, JAXRL_CACHE_DIR="cache")
-    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("import time:")]
-    assert (done.returncode, done.stdout) == (2, "") and line.startswith("error: ") and message in line
-    assert bool(re.search(r"\| +jax$", done.stderr, re.MULTILINE)) == needs_jax
-    assert [path.name for path in tmp_path.rglob("*")] == ["taken", "metrics.jsonl"]
-    assert (tmp_path / "taken" / "metrics.jsonl").read_text() == "kept"
+def test_bad_input_gets_one_line_and_status_2_before_jax_is_imported(taken, tmp_path, words, message):
+    done, imported_jax = run_with_imports(*words.split(), cwd=tmp_path, JAXRL_CACHE_DIR="cache")
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout, imported_jax) == (2, "", False)
+    assert line.startswith("error: ") and message in line
 
 
 @pytest.mark.parametrize(
-    ("word", "message"),
-    [("num_devices=64", "use num_devices=2"), ("algo=dqn", "use algo=sac"), ("algo.lr=-1", "at least 0")],
+    ("words", "message"),
+    [
+        ("train env=hopper num_devices=64", "use num_devices=2"),
+        ("train env=hopper algo=dqn", "use algo=sac"),
+        ("train env=hopper algo.lr=-1", "at least 0"),
+        ("train env=hopper algo.batch_size=1e6", "larger than the rollout"),
+        ("eval taken", "holds no policy"),
+    ],
 )
-def test_more_bad_input_that_takes_jax_to_find(here, tmp_path, monkeypatch, word, message):
+def test_bad_input_that_takes_jax_to_find_is_refused_before_anything_compiles(here, taken, monkeypatch, words, message):
     monkeypatch.setenv("JAXRL_CACHE_DIR", "cache")
     with compiles() as compiled:
-        status, out, err = here("train", "env=hopper", word)
+        status, out, err = here(*words.split())
     assert (status, out, compiled) == (2, "", []) and re.fullmatch(f"error: .*{message}.*\n", err)
-    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -230,10 +257,9 @@ def test_a_sweep_ends_with_a_table_and_a_verdict_and_the_same_line_again_trains_
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
-def test_a_checkpoint_that_cannot_be_written_gets_one_line(tmp_path):
-    done = run(
-        "sh", "-c", 'ulimit -f 64 && exec "$@"', "sh", *TRAIN, *SMALL, "total_steps=256", "out=run", cwd=tmp_path
-    )
+def test_a_checkpoint_that_cannot_be_written_gets_one_line(first, tmp_path):
+    limited = ["sh", "-c", 'ulimit -f 64 && exec "$@"', "sh", *TRAIN, *SMALL, "total_steps=256", "out=run"]
+    done = run(*limited, cwd=tmp_path, JAXRL_CACHE_DIR=str(first[0] / "cache"))
     assert done.returncode == 1 and "Saved" not in done.stdout
     assert re.fullmatch(
         r"error: cannot write the checkpoint .*File too large.*no earlier one.*config.yaml\n", done.stderr
@@ -271,21 +297,6 @@ def test_a_run_with_no_state_is_not_said_to_resume_and_auto_starts_a_killed_one_
     assert here("train", "resume=run")[:2] == (2, "")
     status, out, err = here(*line)
     assert status == 0 and "Starting 'run' again at step 0\n" in out and "metrics.superseded.jsonl" in err
-
-
-def test_a_terminal_gets_a_bar_and_a_path_stays_text(tmp_path):
-    pty = pytest.importorskip("pty")
-    (tmp_path / "c.yaml").write_text("out: '[red]${x}'\n")
-    ours, theirs = pty.openpty()
-    screen, env = b"", os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}
-    with subprocess.Popen([*TRAIN, *SMALL, "config=c.yaml"], cwd=tmp_path, stdout=theirs, env=env) as process:
-        os.close(theirs)
-        with contextlib.suppress(OSError):
-            while data := os.read(ours, 4096):
-                screen += data
-    os.close(ours)
-    assert process.returncode == 0 and (tmp_path / "[red]${x}" / "summary.json").exists()
-    assert all(text in screen.decode() for text in ("━━━", "100%", "steps/s", "left", "Saved in [red]${x}"))
 
 
 def test_help_shows_every_setting_and_list_every_name(here):
