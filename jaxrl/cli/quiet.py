@@ -1,9 +1,7 @@
 """Shows each of Orbax's warnings as one line, without the tracebacks of a failure that the run reports itself."""
 
 import logging
-import sys
 import warnings
-from typing import Any
 
 import absl.logging
 
@@ -11,14 +9,6 @@ import absl.logging
 def orbax() -> None:
     """Quietens Orbax, each of whose threads would log a traceback when a write fails."""
     absl.logging.get_absl_logger().addFilter(_is_shown_as_it_is)
-    logging.getLogger("asyncio").addFilter(lambda record: "OCDBT database" not in record.getMessage())
-    show_other = sys.unraisablehook
-
-    def show(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            show_other(unraisable)
-
-    sys.unraisablehook = show
 
 
 def _is_shown_as_it_is(record: logging.LogRecord) -> bool:

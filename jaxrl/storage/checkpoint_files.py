@@ -41,6 +41,8 @@ class Damaged(Exception):
 
 def write(path: Path, checkpoint: Checkpoint, member_axis: bool) -> None:
     """Writes a checkpoint. `member_axis` is False in a run of one member, whose policy is stored without that axis."""
+    from jaxrl.storage import orbax_io  # Orbax is slow to import, and a run without a folder never needs it.
+
     items: dict[str, Any] = {
         name: jax.tree.map(lambda leaf: leaf if member_axis else leaf[0, ...], policies.arrays_of(policy))
         for name, policy in {"policy": checkpoint.last, "best": checkpoint.best}.items()
@@ -56,21 +58,20 @@ def write(path: Path, checkpoint: Checkpoint, member_axis: bool) -> None:
         "checksums": {name: _checksum(item) for name, item in items.items()},
         "books": checkpoint.record.to_json(),
     }
-    ocp, checkpointer = _orbax()
-    saved = {name: ocp.args.PyTreeSave(item) for name, item in items.items()}
-    saved["description"] = ocp.args.JsonSave(description)
     path.parent.mkdir(parents=True, exist_ok=True)
     with aliases.plain(path.parent) as home:
-        checkpointer.save(home / path.name, args=ocp.args.Composite(**saved))
+        orbax_io.save(home / path.name, items, description)
 
 
 def verify(path: Path, written: Checkpoint, with_state: bool) -> None:
     """Reads a new checkpoint back, or raises Damaged. Without `with_state`, only the index of its state is read."""
+    from jaxrl.storage import orbax_io
+
     read(path, with_state)
     if written.state is not None and not with_state:
         try:
             with _readable(path, "state") as home:
-                index = _orbax()[1].metadata(home).item_metadata["state"]
+                index = orbax_io.index(home, "state")
             shapes = [index[str(number)].shape for number in range(len(written.state))]
         except Exception as error:
             raise Damaged from error
@@ -114,10 +115,10 @@ def read(path: Path, with_state: bool = False) -> Checkpoint:
 
 
 def _item(path: Path, name: str) -> Any:
-    ocp, checkpointer = _orbax()
-    wanted = ocp.args.JsonRestore() if name == "description" else ocp.args.PyTreeRestore()
+    from jaxrl.storage import orbax_io
+
     with _readable(path, name) as home:
-        return checkpointer.restore(home, args=ocp.args.Composite(**{name: wanted}))[name]
+        return orbax_io.restore(home, name)
 
 
 @contextlib.contextmanager
@@ -142,27 +143,3 @@ def _checksum(tree: Any) -> int:
     """Returns the CRC-32 of the arrays, because TensorStore checks only its index."""
     buffers = (np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data for leaf in jax.tree.leaves(tree))
     return functools.reduce(lambda total, data: zlib.crc32(data, total), buffers, 0)
-
-
-def _orbax() -> tuple[Any, Any]:
-    """Returns Orbax and a checkpointer for this process alone. It stores NumPy arrays, which any machine can open."""
-    import orbax.checkpoint as ocp
-
-    process = jax.process_index()
-    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(process, {process})}
-    arrays = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
-        (jax.Array, ocp.type_handlers.ArrayHandler()),
-    )
-    handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
-    for name in ("policy", "best", "state"):
-        # Weights and observations hardly compress, and trying takes a core from the training.
-        handler = ocp.PyTreeCheckpointHandler(use_compression=False, type_handler_registry=arrays, **alone)
-        handlers.add(name, ocp.args.PyTreeSave, handler)
-        handlers.add(name, ocp.args.PyTreeRestore, handler)
-    handler = ocp.JsonCheckpointHandler(**alone)
-    handlers.add("description", ocp.args.JsonSave, handler)
-    handlers.add("description", ocp.args.JsonRestore, handler)
-    options = ocp.CompositeOptions(**alone)
-    composite = ocp.CompositeCheckpointHandler(handler_registry=handlers, composite_options=options)
-    return ocp, ocp.Checkpointer(composite, **alone)

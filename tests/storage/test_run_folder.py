@@ -111,7 +111,9 @@ def test_a_checkpoint_that_orbax_left_without_its_top_index_opens(run, checkpoin
     assert found.state.keys() == found.shapes.keys()
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From Orbax's other reads.
+@pytest.mark.filterwarnings(
+    "error::pytest.PytestUnraisableExceptionWarning"
+)  # No read may outlive the one that failed.
 @pytest.mark.parametrize("free_memory", [10**12, 0])
 def test_a_checkpoint_that_cannot_be_read_back_gets_no_name(run, checkpoint, monkeypatch, free_memory):
     def write_badly(path, *arguments):
@@ -141,7 +143,6 @@ def test_a_warning_of_orbax_is_shown_once_in_one_line(checkpoint, monkeypatch):
     import absl.logging
 
     monkeypatch.setattr(absl.logging.get_absl_logger(), "filters", [])
-    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     monkeypatch.setattr(aliases, "_is_plain", lambda _: True)
     quiet.orbax()
     with pytest.warns(UserWarning, match="Orbax: .*Skipping merge"):

@@ -57,11 +57,12 @@ def stopped(stopped_run, tmp_path):
 @ladder.every_algorithm
 def test_a_run_that_is_stopped_between_rows_and_resumed_is_the_unbroken_one(name, tmp_path, monkeypatch):
     def trainer(**settings):
-        return ladder.trainer(name, {"aim": 1}, total_steps=64_000, eval_every=9000, **settings)
+        steps = 64_000 if name == "PPO" else 16_000  # Either is long enough for a row to have several iterations.
+        return ladder.trainer(name, {"aim": 1}, total_steps=steps, eval_every=9000, **settings)
 
-    expected = trainer().run()
+    expected, whole_chunk = trainer().run(), Recorder.next_chunk
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Recorder, "next_chunk", lambda _: 1)
+        patch.setattr(Recorder, "next_chunk", lambda recorder: max(whole_chunk(recorder) - 1, 1))
         trainer(resume="auto").run(tmp_path, stop_at(10_300))
     assert rows_of(tmp_path)[-1]["step"] not in expected.metrics["step"]
     result = jaxrl.Trainer(resume=tmp_path).run()
@@ -259,7 +260,9 @@ def test_a_run_below_a_folder_with_brackets_resumes_as_it_says_to(tmp_path, unbr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From Orbax's other writes.
+@pytest.mark.filterwarnings(
+    "error::pytest.PytestUnraisableExceptionWarning"
+)  # No write may outlive the one that failed.
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(tmp_path):
     import resource
 
