@@ -23,11 +23,12 @@ def examine() -> dict[str, Any]:
     if not writable:
         message = f"the cache {folder!r} cannot be written, so every launch compiles anew"
         found += [findings.Finding("cache", "warning", message, "set JAXRL_CACHE_DIR to a folder of your own")]
-    for name in {"": [], "cpu": ["auto"]}.get(here.backend, ["auto", "cpu"]):
+    # The default device is timed, and the CPU too if that is another. JAX that refused to start has neither.
+    names = ["auto"] if here.backend == "cpu" else ["auto", "cpu"]
+    for name in names if here.backend else ():
         with contextlib.suppress(ConfigError):  # JAX_PLATFORMS may leave out the CPU.
-            (population,) = Plan(
-                Request.read({**_TIMED, "eval_episodes": 0, "device": name}), UserObjects()
-            ).populations
+            request = Request.read({**_TIMED, "eval_episodes": 0, "device": name})
+            (population,) = Plan(request, UserObjects()).populations
             timings[population.device.platform] = measuring.pace(population).steps_per_second
             devices += jax.devices(population.device.platform)
     return {

@@ -107,7 +107,7 @@ class Group:
         return self._record.steps, self._recorder.evaluation_due
 
     def _save(self, in_background: bool) -> None:
-        self._recorder.checkpointed()
+        self._recorder.schedule_checkpoint()
         signals.wait_for("the checkpoint to be written")
         if self._saver:
             self._saver.wait()

@@ -16,34 +16,34 @@ from jaxrl.storage.records import GroupRecord, MemberRecord
 from jaxrl.trainer.plan import Population
 
 _LOG_POINTS = 100
-_MOST_STEPS_IN_A_ROW = 1_000_000
+_MOST_STEPS_PER_ROW = 1_000_000
 _CHUNK_SECONDS = 0.25
 
 
 class Recorder:
-    """What falls due when depends on the iteration alone, so a resumed run logs and scores as an unbroken one does."""
+    """Rows and evaluations fall due by the iteration alone, so a resumed run has the same as an unbroken one."""
 
     def __init__(self, record: GroupRecord, population: Population, log: Log, clock: Callable[[], float]) -> None:
         """`clock` returns the seconds since the run began."""
         self.record, self._log, self._clock = record, log, clock
         iterations, iteration_steps, settings = population.iterations, population.iteration_steps, population.settings
-        self._total, self._iteration_steps, self._settings = iterations, iteration_steps, settings
+        self._last_iteration, self._iteration_steps, self._settings = iterations, iteration_steps, settings
         self.total_steps = population.total_steps
-        self._log_interval = min(-(-iterations // _LOG_POINTS), -(-_MOST_STEPS_IN_A_ROW // iteration_steps))
+        self._log_interval = min(-(-iterations // _LOG_POINTS), -(-_MOST_STEPS_PER_ROW // iteration_steps))
         self._checkpoint_steps, self._checkpoint_seconds = checkpoint_interval(settings.checkpoint_every)
         self._iteration_seconds = _CHUNK_SECONDS
         # An evaluation always ends a row, so with a row still open, one that fell due at this step has not been made.
         unlogged = iteration_steps if any(one.steps > one.logged_steps for one in record.live) else 0
         self._next_evaluation = self._after(settings.eval_every, record.steps - unlogged)
         self._scores: dict[int, Row] = {}
-        self.checkpointed()
+        self.schedule_checkpoint()
         if not self.trained:  # A run that is extended has a new last policy to score.
             for member in record.members:
                 member.eval_return, member.eval_cut = None, 0
 
     @property
     def trained(self) -> bool:
-        return self._iterations == self._total or not self.record.live
+        return self._iterations == self._last_iteration or not self.record.live
 
     @property
     def evaluation_due(self) -> bool:
@@ -63,7 +63,7 @@ class Recorder:
     def record_wall_time(self) -> None:
         self.record.wall_seconds = self._clock()
 
-    def checkpointed(self) -> None:
+    def schedule_checkpoint(self) -> None:
         self._next_checkpoint = self._after(self._checkpoint_steps, self.record.steps)
         self._last_checkpoint = time.perf_counter()
 
@@ -129,5 +129,5 @@ class Recorder:
     def _after(self, every: int, steps: int) -> int:
         """Returns the first iteration to reach the next multiple of `every` after `steps`, or the run's last."""
         if not every:
-            return self._total
-        return min(-(-(steps // every + 1) * every // self._iteration_steps), self._total)
+            return self._last_iteration
+        return min(-(-(steps // every + 1) * every // self._iteration_steps), self._last_iteration)
