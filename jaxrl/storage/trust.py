@@ -60,7 +60,7 @@ def check_setting(key: str, value: Any, run: Path, options: Mapping[str, Any] | 
     else:
         cause = next(filter(None, _value_objections(key, value, run)), None)
     if cause:
-        typed = sweeps.label({"": value})[1:]
+        typed = sweeps.typed(value)
         raise Untrusted(
             f"{str(run)!r} names {key}={typed}, {cause}. Opening a run never runs code that it brings:"
             f" if you trust this one, give {paths.word(key, typed)} yourself"

@@ -101,7 +101,7 @@ def agree(key: str, before: Any, now: Any) -> bool:
 
 def describe(key: str, before: Any, now: Any) -> str:
     def typed(value: Any) -> str:
-        return ",".join(dict.fromkeys(sweeps.label({"": one})[1:] for one in sweeps.each(value)))
+        return ",".join(dict.fromkeys(map(sweeps.typed, sweeps.each(value))))
 
     return f"{key}={typed(now)} in place of {typed(before)}"
 
