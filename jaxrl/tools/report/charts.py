@@ -1,7 +1,7 @@
 """Draws the charts as SVG. Each combination's marks have its CSS class, which colours them and lets a reader pick it.
 
-They are not whole matplotlib figures, because those would make a page of 100 members several times as large, and twice
-as slow to write.
+Matplotlib supplies only the ticks. Its whole figures would make a page of 100 members four times as large, and take
+seconds longer to write.
 """
 
 import math
