@@ -282,8 +282,9 @@ def test_an_accelerator_gets_its_own_preset():
 
 @pytest.mark.parametrize("env", [*ENVS.entries, "gymnasium/Hopper-v5", "gymnax/Breakout-MinAtar"])
 def test_each_pair_that_the_actions_allow_has_settings_that_work_together(env):
-    discrete = isinstance(jaxrl.Trainer(env)._first.unplaced_env.action_space, spaces.Discrete)
-    for algo in set(ALGORITHMS.entries) - ({"sac", "td3"} if discrete else {"dqn"}):
-        trainer = jaxrl.Trainer(env, algo)
+    with_ppo = jaxrl.Trainer(env, "ppo")
+    discrete = isinstance(with_ppo._first.unplaced_env.action_space, spaces.Discrete)
+    others = set(ALGORITHMS.entries) - ({"ppo", "sac", "td3"} if discrete else {"ppo", "dqn"})
+    for trainer in [with_ppo, *(jaxrl.Trainer(env, algo) for algo in others)]:
         assert trainer._first.iterations >= 50
         assert getattr(trainer.algo, "learning_starts", 0) <= trainer._first.total_steps / 10

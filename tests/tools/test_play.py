@@ -223,12 +223,10 @@ def test_a_run_cannot_bring_its_own_code(play):
     assert "never runs code that it brings" in play(run)[1]
 
 
-@pytest.mark.parametrize(
-    ("word", "backend", "message"), [("secnds=1", "", "did you mean `seconds`"), ("seed=1", "nope", "unset MUJOCO_GL")]
-)
-def test_refusals_come_before_jax_is_imported(word, backend, message, tmp_path):
-    code = "import sys; from jaxrl.cli.main import main; print(main(), 'jax' in sys.modules)"
-    command, env = [sys.executable, "-c", code, "play", PENDULUM, word], os.environ | {"MUJOCO_GL": backend}
+def test_refusals_come_before_jax_is_imported(tmp_path):
+    code = "import sys; from jaxrl.cli.main import main"
+    code += "; print(main([*sys.argv[1:], 'secnds=1']), main(), 'jax' in sys.modules)"
+    command, env = [sys.executable, "-c", code, "play", PENDULUM], os.environ | {"MUJOCO_GL": "nope"}
     done = subprocess.run(command, capture_output=True, text=True, env=env, cwd=tmp_path, check=False)
-    assert done.stdout == "2 False\n"
-    assert re.fullmatch(f"error: .*{message}.*\n", done.stderr)
+    assert done.stdout == "2 2 False\n"
+    assert re.fullmatch("error: .*did you mean `seconds`.*\nerror: .*unset MUJOCO_GL.*\n", done.stderr)
