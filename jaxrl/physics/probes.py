@@ -1,6 +1,7 @@
 """States of a model on which to compare a back end with C MuJoCo: falling, flailing, at limits and in contact.
 
-They come from play in C with a fixed seed, so a model always gets the same ones.
+They come from play in C with a fixed seed, so a model always gets the same ones. No pose is put exactly on a limit or
+the floor, where rounding would decide whether that pushes.
 """
 
 from collections.abc import Iterator
@@ -79,13 +80,14 @@ def _scatter(model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.Generato
         if on_plane and tree >= 0 and root.type[0] == int(mujoco.mjtJoint.mjJNT_FREE):
             place, normal = data.qpos[root.qposadr[0] :][:3], contact.frame[:3]
             lifted = (place - data.xpos[root.bodyid[0]]) @ normal
-            place += normal * max(-contact.dist - lifted, 0)
+            place += normal * max(-1.01 * contact.dist - lifted, 0)
 
 
 def _bring_together(model: mujoco.MjModel, data: mujoco.MjData, pair: pairs.Pair) -> None:
     """Moves the joints until two geoms overlap a little, if they can, by Newton's method on their distance."""
     depth, points = 0.02 * min(size for size in model.geom_rbound[list(pair.geoms)] if size), np.zeros(6)
     scalar = model.jnt_limited & (model.jnt_type != int(mujoco.mjtJoint.mjJNT_BALL))
+    limited, (low, high) = model.jnt_qposadr[scalar], model.jnt_range[scalar].T
     for _ in range(12):
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
@@ -95,5 +97,4 @@ def _bring_together(model: mujoco.MjModel, data: mujoco.MjData, pair: pairs.Pair
             mujoco.mj_jac(model, data, jacobian, None, point, model.geom_bodyid[geom])
         slope = (points[3:] - points[:3]) @ (jacobians[1] - jacobians[0]) / (dist or np.inf)
         mujoco.mj_integratePos(model, data.qpos, -(dist + depth) * slope / (slope @ slope + 1e-3), 1)
-        limited = model.jnt_qposadr[scalar]
-        data.qpos[limited] = np.clip(data.qpos[limited], *model.jnt_range[scalar].T)
+        data.qpos[limited] = np.clip(data.qpos[limited], low + 0.01 * (high - low), high - 0.01 * (high - low))

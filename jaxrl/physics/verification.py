@@ -69,7 +69,9 @@ def measure(physics: Physics, ranges: VariationRange | None = None) -> Verdict:
 
         qpos = np.asarray(state.qpos, np.float64)
         theirs = in_c(qpos)
-        nudged = [in_c(qpos + _NUDGE * (1 + abs(qpos)) * rng.uniform(-1, 1, qpos.shape)) for _ in range(2)]
+        # Each nudge goes both ways, so that one of the two crosses any threshold that a state lies on.
+        nudges = _NUDGE * (1 + abs(qpos)) * rng.choice([-1, 1], (2, *qpos.shape))
+        nudged = [in_c(qpos + nudge) for nudge in (*nudges, *-nudges)]
         spread = np.max([errors for other in nudged for errors in _errors(other, theirs, state).values()], axis=0)
         steady = spread < max(TOLERANCE / 4, np.median(spread))
         errors = _errors(ours, theirs, state)
