@@ -39,7 +39,7 @@ def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
     It is Yuen's test (1974), which is Welch's t-test for trimmed means. Bootstrap intervals of a handful of seeds are
     too narrow to judge by: those of two equal settings with two seeds each are apart one time in three.
     """
-    from scipy.special import stdtr
+    from scipy.special import stdtr  # scipy.stats has the whole test, but takes half a second longer to import.
 
     if min(len(first), len(second)) < 2:
         return None

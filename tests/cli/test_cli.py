@@ -257,9 +257,9 @@ def test_a_sweep_ends_with_a_table_and_a_verdict_and_the_same_line_again_trains_
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
-def test_a_checkpoint_that_cannot_be_written_gets_one_line(first, tmp_path):
-    limited = ["sh", "-c", 'ulimit -f 64 && exec "$@"', "sh", *TRAIN, *SMALL, "total_steps=256", "out=run"]
-    done = run(*limited, cwd=tmp_path, JAXRL_CACHE_DIR=str(first[0] / "cache"))
+def test_a_checkpoint_that_cannot_be_written_gets_one_line(tmp_path):
+    words = ["env=cartpole", *SIZES, "algo.hidden=[1024]", "total_steps=256", "eval_episodes=0", "out=run"]
+    done = run("sh", "-c", 'ulimit -f 64 && exec "$@"', "sh", *TRAIN, *words, cwd=tmp_path)
     assert done.returncode == 1 and "Saved" not in done.stdout
     assert re.fullmatch(
         r"error: cannot write the checkpoint .*File too large.*no earlier one.*config.yaml\n", done.stderr
