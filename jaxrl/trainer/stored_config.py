@@ -7,7 +7,7 @@ from typing import Any
 from jaxrl.config import expressions, options, references, sources, spelling, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
-from jaxrl.config.registry import UNSTORED
+from jaxrl.config.registry import ENVS, UNSTORED
 from jaxrl.config.request import PINNED, PINNED_BY, Request
 from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.storage.folder import RunFolder, config_text
@@ -92,6 +92,8 @@ def agree(key: str, before: Any, now: Any) -> bool:
     if isinstance(before, sweeps.Sweep) and isinstance(now, sweeps.Sweep) and len(before.values) == len(now.values):
         return all(agree(key, *pair) for pair in zip(before.values, now.values, strict=True))
     if key in ("env", "algo", "algo.optimizer") and isinstance(before, str) and isinstance(now, str):
+        if key == "env":  # Its module may have moved since the run was stored.
+            before = ENVS.canonical(before)
         return before.removesuffix(UNSTORED) in (now.removesuffix(UNSTORED), "functools:partial")
     if expressions.is_expression(now) and before is not None and not expressions.is_expression(before):
         # An object was stored as its description, which cannot be compared.
