@@ -15,7 +15,7 @@ from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import loading
 from jaxrl.loop import hosts
-from jaxrl.storage import curves, restarts
+from jaxrl.storage import curves
 from jaxrl.storage.checkpoints import CheckpointFolder
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import CHECKPOINTS, RunFolder
@@ -55,7 +55,7 @@ class Run:
         self._begun = False
         started = time.perf_counter() - sum(population.take_loading_seconds() for population in plan.populations)
         if folder and resumed:
-            self.starts_again = restarts.starts_again(folder, auto=plan.request.get("resume") == "auto")
+            self.starts_again = resuming.starts_again(folder, auto=plan.request.get("resume") == "auto")
             self.changes = stored_config.changes(plan, folder)
             for checkpoints, checkpoint in resuming.latest(plan, folder, self.changes):
                 self._checkpoint_folders[checkpoints.members[0]] = checkpoints
