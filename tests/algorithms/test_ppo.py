@@ -11,7 +11,8 @@ from tests.toys import Aim, Steady, assert_same, gymnasium_return, small_trainer
 
 
 def test_the_first_minibatch_has_ratio_1_while_the_statistics_move():
-    result = small_trainer(Aim(), {"epochs": 1, "batch_size": 256, "lr": 0.05}).run()
+    result = small_trainer(Aim(), {"epochs": 1, "batch_size": 256, "lr": 0.05, "anneal_lr": False}).run()
+    np.testing.assert_allclose(result.metrics["train/lr"], 0.05)  # Without annealing, the rate stays.
     assert result.policy().obs_moments.var[1] > 1e6
     assert np.abs(result.metrics["train/approx_kl"]).max() < 1e-7
     assert not result.metrics["train/clip_fraction"].any()
@@ -23,11 +24,8 @@ def test_continuous_actions_are_learned_from_badly_scaled_observations():
 
 
 def test_the_rate_anneals_linearly():
-    rates = small_trainer(Steady(), {"lr": 0.01}).run().metrics["train/lr"][0]
+    rates = small_trainer(Aim(), {"lr": 0.01}).run().metrics["train/lr"][0]
     np.testing.assert_allclose(rates, 0.01 * (1 - np.arange(20) / 20), rtol=1e-5)
-    np.testing.assert_allclose(
-        small_trainer(Steady(), {"lr": 0.01, "anneal_lr": False}).run().metrics["train/lr"], 0.01
-    )
 
 
 @pytest.mark.parametrize("batch_size", [1, 100])
