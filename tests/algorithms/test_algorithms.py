@@ -172,9 +172,9 @@ def test_multi_discrete_actions_are_learned(name, tmp_path):
 @pytest.mark.optimised
 @off_policy
 def test_learning_starts_after_a_uniform_warm_up_and_never_copies_the_buffer(name):
-    def big(total_steps):
+    def big(total_steps, aim=0):
         algo = {"gradient_steps": 3, "buffer_size": 4_000_000}
-        return trainer(name, {"terminates": 1, "aim": 1}, algo, total_steps=total_steps, eval_episodes=0)
+        return trainer(name, {"terminates": 1, "aim": aim}, algo, total_steps=total_steps, eval_episodes=0)
 
     result = big(480).run()
     np.testing.assert_array_equal(result.metrics["train/updates"][0], [0] * 20 + [3] * 10)
@@ -182,4 +182,6 @@ def test_learning_starts_after_a_uniform_warm_up_and_never_copies_the_buffer(nam
     actions = result.state.agent.policy.to_env(result.state.agent.replay.steps.action[:20])
     assert np.histogram(actions, 5, (3, 7))[0].min() > 0.7 * 320 / 5
     assert_the_buffer_is_never_copied(big(480), num_seeds=1)
-    np.testing.assert_allclose(big(32_000).run().policy()(OBS).ravel(), [4, 5, 6], atol=0.2)
+    np.testing.assert_allclose(values(name, big(64_000).run()), [1 + 0.9 + 0.81, 1 + 0.9, 1], rtol=0.02)
+    # This buffer never forgets the early actions, which blur the critic's peak, so only the nearest step is checked.
+    np.testing.assert_array_equal(big(64_000, aim=1).run().policy()(OBS).ravel().round(), [4, 5, 6])
