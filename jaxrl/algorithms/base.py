@@ -169,7 +169,7 @@ class Algorithm(Configurable, abc.ABC):
 
     def shrunk_for_debugging(self) -> Self:
         """Returns a copy for `debug=true`, in which each size that has one of the usual names is tiny."""
-        names = {field.name for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        names = {field.name for field in dataclasses.fields(self)}
         return self.replace(**{name: size for name, size in _DEBUG_SIZES.items() if name in names})
 
     def state_after_restart(self, state: Any) -> Any:
