@@ -44,11 +44,14 @@ def test_cartpole_is_solved_in_gymnasium():
 @pytest.mark.slow
 @pytest.mark.optimised
 def test_hopper_learns_and_gymnasium_gives_the_same_score():
-    """One run this short may end on a policy that falls, and which seed does changes with the CPU and its cores."""
-    results = [jaxrl.Trainer("hopper", total_steps=600_000, seed=seed).run() for seed in range(3)]
+    """One run this short may end on a policy that falls, and which seed does changes with the CPU and its cores.
+
+    The returns of such a policy spread by two thirds of their mean, so it takes hundreds of episodes to compare two.
+    """
+    results = [jaxrl.Trainer("hopper", total_steps=600_000, seed=seed, eval_episodes=1000).run() for seed in range(3)]
     ours = [result.summary["members"][0]["eval_return"] for result in results]
     assert np.median(ours) > 1500  # A random policy gets about 20.
-    assert [gymnasium_return("Hopper-v5", result.policy(), 30) for result in results] == pytest.approx(ours, rel=0.1)
+    assert [gymnasium_return("Hopper-v5", result.policy(), 300) for result in results] == pytest.approx(ours, rel=0.1)
 
 
 def test_runs_under_vmap_start_as_they_do_alone_and_without_a_batched_qr():
