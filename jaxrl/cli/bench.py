@@ -75,7 +75,7 @@ def _values(key: str, text: str) -> sweeps.Sweep:
 
 def _request(values: dict[str, Any]) -> Request:
     config = values.pop("config", None)
-    return Request.read(values | {"eval_episodes": 0, "eval_every": 0}, config)
+    return Request.read(values | {"eval_episodes": 0, "eval_every": 0, "target_return": "none", "pbt.every": 0}, config)
 
 
 def _writable(text: str) -> Path:

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
     quiet.orbax()
     with devices.started(launch) as leading:
         from jaxrl.storage.checkpoints import WriteError
-        from jaxrl.trainer.plan import UserObjects
+        from jaxrl.trainer.combinations import UserObjects
         from jaxrl.trainer.planner import Planner
 
         planner = Planner(request, UserObjects(), folder if resumed else None)
@@ -93,7 +93,7 @@ def _report(summary: dict[str, Any], groups: Sequence["GroupRecord"], out: Path)
         print(f"warning: {count} members diverged, and were frozen: {which}", file=sys.stderr)
     each = ""
     if len(members) > 1 and not summary["interrupted"]:
-        each = " each" if summary["total_steps"] else " at most"
+        each = " each" if summary["total_steps"] and "seconds_to_target" not in summary else " at most"
     print(
         f"{'Stopped after' if summary['interrupted'] else 'Trained for'} {steps:,} steps{each} in"
         f" {summary['train_seconds']:.1f} s ({summary['steps_per_second']:,.0f} steps/s),"
@@ -103,6 +103,8 @@ def _report(summary: dict[str, Any], groups: Sequence["GroupRecord"], out: Path)
         _report_scores(members[0], steps)
     elif any(member["eval_return"] is not None for member in members):
         print(*words.rankings(summary["rankings"], members), "", sep="\n")
+    if "seconds_to_target" in summary and not summary["interrupted"]:
+        print(words.target(members))
     _report_saving(groups, out, summary["interrupted"])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from jaxrl.config import preset, sources
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ADAPTERS, ALGORITHMS, ENVS, Registry
-from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, WrapperSettings
+from jaxrl.config.settings import LaunchSettings, OriginSettings, PbtSettings, RunSettings, WrapperSettings
 from jaxrl.config.sweeps import split
 from jaxrl.envs.loading import WORKERS
 
@@ -22,6 +22,8 @@ _WITHOUT_DEFAULT = {
     **dict.fromkeys(("out", "resume", "init_from"), "DIR"),
     **dict.fromkeys(("member", "num_processes", "process_id"), "N"),
     "coordinator": "HOST:PORT",
+    "target_return": "RETURN",
+    "pbt.every": "STEPS",
     **dict.fromkeys(("algo.network", "algo.critic", "algo.optimizer"), "MODULE:NAME"),
 }
 
@@ -37,6 +39,7 @@ def train_help(arguments: Sequence[str]) -> str:
         _line(f"algo={algo}", ", ".join(ALGORITHMS.entries)),
         _line("config=FILE.yaml", "read settings from a file, such as a run's config.yaml"),
         *_settings("", RunSettings, preset.read("fast", algo, env, "cpu")),
+        *_settings("pbt.", PbtSettings, {}),
         *_settings("", OriginSettings, {}),
         *_settings("", LaunchSettings, {}),
     ]

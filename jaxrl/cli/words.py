@@ -11,6 +11,8 @@ _MOST_ROWS = 30
 
 
 def members(numbers: Sequence[int]) -> str:
+    if numbers[-1] - numbers[0] >= len(numbers):
+        return f"members {','.join(map(str, numbers))}"
     return f"members {numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else f"member {numbers[0]}"
 
 
@@ -49,6 +51,16 @@ def cut_note(episodes: int) -> str:
     return f" ({subject} cut at {evaluation.MAX_EPISODE_STEPS:,} steps)"
 
 
+def target(scored: Sequence[Mapping[str, Any]]) -> str:
+    """Says whether and when a summary's `members` reached `target_return`."""
+    times = sorted(member["seconds_to_target"] for member in scored if member["seconds_to_target"] is not None)
+    if not times:
+        return "No evaluation reached target_return"
+    who = "Reached" if len(scored) == 1 else f"{len(times):,} of {len(scored):,} members reached"
+    when = " to ".join(dict.fromkeys(f"{seconds:.1f}" for seconds in (times[0], times[-1])))
+    return f"{who} target_return after {when} s, with compiling"
+
+
 def describe_hardware(hardware: Mapping[str, Any]) -> str:
     cores, memory = counted(hardware["cores"], "core"), hardware["memory_bytes"] / 1e9
     return f"{hardware['cpu']}, {cores}, {hardware['vector_width']} vector lanes, {memory:.0f} GB"
@@ -56,9 +68,11 @@ def describe_hardware(hardware: Mapping[str, Any]) -> str:
 
 def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     """Yields a table and a verdict for each of a summary's `rankings`. `scored` are the summary's `members`."""
+    from jaxrl.storage.ranking import swept_values
+
     numbers: dict[str, list[int]] = {}
     for number, member in enumerate(scored):
-        numbers.setdefault(label(dict(sorted(member["overrides"].items()))), []).append(member.get("member", number))
+        numbers.setdefault(label(dict(sorted(swept_values(member).items()))), []).append(member.get("member", number))
     for ranking in found:
         task, settings = ranking["task"], ranking["settings"]
         yield ""

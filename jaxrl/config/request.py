@@ -11,15 +11,17 @@ from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import parse_all, settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import (
+    NO_TARGET,
     LaunchSettings,
     OriginSettings,
+    PbtSettings,
     RunSettings,
     WrapperSettings,
     checkpoint_interval,
     logger_names,
 )
 from jaxrl.config.sources import Automatic, Origin
-from jaxrl.config.sweeps import Sweep
+from jaxrl.config.sweeps import LISTED, Sweep
 
 PINNED = "pinned"
 """Under this key, a sweep's config.yaml lists the settings that differ between its envs, algorithms or presets."""
@@ -47,17 +49,13 @@ class Request:
     def read(
         cls, overrides: Mapping[str, Any], file: str | os.PathLike[str] | None = None, launching: bool = False
     ) -> "Request":
-        overrides = sweeps.marked(sources.flatten(overrides))
-        for key in overrides.keys() & {"config", *([] if launching else settings_of(LaunchSettings))}:
-            ours = "`out` to Trainer.run" if key in ("config", "out") else "call jax.distributed.initialize first"
-            raise ConfigError(f"`{key}` cannot be set here: give it on the command line, or {ours}")
-        values = _merged({} if file is None else _from_file(file, overrides), overrides)
+        values = gathered(overrides, file, launching)
         if not isinstance(values.get("out"), str | None):
             raise ConfigError(f"out takes the path of one folder, not {values['out']!r}")
         launch = {key: values.pop(key) for key in settings_of(LaunchSettings) if key in values}
         for key in ("env", "algo"):
             if key in values:
-                values[key] = _parsed(key, values[key], (ENVS if key == "env" else ALGORITHMS).canonical)
+                values[key] = _parsed(key, values[key], _NAMES[key].canonical)
         request = cls(values, LaunchSettings(**parse_all("", LaunchSettings, launch)))
         request._parse()
         request._check()
@@ -66,11 +64,15 @@ class Request:
     @property
     def env(self) -> str:
         """Returns the env's name, or the first name if the env is swept."""
-        return str(sweeps.each(self.values["env"])[0])
+        return str(self.first("env"))
 
     @property
     def algo(self) -> str:
-        return str(sweeps.each(self.values.get("algo", "ppo"))[0])
+        return str(self.first("algo") or "ppo")
+
+    @property
+    def pbt(self) -> PbtSettings:
+        return PbtSettings(**section("pbt.", self.values))
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -90,6 +92,10 @@ class Request:
         """Returns the given value or the default of a run's setting. It ignores the preset: see `resolve`."""
         return self.values.get(key, _OWN[key].default)
 
+    def first(self, key: str) -> Any:
+        """Returns the value that is given for the first member, or None."""
+        return sweeps.entries(self.values)[0].get(key, sweeps.each(self.values.get(key))[0])
+
     def over(self, stored: "Request", run: Path) -> "Request":
         """Returns this request, with the settings that it does not give taken from `stored`, the request of `run`."""
         origins = (*self.origins, Origin(run, frozenset(self.values)))
@@ -103,7 +109,17 @@ class Request:
 
     def choose(self, overrides: Mapping[str, Any]) -> "Request":
         """Returns the request for one combination of a sweep's values, with the first seed."""
-        return Request.read(with_pinned({**self.values, **overrides, "seed": self.seeds[0]}))
+        return Request.read(with_pinned({**self.with_entry(overrides).values, "seed": self.seeds[0]}))
+
+    def with_entry(self, entry: Mapping[str, Any]) -> "Request":
+        """Returns the request with these settings in place of its list. Whoever gave the list gave them too."""
+        values = {key: value for key, value in self.values.items() if key != LISTED} | dict(entry)
+        from_list = {key for key in entry if not isinstance(self.values.get(key), Sweep)}
+        if self.origins:
+            values[ORIGINS] = tuple(
+                Origin(one.path, one.given | from_list) if LISTED in one.given else one for one in self.origins
+            )
+        return dataclasses.replace(self, values=values)
 
     def resolve(
         self, algo_class: type, platform: str, written: Collection[str] = (), env: str = ""
@@ -134,7 +150,7 @@ class Request:
         for key in [key for key in values if key.partition(".")[0] not in ("env", "algo")]:
             if key == PINNED and isinstance(values[key], list) and all(isinstance(one, dict) for one in values[key]):
                 values[key] = [_pinned(sources.flatten(one)) for one in values[key]]
-            elif key in (ORIGINS, AUTOMATIC) and _is_remembered(values[key]):
+            elif key in (ORIGINS, AUTOMATIC, LISTED) and _is_remembered(values[key]):
                 continue
             elif key not in _OWN:
                 # `lr=` is more likely `algo.lr=` than a slip of the finger, so look there too.
@@ -153,20 +169,70 @@ class Request:
 
     def _check(self) -> None:
         values, seed = self.values, self.get("seed")
-        if "env" not in values and self.get("resume") in ("", "auto"):
+        has_env = "env" in values or all("env" in entry for entry in sweeps.entries(values))
+        if not has_env and self.get("resume") in ("", "auto"):
             raise ConfigError("no env is given: add one from `jaxrl list`, such as env=hopper")
         if isinstance(seed, Sweep) and self.get("num_seeds") > 1:
             raise ConfigError("num_seeds counts up from one seed, and seed lists several: remove one of the two")
+        for key in sorted(key for key in sweeps.listed_keys(values) if isinstance(values.get(key), Sweep)):
+            raise ConfigError(f"{key} is swept, and is set in the sweep's list too: remove one")
         sweeps.check_size(sweeps.count(values))
+        if not self.get("eval_episodes") and (self.pbt.every or self.get("target_return") != NO_TARGET):
+            key = "pbt.every" if self.pbt.every else "target_return"
+            raise ConfigError(f"{key} needs episodes to evaluate: raise eval_episodes from 0")
+        if section("pbt.", values) and "pbt.every" not in values and self.get("resume") in ("", "auto"):
+            raise ConfigError(f"pbt.{min(section('pbt.', values))} is for population-based training: add pbt.every")
         if self.get("debug") and (sweeps.count(values) > 1 or self.get("resume")):
             raise ConfigError("debug=true is a new, small run of one member: leave out sweeps, num_seeds and resume")
-        _OWN["seed"].parse("the last seed", self.seeds[-1])
+        listed_seeds = [first + self.get("num_seeds") - 1 for first in sweeps.candidates(values, "seed")]
+        _OWN["seed"].parse("the last seed", max([self.seeds[-1], *listed_seeds]))
         checkpoint_interval(self.get("checkpoint_every"))
         if not self.get("init_from") and (strays := values.keys() & {"member", "checkpoint"}):
             raise ConfigError(f"{min(strays)} picks the policy that init_from=DIR starts from: add that, or remove it")
 
 
-_OWN = {**settings_of(RunSettings), **settings_of(OriginSettings)}
+_NAMES = {"env": ENVS, "algo": ALGORITHMS}
+_OWN = {
+    **settings_of(RunSettings),
+    **settings_of(OriginSettings),
+    **{f"pbt.{name}": setting for name, setting in settings_of(PbtSettings).items()},
+}
+
+
+def gathered(overrides: Mapping[str, Any], file: str | os.PathLike[str] | None, launching: bool) -> sources.Flat:
+    """Returns the overrides laid over the file's settings. Only a sweep's list has been checked."""
+    overrides = _marked(sources.flatten(overrides))
+    for key in overrides.keys() & {"config", *([] if launching else settings_of(LaunchSettings))}:
+        ours = "`out` to Trainer.run" if key in ("config", "out") else "call jax.distributed.initialize first"
+        raise ConfigError(f"`{key}` cannot be set here: give it on the command line, or {ours}")
+    return _merged({} if file is None else _from_file(file, overrides), overrides)
+
+
+def _marked(flat: sources.Flat) -> sources.Flat:
+    """Marks the sweeps, and reads each entry of one that is a list."""
+    values = sweeps.marked(flat)
+    if LISTED in values:
+        if not all(isinstance(entry, Mapping) for entry in sweeps.entries(values)):
+            raise sweeps.not_a_sweep()
+        values[LISTED] = Sweep(tuple(map(_entry, sweeps.entries(values))))
+    return values
+
+
+def _entry(given: Mapping[str, Any]) -> sources.Flat:
+    entry = sources.flatten(given)
+    for key, value in entry.items():
+        if key in _NAMES:
+            entry[key] = _NAMES[key].canonical(value)
+        elif key in _OWN:
+            entry[key] = _OWN[key].parse(key, value)
+        elif key.partition(".")[0] not in _NAMES:
+            raise unknown("setting", key, [*_NAMES, *_OWN, *(f"algo.{name}" for name in _settings_of_ours())])
+        sweeps.check_key(key)
+    return entry
+
+
+def _settings_of_ours() -> set[str]:
+    return {name for algo in ALGORITHMS.entries for name in settings_of(ALGORITHMS.load(algo))}
 
 
 def with_pinned(values: sources.Flat) -> sources.Flat:
@@ -180,7 +246,7 @@ def with_pinned(values: sources.Flat) -> sources.Flat:
 def _from_file(file: str | os.PathLike[str], given: Collection[str]) -> sources.Flat:
     """Returns a file's settings. For a run's config.yaml it adds their origin, and which of them were `auto`."""
     config = sources.read(file)
-    values = sweeps.marked(config.values)
+    values = _marked(config.values)
     path = paths.local(file)
     if not (origin := Origin.of_config(path, config.has_format, given)):
         return values
@@ -199,6 +265,8 @@ def _from_file(file: str | os.PathLike[str], given: Collection[str]) -> sources.
 
 def _merged(earlier: sources.Flat, later: sources.Flat) -> sources.Flat:
     """Lays the later settings over the earlier. A later `env.KEY` also replaces each earlier `env.KEY.PART`."""
+    if LISTED not in later and (listed := sweeps.listed_keys(earlier) & later.keys()):
+        raise ConfigError(f"{min(listed)} is set in the sweep's list, which would win: change it there")
     wholes = tuple(f"{key}." for key in later if "." in key)
     values = {key: value for key, value in earlier.items() if not key.startswith(wholes)} | later
     if isinstance(automatic := earlier.get(AUTOMATIC), Automatic) and AUTOMATIC not in later:
@@ -207,8 +275,8 @@ def _merged(earlier: sources.Flat, later: sources.Flat) -> sources.Flat:
 
 
 def _is_remembered(value: Any) -> bool:
-    """Returns whether the value is our own note of where settings came from, which no file or command can forge."""
-    return all(isinstance(one, Origin | Automatic) for one in (value if isinstance(value, tuple) else [value]))
+    """Returns whether the value is one that we made ourselves, which no file or command can forge."""
+    return all(isinstance(one, Origin | Automatic | Sweep) for one in (value if isinstance(value, tuple) else [value]))
 
 
 def _pinned(values: sources.Flat) -> sources.Flat:

@@ -1,6 +1,7 @@
 """Declares the settings of a run that belong to no particular env or algorithm."""
 
 import dataclasses
+import math
 import re
 
 from jaxrl.config.errors import ConfigError, unknown
@@ -22,6 +23,13 @@ PHYSICS = {
 }
 
 
+NO_TARGET = math.inf
+
+
+def _no_target(value: object) -> float | None:
+    return NO_TARGET if value == NO_TARGET or str(value).lower() in ("none", "null") else None
+
+
 @dataclasses.dataclass(frozen=True)
 class RunSettings:
     preset: str = setting("fast", "the values to start from", choices=tuple(PRESETS))
@@ -36,9 +44,19 @@ class RunSettings:
     physics: str = setting("auto", "the back end of a MuJoCo task", choices=("auto", *PHYSICS))
     eval_episodes: int = setting(30, "deterministic episodes that score a policy", minimum=0, maximum=2**20)
     eval_every: int = setting(0, "env steps between evaluations; with 0, only at the end", minimum=0, maximum=10**15)
+    target_return: float = setting(NO_TARGET, "stop at the first evaluation that reaches this", or_else=_no_target)
     checkpoint_every: str = setting("5m", "env steps, or a time such as 30s, 5m or 2h; with 0, only at the end")
     log: str = setting("none", "loggers beside metrics.jsonl: tensorboard, wandb, or both with a comma")
     debug: bool = setting(False, "run two small iterations uncompiled, for breakpoints, and stop at the first NaN")
+
+
+@dataclasses.dataclass(frozen=True)
+class PbtSettings:
+    """The `pbt.KEY` settings, for population-based training."""
+
+    every: int = setting(0, "env steps between copies of the best members over the worst", minimum=0, maximum=10**15)
+    fraction: float = setting(0.25, "the share of the members that is replaced each time", above=0, maximum=0.5)
+    factor: float = setting(1.25, "a copy's swept settings are multiplied or divided by this", minimum=1, maximum=100)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,10 +96,16 @@ def logger_names(value: object) -> str:
     return ",".join(sorted(names)) or "none"
 
 
+def duration(text: str) -> float | None:
+    """Returns the seconds in a time such as 30s, 5m or 2h, or None for any other text."""
+    time = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(s|m|min|h)", text.lower())
+    return float(time[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[time[2]] if time else None
+
+
 def checkpoint_interval(text: str) -> tuple[int, float]:
     """Reads `checkpoint_every` as env steps and seconds, of which at least one is 0."""
-    if time := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(s|m|min|h)", text):
-        return 0, float(time[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[time[2]]
+    if (seconds := duration(text)) is not None:
+        return 0, seconds
     try:
         return Setting(int, 0, Rule(minimum=0, maximum=10**15)).parse("", text), 0
     except ConfigError:

@@ -19,7 +19,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, WrapperSettings
 
-FORMAT = 2
+FORMAT = 3
 """The version of the run folder's format, which a run writes into its config.yaml, summary.json and checkpoints."""
 
 _WRITTEN_BY_A_RUN = ("metrics.jsonl", "summary.json", "curves.png", "checkpoints", ".lock")
@@ -83,7 +83,7 @@ class Automatic:
         return dataclasses.replace(self, settings=self.settings.difference(given))
 
 
-_TOP_KEYS = {"env", "algo", "sweep", "pinned", "format", "auto"}.union(
+_TOP_KEYS = {"env", "algo", "sweep", "pinned", "format", "auto", "pbt", "space"}.union(
     *map(settings_of, (RunSettings, OriginSettings, LaunchSettings))
 )
 

@@ -11,6 +11,8 @@ from jaxrl.config.errors import ConfigError
 
 MAX_MEMBERS = 10_000
 SYNONYMS = {"env.name": "env", "algo.name": "algo"}
+LISTED = "listed"
+"""A sweep that is given as a list is kept under this key, as a `Sweep` whose values are dictionaries of settings."""
 _SWEPT_RUN_KEYS = ("env", "algo", "preset", "seed", "total_steps", "num_envs", "physics")
 
 
@@ -23,8 +25,8 @@ class Sweep:
 
 def of(key: str, values: Any) -> Sweep:
     """Reads a sweep from text with commas, a list or an array."""
-    if key not in _SWEPT_RUN_KEYS and not key.startswith(("env.", "algo.")):
-        raise ConfigError(f"{key} cannot be swept: only env.KEY, algo.KEY, {', '.join(_SWEPT_RUN_KEYS)} can")
+    if key != LISTED:
+        check_key(key)
     if isinstance(values, str):
         values = split(values)
         if "" in values:
@@ -38,6 +40,11 @@ def of(key: str, values: Any) -> Sweep:
         raise ConfigError(f"a sweep of {key} takes a list of values, not {values!r}")
     check_size(len(values))
     return Sweep(tuple(values))
+
+
+def check_key(key: str) -> None:
+    if key not in _SWEPT_RUN_KEYS and not key.startswith(("env.", "algo.")):
+        raise ConfigError(f"{key} cannot be swept: only env.KEY, algo.KEY, {', '.join(_SWEPT_RUN_KEYS)} can")
 
 
 def distinct(key: str, values: Iterable[Any]) -> Sweep:
@@ -69,8 +76,10 @@ def has_commas(value: Any) -> bool:
 
 def marked(values: Mapping[str, Any]) -> dict[str, Any]:
     """Turns each `sweep.KEY` into a `Sweep` at KEY, which replaces a single value there."""
-    if "sweep" in values and values["sweep"] not in ("", None):
-        raise ConfigError("sweep takes settings, each with a list of values, such as {algo.lr: [1e-4, 3e-4]}")
+    if isinstance(values.get("sweep"), list | tuple) and values["sweep"]:
+        values = {**values, f"sweep.{LISTED}": values["sweep"]}
+    elif values.get("sweep") not in ("", None):
+        raise not_a_sweep()
     single = {key: value for key, value in values.items() if key.partition(".")[0] != "sweep"}
     swept = {key.removeprefix("sweep."): value for key, value in values.items() if key.startswith("sweep.")}
     swept = {SYNONYMS.get(key, key): value for key, value in swept.items()}
@@ -78,13 +87,35 @@ def marked(values: Mapping[str, Any]) -> dict[str, Any]:
     return unswept | {key: of(key, value) for key, value in swept.items()}
 
 
+def not_a_sweep() -> ConfigError:
+    return ConfigError(
+        "sweep takes settings, each with a list of values, such as {algo.lr: [1e-4, 3e-4]}, or a list of each member's"
+        " settings, such as [{algo.lr: 1e-4, algo.epochs: 8}, {algo.lr: 3e-4}]. Give it in a config file or from Python"
+    )
+
+
+def entries(values: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+    """Returns the entries of a sweep that is a list. Any other run has one entry, which sets nothing."""
+    return each(values.get(LISTED, {}))
+
+
+def listed_keys(values: Mapping[str, Any]) -> set[str]:
+    return {key for entry in entries(values) for key in entry}
+
+
+def candidates(values: Mapping[str, Any], key: str) -> list[Any]:
+    """Returns every value that a sweep gives this setting, in a grid or in a list."""
+    in_grid = values[key].values if isinstance(values.get(key), Sweep) else ()
+    return [*in_grid, *(entry[key] for entry in entries(values) if key in entry)]
+
+
 def each(value: Any) -> tuple[Any, ...]:
     return value.values if isinstance(value, Sweep) else (value,)
 
 
 def combinations(values: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yields every choice of one value for each swept setting but the seed. The last setting changes fastest."""
-    swept = {key: value.values for key, value in values.items() if isinstance(value, Sweep) and key != "seed"}
+    """Yields every choice of one value for each setting of the grid but the seed. The last setting changes fastest."""
+    swept = {key: one.values for key, one in values.items() if isinstance(one, Sweep) and key not in ("seed", LISTED)}
     return (dict(zip(swept, chosen, strict=True)) for chosen in itertools.product(*swept.values()))
 
 
@@ -110,4 +141,6 @@ def label(overrides: Mapping[str, Any]) -> str:
 def typed(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(typed, value))}]"
+    if isinstance(value, dict):
+        return f"{{{label(value)}}}"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -18,6 +18,18 @@ def stack(members: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 
+def with_copies(state: TrainState, sources: jax.Array) -> TrainState:
+    """Gives each member the agent of the member at its entry of `sources`: its networks, optimisers and replay buffer.
+
+    A copy keeps its own envs and random stream, so the episodes in its new buffer are cut short.
+    """
+    taken = jax.tree.map(lambda leaf: leaf[sources], state.agent)
+    cut = jax.vmap(lambda algo, agent: algo.state_after_restart(agent))(state.algo, taken)
+    is_copy = sources != jnp.arange(len(sources))
+    pick = jax.vmap(lambda is_copy, new, old: jax.lax.select(is_copy, new, old))
+    return state.replace(agent=jax.tree.map(lambda new, old: pick(is_copy, new, old), cut, taken))
+
+
 def chunk(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics]:
     """Runs `count` iterations of each member. Every leaf of the state and the metrics has the member axis first.
 

@@ -175,6 +175,21 @@ class Programs:
         with on(self._spread.device):
             return {name: hosts.fetch(leaf, copy)[members] for name, leaf in stored(state).items()}
 
+    def with_settings(self, state: TrainState, settings: Sequence[Mapping[str, float]]) -> TrainState:
+        """Returns the state with new values of traced settings, such as `algo.lr`. Each member gives the same keys."""
+        given = {key: np.array([own[key] for own in settings], np.float32)[self._picks] for key in settings[0]}
+        return self._assembled(given, named(state)) if given else state
+
+    def with_copies(self, state: TrainState, sources: Sequence[int]) -> TrainState:
+        """Returns the state in which each member has what the member at its entry of `sources` has learned."""
+        everyone = np.array([*sources, *range(len(sources), self.width)], np.int32)
+        return self._finished(self._copy, state, _put(everyone, self._spread.sharding(EVERYWHERE)))
+
+    @functools.cached_property
+    def _copy(self) -> Any:
+        shardings = jax.tree.map(lambda shape: shape.sharding, self._shapes)
+        return jax.jit(population.with_copies, out_shardings=shardings, donate_argnums=0)
+
     def trimmed(self, state: TrainState) -> TrainState:
         """Returns the state without the members that only pad it."""
         return jax.tree.map(lambda leaf: leaf[: self._count], state) if self._picks.size > self._count else state

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,11 @@ from jaxrl.config.request import Request
 from jaxrl.storage import aliases, files
 from jaxrl.storage.files import replace
 
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, MEMBERS, MEMBERS_TABLE = "checkpoints", "members.json", "members.csv"
+SEARCH = "search.yaml"
+"""A folder with this file holds a search of `jaxrl tune`, and no run."""
 MAX_SUMMARY_SIZE = 2**28  # In bytes.
-_CONTENTS = ("config.yaml", "metrics.jsonl", "summary.json", "curves.png", CHECKPOINTS)
+_CONTENTS = ("config.yaml", "metrics.jsonl", "summary.json", "curves.png", CHECKPOINTS, SEARCH)
 _WRITTEN_IN_PLACE = ("metrics.jsonl", "metrics.superseded.jsonl", ".lock")
 _ROOM_FOR_A_CHECKPOINT = "x" * 150
 """This is about as long as the longest path in a run folder. Windows may limit a whole path to 260 characters."""
@@ -68,6 +70,11 @@ class RunFolder:
             files.check_own(group, folder=True)
         with aliases.plain(self.path):
             pass
+
+    def check_free(self, *names: str) -> None:
+        """Refuses to write over files of the user's that have these names."""
+        for name in [name for name in names if os.path.lexists(self.path / name)]:
+            raise ConfigError(f"out={self} already has a {name}, which would be replaced: move it, or choose another")
 
     def check_resumable(self) -> None:
         self.request()
@@ -118,7 +125,18 @@ class RunFolder:
 
     def summary(self) -> Any:
         """Returns the contents of summary.json, or None if that is missing or is not JSON."""
-        file = self.path / "summary.json"
+        return self._json("summary.json")
+
+    def members(self) -> Any:
+        """Returns each member's `seed` and `overrides`, which a sweep writes as it begins, or else None."""
+        return (self._json(MEMBERS) or {}).get("members")
+
+    def write_members(self, members: Iterable[Mapping[str, Any]]) -> None:
+        listed = [{"seed": member["seed"], "overrides": member["overrides"]} for member in members]
+        replace(self.path / MEMBERS, json.dumps({"format": sources.FORMAT, "members": listed}) + "\n")
+
+    def _json(self, name: str) -> Any:
+        file = self.path / name
         if not file.is_file():
             return None
         if file.stat().st_size > MAX_SUMMARY_SIZE:

@@ -93,7 +93,7 @@ def _repeats_checkpoint(line: bytes, row: Row, record: MemberRecord) -> bool:
     """Returns whether this is the row that a stopping run logs, which its checkpoint holds in full too."""
     if row["step"] != record.steps:
         return False
-    return line == lines.text([record.window.row(record.member, record.steps, row["wall_seconds"])])
+    return line == lines.text([record.open_row(row["wall_seconds"])])
 
 
 def _append(path: Path, text: bytes) -> None:

@@ -17,20 +17,31 @@ LEVEL = 0.05
 def estimates(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
     """Returns the IQM and its interval for each combination of settings, over those of its seeds that have a score."""
     return [
-        {"overrides": seeds[0]["overrides"], **_estimate([_scores(seeds)])}
-        for seeds in grouped(members, lambda member: member["overrides"])
+        {"overrides": swept_values(seeds[0]), **_estimate([_scores(seeds)])} for seeds in grouped(members, swept_values)
     ]
+
+
+def swept_values(member: MemberSummary) -> dict[str, Any]:
+    """Returns the values that a member is ranked under.
+
+    With PBT, they are those that it ended with. Its members are copies of each other and no independent seeds, so each
+    is ranked alone, under its number.
+    """
+    if "schedule" not in member:
+        return dict(member["overrides"])
+    return {**member["overrides"], **member["settings"], "member": member["schedule"][-1]["member"]}
 
 
 def rankings(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
     """Returns a ranking for each task, which is an env with its settings, and one over all tasks if there are several.
 
     Returns of different tasks are never compared. For the last ranking, each task's are scaled so that its worst member
-    has 0 and its best 1.
+    has 0 and its best 1. That one is left out unless every task has the same settings, or easy tasks would decide it.
     """
     tasks = grouped(members, _task)
     found = [{"task": _task(task[0]), **_ranking(task)} for task in tasks]
-    if len(tasks) > 1 and len(found[0]["settings"]) > 1:
+    entrants = {frozenset(json.dumps(_setting(member), sort_keys=True) for member in task) for task in tasks}
+    if len(tasks) > 1 and len(found[0]["settings"]) > 1 and len(entrants) == 1:
         found.append({"task": None, **_ranking([member for task in tasks for member in _normalised(task)])})
     return found
 
@@ -100,7 +111,7 @@ def _task(member: MemberSummary) -> dict[str, Any]:
 
 
 def _setting(member: MemberSummary) -> dict[str, Any]:
-    return {key: value for key, value in member["overrides"].items() if key.partition(".")[0] != "env"}
+    return {key: value for key, value in swept_values(member).items() if key.partition(".")[0] != "env"}
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:

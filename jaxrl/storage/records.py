@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from jaxrl.config import sweeps
-from jaxrl.storage.metrics import Window
+from jaxrl.storage.metrics import Row, Window
 
 _STORED_KEYS = {"members": "outcomes", "group_size": "batch_size"}
 """The fields of a group's record that format 2 stores under another name."""
@@ -30,16 +30,42 @@ class MemberRecord:
     eval_cut: int = 0
     best_cut: int = 0
     """This and `eval_cut` count the episodes of the best and of the last evaluation that the step limit cut short."""
+    seconds_to_target: float | None = None
+    """The wall time at the evaluation that reached `target_return`. The member has held still since."""
+    schedule: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    """With PBT, the stages that its weights have trained through, each with a `step`, a `member` and `settings`."""
+
+    @property
+    def reached_target(self) -> bool:
+        return self.seconds_to_target is not None
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.diverged or self.reached_target)
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """The present values of the settings that PBT changes."""
+        return dict(self.schedule[-1]["settings"]) if self.schedule else {}
 
     @property
     def label(self) -> str:
         """The settings that tell this member from the others, such as `algo.lr=0.01 seed=3`."""
-        return sweeps.label({**self.overrides, "seed": self.seed})
+        return sweeps.label({**self.overrides, **self.settings, "seed": self.seed})
+
+    def open_row(self, wall_seconds: float) -> Row:
+        """Returns the row of the iterations since the last, with the settings that PBT gave them."""
+        row = self.window.row(self.member, self.steps, wall_seconds)
+        if self.schedule:
+            row["pbt/parent"] = self.schedule[-2:][0]["member"]
+        return row | {f"pbt/{key}": value for key, value in self.settings.items()}
 
     def summary(self) -> dict[str, Any]:
         """Returns the member's entry in summary.json."""
         found = {key: getattr(self, key) for key in ("seed", "overrides", "eval_return", "best_return", "best_step")}
         found |= {key: count for key in ("eval_cut", "best_cut") if (count := getattr(self, key))}
+        if self.schedule:
+            found |= {"settings": self.settings, "schedule": self.schedule}
         return found | {"status": "diverged" if self.diverged else "ok"}
 
 
@@ -72,5 +98,5 @@ class GroupRecord:
 
     @property
     def live(self) -> list[MemberRecord]:
-        """The members that have not diverged."""
-        return [member for member in self.members if not member.diverged]
+        """The members that have neither diverged nor reached the target."""
+        return [member for member in self.members if member.is_live]

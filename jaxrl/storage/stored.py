@@ -46,10 +46,9 @@ class StoredRun:
         """Returns one member's settings. Its checkpoint only picks among the values that config.yaml sweeps."""
         stored, chosen = self._request, {}
         for key, value in self.members.records[member].overrides.items():
-            sweep = stored.values.get(key)
-            if not isinstance(sweep, sweeps.Sweep):
+            if not (swept := sweeps.candidates(stored.values, key)):
                 raise self._stray(member, key)
-            labelled = [one for one in sweep.values if one == value or literal(spelling.plain(one)) == literal(value)]
+            labelled = [one for one in swept if one == value or literal(spelling.plain(one)) == literal(value)]
             if not labelled and key in ("env", "algo"):
                 raise self._stray(member, key)
             chosen[key] = labelled[0] if labelled else value
@@ -66,9 +65,10 @@ class StoredRun:
     def _request(self) -> Request:
         return self.folder.request()
 
-    @property
-    def seeds(self) -> tuple[int, ...]:
-        return self._request.seeds
+    def seed(self, member: int) -> int:
+        """Returns the member's seed. A checkpoint of format 1 lacks it, so that of a lone member is the config's."""
+        is_sweep = sweeps.count(self._request.values) > 1 or sweeps.LISTED in self._request.values
+        return self.members.records[member].seed if is_sweep else self._request.seeds[0]
 
     def _stray(self, member: int, key: str) -> ConfigError:
         return ConfigError(

@@ -13,7 +13,8 @@ from jaxrl.config.request import Request
 from jaxrl.envs import loading
 from jaxrl.machine import hardware
 from jaxrl.trainer import blas, fitting
-from jaxrl.trainer.plan import Plan, UserObjects
+from jaxrl.trainer.combinations import UserObjects
+from jaxrl.trainer.plan import Plan
 from jaxrl.trainer.timing import STAGES, Stopwatch
 
 

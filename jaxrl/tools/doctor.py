@@ -10,7 +10,8 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.machine import description, findings, hardware
 from jaxrl.trainer import measuring
-from jaxrl.trainer.plan import Plan, UserObjects
+from jaxrl.trainer.combinations import UserObjects
+from jaxrl.trainer.plan import Plan
 
 _TIMED = {"env": "cartpole", "algo": "ppo"}
 

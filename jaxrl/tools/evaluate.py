@@ -103,7 +103,7 @@ class Scorer:
 
         Another env is stacked and repeated as the run's was, since the policy was trained to act in that way.
         """
-        policy, seed = run.policy(member), run.seeds[member % len(run.seeds)]
+        policy, seed = run.policy(member), run.seed(member)
         if self._given is not None:
             return self.player(policy, {"seed": seed, **run.wrappers(member)})
         stored = run.request(member)

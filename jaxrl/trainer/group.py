@@ -18,14 +18,24 @@ from jaxrl.storage.checkpoints import WriteError
 from jaxrl.storage.metrics import Row
 from jaxrl.storage.saver import Saver
 from jaxrl.trainer import signals
+from jaxrl.trainer.pbt import Evolution
 from jaxrl.trainer.recorder import Recorder
 from jaxrl.trainer.result import Callback, Progress
 
 
 class Group:
-    def __init__(self, programs: Programs, recorder: Recorder, state: TrainState, restored: Checkpoint | None) -> None:
-        self._programs, self._recorder, self._record = programs, recorder, recorder.record
-        self.state = state
+    def __init__(
+        self,
+        programs: Programs,
+        recorder: Recorder,
+        state: TrainState,
+        restored: Checkpoint | None,
+        evolution: Evolution | None,
+    ) -> None:
+        self._programs, self._recorder, self._record, self._evolution = programs, recorder, recorder.record, evolution
+        if evolution:
+            evolution.begin(self._record)
+        self.state = programs.with_settings(state, [member.settings for member in self._record.members])
         self._last = programs.policies(state)
         # A stored policy has only the name of a network that is the user's own.
         self._best = self._last if restored is None else restored.best.replace(network=self._last.network)
@@ -63,7 +73,7 @@ class Group:
                 self._save(in_background=True)
             signals.wait_for("the env's steps to end" if loading.on_host(programs.env) else "the update to end")
             count, before = int(hosts.gather(recorder.next_chunk()).min()), time.perf_counter()
-            self._state_is_whole, frozen = False, [member.diverged for member in self._record.members]
+            self._state_is_whole, frozen = False, [not member.is_live for member in self._record.members]
             self.state, metrics = programs.train(self.state, frozen, count)
             loading.settle(programs.env)  # The chunk in which an env failed is dropped, with what it learned.
             seconds, self._last = time.perf_counter() - before, programs.policies(self.state)
@@ -90,10 +100,19 @@ class Group:
             signals.wait_for("the evaluation to end")
             if hosts.signalled(received):
                 return False
-            scores = self._programs.score(self.state)
+            scores, replacing = self._programs.score(self.state), recorder.replacement_due
             self._best = recorder.add_scores(scores, self._programs.cut_episodes, self._last, self._best)
+            if self._evolution and replacing and not recorder.trained:
+                recorder.log_due()  # These rows are of the members as they were.
+                self._replace_worst(self._evolution, scores)
         recorder.log_due()
         return True
+
+    def _replace_worst(self, evolution: Evolution, scores: np.ndarray) -> None:
+        self._state_is_whole, programs = False, self._programs
+        state = programs.with_copies(self.state, evolution.replace_worst(self._record, scores))
+        self.state = programs.with_settings(state, [member.settings for member in self._record.members])
+        self._last, self._state_is_whole = programs.policies(self.state), True
 
     def _close(self) -> None:
         try:
@@ -130,7 +149,7 @@ class Group:
     def _progress(self) -> Progress:
         record, recorder = self._record, self._recorder
         members = range(record.members[0].member, record.members[-1].member + 1)
-        speed = record.steps * len(members) / record.train_seconds
+        speed = sum(member.steps for member in record.members) / record.train_seconds
         learning = self._learning_steps * len(members) / self._learning_seconds if self._learning_seconds >= 1 else None
         row = _mean(recorder.latest_rows())
         return Progress(record.steps, recorder.total_steps, speed, row, self.state, members, learning)

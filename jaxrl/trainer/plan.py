@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm, Spec
 from jaxrl.algorithms.schedules.schedule import Schedule
-from jaxrl.config import equality, expressions, options, references, spelling, sweeps
+from jaxrl.config import equality, expressions, references, spelling
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.fields import Setting, literal, settings_of
+from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import Request, section
-from jaxrl.config.settings import RunSettings
+from jaxrl.config.settings import NO_TARGET, RunSettings
+from jaxrl.config.sweeps import LISTED
 from jaxrl.configurable import subclasses
 from jaxrl.envs import loading, wrapped
 from jaxrl.envs.base import Env
@@ -29,16 +30,11 @@ from jaxrl.machine import description, findings
 from jaxrl.storage import trust
 from jaxrl.storage.records import MemberRecord
 from jaxrl.trainer import automatic, own_classes, rates
+from jaxrl.trainer.combinations import Combination, Combinations, UserObjects, algo_class
 from jaxrl.trainer.placement import check_physics, choose_spread, find_device, place
 
 _INT32_MAX = 2**31 - 1
-
-
-class UserObjects(NamedTuple):
-    """The objects that a caller gave in place of names."""
-
-    env: Any = None
-    algo: Any = None
+_EVALUATIONS_FOR_A_TARGET = 20
 
 
 class Member(NamedTuple):
@@ -57,6 +53,8 @@ class Member(NamedTuple):
     def as_stored(self, key: str, value: Any) -> Any:
         """Returns the text by which a swept network or optimiser is stored, and any other value as it is."""
         setting = settings_of(type(self.algo)).get(key.removeprefix("algo.")) if key.startswith("algo.") else None
+        if isinstance(value, expressions.Exact):
+            return value.value
         return references.spell(value) if setting and setting.rule.code else value
 
 
@@ -66,37 +64,43 @@ class Population:
     `algo` and `env` are those of the first member.
     """
 
-    def __init__(self, request: Request, objects: UserObjects, chosen: Sequence[dict[str, Any]], first: int) -> None:
-        """`chosen` has each combination of the swept settings, and `first` is the number of the first member."""
-        seeds, request = request.seeds, request.choose(chosen[0])
+    def __init__(self, request: Request, objects: UserObjects, combinations: Sequence[Combination], first: int) -> None:
+        """`first` is the number of the first member."""
+        chosen = [combination.overrides for combination in combinations]
+        request = request.choose(chosen[0])
+        self.pbt = request.pbt
         trust.check(request)
         self.names, self._objects = {"env": request.env, "algo": request.algo}, objects
         self.device = find_device(request.get("device"))
         self._physics_was_auto = "physics" in automatic.stored_settings(request)
-        algo_class = _algo_class(request.algo, objects)
-        written = subclasses.written_by_user(algo_class)
+        cls = algo_class(request.algo, objects.algo)
+        written = subclasses.written_by_user(cls)
         like = loading.preset_name(request.env, objects.env)
-        self.settings, algo_values = request.resolve(algo_class, self.device.platform, written, like)
+        self.settings, algo_values = request.resolve(cls, self.device.platform, written, like)
         self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, objects.env)
-        source = algo_class if objects.algo is None else objects.algo
+        source = cls if objects.algo is None else objects.algo
         self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
         with on(self.device):
             self.algo = rates.settled(self.algo, request, chosen[0], written)
         own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, objects.env))
-        own_classes.warn_of_dropped_settings(request, "algo", algo_class)
+        own_classes.warn_of_dropped_settings(request, "algo", cls)
         if self.settings.debug:
             self.settings, self.algo = debugging.shrink(self.settings, self.algo)
         self.iteration_steps = self.settings.num_envs * self.algo.rollout_steps
         self.iterations = -(-self.settings.total_steps // self.iteration_steps)
         self._loading_seconds = 0.0
         self.members: list[Member] = []
+        self.evaluation_interval = self.settings.eval_every
+        """The env steps between evaluations. A target needs some, so it gets them by default."""
+        if self.settings.target_return != NO_TARGET and not (self.settings.eval_every or self.pbt.every):
+            self.evaluation_interval = -(-self.total_steps // _EVALUATIONS_FOR_A_TARGET)
         self._check()
         # A stored run has a rate whether or not one was given, so on a resume only a sweep or a schedule counts.
         asked = chosen[0] if request.get("resume") else {*request.values, *(f"algo.{name}" for name in written)}
         with on(self.device):
             lr_given = "algo.lr" in asked or isinstance(self.algo.lr, Schedule)
             self.algo.check_network_and_optimizer(self._spec, lr_given=lr_given)
-        for overrides in chosen:
+        for overrides, seeds in combinations:
             changes = {key: value for key, value in overrides.items() if not equality.same(value, chosen[0][key])}
             algo = self.algo.replace(**section("algo.", changes))
             algo.check(self._spec)
@@ -157,17 +161,24 @@ class Population:
 
     def config(self) -> dict[str, Any]:
         """Returns every setting of the first member, as config.yaml stores them."""
-        where, (env, algo) = self._placed[1], self._objects
+        where, (env, algo, _) = self._placed[1], self._objects
+        settings = {key: value for key, value in dataclasses.asdict(self.settings).items() if value != NO_TARGET}
         env_name = ENVS.stored_name(self.names["env"], env, isinstance(env, configurable.Configurable))
         algo_name = ALGORITHMS.stored_name(self.names["algo"], algo, is_instance=True)
         return {
             "env": {"name": env_name, **self._env_settings},
             "algo": {"name": algo_name, **configurable.stored_settings(self.algo)},
-            **dataclasses.asdict(self.settings),
+            **settings,
             "device": where["device"],
             "num_devices": self.settings.num_devices or "auto",
             "physics": where["physics"] or "auto",
+            **({"pbt": dataclasses.asdict(self.pbt)} if self.pbt.every else {}),
         }
+
+    def has_reached_target(self, records: Sequence[MemberRecord]) -> bool:
+        """Returns whether these members may stop. With PBT they are one search, so the first to arrive ends it."""
+        reached = [record.reached_target for record in records if not record.diverged]
+        return any(reached) and (all(reached) or bool(self.pbt.every))
 
     @property
     def _spec(self) -> Spec:
@@ -207,39 +218,17 @@ class Plan:
     def __init__(self, request: Request, objects: UserObjects) -> None:
         self.automatic = automatic.settings(request)
         """The settings whose values `auto` chose, now or for the stored run."""
-        request = automatic.chosen_again(request)
-        trust.check(request, ["env", "algo"])  # The other settings are final only once a population has chosen them.
-        self._classes = classes = {
-            "env": [loading.declaration(name, objects.env) for name in sweeps.each(request.values["env"])],
-            "algo": [_algo_class(name, objects) for name in sweeps.each(request.values.get("algo", request.algo))],
-        }
-        for cls in classes["algo"]:
-            own_classes.warn_of_unread_names(cls)
-        values, traced = dict(request.values), set()
-        for key, value in request.values.items():
-            kind, _, name = key.partition(".")
-            if isinstance(value, sweeps.Sweep) and getattr(objects, key, None) is not None:
-                raise ConfigError(f"{key} is given as an object, and swept too: remove one")
-            if name:
-                declared = [_declared(cls, name) for cls in classes[kind]]
-                values[key] = _read(key, value, classes[kind][0], declared[0])
-                traced |= {key} if all(setting and setting.kind is float for setting in declared) else set()
-        sweeps.check_size(sweeps.count(values))
-        self.request = dataclasses.replace(request, values=values)
-        alike: dict[str, list[dict[str, Any]]] = {}
-        for overrides in sweeps.combinations(values):
-            static = {key: one for key, one in overrides.items() if key not in traced or isinstance(one, Schedule)}
-            alike.setdefault(repr(static), []).append(overrides)
+        self.combinations = Combinations(automatic.chosen_again(request), objects)
+        self.request = self.combinations.request
         self.populations: list[Population] = []
         self.members: list[Member] = []
-        for chosen in alike.values():
-            self.populations.append(Population(self.request, objects, chosen, len(self.members)))
+        for alike in self.combinations.by_program():
+            self.populations.append(Population(*alike, first=len(self.members)))
             self.members += self.populations[-1].members
 
-    def declares(self, key: str) -> bool:
-        """Returns whether the setting has a declared type, by which its text is read."""
-        kind, _, name = key.partition(".")
-        return not name or all(_declared(cls, name) for cls in self._classes[kind])
+    @property
+    def is_sweep(self) -> bool:
+        return len(self.members) > 1 or LISTED in self.request.values
 
     @functools.cached_property
     def findings(self) -> list[findings.Finding]:
@@ -248,33 +237,3 @@ class Plan:
         for finding in found:
             warnings.warn(str(finding), stacklevel=1)
         return found
-
-
-def _algo_class(name: str, objects: UserObjects) -> Any:
-    found = ALGORITHMS.load(name) if objects.algo is None else type(objects.algo)
-    if not (isinstance(found, type) and issubclass(found, Algorithm)):
-        raise ConfigError(f"algo must be a name from `jaxrl list` or an Algorithm, not {objects.algo or name!r}")
-    return found
-
-
-def _declared(cls: Any, name: str) -> Setting | None:
-    declares = isinstance(cls, type) and issubclass(cls, configurable.Configurable)
-    return settings_of(cls).get(name) if declares else None
-
-
-def _read(key: str, value: Any, declaration: Any, setting: Setting | None) -> Any:
-    """Turns a value with commas into a sweep, unless the setting takes free text, and parses each value of a sweep.
-
-    Where the setting's type is unknown, commas make a sweep only if none of the pieces is a word.
-    """
-    if setting:
-        is_text = setting.kind is str and not setting.rule.choices
-    else:
-        is_text = options.takes_text(declaration, key.partition(".")[2])
-    pieces = sweeps.split(value) if sweeps.has_commas(value) and not is_text else []
-    if pieces and (setting or not any(isinstance(literal(piece), str) for piece in pieces)):
-        value = sweeps.of(key, value)
-    if not isinstance(value, sweeps.Sweep):
-        return value
-    parse = functools.partial(setting.parse, key) if setting else str if is_text else literal
-    return sweeps.distinct(key, (one if expressions.is_expression(one) else parse(one) for one in value.values))

@@ -11,8 +11,9 @@ from jaxrl.config.request import Request
 from jaxrl.loop import hosts
 from jaxrl.storage.folder import RunFolder, destination
 from jaxrl.trainer import automatic, measuring, resuming, stored_config
+from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.measuring import DeviceChoice
-from jaxrl.trainer.plan import Plan, UserObjects
+from jaxrl.trainer.plan import Plan
 from jaxrl.trainer.run import Run
 
 

@@ -28,22 +28,31 @@ class Recorder:
         self.record, self._log, self._clock = record, log, clock
         iterations, iteration_steps, settings = population.iterations, population.iteration_steps, population.settings
         self._last_iteration, self._iteration_steps, self._settings = iterations, iteration_steps, settings
-        self.total_steps = population.total_steps
+        self.total_steps, self._population = population.total_steps, population
         self._log_interval = min(-(-iterations // _LOG_POINTS), -(-_MOST_STEPS_PER_ROW // iteration_steps))
         self._checkpoint_steps, self._checkpoint_seconds = checkpoint_interval(settings.checkpoint_every)
         self._iteration_seconds = _CHUNK_SECONDS
         # An evaluation always ends a row, so with a row still open, one that fell due at this step has not been made.
         unlogged = iteration_steps if any(one.steps > one.logged_steps for one in record.live) else 0
-        self._next_evaluation = self._after(settings.eval_every, record.steps - unlogged)
+        self._schedule_evaluation(record.steps - unlogged)
         self._scores: dict[int, Row] = {}
         self.schedule_checkpoint()
+        for member in record.members:  # A resume may raise the target.
+            if member.reached_target and (member.eval_return or 0) < settings.target_return:
+                member.seconds_to_target = None
         if not self.trained:  # A run that is extended has a new last policy to score.
-            for member in record.members:
+            for member in record.live:
                 member.eval_return, member.eval_cut = None, 0
 
     @property
     def trained(self) -> bool:
-        return self._iterations == self._last_iteration or not self.record.live
+        has_arrived = self._population.has_reached_target(self.record.members)
+        return self._iterations == self._last_iteration or not self.record.live or has_arrived
+
+    @property
+    def replacement_due(self) -> bool:
+        """Whether PBT acts on the evaluation that is due."""
+        return self._iterations == self._next_replacement < self._last_iteration
 
     @property
     def evaluation_due(self) -> bool:
@@ -80,7 +89,7 @@ class Recorder:
         self._iteration_seconds = seconds / count
         self.record.train_seconds += seconds
         for index, member in enumerate(self.record.members):
-            if not member.diverged:
+            if member.is_live:
                 diverged = metrics["diverged"][index, :count]
                 member.diverged = bool(diverged.any())
                 taken = int(diverged.argmax()) + 1 if member.diverged else count
@@ -90,16 +99,20 @@ class Recorder:
 
     def add_scores(self, scores: np.ndarray, cut: np.ndarray, policies: Policy, best: Policy) -> Policy:
         """Records an evaluation, and returns each member's best policy so far. `cut` counts its unfinished episodes."""
-        improved, trained = np.zeros(len(scores), bool), self.trained
-        self._next_evaluation = self._after(self._settings.eval_every, self.record.steps)
-        for index, (member, score) in enumerate(zip(self.record.members, scores.tolist(), strict=True)):
-            if not member.diverged:
-                count = int(cut[index])
-                self._scores[member.member] = {"eval/return": score} | ({"eval/cut_episodes": count} if count else {})
-                member.eval_return, member.eval_cut = (score, count) if trained else (None, 0)
-                if member.best_return is None or score >= member.best_return:
-                    member.best_return, member.best_step, improved[index] = score, member.steps, True
-                    member.best_cut = count
+        improved, members = np.zeros(len(scores), bool), self.record.members
+        self._schedule_evaluation(self.record.steps)
+        live = [index for index, member in enumerate(members) if member.is_live]
+        for index in live:
+            if scores[index] >= self._settings.target_return:
+                members[index].seconds_to_target = round(self._clock(), 3)
+        trained = self.trained
+        for index in live:
+            member, score, count = members[index], float(scores[index]), int(cut[index])
+            self._scores[member.member] = {"eval/return": score} | ({"eval/cut_episodes": count} if count else {})
+            member.eval_return, member.eval_cut = (score, count) if trained or member.reached_target else (None, 0)
+            if member.best_return is None or score >= member.best_return:
+                member.best_return, member.best_step, improved[index] = score, member.steps, True
+                member.best_cut = count
         return jax.tree.map(lambda new, old: np.where(improved, new.T, old.T).T, policies, best)
 
     def log_due(self) -> None:
@@ -115,7 +128,7 @@ class Recorder:
         self._log.add([self._row(member) for member in self.record.members if member.steps > member.logged_steps])
 
     def latest_rows(self) -> list[Row]:
-        """Returns the last row of each member that has not diverged, or of every member if all have."""
+        """Returns the last row of each member that is still training, or of every member if none is."""
         return [row for member in self.record.live or self.record.members for row in self._log.rows[member.member][-1:]]
 
     @property
@@ -123,8 +136,11 @@ class Recorder:
         return self.record.steps // self._iteration_steps
 
     def _row(self, member: MemberRecord) -> Row:
-        row = member.window.row(member.member, member.steps, self._clock())
-        return row | self._scores.get(member.member, {})
+        return member.open_row(self._clock()) | self._scores.get(member.member, {})
+
+    def _schedule_evaluation(self, steps: int) -> None:
+        self._next_replacement = self._after(self._population.pbt.every, steps)
+        self._next_evaluation = min(self._after(self._population.evaluation_interval, steps), self._next_replacement)
 
     def _after(self, every: int, steps: int) -> int:
         """Returns the first iteration to reach the next multiple of `every` after `steps`, or the run's last."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.config import paths
+from jaxrl.config import paths, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import PINNED, Request
 from jaxrl.loop.state import came_later, stored
@@ -24,7 +24,8 @@ def request(given: Request, folder: RunFolder | None) -> Request:
     if folder is None:
         return given
     before = folder.request()
-    if not any(stored_config.MASKING in one for one in (before.values, *before.values.get(PINNED, ()))):
+    sections = before.values, *before.values.get(PINNED, ()), *sweeps.entries(before.values)
+    if not any(stored_config.MASKING in one for one in sections):
         before = before.overridden({stored_config.MASKING: False})  # The run is from a release that knew no masks.
     wanted = given.over(before, folder.path)
     stored_config.check_names(before, wanted, folder)

@@ -15,10 +15,10 @@ from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import loading
 from jaxrl.loop import hosts
-from jaxrl.storage import curves
+from jaxrl.storage import curves, tables
 from jaxrl.storage.checkpoints import CheckpointFolder
 from jaxrl.storage.files import replace
-from jaxrl.storage.folder import CHECKPOINTS, RunFolder
+from jaxrl.storage.folder import CHECKPOINTS, MEMBERS, MEMBERS_TABLE, RunFolder
 from jaxrl.storage.log import SUPERSEDED, Log
 from jaxrl.storage.loggers import LoggedMember, Loggers
 from jaxrl.storage.members import TrainedMembers
@@ -27,6 +27,7 @@ from jaxrl.storage.saver import Saver
 from jaxrl.trainer import blas, fitting, resuming, signals, stored_config
 from jaxrl.trainer.group import Group, saving_after
 from jaxrl.trainer.inheritance import Inheritance
+from jaxrl.trainer.pbt import Evolution
 from jaxrl.trainer.plan import Member, Plan, Population
 from jaxrl.trainer.recorder import Recorder
 from jaxrl.trainer.result import Callback, Result
@@ -54,6 +55,8 @@ class Run:
         self._state: Any = None
         self._begun = False
         started = time.perf_counter() - sum(population.take_loading_seconds() for population in plan.populations)
+        if folder and plan.is_sweep and not resumed:
+            folder.check_free(MEMBERS, MEMBERS_TABLE)
         if folder and resumed:
             self.starts_again = resuming.starts_again(folder, auto=plan.request.get("resume") == "auto")
             self.changes = stored_config.changes(plan, folder)
@@ -62,6 +65,7 @@ class Run:
                 self.members.add(checkpoint)
         self._idle_since = earlier = max((record.wall_seconds for record in self.members.group_records), default=0.0)
         self._clock = lambda: earlier + time.perf_counter() - started
+        self._evolutions = {one: Evolution(one) for one in plan.populations if one.pbt.every}
         for population in plan.populations:
             fitting.check(population)
             if population.members[-1].number not in self.members.records:
@@ -95,6 +99,11 @@ class Run:
             self._wait_for_the_compile()
             started = self.members.checkpoints.get(population.members[0].number)
             size = started.record.group_size if started else fitting.group_size(population)
+            if population.pbt.every and size < len(population.members):
+                raise ConfigError(
+                    f"pbt.every needs all {len(population.members):,} members in memory at once, and they were split"
+                    f" into groups of {size:,} to fit: sweep fewer, or lower num_envs or algo.buffer_size"
+                )
             for first in range(0, len(population.members), size):
                 members = population.members[first : first + size]
                 # A run that is complete still opens its last group, for the result's state.
@@ -132,7 +141,7 @@ class Run:
             state = programs.restore(restored.state)
         else:
             state = programs.start(self._inherited(population))
-        group = Group(programs, recorder, state, restored)
+        group = Group(programs, recorder, state, restored, self._evolutions.get(population))
         if not recorder.finished:
             record.num_devices = programs.num_devices
             record.compile_seconds += self._clock() - self._idle_since
@@ -206,6 +215,8 @@ class Run:
                 self._writing.check(new=True)
             if not self.resumed or self.changes:
                 self._writing.write_config(stored_config.document(self.plan))
+            if self.plan.is_sweep:
+                self._writing.write_members([member.first_record().summary() for member in self.plan.members])
             # A run that lacks this folder has lost its checkpoints, and one with an empty folder has none yet.
             (self._writing.path / CHECKPOINTS).mkdir(exist_ok=True)
             self._log.open(self._writing.path)
@@ -222,4 +233,6 @@ class Run:
         self.result = Result(stored if same else summary, metrics, self._state, self.members)
         if folder and not (same and (folder.path / "curves.png").exists()):
             folder.write_summary(self.result.summary)
+            if self.plan.is_sweep:
+                replace(folder.path / MEMBERS_TABLE, tables.of_members(self.result.summary["members"]))
             replace(folder.path / "curves.png", curves.draw(summary, metrics))

@@ -10,6 +10,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import ENVS, UNSTORED
 from jaxrl.config.request import PINNED, PINNED_BY, Request
+from jaxrl.config.sweeps import LISTED
 from jaxrl.envs import wrapping
 from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.storage.folder import RunFolder, config_text
@@ -32,13 +33,17 @@ def document(plan: Plan) -> dict[str, Any]:
     # A schedule turns algo.anneal_lr off only for itself, so in a sweep of both a plain rate's settings are stored.
     for population in sorted(plan.populations, key=lambda one: isinstance(one.algo.lr, Schedule)):
         flat = sources.flatten(population.config())
-        names = {key: flat[key] for key in PINNED_BY if key in swept}
-        resolved.setdefault(repr(names), names | {key: value for key, value in flat.items() if key not in swept})
+        own = population.members[0].overrides
+        names = {key: flat[key] for key in PINNED_BY if key in own}
+        # A setting that one entry of a list has may still be needed by another.
+        pinned_so_far = resolved.setdefault(repr(names), names)
+        pinned_so_far |= {key: value for key, value in flat.items() if key not in (*own, *swept, *pinned_so_far)}
     first, *others = resolved.values()
+    naming = [key for key in PINNED_BY if key in plan.members[0].overrides]
     common = {
         key: value
         for key, value in first.items()
-        if key not in swept and all(key in other and repr(other[key]) == repr(value) for other in others)
+        if key not in {*swept, *naming} and all(key in other and repr(other[key]) == repr(value) for other in others)
     }
     if request.get("init_from"):
         common |= {key: request.values[key] for key in ("member", "checkpoint") if key in request.values}
@@ -57,16 +62,17 @@ def check_storable(plan: Plan) -> None:
     except ConfigError as error:
         raise ConfigError(f"this run's config.yaml could not be read again: {error}") from None
     lost = []
-    for key, value in values.items():
+    listed = [item for entry in sweeps.entries(values) for item in entry.items()]
+    for key, value in [*values.items(), *listed]:
         texts = value if isinstance(value, tuple) else sweeps.each(value)
         is_path = key in ("env", "algo", "algo.lr", "algo.network", "algo.critic", "algo.optimizer")
         if any(expressions.is_unstored(text) or (is_path and not references.is_whole(str(text))) for text in texts):
             lost.append(key)
     if lost:
         warnings.warn(
-            f"the run folder cannot store {', '.join(lost)}, so what opens it must be given that again: from Python,"
-            " as in jaxrl.evaluate(DIR, env) or Trainer(env, algo, resume=DIR). Functions and classes are stored if"
-            f" they are at the top level of a module, and arrays up to {spelling.MAX_ARRAY_BYTES:,} bytes",
+            f"the run folder cannot store {', '.join(dict.fromkeys(lost))}, so what opens it must be given that again:"
+            " from Python, as in jaxrl.evaluate(DIR, env) or Trainer(env, algo, resume=DIR). Functions and classes are"
+            f" stored if they are at the top level of a module, and arrays up to {spelling.MAX_ARRAY_BYTES:,} bytes",
             stacklevel=5,
         )
 
@@ -74,6 +80,8 @@ def check_storable(plan: Plan) -> None:
 def check_names(stored: Request, wanted: Request, folder: RunFolder) -> None:
     """Refuses another env or algorithm, before their settings are mistaken for the stored ones'."""
     for key in ("env", "algo"):
+        if key in sweeps.listed_keys(stored.values):  # `changes` compares the lists.
+            continue
         if not agree(key, stored.values.get(key), wanted.values.get(key)):
             raise _refusal(key, stored.values.get(key), wanted.values.get(key), folder)
 
@@ -92,6 +100,8 @@ def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
     for key, pair in changed.items():
         if key in wrappers:  # These are stored only where they are not 1.
             raise _refusal(key, pair[0] or 1, pair[1] or 1, folder)
+        if key == "target_return" and len(plan.members) > 1:  # Its members have stopped at different steps.
+            raise _refusal(key, pair[0] or "none", pair[1] or "none", folder)
         is_fixed = key in _FIXED and (key in before or pair[1] == "weights")  # An older run's weights are not tied.
         if is_fixed or any(isinstance(value, sweeps.Sweep) for value in pair):
             raise _refusal(key, *pair, folder)
@@ -116,6 +126,8 @@ def describe(key: str, before: Any, now: Any) -> str:
     def typed(value: Any) -> str:
         return ",".join(dict.fromkeys(map(sweeps.typed, sweeps.each(value))))
 
+    if key == LISTED:
+        return "another list under `sweep`"
     return f"{key}={typed(now)} in place of {typed(before)}"
 
 
@@ -126,12 +138,16 @@ def _wrappers(plan: Plan) -> list[str]:
 
 def _swept(plan: Plan) -> dict[str, list[Any]]:
     """Returns the values of each swept setting, as plain data."""
-    swept, member = {}, plan.members[0]
-    for key, sweep in plan.request.values.items():
-        if isinstance(sweep, sweeps.Sweep):
-            values = [member.as_stored(key, value) for value in sweep.values]
-            swept[key] = [spelling.swept(value, declared=plan.declares(key)) for value in values]
-    return swept
+    firsts = [population.members[0] for population in plan.populations]
+
+    def plain(key: str, value: Any) -> Any:
+        if key == LISTED:
+            return {name: plain(name, one) for name, one in value.items()}
+        member = next((member for member in firsts if key in member.overrides), firsts[0])
+        return spelling.swept(member.as_stored(key, value), declared=plan.combinations.declares(key))
+
+    swept = {key: value.values for key, value in plan.request.values.items() if isinstance(value, sweeps.Sweep)}
+    return {key: [plain(key, value) for value in values] for key, values in swept.items()}
 
 
 def _settings(flat: Mapping[str, Any]) -> sources.Flat:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxrl.config.settings import NO_TARGET
 from jaxrl.config.sources import FORMAT
 from jaxrl.machine.hardware import versions
 from jaxrl.storage import ranking
@@ -15,13 +16,20 @@ def summarize(plan: Plan, trained: TrainedMembers) -> dict[str, Any]:
     shared = {key: value if all(one[key] == value for one in setups) else None for key, value in setups[0].items()}
     del shared["members"]
     members, train_seconds = [one.summary() for one in records], sum(one.train_seconds for one in groups)
-    # A run counts as interrupted until every member that has not diverged has had its last evaluation too.
+    arrived = [one for one in plan.populations if one.has_reached_target([records[own.number] for own in one.members])]
+    # A run counts as interrupted until every member that is still training has had its last evaluation too.
     interrupted = any(
         record.steps < population.total_steps or (population.settings.eval_episodes and record.eval_return is None)
         for population in plan.populations
         for record in (records[member.number] for member in population.members)
-        if not record.diverged
+        if record.is_live and population not in arrived
     )
+    target = {}
+    if plan.populations[0].settings.target_return != NO_TARGET:
+        for member, record in zip(members, records, strict=True):
+            member["seconds_to_target"] = record.seconds_to_target
+        times = [one.seconds_to_target for one in records if one.seconds_to_target is not None]
+        target = {"seconds_to_target": max(times) if len(arrived) == len(plan.populations) else None}
     return {
         "format": FORMAT,
         "versions": versions(),
@@ -33,6 +41,7 @@ def summarize(plan: Plan, trained: TrainedMembers) -> dict[str, Any]:
         "compile_seconds": sum(one.compile_seconds for one in groups),
         "train_seconds": train_seconds,
         "wall_seconds": max(one.wall_seconds for one in groups),
+        **target,
         "steps_per_second": sum(one.steps for one in records) / train_seconds if train_seconds else 0.0,
         "members": members,
         "groups": ranking.estimates(members),

@@ -1,7 +1,8 @@
 """`Trainer`: builds a run from settings, and runs it."""
 
+import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -13,16 +14,19 @@ from jaxrl.config import options, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
-from jaxrl.config.sweeps import Sweep
+from jaxrl.config.sweeps import LISTED, Sweep
 from jaxrl.envs import loading, wrapping
 from jaxrl.envs.base import Env
 from jaxrl.loop.programs import on
 from jaxrl.loop.state import TrainState, init
 from jaxrl.loop.step import step
 from jaxrl.storage.folder import destination
-from jaxrl.trainer.plan import Plan, Population, UserObjects
+from jaxrl.trainer.combinations import UserObjects
+from jaxrl.trainer.plan import Plan, Population
 from jaxrl.trainer.planner import Planner
 from jaxrl.trainer.result import Callback, Result
+
+_REGISTRIES = {"env": ENVS, "algo": ALGORITHMS}
 
 
 class Trainer:
@@ -35,7 +39,8 @@ class Trainer:
             `name` and settings.
         algo: A name, an algorithm or such a dict; PPO by default. Settings that it leaves out come from the preset.
         config: A YAML file of settings, which the other arguments override.
-        sweep: Settings, each with a list or an array of values. Every combination is trained, with every seed.
+        sweep: Settings, each with a list or an array of values, of which every combination is trained with every seed.
+            Or a list with the settings of each combination. In both, `env` and `algo` may be objects.
         **settings: Any setting of the command line, such as `num_seeds`, `resume` or `**{"algo.lr": 1e-3}`.
 
     Raises:
@@ -48,13 +53,14 @@ class Trainer:
         algo: str | Algorithm | Mapping[str, Any] | None = None,
         *,
         config: str | os.PathLike[str] | None = None,
-        sweep: Mapping[str, Iterable[Any]] | None = None,
+        sweep: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] | None = None,
         **settings: Any,
     ) -> None:
         (given_env, env_values), (given_algo, algo_values) = describe(ENVS, env), describe(ALGORITHMS, algo)
+        sweep, listed = _with_names_for_objects(sweep, sources.flatten(settings))
         request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep}, config)
         resumed = None if request.get("resume") in ("", "auto") else destination(request, None)
-        self._planner = Planner(request, UserObjects(given_env, given_algo), resumed)
+        self._planner = Planner(request, UserObjects(given_env, given_algo, listed), resumed)
         self.algo: Algorithm = self._first.algo
         """The algorithm, with the preset and the overrides applied. In a sweep, it is the first member's."""
         self.last_result: Result | None = None
@@ -99,6 +105,31 @@ class Trainer:
     @property
     def _first(self) -> Population:
         return self._plan.populations[0]
+
+
+def _with_names_for_objects(sweep: Any, settings: sources.Flat) -> tuple[Any, tuple[UserObjects, ...]]:
+    """Returns a sweep in which names and settings stand for objects, and the objects of each entry of its list.
+
+    Each object has settings of its own, so a grid over objects becomes a list, beside the rest of the grid.
+    """
+    grid: dict[str, Any] = {}
+    if isinstance(sweep, Mapping):
+        lists = {kind: sweep[kind] for kind in _REGISTRIES if isinstance(sweep.get(kind), list | tuple)}
+        lists = {kind: given for kind, given in lists.items() if not all(isinstance(one, str) for one in given)}
+        if not lists:
+            return sweep, ()
+        grid = sources.flatten({key: values for key, values in sweep.items() if key not in lists})
+        sweep = [dict(zip(lists, chosen, strict=True)) for chosen in itertools.product(*lists.values())]
+    if not (isinstance(sweep, list | tuple) and sweep and all(isinstance(entry, Mapping) for entry in sweep)):
+        return sweep, ()
+    entries, objects = [], []
+    for entry in sweep:
+        (env, env_values), (algo, algo_values) = (describe(one, entry.get(one.kind)) for one in _REGISTRIES.values())
+        # As with a lone object, a setting that is given beside it wins over its own.
+        own = {key: one for key, one in (env_values | algo_values).items() if key not in grid | settings}
+        entries.append(own | sources.flatten({key: one for key, one in entry.items() if key not in _REGISTRIES}))
+        objects.append(UserObjects(env, algo))
+    return {LISTED: entries} | grid, tuple(objects)
 
 
 def describe(registry: Registry, given: Any) -> tuple[Any, sources.Flat]:

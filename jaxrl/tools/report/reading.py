@@ -23,6 +23,7 @@ class LoggedMember:
     columns: rows.Columns
     status: str  # It is "ok" or "diverged".
     score: float | None = None
+    number: int = 0
     cut: int = 0  # This many episodes of its score had not ended at the limit on their steps.
 
     @property
@@ -86,10 +87,10 @@ def _read(folder: RunFolder) -> LoggedRun:
     planned = {number: setup["total_steps"] for setup in setups for number in setup["members"]}
 
     name, members, extended = str(folder.path), [], False
-    for number, stored in enumerate(summary.get("members") or _numbered(config, folder)):
+    for number, stored in enumerate(summary.get("members") or folder.members() or _numbered(config, folder)):
         values = _values(config, stored["overrides"])
         score, status = stored.get("eval_return"), "diverged" if stored.get("status") == "diverged" else "ok"
-        member = LoggedMember(name, int(stored["seed"]), values, logged.get(number, {}), status)
+        member = LoggedMember(name, int(stored["seed"]), values, logged.get(number, {}), status, number=number)
         if values["total_steps"] > planned.get(number, math.inf):  # That score is of the shorter run.
             score, extended = None, True
         if score is None and status == "ok" and member.steps >= values["total_steps"]:
@@ -109,7 +110,7 @@ def _read(folder: RunFolder) -> LoggedRun:
 
 
 def _numbered(config: Mapping[str, Any], folder: RunFolder) -> list[dict[str, Any]]:
-    """Lists the members of a run that has no summary yet, in the trainer's order: untraced settings change slowest."""
+    """Lists the members of a run that has no file of them, in the trainer's order: untraced settings change slowest."""
     sweeps.check_size(sweeps.count(config))
     seed, envs = config["seed"], sweeps.each(config["env"])
     seeds = seed.values if isinstance(seed, sweeps.Sweep) else range(seed, seed + config.get("num_seeds", 1))
@@ -135,6 +136,8 @@ def _numbered(config: Mapping[str, Any], folder: RunFolder) -> list[dict[str, An
 def _values(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> sources.Flat:
     pinned = [_literals(sources.flatten(section)) for section in config.get(PINNED, ())]
     values = with_pinned({**config, **_literals(overrides), PINNED: pinned})
+    # A sweep that is left is of the list as a whole, or of a setting that only another algorithm has.
+    values = {key: value for key, value in values.items() if key == "seed" or not isinstance(value, sweeps.Sweep)}
     return {"env": str(values["env"]), "algo": str(values["algo"])} | values
 
 
