@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022  # Each line has one subject.
-    "Trainer", "ConfigError",
+    "Trainer", "tune", "ConfigError",
     "Policy", "load", "evaluate", "export",
     "Env", "MujocoTask", "TimeStep", "check_env", "make_vec",
     "Algorithm", "PPO", "A2C", "SAC", "TD3", "DQN", "PQN",
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from jaxrl.tools.evaluate import evaluate
     from jaxrl.tools.export import export
     from jaxrl.tools.make_vec import make_vec
+    from jaxrl.tools.tune import tune
     from jaxrl.trainer.trainer import Trainer
 
 _MODULES = {
@@ -54,6 +55,7 @@ _MODULES = {
     "tools.evaluate": ["evaluate"],
     "tools.export": ["export"],
     "tools.make_vec": ["make_vec"],
+    "tools.tune": ["tune"],
     "trainer.trainer": ["Trainer"],
 }
 

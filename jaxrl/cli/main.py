@@ -13,6 +13,7 @@ from jaxrl.config.errors import ConfigError, unknown
 
 _COMMANDS = {
     "train": "train a policy",
+    "tune": "search for good settings within a time, and test the winner",
     "eval": "score a saved run, in its own env or in another",
     "report": "compare runs on one HTML page",
     "play": "film a saved policy, as .mp4 or .gif",

@@ -9,6 +9,7 @@ _PACKAGES = {
     "export": {"onnx": "onnx>=1.17"},
     "tensorboard": {"tensorboard": "tensorboard>=2.18"},
     "wandb": {"wandb": "wandb>=0.20"},
+    "tune": {"optuna": "optuna>=5"},
     "robots": {"mujoco_playground": "playground>=0.2,<0.3", "gymnasium_robotics": "gymnasium-robotics>=1.4,<1.5"},
 }
 """Maps each extra's modules to the packages that bring them, with the same bounds as in pyproject.toml."""

@@ -83,7 +83,7 @@ class Automatic:
         return dataclasses.replace(self, settings=self.settings.difference(given))
 
 
-_TOP_KEYS = {"env", "algo", "sweep", "pinned", "format", "auto", "pbt", "space"}.union(
+_TOP_KEYS = {"env", "algo", "sweep", "pinned", "format", "auto", "pbt", "space", "budget"}.union(
     *map(settings_of, (RunSettings, OriginSettings, LaunchSettings))
 )
 

@@ -1,6 +1,7 @@
 """Compiles a run's programs ahead of time, so that compiling is timed apart from training, and runs them."""
 
 import contextlib
+import copy
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -70,15 +71,21 @@ class Programs:
     def __init__(self, spread: Spread, starts: Sequence[Start], width: int, eval_episodes: int) -> None:
         """Repeats the last member up to `width`, so that every group and every device has the same shapes."""
         self.env, self.width, self.num_devices = starts[0].envs.env, width, len(spread.devices)
-        self._spread, self._count, self._eval_episodes = spread, len(starts), eval_episodes
-        self._picks = np.minimum(np.arange(width), len(starts) - 1) if spread.stacked else np.array(0)
-        self._start = jax.tree.map(lambda leaf: leaf[self._picks], population.stack(starts))
+        self._spread, self._eval_episodes = spread, eval_episodes
+        self._take(starts)
         shapes = starts[0].shapes(spread.device)
         self._shapes = jax.tree.map(self._shape, shapes, spread.specs(shapes))
         self._chunk: Any = None
         self._watch = Watch(starts[0].algo, starts[0].envs)
         self.cut_episodes = np.zeros(len(starts), int)
         """This counts, for each member, the episodes of the latest `score` that were cut at the limit on steps."""
+
+    def with_starts(self, starts: Sequence[Start]) -> Self:
+        """Returns these compiled programs for other members, which differ only in traced settings and seeds."""
+        other = copy.copy(self)
+        other._take(starts)
+        other._score_arguments = other._evaluations(other._put_all(other._start))
+        return other
 
     def compile(self) -> Self:
         """Compiles the programs. Only `restore` and the methods that read a state work before this."""
@@ -91,7 +98,7 @@ class Programs:
                 return pool.submit(_jit(function, spread.device.platform).lower(spread, *arguments).compile)
 
             start = self._put_all(self._start)
-            self._score_arguments = (batch(start.envs.env, eval_episodes, for_evaluation=True), start.seed)
+            self._score_arguments = self._evaluations(start)
             jobs = [build(_start, start), build(chunk, self._shapes, *self._chunk_arguments([False] * self.width, 0))]
             if eval_episodes:
                 jobs.append(build(_score, self._shapes.agent.policy, *self._score_arguments))
@@ -193,6 +200,14 @@ class Programs:
     def trimmed(self, state: TrainState) -> TrainState:
         """Returns the state without the members that only pad it."""
         return jax.tree.map(lambda leaf: leaf[: self._count], state) if self._picks.size > self._count else state
+
+    def _take(self, starts: Sequence[Start]) -> None:
+        self._count = len(starts)
+        self._picks = np.minimum(np.arange(self.width), len(starts) - 1) if self._spread.stacked else np.array(0)
+        self._start = jax.tree.map(lambda leaf: leaf[self._picks], population.stack(starts))
+
+    def _evaluations(self, start: Start) -> tuple[Batched, jax.Array]:
+        return batch(start.envs.env, self._eval_episodes, for_evaluation=True), start.seed
 
     def _shape(self, leaf: Any, spec: Any) -> jax.ShapeDtypeStruct:
         sharding = self._spread.sharding(spec if leaf.size else EVERYWHERE)  # XLA never splits an empty array.

@@ -52,13 +52,26 @@ class RunFolder:
     def holds_run(self) -> bool:
         return os.path.isfile(self.path / "config.yaml")  # noqa: PTH113  # Unlike Path's, it never raises.
 
+    @property
+    def holds_search(self) -> bool:
+        return os.path.isfile(self.path / SEARCH)  # noqa: PTH113
+
+    def refuse_search(self) -> None:
+        """Raises ConfigError if the folder that was given for a run holds a search."""
+        if self.holds_search:
+            config = paths.word("config", self.path / "best.yaml")
+            raise ConfigError(
+                f"{self} holds a search, which keeps no policy: train its winner with jaxrl train {config}"
+            )
+
     def check(self, new: bool) -> None:
         """Refuses a folder that cannot be written, or that holds anything of a run if this one is `new`."""
         if new and (taken := [name for name in _CONTENTS if os.path.lexists(self.path / name)]):
             fix = "choose another folder"
-            if self.holds_run:
+            if self.holds_run or self.holds_search:
                 fix += ", or add resume=auto to go on with it"
-            raise ConfigError(f"out={self} already holds a run (it has {taken[0]}): {fix}")
+            kind = "search" if self.holds_search else "run"
+            raise ConfigError(f"out={self} already holds a {kind} (it has {taken[0]}): {fix}")
         try:
             files.check_writable(self.path / _ROOM_FOR_A_CHECKPOINT)
         except OSError as error:
@@ -116,6 +129,7 @@ class RunFolder:
 
     def request(self) -> Request:
         """Returns the settings that the run was last started with."""
+        self.refuse_search()
         if not self.holds_run:
             raise ConfigError(f"{self} holds no run: it has no config.yaml")
         return Request.read({}, self.path / "config.yaml")

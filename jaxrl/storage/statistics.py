@@ -43,12 +43,31 @@ def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
 
     if min(len(first), len(second)) < 2:
         return None
-    gap = abs(float(iqm(first) - iqm(second)))
+    gap, error, freedom = _gap(first, second)
+    return float(2 * stdtr(freedom, -abs(gap) / error)) if error else float(gap == 0)
+
+
+def difference(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float] | None:
+    """Returns the first IQM less the second, and the ends of the 95% interval that goes with `p_value`'s test."""
+    from scipy.special import stdtrit
+
+    if min(len(first), len(second)) < 2:
+        return None
+    gap, error, freedom = _gap(first, second)
+    margin = float(stdtrit(freedom, 0.975)) * error
+    return gap, gap - margin, gap + margin
+
+
+def probability_of_improvement(first: Sequence[float], second: Sequence[float]) -> float:
+    """Returns how often a seed of the first scores above a seed of the second. A tie counts half."""
+    return float((np.sign(np.subtract.outer(first, second)).mean() + 1) / 2)
+
+
+def _gap(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
+    """Returns the difference of the IQMs, its standard error, and Welch's degrees of freedom."""
     variances, degrees = np.array([_variance_of_iqm(first), _variance_of_iqm(second)]).T
-    if not variances.any():
-        return float(gap == 0)
-    freedom = variances.sum() ** 2 / (variances**2 / degrees).sum()
-    return float(2 * stdtr(freedom, -gap / np.sqrt(variances.sum())))
+    freedom = variances.sum() ** 2 / (variances**2 / degrees).sum() if variances.any() else 1
+    return float(iqm(first) - iqm(second)), float(np.sqrt(variances.sum())), float(freedom)
 
 
 def _variance_of_iqm(scores: Sequence[float]) -> tuple[float, int]:

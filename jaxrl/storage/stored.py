@@ -24,6 +24,7 @@ class StoredRun:
 
     def __init__(self, run: str | os.PathLike[str], checkpoint: str = "last") -> None:
         self.folder, self._checkpoint = RunFolder(run), check_checkpoint(checkpoint)
+        self.folder.refuse_search()
         self._checkpoint_folders = checkpoint_folders(self.folder.path)
         first, self.members = self._checkpoint_folders[0], TrainedMembers()
         has_best_folder = (first.path / "best").is_dir()  # Format 1 keeps the best policy as a checkpoint of its own.

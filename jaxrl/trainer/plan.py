@@ -99,11 +99,11 @@ class Population:
         asked = chosen[0] if request.get("resume") else {*request.values, *(f"algo.{name}" for name in written)}
         with on(self.device):
             lr_given = "algo.lr" in asked or isinstance(self.algo.lr, Schedule)
-            self.algo.check_network_and_optimizer(self._spec, lr_given=lr_given)
+            self.algo.check_network_and_optimizer(self.spec, lr_given=lr_given)
         for overrides, seeds in combinations:
             changes = {key: value for key, value in overrides.items() if not equality.same(value, chosen[0][key])}
             algo = self.algo.replace(**section("algo.", changes))
-            algo.check(self._spec)
+            algo.check(self.spec)
             for seed in seeds:
                 self.members.append(Member(first + len(self.members), seed, overrides, algo, section("env.", changes)))
         self.spread(len(self.members), self.unplaced_env)
@@ -181,7 +181,7 @@ class Population:
         return any(reached) and (all(reached) or bool(self.pbt.every))
 
     @property
-    def _spec(self) -> Spec:
+    def spec(self) -> Spec:
         return Spec.of(self.unplaced_env, self.settings.num_envs)
 
     def _check(self) -> None:
@@ -193,7 +193,7 @@ class Population:
             )
         if self.settings.eval_every and not self.settings.eval_episodes:
             raise ConfigError("eval_every needs episodes to evaluate: raise eval_episodes from 0")
-        Layout.from_space(self._spec.observation_space)
+        Layout.from_space(self.spec.observation_space)
 
     @functools.cached_property
     def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:

@@ -80,6 +80,22 @@ def against(parent: Element, key: str, ranked: Sequence[Mapping[str, Any]]) -> N
             add(layer, "path", kind="line", d=f"{chart.path(place, y.low)}m-14-36l28 28m0-28l-28 28")  # A cross.
 
 
+def scatter(parent: Element, key: str, values: Sequence[Any], scores: Sequence[float], large: Sequence[bool]) -> None:
+    """Adds a chart of a search's scores against the values of `key`, with a dot for each trial."""
+    if all(type(value) in (int, float) for value in values) and len(set(values)) > 1:
+        x, places = scales.of_numbers(values), list(values)
+    else:
+        names = sorted(set(map(sweeps.typed, values)))
+        x, places = scales.of_names(names), [names.index(sweeps.typed(value)) for value in values]
+    chart = _Chart(parent, key, "log scale" if x.log else "", x, scales.spanning(min(scores), max(scores), 0.1), False)
+    for kind, wanted in (("seeds", False), ("dot", True)):
+        dots = [
+            chart.path(*point) for *point, is_large in zip(places, scores, large, strict=True) if is_large == wanted
+        ]
+        layer = add(chart.plot, "g", kind="s complete" if wanted else "s")
+        add(layer, "path", kind=kind, d="".join(f"M0 0{dot}h0" for dot in dots))
+
+
 class _Chart:
     def __init__(self, parent: Element, title: str, x_name: str, x: Scale, y: Scale, large: bool) -> None:
         width, height = (570, 340) if large else (376, 240)

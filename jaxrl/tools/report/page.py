@@ -1,4 +1,4 @@
-"""Lays out the page: a section for each env, and then what concerns all folders."""
+"""Lays out the page: a section for each search and each env, and then what concerns all folders."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,11 @@ from xml.etree.ElementTree import Element, tostring
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
 from jaxrl.storage.ranking import grouped
-from jaxrl.tools.report import bands, charts, pooling, style, tables
+from jaxrl.tools.report import bands, charts, pooling, searches, style, tables
 from jaxrl.tools.report.markup import add
 from jaxrl.tools.report.pooling import Combination
 from jaxrl.tools.report.reading import LoggedRun
+from jaxrl.tools.report.searches import LoggedSearch
 
 _MOST_DRAWN = 100  # The charts of an env show at most this many combinations.
 _POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 300_000, 20, 250
@@ -27,10 +28,10 @@ class _EnvSection(NamedTuple):
     metrics: list[str]
 
 
-def render(runs: Sequence[LoggedRun]) -> bytes:
+def render(runs: Sequence[LoggedRun], found: Sequence[LoggedSearch] = ()) -> bytes:
     """Returns the whole page as UTF-8."""
     combinations = pooling.pool([member for run in runs for member in run.members])
-    rankings = pooling.rankings(combinations)
+    rankings = pooling.rankings(combinations) if runs else []
     tasks = [ranking for ranking in rankings if ranking["task"] is not None]
     envs = [_env_section(own) for own in grouped(tasks, lambda ranking: ranking["task"].get("env"))]
     lines = sum(len(env.drawn) * len(env.metrics) for env in envs)
@@ -41,11 +42,15 @@ def render(runs: Sequence[LoggedRun]) -> bytes:
     add(head, "meta", charset="utf-8")
     add(head, "meta", http_equiv="Content-Security-Policy", content=_POLICY)
     add(head, "meta", name="viewport", content="width=device-width")
-    add(head, "title", f"jaxrl report: {', '.join(env.name for env in envs)}")
+    names = dict.fromkeys([*(env.name for env in envs), *(str(search.summary["env"]) for search in found)])
+    add(head, "title", f"jaxrl report: {', '.join(names)}")
     add(head, "style", style.sheet(env.drawn for env in envs))
     add(body, "h1", "jaxrl report")
     members = counted(sum(len(one.members) for one in combinations), "member")
-    add(body, "p", f"{counted(len(runs), 'folder')}, {counted(len(combinations), 'combination')}, {members}", "note")
+    if runs:
+        add(
+            body, "p", f"{counted(len(runs), 'folder')}, {counted(len(combinations), 'combination')}, {members}", "note"
+        )
     contents = add(body, "nav")
     for notice in _notices(runs, combinations):
         add(body, "p", notice, "notice")
@@ -57,15 +62,18 @@ def render(runs: Sequence[LoggedRun]) -> bytes:
         add(element, "h2", title)
         return element
 
+    for search in found:
+        searches.fill(section(f"Search in {search.name}"), search)
     if len(rankings) > len(tasks):
         overall = section("Over all tasks")
         add(overall, "p", "Each task's returns are scaled from 0 (its worst member) to 1 (its best).", "note")
         tables.ranked(overall, rankings[-1])
     for env in envs:
         _fill(section(env.name, "env"), env, points)
-    tables.differences(section("Settings that differ"), combinations)
-    tables.speed(section("Speed"), runs)
-    tables.findings(section("Platform findings"), runs)
+    if runs:
+        tables.differences(section("Settings that differ"), combinations)
+        tables.speed(section("Speed"), runs)
+        tables.findings(section("Platform findings"), runs)
     # A folder's name need not be UTF-8.
     return f"<!DOCTYPE html>\n{tostring(root, 'unicode', method='html')}\n".encode(errors="backslashreplace")
 
@@ -83,6 +91,8 @@ def _notices(runs: Sequence[LoggedRun], combinations: Sequence[Combination]) -> 
     kept = {member for combination in combinations for member in combination.members}
     if unfinished := [run.name for run in runs if run.state != "finished"]:
         yield f"Not finished, and shown as far as logged: {', '.join(unfinished)}"
+    if evolved := [run.name for run in runs if "pbt.every" in run.members[0].values]:
+        yield f"Trained with PBT, so a member is named by the settings that it started with: {', '.join(evolved)}"
     repeats = {run.name: sum(member not in kept for member in run.members) for run in runs}
     if left_out := [f"{counted(count, 'member')} of {name}" for name, count in repeats.items() if count]:
         yield f"Left out, because another folder has the same settings and seed: {', '.join(left_out)}"

@@ -42,6 +42,7 @@ path { fill: none; stroke-linecap: round; stroke-linejoin: round }
 .rule { stroke: var(--rule) }
 .trend { stroke: var(--soft); stroke-width: 4; opacity: .45 }
 .s { --colour: #8c959f; --width: 3; --band: 0; --faint: .6 }
+.complete { --colour: #2f6fdb; --faint: .85 }
 .line { stroke: var(--colour); stroke-width: var(--width) }
 .dot { stroke: var(--colour); stroke-width: calc(18px + 2px * var(--width)) }
 .seeds { stroke: var(--colour); stroke-width: 15; opacity: .45 }

@@ -1,0 +1,74 @@
+"""Reads the ranges that `jaxrl tune` searches: `log(1e-5,1e-2)`, `uniform(0.9,0.999)` and `choice(2,4,8)`."""
+
+import dataclasses
+import re
+from typing import Any, Self
+
+from jaxrl.config import sweeps
+from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.fields import Setting
+
+KINDS = ("log", "uniform", "choice")
+MAX_CHOICES = 1000
+_CALL = re.compile(r"\s*([A-Za-z_]+)\s*\((.*)", re.DOTALL)
+
+
+def is_range(value: Any) -> bool:
+    """Returns whether the value is written as a range, even as a misspelt one such as `loguniform(1,2)`."""
+    call = _CALL.fullmatch(value) if isinstance(value, str) else None
+    if not call or call[1] == "py":
+        return False
+    return call[1].lower() in KINDS or bool(re.fullmatch(r"[-+\d._e\s]+,[-+\d._e\s,]+\)\s*", call[2]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The values to try for one setting. `items` are its two ends, or its choices. Until `parsed`, they are text."""
+
+    kind: str
+    items: tuple[Any, ...]
+
+    @classmethod
+    def read(cls, key: str, text: Any) -> Self:
+        call = _CALL.fullmatch(text) if isinstance(text, str) else None
+        if not call:
+            raise ConfigError(
+                f"{key} must be a range such as log(1e-5,1e-2), uniform(0,1) or choice(2,4), not {text!r}"
+            )
+        kind, inside = call[1].lower(), call[2].rstrip()
+        if kind not in KINDS:
+            raise unknown(f"range for {key}", call[1], KINDS)
+        if not inside.endswith(")"):
+            raise ConfigError(f"{key}={text} has no closing bracket: add it, and put the whole range in quotes")
+        items = sweeps.split(inside[:-1])
+        if "" in items or len(items) < 2 or len(items) > (MAX_CHOICES if kind == "choice" else 2):
+            wanted = f"from 2 to {MAX_CHOICES:,} values" if kind == "choice" else "a lowest and a highest value"
+            raise ConfigError(f"{key}={text} is no range: give {kind} {wanted}, or fix the setting with a plain value")
+        return cls(kind, tuple(items))
+
+    def parsed(self, key: str, setting: Setting) -> Self:
+        """Returns the range with each item as the setting's type, and refuses one that the setting cannot take."""
+        if self.kind == "choice":
+            return type(self)(self.kind, sweeps.distinct(key, (setting.parse(key, one) for one in self.items)).values)
+        if setting.kind not in (int, float):
+            raise ConfigError(f"{key} is no number, so it takes no {self.kind}(...): list its values in choice(...)")
+        plain = dataclasses.replace(setting, rule=dataclasses.replace(setting.rule, or_else=None))
+        low, high = (plain.parse(key, item) for item in self.items)
+        if low >= high:
+            raise ConfigError(f"{key}={self} is empty: give the lowest value first, and then a higher one")
+        if self.kind == "log" and low <= 0:
+            raise ConfigError(f"{key}={self} must lie above 0, where logarithms exist: raise it, or use uniform(...)")
+        return type(self)(self.kind, (low, high))
+
+    def nearest(self, value: Any) -> Any:
+        """Returns the value of the range that is nearest to this one, or the first if they are not numbers."""
+        if self.kind == "choice" and value in self.items:
+            return self.items[self.items.index(value)]
+        if not all(isinstance(one, int | float) for one in (value, *self.items)):
+            return self.items[0]
+        if self.kind == "choice":
+            return min(self.items, key=lambda item: abs(item - value))
+        return min(max(value, self.items[0]), self.items[1])
+
+    def __str__(self) -> str:
+        return f"{self.kind}({','.join(map(sweeps.typed, self.items))})"

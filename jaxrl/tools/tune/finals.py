@@ -1,0 +1,140 @@
+"""Picks the winner from the best trials, and then tests it against the starting settings on seeds of its own."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxrl.tools.tune.request import LEAST_SEEDS, SearchSettings
+from jaxrl.tools.tune.workshop import Attempt, Workshop
+
+_RACE_SHARE, _TEST_SHARE = 0.2, 0.25
+"""The shares of the time after the first compile that are kept for the race and for the test."""
+_MOST_FINALISTS, _MOST_RACE_RUNS, _USUAL_SEEDS = 8, 80, 30
+
+
+@dataclasses.dataclass
+class Entrant:
+    """A trial's settings, or the starting ones, with a score for each seed. A seed that diverged has None."""
+
+    trial: int | None
+    settings: dict[str, Any]
+    scores: list[float | None]
+
+
+class Finals:
+    """Also says how much of the time the search may use before them."""
+
+    def __init__(
+        self,
+        workshop: Workshop,
+        baseline: dict[str, Any],
+        asked: SearchSettings,
+        total_steps: int,
+        left: Callable[[], float],
+    ) -> None:
+        """`left` returns the seconds that are left of the budget."""
+        self._workshop, self._asked, self.total_steps, self._left = workshop, asked, total_steps, left
+        self.baseline, self._time = Entrant(None, baseline, []), max(left(), 0)
+        self.finalists: list[Entrant] = []
+        self.winner: Entrant | None = None
+        self.seeds: list[int] = []
+
+    def spare_seconds(self, leader: dict[str, Any], least: bool = False) -> float:
+        """Returns the time that is left beyond the finals with this winner, or beyond only their `least` test."""
+        race = min(_RACE_SHARE * self._time, _MOST_RACE_RUNS / self._workshop.width * self._batch_seconds(leader))
+        return self._left() - self._test_seconds(leader, least) - (0 if least else race)
+
+    def race(
+        self, completed: Sequence[tuple[int, dict[str, Any], float]], seed: int, goes_on: Callable[[], bool]
+    ) -> None:
+        """Trains the best trials on more seeds, halving them after each, since the best of many scores is lucky."""
+        width, leader = self._workshop.width, completed[0][1]
+        runs = (self._left() - self._test_seconds(leader)) / self._batch_seconds(leader) * width
+        count = min(max(int(runs / 2.5) // min(width, 2) * min(width, 2), 2), _MOST_FINALISTS)
+        racing = self.finalists = [Entrant(number, settings, [score]) for number, settings, score in completed[:count]]
+        while len(racing) > 1:
+            seeds = range(seed, seed := seed + max(width // len(racing), 1))
+            needed = self._round_seconds([entrant.settings for entrant in racing], len(seeds))
+            if self._left() - needed < self._test_seconds(racing[0].settings) or not self._train(
+                racing, seeds, goes_on
+            ):
+                break
+            racing = sorted(racing, key=self._merit, reverse=True)[: max(math.ceil(len(racing) / 2), 2)]
+        self.winner = Entrant(racing[0].trial, racing[0].settings, [])
+
+    def test(self, seed: int, goes_on: Callable[[], bool]) -> bool:
+        """Trains both sides on the same new seeds, and returns whether it came to an end.
+
+        How many seeds that is depends on the clock alone and never on the scores, which would bias the verdict.
+        """
+        assert self.winner
+        sides, given = [self.winner, self.baseline], self._asked.num_seeds
+        each = self._seeds_in_a_round(self.winner.settings)
+        while len(self.seeds) < (given or math.inf):
+            seconds, is_extra = (
+                self._round_seconds([side.settings for side in sides], each),
+                len(self.seeds) >= LEAST_SEEDS,
+            )
+            if not given and is_extra and self._left() < seconds - 0.03 * self._asked.seconds:
+                break
+            seeds = range(seed + len(self.seeds), seed + min(len(self.seeds) + each, given or 2**30))
+            may_overrun = bool(given) or not is_extra
+            if not self._train(sides, seeds, lambda free=may_overrun: goes_on() and (free or not self._is_overdue())):  # type: ignore[misc]
+                break
+            self.seeds += seeds
+        return goes_on()
+
+    def least_seconds(self) -> float:
+        """Returns the time for one batch of trials and the shortest test."""
+        return self._batch_seconds(self.baseline.settings) + self._test_seconds(self.baseline.settings, least=True)
+
+    def _is_overdue(self) -> bool:
+        return self._left() < -0.06 * self._asked.seconds
+
+    def _train(self, entrants: Sequence[Entrant], seeds: range, goes_on: Callable[[], bool]) -> bool:
+        """Adds each seed's score to each entrant, or none at all if it is cut short."""
+        attempts = [[Attempt(entrant.settings, seed) for seed in seeds] for entrant in entrants]
+        alike: dict[str, list[Attempt]] = {}
+        for attempt in (attempt for own in attempts for attempt in own):
+            alike.setdefault(self._workshop.choice(attempt.settings), []).append(attempt)
+        for same in alike.values():
+            for first in range(0, len(same), self._workshop.width):
+                batch = same[first : first + self._workshop.width]
+                if not self._workshop.program(batch[0].settings).train(batch, self.total_steps, 1.0, goes_on):
+                    return False
+        for entrant, own in zip(entrants, attempts, strict=True):
+            entrant.scores += [attempt.score for attempt in own]
+        return True
+
+    def _merit(self, entrant: Entrant) -> tuple[float, ...]:
+        scores = [score for score in entrant.scores if score is not None]
+        judged = min(scores) if self._asked.objective == "worst" else statistics.fmean(scores)
+        return -entrant.scores.count(None), judged
+
+    def _batch_seconds(self, settings: dict[str, Any]) -> float:
+        return self._workshop.seconds(settings, self.total_steps)
+
+    def _round_seconds(self, entrants: Sequence[dict[str, Any]], seeds: int) -> float:
+        choices = [self._workshop.choice(settings) for settings in entrants]
+        return sum(
+            math.ceil(choices.count(choice) * seeds / self._workshop.width) * self._batch_seconds(settings)
+            for choice, settings in dict(zip(choices, entrants, strict=True)).items()
+        )
+
+    def _seeds_in_a_round(self, winner: dict[str, Any]) -> int:
+        """Returns the fewest seeds for which both sides together leave no place in a batch idle."""
+        share_a_program = self._workshop.choice(winner) == self._workshop.choice(self.baseline.settings)
+        width = self._workshop.width
+        return width // 2 if share_a_program and width % 2 == 0 else width
+
+    def _test_seconds(self, winner: dict[str, Any], least: bool = False) -> float:
+        each = self._seeds_in_a_round(winner)
+
+        def seconds(seeds: int) -> float:
+            return math.ceil(seeds / each) * self._round_seconds([winner, self.baseline.settings], each)
+
+        if least or self._asked.num_seeds:
+            return seconds(self._asked.num_seeds or LEAST_SEEDS)
+        return max(seconds(LEAST_SEEDS), min(_TEST_SHARE * self._time, seconds(_USUAL_SEEDS)))

@@ -1,0 +1,180 @@
+"""Keeps the trials in an Optuna study, whose sampler proposes the next ones."""
+
+import contextlib
+import sqlite3
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from jaxrl.config import spelling, sweeps
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.ranges import Range
+from jaxrl.storage import files
+
+NAME = "jaxrl"
+COMPLETE, STOPPED, DIVERGED, REFUSED, UNFINISHED = "complete", "stopped", "diverged", "refused", "unfinished"
+_FEWEST_FOR_IMPORTANCES = 10
+
+
+class Study:
+    """A trial that did not complete is `PRUNED` for Optuna, whose sampler then avoids its like.
+
+    One that the end of the search cut off is `FAIL`, which it passes over. The attribute `status` tells them apart.
+    """
+
+    def __init__(self, storage: Any, ranges: Mapping[str, Range], seed: int) -> None:
+        self._study = optuna.create_study(storage=storage, study_name=NAME, direction="maximize", load_if_exists=True)
+        self._ranges, self._distributions = ranges, {key: _distribution(one) for key, one in ranges.items()}
+        self._running: dict[int, optuna.Trial] = {}
+        earlier = self._study.get_trials(deepcopy=False)
+        for trial in [trial for trial in earlier if trial.state == TrialState.RUNNING]:
+            self._study.tell(trial.number, state=TrialState.FAIL)
+        # With the seed alone, a resumed search would propose its first trials again.
+        self._sampler = optuna.samplers.TPESampler(seed=(seed + 7919 * len(earlier)) % 2**32, multivariate=True)
+        self.launch: int = self._study.user_attrs.get("launches", 0)
+        """How many times the search has been started before."""
+        self._study.set_user_attr("launches", self.launch + 1)
+
+    def ask(self, fixed: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
+        """Returns a new trial's number and its settings, of which the `fixed` ones are given."""
+        params = {key: _param(value) for key, value in fixed.items()}
+        self._study.sampler = optuna.samplers.PartialFixedSampler(params, self._sampler)
+        trial = self._study.ask(self._distributions)
+        self._running[trial.number] = trial
+        return trial.number, self._settings(trial.params)
+
+    def report(self, number: int, steps: int, score: float) -> None:
+        self._running[number].report(score, steps)
+
+    def end(self, number: int, status: str, score: float | None = None, **notes: Any) -> None:
+        trial = self._running.pop(number)
+        trial.set_user_attr("outcome", {"status": status, **notes})
+        state = {COMPLETE: TrialState.COMPLETE, UNFINISHED: TrialState.FAIL}.get(status, TrialState.PRUNED)
+        self._study.tell(trial, score if status == COMPLETE else None, state)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._trials
+
+    def end_the_rest(self) -> None:
+        for number in list(self._running):
+            self.end(number, UNFINISHED)
+
+    def scores_at(self, steps: int) -> list[float]:
+        return [one.intermediate_values[steps] for one in self._trials if steps in one.intermediate_values]
+
+    def untried(self, key: str) -> list[Any]:
+        """Returns the choices for a setting that no trial has had."""
+        tried = {trial.params.get(key) for trial in self._trials}
+        return [item for item in self._ranges[key].items if _param(item) not in tried]
+
+    def completed(self) -> list[tuple[int, dict[str, Any], float]]:
+        """Returns the number, settings and score of each complete trial. The best, and then the quickest, is first."""
+        complete = sorted(
+            (one for one in self._trials if one.value is not None and _status(one) == COMPLETE), key=_merit
+        )
+        return [(one.number, self._settings(one.params), one.value or 0.0) for one in reversed(complete)]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Returns each trial as the summary has it. `steps` and `score` are those of its last evaluation."""
+        found = []
+        for trial in self._trials:
+            steps, score = max(trial.intermediate_values.items(), default=(0, None))
+            settings = {key: spelling.plain(value) for key, value in self._settings(trial.params).items()}
+            row = {
+                "trial": trial.number,
+                "status": _status(trial),
+                "steps": steps,
+                "score": score,
+                "settings": settings,
+            }
+            found.append(row | trial.user_attrs.get("outcome", {}))
+        return found
+
+    def importances(self) -> dict[str, float]:
+        """Returns each setting's share in setting the best quarter of the trials apart, by PED-ANOVA.
+
+        Most trials stop early and have no final score, so the trials are valued by their rank.
+        """
+        trials = [one for one in self._trials if _status(one) in (COMPLETE, STOPPED, DIVERGED)]
+        merits = [_merit(one) for one in trials]
+        if len(trials) < _FEWEST_FOR_IMPORTANCES or len(set(merits)) < 2:
+            return {}
+        ranks = {merit: place for place, merit in enumerate(sorted(set(merits)))}
+        ranked = optuna.create_study(direction="maximize")
+        for trial, rank in zip(trials, map(ranks.get, merits), strict=True):
+            ranked.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=rank))
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        found = optuna.importance.get_param_importances(ranked, evaluator=evaluator)
+        return {key: float(share) for key, share in found.items()}
+
+    @property
+    def _trials(self) -> list[FrozenTrial]:
+        return self._study.get_trials(deepcopy=False)
+
+    def _settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        def value(key: str, searched: Range) -> Any:
+            is_choice = searched.kind == "choice"
+            return next(one for one in searched.items if _param(one) == params[key]) if is_choice else params[key]
+
+        return {key: value(key, searched) for key, searched in self._ranges.items() if key in params}
+
+
+@contextlib.contextmanager
+def opened(path: Path | None, ranges: Mapping[str, Range], seed: int) -> Iterator[Study]:
+    """Yields the study in an SQLite file, or in memory, with Optuna's own messages turned off."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        yield Study(path and stack.enter_context(_storage(path)), ranges, seed)
+
+
+@contextlib.contextmanager
+def _storage(path: Path) -> Iterator[optuna.storages.RDBStorage]:
+    for name in (path.name, f"{path.name}-journal"):
+        files.check_own(path.with_name(name))
+    files.appending(path).close()
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            connection.execute("PRAGMA quick_check")
+    except sqlite3.DatabaseError as error:
+        raise ConfigError(f"cannot open {str(path)!r} ({error}): copy the whole folder again") from None
+    # The connection is made here, because a URL cannot hold every path.
+    creator = {"creator": lambda: sqlite3.connect(path, timeout=60)}
+    storage = optuna.storages.RDBStorage(f"sqlite:///{path.name}", engine_kwargs=creator)
+    try:
+        yield storage
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
+def _distribution(searched: Range) -> BaseDistribution:
+    if searched.kind == "choice":
+        return CategoricalDistribution(list(map(_param, searched.items)))
+    kind = IntDistribution if isinstance(searched.items[0], int) else FloatDistribution
+    return kind(searched.items[0], searched.items[1], log=searched.kind == "log")
+
+
+def _param(value: Any) -> Any:
+    """Returns a value as Optuna can store it, so a list or a schedule becomes its text."""
+    return value if type(value) in (bool, int, float) else sweeps.typed(value)
+
+
+def _status(trial: FrozenTrial) -> str:
+    usual = "running" if trial.state in (TrialState.RUNNING, TrialState.WAITING) else UNFINISHED
+    noted = trial.user_attrs.get("outcome", {}).get("status", usual)
+    return usual if trial.state not in (TrialState.COMPLETE, TrialState.PRUNED) else str(noted)
+
+
+def _merit(trial: FrozenTrial) -> tuple[float, ...]:
+    """Orders trials by how far they got, and then by their scores from the last to the first."""
+    scores = [score for _, score in sorted(trial.intermediate_values.items(), reverse=True)]
+    return (0,) if _status(trial) == DIVERGED else (len(scores), *scores)
