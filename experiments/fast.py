@@ -38,7 +38,7 @@ TARGETS = {
     "sac:humanoid": 6000,
     "td3:pendulum": None,
 }
-LONG = ("ppo:ant", "ppo:humanoid", "sac:hopper", "sac:halfcheetah", "sac:walker2d", "sac:ant", "sac:humanoid")
+LONG = ("ppo:ant", "ppo:humanoid", "sac:ant", "sac:humanoid")
 
 
 def against_target(runs: list[Record], target: float | None) -> list[str]:

@@ -13,6 +13,13 @@ from jaxrl import ConfigError, Policy, parts
 from jaxrl.parts import Metrics, OffPolicyState, ReplayMinibatch, Spec, setting
 
 
+class _Wait(struct.PyTreeNode):
+    """Counts the gradient steps since the actor last moved, and has the metrics of that move."""
+
+    steps: jax.Array = parts.counter_field()
+    metrics: Metrics  # type: ignore[misc]
+
+
 class Learner(struct.PyTreeNode):
     """Holds what SAC learns beside its policy. The optimisers are the actor's, the critic's and the temperature's."""
 
@@ -20,6 +27,7 @@ class Learner(struct.PyTreeNode):
     target_critic: Any = parts.learned_field()
     log_temperature: jax.Array = parts.learned_field()
     optimizers: tuple[optax.OptState, optax.OptState, optax.OptState]  # type: ignore[misc]
+    wait: _Wait | None = struct.field(default=None, kw_only=True)
 
 
 class SAC(parts.OffPolicyWithCritics):
@@ -28,6 +36,7 @@ class SAC(parts.OffPolicyWithCritics):
     temperature: float = setting(1.0, "the first weight of the entropy in the objective", above=0)
     tune_temperature: bool = setting(True, "move the temperature so that the entropy meets its target")
     target_entropy_per_dim: float = setting(-1.0, "the entropy to hold, for each dimension of the action")
+    actor_interval: int = setting(1, "gradient steps of the critics for each of the actor", minimum=1)
 
     distribution_methods = ("sample_and_log_prob",)
 
@@ -70,7 +79,14 @@ class SAC(parts.OffPolicyWithCritics):
         critic = self.initial_critics(key, policy)
         log_temperature, start = jnp.log(self.temperature), self.optimizer_at_rate(self.lr).init
         states = start(policy.params), start(critic), optax.adam(self.lr).init(log_temperature)
-        return Learner(critic, critic, log_temperature, states)
+        learner = Learner(critic, critic, log_temperature, states)
+        if self.actor_interval == 1:
+            return learner
+        # A trace of the actor's step shows which metrics it has, since a subclass may add its own.
+        obs, one = policy.example(), jnp.ones(1)
+        batch = ReplayMinibatch(obs, policy.to_env.low[None], one, one, obs).with_key(key)
+        shapes = jax.eval_shape(lambda: self._move_actor(policy, learner, batch, key, self.lr)[2])
+        return learner.replace(wait=_Wait(jnp.int32(0), jax.tree.map(jnp.zeros_like, shapes)))
 
     def exploring_actions(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
         return state.policy.forward(obs)[0].sample_and_log_prob(key)[0]
@@ -79,22 +95,44 @@ class SAC(parts.OffPolicyWithCritics):
         self, policy: Policy, learner: Learner, batch: ReplayMinibatch, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Learner, Metrics]:
         (next_key, actor_key), critic_key = jax.random.split(key), jax.random.fold_in(key, 2**31 - 1)
-        optimizer, critics = self.optimizer_at_rate(lr), self.critic_network()
         actor_state, critic_state, temperature_state = learner.optimizers
-        log_temperature, temperature = learner.log_temperature, jnp.exp(learner.log_temperature)
+        temperature = jnp.exp(learner.log_temperature)
 
         next_action, log_prob = policy.network.apply(policy.params, batch.next_obs)[0].sample_and_log_prob(next_key)
         objective = self.critic_objective(learner, batch, next_action, temperature * log_prob, critic_key)
         critic, critic_state, metrics = parts.gradient_step(
-            objective, optimizer, learner.critic, critic_state, key=critic_key
+            objective, self.optimizer_at_rate(lr), learner.critic, critic_state, key=critic_key
         )
+        target_critic = parts.move_target(critic, learner.target_critic, self.tau)
+        states = actor_state, critic_state, temperature_state
+        learner = learner.replace(critic=critic, target_critic=target_critic, optimizers=states)
+
+        def move() -> tuple[Any, Learner, Metrics]:
+            return self._move_actor(policy, learner, batch, actor_key, lr)
+
+        if (wait := learner.wait) is None:
+            actor, learner, actor_metrics = move()
+        else:
+            actor, learner, actor_metrics = jax.lax.cond(
+                wait.steps == 0, move, lambda: (policy.params, learner, wait.metrics)
+            )
+            learner = learner.replace(wait=_Wait((wait.steps + 1) % self.actor_interval, actor_metrics))
+        return actor, learner, {**metrics, **actor_metrics, "temperature": temperature}
+
+    def _move_actor(
+        self, policy: Policy, learner: Learner, batch: ReplayMinibatch, key: jax.Array, lr: Any
+    ) -> tuple[Any, Learner, Metrics]:
+        """Takes one gradient step of the actor and of the temperature."""
+        actor_state, critic_state, temperature_state = learner.optimizers
+        critics, log_temperature = self.critic_network(), learner.log_temperature
 
         def soft_value(obs: Any, action: jax.Array, log_prob: jax.Array) -> jax.Array:
-            return self.value_for_actor(critics.apply(critic, obs, action)) - temperature * log_prob
+            value = self.value_for_actor(critics.apply(learner.critic, obs, action))
+            return value - jnp.exp(learner.log_temperature) * log_prob
 
-        arguments = policy.network, batch, soft_value, actor_key
+        arguments = policy.network, batch, soft_value, key
         actor, actor_state, actor_metrics = parts.gradient_step(
-            self.actor_loss, optimizer, policy.params, actor_state, *arguments, key=actor_key
+            self.actor_loss, self.optimizer_at_rate(lr), policy.params, actor_state, *arguments, key=key
         )
         if self.tune_temperature:  # This is equation 18, as a loss of the temperature's logarithm.
             if "entropy" not in actor_metrics:
@@ -102,6 +140,6 @@ class SAC(parts.OffPolicyWithCritics):
             excess = actor_metrics["entropy"] - self.target_entropy_per_dim * policy.to_env.low.size
             change, temperature_state = optax.adam(lr).update(excess, temperature_state)
             log_temperature += change
-        target_critic = parts.move_target(critic, learner.target_critic, self.tau)
-        learner = Learner(critic, target_critic, log_temperature, (actor_state, critic_state, temperature_state))
-        return actor, learner, {**metrics, **actor_metrics, "temperature": temperature}
+        states = actor_state, critic_state, temperature_state
+        learner = learner.replace(log_temperature=log_temperature, optimizers=states)
+        return actor, learner, jax.tree.map(jnp.squeeze, actor_metrics)

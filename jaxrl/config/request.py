@@ -32,9 +32,15 @@ ORIGINS, AUTOMATIC = "origins", "automatic"
 They are kept among the values so that a request which is made from another's values cannot lose them.
 """
 _NEWER_THAN_SOME_RUNS = tuple(
-    f"algo.{name}" for name in ("precondition", "action_penalty", "layer_norm", "kernel_decay", "replay_reward_scale")
+    f"algo.{name}"
+    for name in (
+        *("precondition", "action_penalty", "layer_norm", "kernel_decay", "replay_reward_scale"),
+        *("num_critics", "actor_interval", "decay_last_layer"),
+    )
 )
 """A stored run that lacks one of these trained with its default, so today's preset must not fill it in."""
+_NOT_FOR_SUBCLASSES = ("algo.num_critics", "algo.actor_interval")
+"""A user's subclass may count on two critics or have its own gradient step, so a preset leaves these alone there."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,11 +135,10 @@ class Request:
         `written` names the algorithm's settings to which its class gives a value that the preset must leave alone.
         `env` is the env whose preset to take, if not the one that was asked for.
         """
-        # A variant of one of our algorithms starts from the same preset.
-        ancestors = [f"{parent.__module__}:{parent.__qualname__}" for parent in algo_class.__mro__]
-        family = next((name for name, entry in ALGORITHMS.entries.items() if entry.path in ancestors), self.algo)
-        values = preset.read(self.get("preset"), family, env or self.env, platform)
+        values = preset.read(self.get("preset"), family_of(algo_class) or self.algo, env or self.env, platform)
         values = {key: value for key, value in values.items() if key not in {f"algo.{name}" for name in written}}
+        if self.algo not in ALGORITHMS.entries:
+            values = {key: value for key, value in values.items() if key not in _NOT_FOR_SUBCLASSES}
         if self.origins:
             values = {key: value for key, value in values.items() if key not in _NEWER_THAN_SOME_RUNS}
         values |= self.values
@@ -197,6 +202,12 @@ _OWN = {
     **settings_of(OriginSettings),
     **{f"pbt.{name}": setting for name, setting in settings_of(PbtSettings).items()},
 }
+
+
+def family_of(algo_class: type) -> str | None:
+    """Returns the name of our algorithm that this class is, or is a variant of. It starts from that one's presets."""
+    ancestors = [f"{parent.__module__}:{parent.__qualname__}" for parent in algo_class.__mro__]
+    return next((name for name, entry in ALGORITHMS.entries.items() if entry.path in ancestors), None)
 
 
 def gathered(overrides: Mapping[str, Any], file: str | os.PathLike[str] | None, launching: bool) -> sources.Flat:

@@ -139,6 +139,44 @@ def test_kernel_decay_is_adamws_on_the_matrices_alone(lr):
     jax.tree.map(lambda *both: np.testing.assert_allclose(*both, rtol=1e-6), found, expected)
 
 
+def test_kernel_decay_can_spare_the_last_dense_layer_of_each_module():
+    layer = {"kernel": jnp.ones((2, 2))}
+    params = {"a": {"Dense_0": layer, "Dense_1": layer, "conv": layer}, "b": {"Dense_0": layer}, **layer}
+    optimizer = jaxrl.SAC(kernel_decay=0.5, decay_last_layer=False).optimizer_at_rate(1.0)
+    updates = optimizer.update(jax.tree.map(jnp.zeros_like, params), optimizer.init(params), params)[0]
+    assert [float(leaf[0, 0]) for leaf in jax.tree.leaves(updates)] == [-0.5, 0, -0.5, 0, -0.5]
+
+
+def test_sacs_actor_waits_between_its_steps_and_the_critics_do_not():
+    def step(algo):
+        state = algo.init(key, jaxrl.parts.Spec(spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,)), 1))
+        learn = jax.jit(lambda *given: algo.learn_from_minibatch(*given, batch, key, 0.1))
+        steps = [(state.policy.params, state.learner, {})]
+        for _ in range(4):
+            steps.append(learn(state.policy.replace(params=steps[-1][0]), steps[-1][1]))
+        return steps
+
+    def moves(trees):
+        flat = [np.concatenate(list(map(np.ravel, jax.tree.leaves(tree)))) for tree in trees]
+        return np.diff(flat, axis=0).any(axis=1).tolist()
+
+    key, obs = jax.random.key(0), jnp.eye(2)
+    batch = ReplayMinibatch(obs, obs[:, :1], obs[0], obs[1], obs)
+    plain, waiting = (step(jaxrl.SAC(hidden=(4,), buffer_size=1, actor_interval=count)) for count in (1, 3))
+    assert moves(one[0] for one in waiting) == moves(one[1].log_temperature for one in waiting) == [1, 0, 0, 1]
+    assert all(moves(one[1].critic for one in waiting)) and waiting[3][2]["entropy"] == waiting[1][2]["entropy"]
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1e-6), plain[1][::2], waiting[1][::2])
+
+
+def test_the_robots_preset_keeps_two_critics_and_every_actor_step_in_a_subclass():
+    class Mine(jaxrl.SAC):
+        pass
+
+    for env in ("halfcheetah", "hopper"):
+        ours, mine = (jaxrl.Trainer(env, algo).algo for algo in (jaxrl.SAC(), Mine()))
+        assert (ours.num_critics, ours.actor_interval) != (mine.num_critics, mine.actor_interval) == (2, 1)
+
+
 def test_sac_holds_the_entropy_at_its_target():
     result = trainer("SAC", {"aim": 1}, {"temperature": 1, "target_entropy_per_dim": -0.5}).run()
     assert result.metrics["train/entropy"][0, -10:].mean() == pytest.approx(-0.5, abs=0.05)

@@ -63,6 +63,7 @@ class OffPolicy(GradientAlgorithm):
     tau: float = setting(0.005, "how far a target network moves to its source at a time", above=0, maximum=1)
     replay_reward_scale: float = setting(1.0, "a factor on sampled rewards, to bring values nearer to 1", above=0)
     kernel_decay: float = setting(0.0, "each step shrinks the layers' matrices by the rate times this", minimum=0)
+    decay_last_layer: bool = setting(True, "let kernel_decay shrink the last dense layer of each module too")
 
     distribution_methods: ClassVar[tuple[str, ...]] = ()
     """A user's own network is refused unless its distribution has these methods, and `mode`."""
@@ -137,7 +138,9 @@ class OffPolicy(GradientAlgorithm):
         if isinstance(lr, Schedule):
             return scheduled(functools.partial(OffPolicy.optimizer_at_rate, self), lr)
         rate = self.lr if callable(lr) else lr  # A subclass may hand optax a function of its own.
-        return optimizers.with_kernel_decay(super().optimizer_at_rate(lr), rate * self.kernel_decay)
+        return optimizers.with_kernel_decay(
+            super().optimizer_at_rate(lr), rate * self.kernel_decay, self.decay_last_layer
+        )
 
     def sizes_of_update(self) -> UpdateSizes:
         return UpdateSizes(self.batch_size, gradient_steps=self.gradient_steps, buffer_size=self.buffer_size)

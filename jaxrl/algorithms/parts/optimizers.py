@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from jax.tree_util import DictKey
 from jax.typing import ArrayLike
 
 from jaxrl.algorithms import contract
@@ -75,22 +76,35 @@ def _is_float(array: Any) -> bool:
     return jnp.issubdtype(jnp.result_type(array), jnp.inexact)
 
 
-def with_kernel_decay(optimizer: optax.GradientTransformation, share: ArrayLike) -> optax.GradientTransformation:
+def with_kernel_decay(
+    optimizer: optax.GradientTransformation, share: ArrayLike, last_layer: bool
+) -> optax.GradientTransformation:
     """Returns an optimiser with the same state, whose steps also take this share off each array named `kernel`.
 
     Before a LayerNorm, the size of the weights changes nothing but how far a step turns them. They grow as they learn,
-    so without decay the steps come to do less and less.
+    so without decay the steps come to do less and less. The `last_layer` has no LayerNorm after it, so its decay pulls
+    the outputs towards zero.
     """
 
-    def decayed(path: Path, update: jax.Array, weights: jax.Array) -> jax.Array:
-        is_kernel = path[-1:] == (jax.tree_util.DictKey("kernel"),)
-        return (update - share * weights).astype(update.dtype) if is_kernel else update
-
     def update(gradients: Any, state: Any, params: Any = None, **others: Any) -> tuple[Any, Any]:
+        kernels = [path for path, _ in jax.tree.leaves_with_path(params) if path[-1:] == (DictKey("kernel"),)]
+        shrinking = {path for path in kernels if last_layer or not _is_last_dense(path, kernels)}
+
+        def decayed(path: Path, update: jax.Array, weights: jax.Array) -> jax.Array:
+            return (update - share * weights).astype(update.dtype) if path in shrinking else update
+
         updates, state = optimizer.update(gradients, state, params, **others)
         return updates if params is None else jax.tree.map_with_path(decayed, updates, params), state
 
     return optax.GradientTransformationExtraArgs(optimizer.init, update)
+
+
+def _is_last_dense(kernel: Path, kernels: list[Path]) -> bool:
+    """Returns whether this kernel is of the layer that flax named `Dense_N`, in a module that has no `Dense_N+1`."""
+    kind, _, number = str(getattr(kernel[-2], "key", "") if kernel[1:] else "").partition("_")
+    if kind != "Dense" or not number.isdigit():
+        return False
+    return (*kernel[:-2], DictKey(f"Dense_{int(number) + 1}"), kernel[-1]) not in kernels
 
 
 def move_target(source: Any, target: Any, rate: ArrayLike) -> Any:

@@ -228,6 +228,9 @@ sac:
       layer_norm: true
       precondition: true
       kernel_decay: 0.1
+      decay_last_layer: false
+      actor_interval: 2
+      buffer_size: 250_000
       replay_reward_scale: 0.1
       temperature: 0.01
       gradient_steps: 1
@@ -235,18 +238,21 @@ sac:
       n_steps: 3
       tau: 0.02
       normalize_obs: true
-  hopper, ant, humanoid:
+  walker2d:
     num_envs: 32
     algo: {gradient_steps: 3}
+  ant, humanoid:
+    num_envs: 32
+    algo: {gradient_steps: 5}
   halfcheetah:
-    total_steps: 1_600_000
-    algo: {gamma: 0.98, n_steps: 1}
+    # It never falls, so it needs no second critic to make it cautious.
+    algo: {gamma: 0.98, n_steps: 1, num_critics: 1, actor_interval: 1, tau: 0.04}
   ant:
     # Most of its observation is contact forces that are nearly always zero, and standardising would magnify them.
     algo: {gamma: 0.98, normalize_obs: false, temperature: 0.002}
   humanoid:
     # Preconditioning its 348 inputs doubles the time, and gained nothing.
-    algo: {gamma: 0.98, precondition: false, buffer_size: 300_000}
+    algo: {gamma: 0.98, precondition: false}
   g1-flat, g1-rough, go1-flat: *privileged
   go1-rough: *scanning
 td3:
