@@ -115,7 +115,7 @@ def beside_sb3(rounds: int) -> None:
     """Does the work of benchmarks/peers.py, with the Stable-Baselines3 of this environment on its best threads."""
     print("\n| work | steps/s | SB3's | ratio in each round |\n" + "|---" * 4 + "|")
     for algo, steps, settings in (
-        ("ppo", 40_960, f"env=hopper {measure.SBX_SETTING} total_steps=2e5"),
+        ("ppo", 40_960, f"env=hopper {measure.SBX_SETTING} total_steps=1e6"),
         ("sac", 1_600, "env=halfcheetah algo=sac preset=sb3 total_steps=1600"),
     ):
         sb3 = functools.partial(measure.sb3, Path(sys.executable), "stable_baselines3", algo, device="cpu")

@@ -38,7 +38,9 @@ TARGETS = {
     "sac:humanoid": 6000,
     "td3:pendulum": None,
 }
-LONG = ("ppo:ant", "ppo:humanoid", "sac:ant", "sac:humanoid")
+FIRST_SEEDS = {f"sac:{env}": 10 for env in ("hopper", "halfcheetah", "walker2d", "ant", "humanoid")}
+"""These presets were changed after their first seeds had been scored, so others are reported."""
+LONG = ("ppo:ant", "ppo:humanoid", "sac:humanoid")
 
 
 def against_target(runs: list[Record], target: float | None) -> list[str]:
@@ -65,13 +67,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pairs", nargs="*", metavar="ALGO:ENV", help=", ".join(TARGETS))
     parser.add_argument("--report", action="store_true", help="train nothing")
-    parser.add_argument("--seeds", type=int, help="seeds 0 to this, less one; by default five, or three for long runs")
+    parser.add_argument("--seeds", type=int, help="how many seeds; by default five, or three for long runs")
     parser.add_argument("--results", type=Path, default=trials.RESULTS / "fast.jsonl")
     args = parser.parse_args()
     if strays := [name for name in args.pairs if name.count(":") != 1]:
         parser.error(f"{strays[0]!r} is no pair: write ALGO:ENV, such as ppo:hopper")
     wanted = [
-        Trial("jaxrl", *name.split(":"), seed)
+        Trial("jaxrl", *name.split(":"), FIRST_SEEDS.get(name, 0) + seed)
         for name in args.pairs or TARGETS
         for seed in range(args.seeds or (3 if name in LONG else trials.SEEDS))
     ]

@@ -11,6 +11,9 @@ import pytest
 import jaxrl
 from jaxrl.cli import quiet, xla_cache
 from jaxrl.config import sources
+from jaxrl.tools.tune.request import SearchRequest
+from jaxrl.tools.tune.search import Search
+from jaxrl.trainer.combinations import UserObjects
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,7 +68,9 @@ def test_the_readmes_tour_runs(tmp_path, monkeypatch):
 def test_commands_that_start_a_run_have_valid_settings(page):
     for command, *words in commands(page):
         assert importlib.util.find_spec(f"jaxrl.cli.{command}")
-        if command == "train" and "DIR" not in " ".join(words):
+        if command == "tune" and "DIR" not in " ".join(words):
+            assert Search(SearchRequest.read(sources.from_arguments(words), None, launching=True), UserObjects(), 0)
+        if command == "train" and not re.search("DIR|config=", " ".join(words)):
             settings = sources.from_arguments(word for word in words if not word.startswith("out="))
             assert jaxrl.Trainer(**settings)._plan.members
 
@@ -76,8 +81,9 @@ def test_the_config_example_is_read(tmp_path):
 
 
 def test_the_sweep_example_is_read(tmp_path):
-    (tmp_path / "c.yaml").write_text(*blocks("docs/sweeps.md", "yaml"))
-    assert [len(one.members) for one in jaxrl.Trainer(config=tmp_path / "c.yaml")._plan.populations] == [2, 2]
+    for text, sizes in zip(blocks("docs/sweeps.md", "yaml"), ([2, 2], [6, 3]), strict=True):
+        (tmp_path / "c.yaml").write_text(text)
+        assert [len(one.members) for one in jaxrl.Trainer(config=tmp_path / "c.yaml")._plan.populations] == sizes
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

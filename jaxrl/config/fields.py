@@ -101,6 +101,8 @@ class Setting:
         if not number.is_finite() or (kind is int and number != number.to_integral_value()):
             examples = "a whole number such as 64, 1e6 or 1_000_000" if kind is int else "a number such as 0.5 or 3e-4"
             hint = ": a sweep takes commas and no brackets, or `sweep`" if str(value).startswith("[") else ""
+            if str(value).startswith(("log(", "uniform(", "choice(")):
+                hint = ": a range is for `jaxrl tune`"
             raise ConfigError(f"{key} must be {examples}, not {value!r}{hint}")
         rule, size = self.rule, float(number)
         limit = _INT32_MAX if kind is int else _FLOAT32_MAX

@@ -98,7 +98,7 @@ def logger_names(value: object) -> str:
 
 def duration(text: str) -> float | None:
     """Returns the seconds in a time such as 30s, 5m or 2h, or None for any other text."""
-    time = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(s|m|min|h)", text.lower())
+    time = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(s|m|min|h)", text)
     return float(time[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[time[2]] if time else None
 
 

@@ -41,6 +41,19 @@ def test_format_2_opens_and_resumes(name, obs_size, steps, tmp_path):
         assert 0 < np.abs(result.policy(member=member)(obs) - stored).max() < 0.2 * np.abs(stored).max()
 
 
+def test_format_3_opens_and_resumes_with_each_members_settings(tmp_path):
+    """It is PBT over three rates, stopped at 80%."""
+    run = shutil.copytree(STORED / "format-3-pbt", tmp_path / "run")
+    for member, expected in enumerate(json.loads((STORED / "format-3-actions.json").read_text())):
+        np.testing.assert_allclose(jaxrl.load(run, member=member)(np.eye(3)), expected, atol=1e-6)
+    before = json.loads((run / "summary.json").read_text())["members"]
+    assert any(len(member["schedule"]) > 1 for member in before)
+    result = jaxrl.Trainer(resume=run, num_devices=1).run()
+    assert [member["schedule"] for member in result.summary["members"]] == [member["schedule"] for member in before]
+    np.testing.assert_allclose(result.state.algo.lr, [member["settings"]["algo.lr"] for member in before], rtol=1e-6)
+    assert (result.summary["steps"], result.summary["interrupted"]) == (640, False)
+
+
 def test_a_command_or_a_stored_run_may_name_a_module_by_the_path_that_it_had(tmp_path):
     old = "jaxrl.envs.lab.cartpole:CartpoleForce"
     assert jaxrl.Trainer(old)._first.config() == jaxrl.Trainer("cartpole-force")._first.config()

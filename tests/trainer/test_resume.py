@@ -326,9 +326,9 @@ def test_folders_that_cannot_be_resumed(stopped, tmp_path):
     (tmp_path / "config.yaml").write_text("env: hopper")
     refused("not one that a run wrote", "auto", tmp_path)
     (stopped / "checkpoints" / "4352" / "description" / "metadata").write_text('{"format": 4}')
-    refused("format 3.*upgrade jaxrl", stopped)
-    (stopped / "config.yaml").write_text("format: 3")
-    refused("format '3'.*upgrade jaxrl", stopped)
+    refused("format 4.*upgrade jaxrl", stopped)
+    (stopped / "config.yaml").write_text("format: 4")
+    refused("format '4'.*upgrade jaxrl", stopped)
 
 
 class Keyed(Steady):

@@ -229,30 +229,36 @@ sac:
       precondition: true
       kernel_decay: 0.1
       decay_last_layer: false
-      actor_interval: 2
-      buffer_size: 250_000
       replay_reward_scale: 0.1
       temperature: 0.01
       gradient_steps: 1
       learning_starts: 10_000
+      buffer_size: 250_000
       n_steps: 3
-      tau: 0.02
+      tau: 0.04
       normalize_obs: true
-  walker2d:
-    num_envs: 32
-    algo: {gradient_steps: 3}
-  ant, humanoid:
-    num_envs: 32
-    algo: {gradient_steps: 5}
+  hopper:
+    # With a shorter horizon, some seeds run so fast that they fall.
+    algo: {gamma: 0.995, n_steps: 5, tau: 0.02, buffer_size: 500_000, actor_interval: 2}
   halfcheetah:
     # It never falls, so it needs no second critic to make it cautious.
-    algo: {gamma: 0.98, n_steps: 1, num_critics: 1, actor_interval: 1, tau: 0.04}
+    algo: {gamma: 0.98, n_steps: 1, num_critics: 1}
+  walker2d:
+    algo: {tau: 0.03, target_entropy_per_dim: -0.5}
   ant:
-    # Most of its observation is contact forces that are nearly always zero, and standardising would magnify them.
-    algo: {gamma: 0.98, normalize_obs: false, temperature: 0.002}
+    # Most of its observation is contact forces that are nearly always zero, and standardising would magnify them. With
+    # less entropy, it stands still for much of the run.
+    algo: {gamma: 0.98, normalize_obs: false, temperature: 0.002, target_entropy_per_dim: -0.5, buffer_size: 500_000}
   humanoid:
     # Preconditioning its 348 inputs doubles the time, and gained nothing.
-    algo: {gamma: 0.98, precondition: false}
+    num_envs: 32
+    algo:
+      gradient_steps: 3
+      gamma: 0.98
+      tau: 0.03
+      precondition: false
+      target_entropy_per_dim: -0.5
+      buffer_size: 300_000
   g1-flat, g1-rough, go1-flat: *privileged
   go1-rough: *scanning
 td3:

@@ -59,10 +59,12 @@ class Search:
     def elapsed(self) -> float:
         return float(self._earlier.get("wall_seconds", 0) + time.perf_counter() - self._started)
 
-    def run(self, planned: Callable[[], object] = int, progressed: Callable[[dict[str, Any]], object] = len) -> Any:
+    def run(
+        self, planned: Callable[[], None] = lambda: None, progressed: Callable[[dict[str, Any]], None] = lambda _: None
+    ) -> dict[str, Any]:
         """Returns the summary. `planned` is called when the trials begin, and `progressed` with each summary so far."""
         asked, folder, self._progressed = self._asked, self._folder, progressed
-        if self._earlier.get("verdict") and self._earlier["budget_seconds"] >= asked.settings.seconds:
+        if self._is_finished:
             return self._earlier
         with contextlib.ExitStack() as held:
             if folder and asked.stored is not None:
@@ -85,6 +87,15 @@ class Search:
                 self._study.end_the_rest()
                 summary = self._save(finished, last=True)
         return summary
+
+    @property
+    def _is_finished(self) -> bool:
+        """Whether a resumed search has its verdict, and is asked neither for more time nor for other finals."""
+        if not (self._asked.stored and self._earlier.get("verdict")):
+            return False
+        now = self._document()
+        same_finals = all(str(now[key]) == self._asked.stored.get(key) for key in ("objective", "num_seeds"))
+        return bool(same_finals and self._earlier["budget_seconds"] >= self._asked.settings.seconds)
 
     def _prepare(self) -> None:
         """Compiles and times the starting settings, and from that settles the length of a trial."""
