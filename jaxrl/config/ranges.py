@@ -13,12 +13,12 @@ MAX_CHOICES = 1000
 _CALL = re.compile(r"\s*([A-Za-z_]+)\s*\((.*)", re.DOTALL)
 
 
-def is_range(value: Any) -> bool:
-    """Returns whether the value is written as a range, even as a misspelt one such as `loguniform(1,2)`."""
+def is_range(value: Any, or_misspelt: bool = True) -> bool:
+    """Returns whether the value is written as a range, or as a misspelt one such as `loguniform(1,2)`."""
     call = _CALL.fullmatch(value) if isinstance(value, str) else None
     if not call or call[1] == "py":
         return False
-    return call[1].lower() in KINDS or bool(re.fullmatch(r"[-+\d._e\s]+,[-+\d._e\s,]+\)\s*", call[2]))
+    return call[1].lower() in KINDS or (or_misspelt and bool(re.fullmatch(r"[-+\d._e\s]+,[-+\d._e\s,]+\)\s*", call[2])))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -237,13 +237,14 @@ def _entry(given: Mapping[str, Any]) -> sources.Flat:
         elif key in _OWN:
             entry[key] = _OWN[key].parse(key, value)
         elif key.partition(".")[0] not in _NAMES:
-            raise unknown("setting", key, [*_NAMES, *_OWN, *(f"algo.{name}" for name in _settings_of_ours())])
+            raise unknown("setting", key, [*_NAMES, *_OWN, *keys_of_our_algorithms()])
         sweeps.check_key(key)
     return entry
 
 
-def _settings_of_ours() -> set[str]:
-    return {name for algo in ALGORITHMS.entries for name in settings_of(ALGORITHMS.load(algo))}
+def keys_of_our_algorithms() -> list[str]:
+    """Returns every `algo.KEY`, to suggest one for an unknown key. This imports JAX."""
+    return sorted({f"algo.{name}" for algo in ALGORITHMS.entries for name in settings_of(ALGORITHMS.load(algo))})
 
 
 def with_pinned(values: sources.Flat) -> sources.Flat:

@@ -6,11 +6,13 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxrl.tools.tune.request import LEAST_SEEDS, SearchSettings
+from jaxrl.tools.tune.request import LEAST_SEEDS, MOST_SEEDS, SearchSettings
 from jaxrl.tools.tune.workshop import Attempt, Workshop
 
 _RACE_SHARE, _TEST_SHARE = 0.2, 0.25
 """The shares of the time after the first compile that are kept for the race and for the test."""
+_PLANNED_OVERRUN, _MOST_OVERRUN = 0.03, 0.06
+"""A round of the test begins if it should end within the first share past the budget, and is dropped at the second."""
 _MOST_FINALISTS, _MOST_RACE_RUNS, _USUAL_SEEDS = 8, 80, 30
 
 
@@ -52,16 +54,16 @@ class Finals:
         """Trains the best trials on more seeds, halving them after each, since the best of many scores is lucky."""
         width, leader = self._workshop.width, completed[0][1]
         runs = (self._left() - self._test_seconds(leader)) / self._batch_seconds(leader) * width
-        count = min(max(int(runs / 2.5) // min(width, 2) * min(width, 2), 2), _MOST_FINALISTS)
+        count = min(max(2 * int(runs / 5), 2), _MOST_FINALISTS)  # Halving them takes about twice as many runs.
         racing = self.finalists = [Entrant(number, settings, [score]) for number, settings, score in completed[:count]]
         while len(racing) > 1:
-            seeds = range(seed, seed := seed + max(width // len(racing), 1))
+            seeds = range(seed, seed + max(width // len(racing), 1))
             needed = self._round_seconds([entrant.settings for entrant in racing], len(seeds))
-            if self._left() - needed < self._test_seconds(racing[0].settings) or not self._train(
-                racing, seeds, goes_on
-            ):
+            has_time = self._left() - needed >= self._test_seconds(racing[0].settings)
+            if not (has_time and self._train(racing, seeds, goes_on)):
                 break
             racing = sorted(racing, key=self._merit, reverse=True)[: max(math.ceil(len(racing) / 2), 2)]
+            seed = seeds.stop
         self.winner = Entrant(racing[0].trial, racing[0].settings, [])
 
     def test(self, seed: int, goes_on: Callable[[], bool]) -> bool:
@@ -70,18 +72,18 @@ class Finals:
         How many seeds that is depends on the clock alone and never on the scores, which would bias the verdict.
         """
         assert self.winner
-        sides, given = [self.winner, self.baseline], self._asked.num_seeds
-        each = self._seeds_in_a_round(self.winner.settings)
-        while len(self.seeds) < (given or math.inf):
-            seconds, is_extra = (
-                self._round_seconds([side.settings for side in sides], each),
-                len(self.seeds) >= LEAST_SEEDS,
-            )
-            if not given and is_extra and self._left() < seconds - 0.03 * self._asked.seconds:
+        sides, each = [self.winner, self.baseline], self._seeds_in_a_round(self.winner.settings)
+        least, most = self._asked.num_seeds or LEAST_SEEDS, self._asked.num_seeds or MOST_SEEDS
+
+        def may_go_on(seconds_needed: float, overrun: float) -> bool:
+            is_in_time = self._left() + overrun * self._asked.seconds >= seconds_needed
+            return goes_on() and (len(self.seeds) < least or is_in_time)
+
+        while len(self.seeds) < most:
+            seeds = range(seed + len(self.seeds), seed + min(len(self.seeds) + each, most))
+            if not may_go_on(self._round_seconds([side.settings for side in sides], each), _PLANNED_OVERRUN):
                 break
-            seeds = range(seed + len(self.seeds), seed + min(len(self.seeds) + each, given or 2**30))
-            may_overrun = bool(given) or not is_extra
-            if not self._train(sides, seeds, lambda free=may_overrun: goes_on() and (free or not self._is_overdue())):  # type: ignore[misc]
+            if not self._train(sides, seeds, lambda: may_go_on(0, _MOST_OVERRUN)):
                 break
             self.seeds += seeds
         return goes_on()
@@ -89,9 +91,6 @@ class Finals:
     def least_seconds(self) -> float:
         """Returns the time for one batch of trials and the shortest test."""
         return self._batch_seconds(self.baseline.settings) + self._test_seconds(self.baseline.settings, least=True)
-
-    def _is_overdue(self) -> bool:
-        return self._left() < -0.06 * self._asked.seconds
 
     def _train(self, entrants: Sequence[Entrant], seeds: range, goes_on: Callable[[], bool]) -> bool:
         """Adds each seed's score to each entrant, or none at all if it is cut short."""

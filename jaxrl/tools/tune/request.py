@@ -9,7 +9,7 @@ from jaxrl.config import extras, paths, ranges, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Rule, Setting, parse_all, setting, settings_of
 from jaxrl.config.ranges import Range
-from jaxrl.config.request import AUTOMATIC, ORIGINS, Request, gathered
+from jaxrl.config.request import AUTOMATIC, ORIGINS, Request, gathered, keys_of_our_algorithms
 from jaxrl.config.settings import RunSettings, WrapperSettings, duration
 from jaxrl.storage.folder import SEARCH, RunFolder, default_path
 
@@ -116,12 +116,14 @@ def _without_ranges(values: Mapping[str, Any]) -> tuple[sources.Flat, dict[str, 
     """Splits settings into the plain ones, and the ranges: those that are written as one, and those under `space`."""
     if values.get("space", "") != "":
         raise ConfigError("space takes settings, each with a range, such as {algo.lr: 'log(1e-5,1e-2)'}")
-    is_range = {key: key.startswith("space.") or ranges.is_range(value) for key, value in values.items()}
+    is_range = {
+        key: key.startswith("space.") or ranges.is_range(value, _is_searchable(key)) for key, value in values.items()
+    }
     found = {key.removeprefix("space."): value for key, value in values.items() if is_range[key]}
     for key in [key for key in found if not _is_searchable(key)]:
         if key.startswith("env.") or key in ("env", "algo", *RUN_KEYS, *settings_of(SearchSettings)):
             raise ConfigError(f"{key} cannot be searched: only algo.KEY, {', '.join(SEARCHABLE)} can. Give it a value")
-        raise unknown("setting", key, [*SEARCHABLE, "algo.lr", "algo.gamma", f"algo.{key}"])
+        raise unknown("setting", key, [*SEARCHABLE, *keys_of_our_algorithms()])
     found_ranges = {key: Range.read(key, text) for key, text in found.items()}
     return {key: value for key, value in values.items() if not is_range[key] and key != "space"}, found_ranges
 
@@ -134,9 +136,8 @@ def _only_what_a_search_takes(values: sources.Flat, given: Mapping[str, Any]) ->
     for key in [key for key in strays if key not in of_a_run]:
         if key in (*settings_of(RunSettings), "init_from", "coordinator") or key.startswith("pbt."):
             raise ConfigError(f"{key} is for `jaxrl train`, and a search has no use for it: remove it")
-        raise unknown(
-            "setting", key, ["env", "algo", "out", "resume", *RUN_KEYS, *settings_of(SearchSettings), "algo.lr"]
-        )
+        known = ["env", "algo", "out", "resume", *RUN_KEYS, *settings_of(SearchSettings)]
+        raise unknown("setting", key, [*known, *keys_of_our_algorithms()])
     return {key: value for key, value in values.items() if key not in of_a_run}
 
 
