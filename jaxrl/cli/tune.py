@@ -91,10 +91,7 @@ def _report(summary: dict[str, Any], out: Path) -> int:
         return 1
     if summary["importances"]:
         print("What mattered: " + ", ".join(f"{key} {share:.0%}" for key, share in summary["importances"].items()))
-    rounded = {
-        key: float(f"{one:.4g}") if type(one) is float else one for key, one in summary["best"]["settings"].items()
-    }
-    print(f"The winner is trial {summary['best']['trial']}: {label(rounded)}")
+    print(*filter(None, [outcome.untried(summary), outcome.winner(summary)]), sep="\n")
     print(f"Saved in {out}: train it with jaxrl train {paths.word('config', out / BEST)}")
     print(f"\nOn {counted(len(summary['seeds']), 'seed')} that the search never saw:")
     print(*words.table(outcome.sides_table(summary)), outcome.verdict(summary), sep="\n")

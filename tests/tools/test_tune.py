@@ -84,6 +84,7 @@ def test_a_search_stops_bad_trials_in_one_program_and_keeps_its_budget(searched)
 def test_the_verdict_is_of_new_seeds_that_a_plain_run_repeats(searched):
     folder, result, _ = searched
     summary, seed = result.summary, result.summary["seeds"][1]
+    assert 0 in [one["trial"] for one in summary["finalists"] if len(one["scores"]) > 1]
     assert not {*summary["seeds"]} & {trial.get("seed") for trial in summary["trials"]}
     assert summary["best"]["ci"][0] <= summary["best"]["iqm"] <= summary["best"]["ci"][1]
     assert summary["verdict"] == "better" and summary["best"]["iqm"] > summary["baseline"]["iqm"]
@@ -164,6 +165,7 @@ def test_diverged_and_refused_trials_are_results_and_static_values_get_programs(
     for status, key, value in (("diverged", "algo.lr", 1e30), ("refused", "algo.batch_size", 1000)):
         assert {one["settings"][key] for one in trials if one["status"] == status} == {value}
     assert {tuple(one["settings"]["algo.hidden"]) for one in trials if one["score"]} == {(4,), (16,)}
+    assert outcome.untried(result.summary).startswith("No trial was scored with algo.lr=1e+30")
     assert result.best["algo.lr"] == 0.01 and len(result.summary["seeds"]) == 3
 
 

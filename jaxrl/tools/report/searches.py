@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError, counted
-from jaxrl.config.sweeps import label, typed
+from jaxrl.config.sweeps import typed
 from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.report import charts
 from jaxrl.tools.report.markup import add, table
@@ -42,7 +42,7 @@ def fill(section: Element, search: LoggedSearch) -> None:
         heads, *lines = outcome.sides_table(summary)
         table(section, heads, lines, numeric=range(4))
         add(section, "p", outcome.verdict(summary))
-        add(section, "p", f"The winner is trial {summary['best']['trial']}: {label(summary['best']['settings'])}")
+        add(section, "p", outcome.winner(summary))
     else:
         why = "This search has not finished" if summary["interrupted"] else "No trial got to its end"
         add(section, "p", f"{why}, so there is no winner.", "notice")
@@ -53,6 +53,8 @@ def fill(section: Element, search: LoggedSearch) -> None:
     lines = [[f"{shares[key]:.0%}" if key in shares else "-", key, summary["space"][key]] for key in keys]
     table(section, ["importance", "setting", "range"], lines, numeric=range(1))
     add(section, "p", _ABOUT_IMPORTANCE, "note")
+    if untried := outcome.untried(summary):
+        add(section, "p", untried, "notice")
 
     add(section, "h3", "The trials")
     grid = add(section, "div", kind="charts")

@@ -11,9 +11,11 @@ from jaxrl.tools.tune.workshop import Attempt, Workshop
 
 _RACE_SHARE, _TEST_SHARE = 0.2, 0.25
 """The shares of the time after the first compile that are kept for the race and for the test."""
-_PLANNED_OVERRUN, _MOST_OVERRUN = 0.03, 0.06
-"""A round of the test begins if it should end within the first share past the budget, and is dropped at the second."""
+_PLANNED_OVERRUN, _MOST_OVERRUN = 0.04, 0.06
+"""A round of the test may be planned to end the first share past the budget, and is dropped at the second."""
 _MOST_FINALISTS, _MOST_RACE_RUNS, _USUAL_SEEDS = 8, 80, 30
+FIRST_TRIAL = 0
+"""It is the nearest to the starting settings. It is never stopped, and always races, so that a winner has beaten it."""
 
 
 @dataclasses.dataclass
@@ -55,7 +57,9 @@ class Finals:
         width, leader = self._workshop.width, completed[0][1]
         runs = (self._left() - self._test_seconds(leader)) / self._batch_seconds(leader) * width
         count = min(max(2 * int(runs / 5), 2), _MOST_FINALISTS)  # Halving them takes about twice as many runs.
-        racing = self.finalists = [Entrant(number, settings, [score]) for number, settings, score in completed[:count]]
+        first = [trial for trial in completed[count:] if trial[0] == FIRST_TRIAL]
+        chosen = [*completed[: count - len(first)], *first]
+        racing = self.finalists = [Entrant(number, settings, [score]) for number, settings, score in chosen]
         while len(racing) > 1:
             seeds = range(seed, seed + max(width // len(racing), 1))
             needed = self._round_seconds([entrant.settings for entrant in racing], len(seeds))
@@ -75,15 +79,15 @@ class Finals:
         sides, each = [self.winner, self.baseline], self._seeds_in_a_round(self.winner.settings)
         least, most = self._asked.num_seeds or LEAST_SEEDS, self._asked.num_seeds or MOST_SEEDS
 
-        def may_go_on(seconds_needed: float, overrun: float) -> bool:
-            is_in_time = self._left() + overrun * self._asked.seconds >= seconds_needed
-            return goes_on() and (len(self.seeds) < least or is_in_time)
+        def may_go_on(least_left: float) -> bool:
+            return goes_on() and (len(self.seeds) < least or self._left() >= least_left)
 
         while len(self.seeds) < most:
             seeds = range(seed + len(self.seeds), seed + min(len(self.seeds) + each, most))
-            if not may_go_on(self._round_seconds([side.settings for side in sides], each), _PLANNED_OVERRUN):
+            needed = self._round_seconds([side.settings for side in sides], each)
+            if not may_go_on(max(needed / 2, needed - _PLANNED_OVERRUN * self._asked.seconds)):
                 break
-            if not self._train(sides, seeds, lambda: may_go_on(0, _MOST_OVERRUN)):
+            if not self._train(sides, seeds, lambda: may_go_on(-_MOST_OVERRUN * self._asked.seconds)):
                 break
             self.seeds += seeds
         return goes_on()

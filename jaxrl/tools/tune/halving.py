@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.tools.tune import study as statuses
-from jaxrl.tools.tune.finals import Finals
+from jaxrl.tools.tune.finals import FIRST_TRIAL, Finals
 from jaxrl.tools.tune.space import Space
 from jaxrl.tools.tune.study import Study
 from jaxrl.tools.tune.workshop import Attempt, Workshop
@@ -135,7 +135,7 @@ class Halving:
                 status = statuses.DIVERGED
             elif stage == 1:
                 status = statuses.COMPLETE
-            elif scores[attempt] < mark and attempt.has_learned:
+            elif scores[attempt] < mark and attempt.has_learned and self._numbers[attempt] != FIRST_TRIAL:
                 status = statuses.STOPPED
             else:
                 self._waiting[self._workshop.choice(attempt.settings), stage].append(attempt)

@@ -4,7 +4,9 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxrl.config import sweeps
 from jaxrl.config.errors import counted
+from jaxrl.config.ranges import Range
 from jaxrl.storage import ranking, statistics
 
 SIDES = ("best", "baseline")
@@ -58,6 +60,22 @@ def tally(summary: Mapping[str, Any]) -> str:
     statuses = ", ".join(f"{count:,} {status}" for status, count in counts.most_common()) or "none began"
     trials = f"{counted(counts.total(), 'trial')} of up to {summary['total_steps']:,} steps"
     return f"{trials} in {summary['wall_seconds']:,.1f} s ({statuses})"
+
+
+def winner(summary: Mapping[str, Any]) -> str:
+    settings = summary["best"]["settings"]
+    rounded = {key: float(f"{value:.4g}") if type(value) is float else value for key, value in settings.items()}
+    return f"The winner is trial {summary['best']['trial']}: {sweeps.label(rounded)}"
+
+
+def untried(summary: Mapping[str, Any]) -> str:
+    """Names the choices that no trial was scored with, as when there was no time to compile them, or is empty."""
+    scored, missing = [trial["settings"] for trial in summary["trials"] if trial["score"] is not None], []
+    for key, text in summary["space"].items():
+        searched, tried = Range.read(key, text), {sweeps.typed(settings[key]) for settings in scored}
+        if searched.kind == "choice" and (items := [item for item in searched.items if item not in tried]):
+            missing.append(f"{key}={','.join(items)}")
+    return f"No trial was scored with {' '.join(missing)}" if missing else ""
 
 
 def sides_table(summary: Mapping[str, Any]) -> list[list[str]]:
