@@ -40,7 +40,7 @@ TARGETS = {
 }
 FIRST_SEEDS = {f"sac:{env}": 10 for env in ("hopper", "halfcheetah", "walker2d", "ant", "humanoid")}
 """These presets were changed after their first seeds had been scored, so others are reported."""
-LONG = ("ppo:ant", "ppo:humanoid", "sac:humanoid")
+LONG = ("ppo:ant", "ppo:humanoid")
 
 
 def against_target(runs: list[Record], target: float | None) -> list[str]:
