@@ -19,7 +19,7 @@ import jaxrl
 from jaxrl.cli import xla_cache
 from jaxrl.cli.main import main
 from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings
+from jaxrl.config.settings import LaunchSettings, OriginSettings, PbtSettings, RunSettings
 from jaxrl.loop import evaluation
 from tests.toys import Steady, assert_same, compiles, contents, rows_of
 
@@ -301,7 +301,7 @@ def test_a_run_with_no_state_is_not_said_to_resume_and_auto_starts_a_killed_one_
 
 def test_help_shows_every_setting_and_list_every_name(here):
     shown = here("train", "--help")[1]
-    classes = [("", RunSettings), ("", OriginSettings), ("", LaunchSettings)]
+    classes = [("", RunSettings), ("", OriginSettings), ("", LaunchSettings), ("pbt.", PbtSettings)]
     classes += [(f"{kind.kind}.", kind.load(name)) for kind in (ALGORITHMS, ENVS) for name in kind.entries]
     others = {"env", "algo", "config", "env.KEY", "env.workers", "env.frame_stack", "env.action_repeat"}
     keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)}

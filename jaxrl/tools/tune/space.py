@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxrl import configurable
 from jaxrl.algorithms.schedules.schedule import Schedule
 from jaxrl.config import preset
 from jaxrl.config.errors import ConfigError, unknown
@@ -52,7 +53,7 @@ class Space:
         kind, _, name = key.partition(".")
         if kind == "env":
             return self._declared[key].parse(key, self._asked.request.values.get(key, self._declared[key].default))
-        return getattr(self._start.algo, name) if kind == "algo" else getattr(self._start.settings, key)
+        return configurable.settings(self._start.algo)[name] if kind == "algo" else self._start.settings.num_envs
 
     def _setting(self, key: str) -> Setting:
         if key.removeprefix("algo.") in free_fields_of(type(self._start.algo)):

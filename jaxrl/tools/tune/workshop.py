@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl import configurable
 from jaxrl.config.request import Request, section
 from jaxrl.envs import loading
 from jaxrl.loop import memory
@@ -104,10 +105,8 @@ class Program:
 
     def member(self, settings: Mapping[str, Any], seed: int = 0) -> Member:
         """Raises ConfigError if the algorithm refuses these settings together."""
-        algo = self.population.algo
-        floats = {
-            name: value for name, value in section("algo.", settings).items() if type(getattr(algo, name)) is float
-        }
+        algo, own = self.population.algo, configurable.settings(self.population.algo)
+        floats = {name: value for name, value in section("algo.", settings).items() if type(own[name]) is float}
         algo = algo.replace(**floats)
         algo.check(self.population.spec)
         return Member(0, seed, {}, algo, {})
