@@ -43,7 +43,7 @@ def drawn(space: dict[str, str], generator: np.random.Generator) -> dict[str, fl
     return {key: one(key, text) for key, text in space.items()}
 
 
-def scores(env: str, entries: list[dict[str, Any]]) -> list[float]:
+def scores(env: jaxrl.Env, entries: list[dict[str, Any]]) -> list[float]:
     """Trains as many at a time as `tune` does, so that both use one compiled program. A diverged run has −∞."""
     found, width = [], max(jax.device_count(), 2)
     for first in range(0, len(entries), width):
@@ -52,7 +52,7 @@ def scores(env: str, entries: list[dict[str, Any]]) -> list[float]:
     return found
 
 
-def random_search(env: str, space: dict[str, str], seconds: float, seed: int) -> tuple[dict[str, float], int]:
+def random_search(env: jaxrl.Env, space: dict[str, str], seconds: float, seed: int) -> tuple[dict[str, float], int]:
     """Spends all of the time on whole trials, and none on a final test. Returns the best, and how many there were."""
     generator, tried, started = np.random.default_rng(seed), [], time.perf_counter()
     while time.perf_counter() - started < seconds:
@@ -65,8 +65,9 @@ def random_search(env: str, space: dict[str, str], seconds: float, seed: int) ->
 def against_random(seconds: float) -> None:
     print("| env | search | trials | random's | IQM on fresh seeds | random's | difference [95% interval] |")
     print("|---" * 7 + "|")
-    for env in ENVS:
-        # Neither side pays for the first compile.
+    for name in ENVS:
+        # Neither side pays for compiling. An adapter's env that was made anew for each trial would be compiled anew.
+        env = jaxrl.Trainer(name).env
         scores(env, [{"algo.lr": 1e-3, "seed": seed} for seed in range(max(jax.device_count(), 2))])
         for search in range(SEARCHES):
             summary = jaxrl.tune(env, total_steps=STEPS, budget=seconds, seed=search).summary
@@ -75,7 +76,7 @@ def against_random(seconds: float) -> None:
             fresh = [scores(env, [one | {"seed": seed} for seed in range(FRESH_SEEDS)]) for one in winners]
             figures = [len(summary["trials"]), count, *(f"{statistics.iqm(one):.4g}" for one in fresh)]
             gap = "{:+.3g} [{:+.3g}, {:+.3g}]".format(*statistics.difference(*fresh))
-            print(f"| {env} | {search} | {' | '.join(map(str, figures))} | {gap} |", flush=True)
+            print(f"| {name} | {search} | {' | '.join(map(str, figures))} | {gap} |", flush=True)
 
 
 def command(*settings: str) -> tuple[dict[str, Any], float]:
