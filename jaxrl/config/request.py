@@ -179,8 +179,7 @@ class Request:
             raise ConfigError("no env is given: add one from `jaxrl list`, such as env=hopper")
         if isinstance(seed, Sweep) and self.get("num_seeds") > 1:
             raise ConfigError("num_seeds counts up from one seed, and seed lists several: remove one of the two")
-        for key in sorted(key for key in sweeps.listed_keys(values) if isinstance(values.get(key), Sweep)):
-            raise ConfigError(f"{key} is swept, and is set in the sweep's list too: remove one")
+        sweeps.check_list_and_grid(values)
         sweeps.check_size(sweeps.count(values))
         if not self.get("eval_episodes") and (self.pbt.every or self.get("target_return") != NO_TARGET):
             key = "pbt.every" if self.pbt.every else "target_return"

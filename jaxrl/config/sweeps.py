@@ -103,6 +103,12 @@ def listed_keys(values: Mapping[str, Any]) -> set[str]:
     return {key for entry in entries(values) for key in entry}
 
 
+def check_list_and_grid(values: Mapping[str, Any]) -> None:
+    """Refuses a setting that both give."""
+    for key in sorted(key for key in listed_keys(values) if isinstance(values.get(key), Sweep)):
+        raise ConfigError(f"{key} is swept, and is set in the sweep's list too: remove one")
+
+
 def candidates(values: Mapping[str, Any], key: str) -> list[Any]:
     """Returns every value that a sweep gives this setting, in a grid or in a list."""
     in_grid = values[key].values if isinstance(values.get(key), Sweep) else ()

@@ -168,19 +168,26 @@ def config_text(config: Mapping[str, Any]) -> str:
 
 def destination(request: Request, out: str | os.PathLike[str] | None) -> RunFolder | None:
     """Returns the folder that a run will write, from `out` and `resume`, and refuses one that it cannot use."""
-    resume, folder = request.get("resume"), None if out is None else RunFolder(out)
+    resume = request.get("resume")
     paths.local(request.get("init_from"))
-    if resume == "auto" and folder is None:
-        raise ConfigError("resume=auto goes on with the run in `out`, and none is given: add out=DIR")
-    if resume not in ("", "auto"):
-        if folder and folder.path.resolve() != RunFolder(resume).path.resolve():
-            raise ConfigError("a resumed run stays in its folder: remove `out`, or copy the folder and resume the copy")
-        folder = RunFolder(resume)
+    folder = named_folder(resume, out, "run")
     if folder and resume and (resume != "auto" or folder.holds_run):
         folder.check_resumable()
     elif folder:
         folder.check(new=True)
     return folder
+
+
+def named_folder(resume: str, out: str | os.PathLike[str] | None, kind: str) -> RunFolder | None:
+    """Returns the folder that `resume` and `out` name together. `kind` is what errors call it: a run or a search."""
+    folder = None if out is None else RunFolder(out)
+    if resume == "auto" and folder is None:
+        raise ConfigError(f"resume=auto goes on with the {kind} in `out`, and none is given: add out=DIR")
+    if resume in ("", "auto"):
+        return folder
+    if folder and folder.path.resolve() != RunFolder(resume).path.resolve():
+        raise ConfigError(f"a resumed {kind} stays in its folder: remove `out`, or copy the folder and resume the copy")
+    return RunFolder(resume)
 
 
 def default_path(env: str, algo: str) -> Path:

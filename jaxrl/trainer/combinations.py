@@ -59,6 +59,7 @@ class Combinations:
         for cls in self._distinct_classes["algo"]:
             own_classes.warn_of_unread_names(cls)
         values = {key: self._read(key, value) for key, value in request.values.items()}
+        sweeps.check_list_and_grid(values)  # Only now is it known which commas make a sweep.
         if LISTED in values:
             values[LISTED] = _distinct(list(map(self._read_entry, _completed(request), self._objects)))
         sweeps.check_size(sweeps.count(values))
@@ -126,8 +127,6 @@ class Combinations:
             value = sweeps.of(key, value)
         if not isinstance(value, Sweep):
             return value
-        if key in sweeps.listed_keys(self.request.values):
-            raise ConfigError(f"{key} is swept, and is set in the sweep's list too: remove one")
         return sweeps.distinct(key, (_parsed(key, one, cls) for one in value.values))
 
     def _read_entry(self, entry: dict[str, Any], objects: UserObjects) -> dict[str, Any]:

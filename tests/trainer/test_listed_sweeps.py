@@ -101,6 +101,12 @@ def test_a_bad_list_is_refused(sweep, words):
         jaxrl.Trainer("cartpole", sweep=sweep)
 
 
+@pytest.mark.parametrize("key", ["algo.epochs", "num_envs"])
+def test_a_setting_cannot_be_in_both_the_list_and_the_grid(key):
+    with pytest.raises(jaxrl.ConfigError, match="is swept, and is set in the sweep's list too"):
+        jaxrl.Trainer("cartpole", sweep=[{key: 8}], **{key: "16,32"})
+
+
 def test_a_stored_list_cannot_choose_code(tmp_path):
     (tmp_path / "trap.py").write_text("raise SystemExit('imported')")
     for entry in ("{env: 'os:system'}", "{algo.optimizer: 'os:system'}", "{algo: 'os:system'}"):

@@ -11,7 +11,7 @@ from jaxrl.config.fields import Rule, Setting, parse_all, setting, settings_of
 from jaxrl.config.ranges import Range
 from jaxrl.config.request import AUTOMATIC, ORIGINS, Request, gathered, keys_of_our_algorithms
 from jaxrl.config.settings import RunSettings, WrapperSettings, duration
-from jaxrl.storage.folder import SEARCH, RunFolder, default_path
+from jaxrl.storage.folder import SEARCH, RunFolder, default_path, named_folder
 
 LEAST_SECONDS = 3
 MOST_SECONDS = 365 * 24 * 3600
@@ -143,13 +143,7 @@ def _only_what_a_search_takes(values: sources.Flat, given: Mapping[str, Any]) ->
 
 def _destination(resume: str, out: str | os.PathLike[str] | None) -> tuple[RunFolder | None, sources.Flat | None]:
     """Returns the search's folder, and its stored settings if it is to be resumed."""
-    folder = None if out is None else RunFolder(out)
-    if resume == "auto" and folder is None:
-        raise ConfigError("resume=auto goes on with the search in `out`, and none is given: add out=DIR")
-    if resume not in ("", "auto"):
-        if folder and folder.path.resolve() != RunFolder(resume).path.resolve():
-            raise ConfigError("a resumed search stays in its folder: remove `out`, or resume a copy of the folder")
-        folder = RunFolder(resume)
+    folder = named_folder(resume, out, "search")
     if folder is None:
         return None, None
     if resume and (resume != "auto" or folder.holds_search):
