@@ -14,13 +14,9 @@ from jaxrl.config import sources
 from jaxrl.tools.tune.request import SearchRequest
 from jaxrl.tools.tune.search import Search
 from jaxrl.trainer.combinations import UserObjects
+from tests.manual import ROOT, blocks
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from jaxrl.storage.checkpoint_files import Checkpoint
 from jaxrl.storage.checkpoints import checkpoint_folders
 from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.export import export
-from tests.test_docs import ROOT, blocks
+from tests.manual import ROOT, blocks
 from tests.toys import contents
 
 STORED = ROOT / "tests" / "stored"
