@@ -1,8 +1,8 @@
-"""Trains the ten `parity` cells, scores them in Gymnasium, and sets them beside the published figures.
+"""Trains the `parity` cells with jaxrl and with Stable-Baselines3, scores them in Gymnasium, and compares the two.
 
     python experiments/parity.py                   # every cell
     python experiments/parity.py sac:pendulum      # only these
-    python experiments/parity.py --sb3             # Stable-Baselines3 itself, on the PPO cells
+    python experiments/parity.py --sb3             # Stable-Baselines3's side
     python experiments/parity.py --report          # the table and the curves of what is finished
 
 Finished seeds are kept in the results file, and are not run again. Give a new `--results` to start afresh.
@@ -17,6 +17,8 @@ import trials
 from matplotlib.figure import Figure
 from trials import Record, Trial
 
+from jaxrl.storage import statistics
+
 Estimate = tuple[float, float, float]
 
 
@@ -25,24 +27,25 @@ class Cell(NamedTuple):
 
     rlox: Estimate
     sb3: Estimate | None
-    seeds: int = trials.SEEDS
+    seeds: int = 30
+    sb3_seeds: int = 30
 
 
 CELLS = {
     "ppo:cartpole": Cell((451, 441, 454), (438, 390, 500)),
     "ppo:acrobot": Cell((-86, -90, -83), (-84, -97, -77)),
-    "ppo:hopper": Cell((933, 706, 2190), (1173, 719, 1579)),
-    "ppo:halfcheetah": Cell((1855, 1381, 2599), (1569, 1517, 3094)),
+    "ppo:hopper": Cell((933, 706, 2190), (1173, 719, 1579), sb3_seeds=10),
+    "ppo:halfcheetah": Cell((1855, 1381, 2599), (1569, 1517, 3094), sb3_seeds=10),
     "a2c:cartpole": Cell((418, 83, 500), (492, 168, 500)),
     "dqn:cartpole": Cell((500, 196, 500), (500, 218, 500)),
     "sac:pendulum": Cell((-152, -174, -130), None),
     "td3:pendulum": Cell((-149, -172, -134), None),
-    "sac:halfcheetah": Cell((10872, 10295, 11293), (10796, 10500, 11542), seeds=1),
-    "td3:halfcheetah": Cell((10880, 7584, 11299), None, seeds=1),
+    "sac:halfcheetah": Cell((10872, 10295, 11293), (10796, 10500, 11542), seeds=1, sb3_seeds=0),
+    "td3:halfcheetah": Cell((10880, 7584, 11299), None, seeds=1, sb3_seeds=0),
 }
 MARGIN = 0.1
-"""The largest shortfall that counts as on a par, as a share of the reference's IQM."""
-VERDICTS = ("behind", "undecided", "on a par", "ahead")
+"""The largest difference that counts as on a par, as a share of SB3's IQM."""
+RESAMPLES = 10_000
 
 
 def run(trial: Trial) -> Record:
@@ -53,43 +56,49 @@ def run(trial: Trial) -> Record:
     return sb3_trials.train(trial)
 
 
-def compare(scores: list[float], reference: Estimate) -> str:
-    """One of `VERDICTS`, from the whole range of our seeds against the reference's range.
+def difference(ours: list[float], sb3: list[float]) -> Estimate:
+    """Our IQM less SB3's, and a 95% interval that holds both Yuen's and the bootstrap's.
 
-    The range of five seeds holds their true median 15 times in 16, whatever the distribution. Ranges that merely
-    overlap decide nothing. Fewer seeds can show a shortfall, but never earn a claim.
+    The bootstrap's is too narrow for ten seeds, and Yuen's has no width where most seeds reach the highest return.
     """
-    middle, low, high = reference
-    if max(scores) < low:
-        return "behind"
-    if len(scores) < trials.SEEDS:
-        return "undecided"
-    if min(scores) > high:
-        return "ahead"
-    if min(scores) >= high - MARGIN * abs(middle):
-        return "on a par"
-    return "undecided"
+    gap, *yuen = statistics.difference(ours, sb3)
+    generator = np.random.default_rng(0)
+    first, second = (statistics.iqm(generator.choice(side, (RESAMPLES, len(side)))) for side in (ours, sb3))
+    ends = [*yuen, *np.percentile(first - second, [2.5, 97.5])]
+    return gap, min(ends), max(ends)
 
 
-def verdict(cell: Cell, ours: list[Record], sb3: list[Record]) -> str:
-    """The least favourable of the comparisons with each published interval, and with SB3's seeds where it was run."""
-    if len(ours) < cell.seeds:
+def verdict(cell: Cell, ours: list[float], sb3: list[float]) -> str:
+    """There is none until both sides have all of their seeds, since stopping at a good moment would bias it."""
+    if len(ours) < cell.seeds or len(sb3) < cell.sb3_seeds:
         return "unfinished"
-    references = [figures for figures in (cell.rlox, cell.sb3) if figures]
-    if len(sb3) >= trials.SEEDS:
-        references.append((trials.estimate(sb3)[0], min(trials.scores(sb3)), max(trials.scores(sb3))))
-    return min((compare(trials.scores(ours), reference) for reference in references), key=VERDICTS.index)
+    if not sb3:
+        return "undecided"
+    _, low, high = difference(ours, sb3)
+    if max(-low, high) <= MARGIN * abs(statistics.iqm(sb3)):
+        return "on a par"
+    if low > 0:
+        return "ahead"
+    return "behind" if high < 0 else "undecided"
+
+
+def comparison(ours: list[float], sb3: list[float]) -> list[str]:
+    if min(len(ours), len(sb3)) < trials.SEEDS:
+        return ["", ""]
+    gap = "{:+.0f} [{:+.0f}, {:+.0f}]".format(*difference(ours, sb3))
+    return [gap, f"{statistics.probability_of_improvement(ours, sb3):.2f}"]
 
 
 def table(records: dict[Trial, Record]) -> str:
     rows = []
     for name, cell in CELLS.items():
-        ours, sb3 = (trials.of_cell(records, side, *name.split(":")) for side in ("jaxrl", "sb3"))
-        here = [trials.describe(ours), trials.extremes(ours), trials.describe(sb3) if sb3 else "", trials.extremes(sb3)]
+        sides = [trials.of_cell(records, side, *name.split(":")) for side in ("jaxrl", "sb3")]
+        ours, sb3 = map(trials.scores, sides)
+        here = [text for runs in sides for text in (trials.describe(runs), trials.extremes(runs))]
         published = ["{} [{}, {}]".format(*figures) if figures else "" for figures in (cell.sb3, cell.rlox)]
-        rows.append([name, *here, *published, verdict(cell, ours, sb3)])
-    measured = ["jaxrl", "worst, best", "SB3, run here", "worst, best"]
-    return trials.table(["cell", *measured, "SB3, published", "rlox, published", "verdict"], rows)
+        rows.append([name, *here, *comparison(ours, sb3), verdict(cell, ours, sb3), *published])
+    measured = ["jaxrl", "worst, best", "SB3", "worst, best", "difference", "probability of improvement", "verdict"]
+    return trials.table(["cell", *measured, "SB3, published", "rlox, published"], rows)
 
 
 def plot(records: dict[Trial, Record], path: Path) -> None:
@@ -100,7 +109,14 @@ def plot(records: dict[Trial, Record], path: Path) -> None:
         for colour, (side, runs) in zip(("C0", "C1"), sides.items(), strict=True):
             for record in runs:
                 steps = (np.arange(trials.CURVE_POINTS) + 0.5) / trials.CURVE_POINTS * record["steps"] / 1e3
-                axes.plot(steps, np.array(record["curve"], float), colour, linewidth=0.8, label=f"{side}, exploring")
+                axes.plot(
+                    steps,
+                    np.array(record["curve"], float),
+                    colour,
+                    linewidth=0.5,
+                    alpha=0.6,
+                    label=f"{side}, exploring",
+                )
                 axes.plot(record["steps"] / 1e3, record["score"], f"{colour}.", label=f"{side}, final score")
         axes.set(title=name, xlabel="thousand steps")
     legend = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
@@ -113,16 +129,15 @@ def main() -> None:
     parser.add_argument("cells", nargs="*", metavar="ALGO:ENV", help=", ".join(CELLS))
     parser.add_argument("--sb3", action="store_true", help="train Stable-Baselines3 in place of jaxrl")
     parser.add_argument("--report", action="store_true", help="train nothing")
-    parser.add_argument("--seeds", type=int, help="seeds 0 to this, less one; by default five, or one for long cells")
+    parser.add_argument("--seeds", type=int, help="seeds 0 to this, less one; by default all that a verdict needs")
     parser.add_argument("--results", type=Path, default=trials.RESULTS / "parity.jsonl")
     args = parser.parse_args()
-    known = [name for name in CELLS if name.startswith("ppo:") or not args.sb3]
-    if strays := set(args.cells) - set(known):
-        parser.error(f"no such cell as {strays.pop()!r}: choose from {', '.join(known)}")
+    if strays := set(args.cells) - set(CELLS):
+        parser.error(f"no such cell as {strays.pop()!r}: choose from {', '.join(CELLS)}")
     wanted = [
         Trial("sb3" if args.sb3 else "jaxrl", *name.split(":"), seed)
-        for name in args.cells or known
-        for seed in range(args.seeds or CELLS[name].seeds)
+        for name in args.cells or CELLS
+        for seed in range(args.seeds or (CELLS[name].sb3_seeds if args.sb3 else CELLS[name].seeds))
     ]
     trials.complete(args.results, [] if args.report else wanted, run)
     records = trials.read(args.results)
