@@ -1,5 +1,7 @@
 """Picks the command, and turns its failures into one line and an exit status."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -42,9 +44,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # A signal may end the process without a flush, and a path may have characters that the terminal lacks.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+    _collect_less()
     with interrupts.answered() as received:
         status = _run(command, rest)
     return 128 + received[0] if received and not status else status
+
+
+def _collect_less() -> None:
+    """Importing and tracing make a million objects that live on, and going over them again and again takes a second.
+
+    Young objects are collected as often as ever, so the arrays of a long run do not pile up.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
 
 
 def _run(command: str, rest: Sequence[str]) -> int:
