@@ -1,7 +1,6 @@
 """Keeps the trials in an Optuna study, whose sampler proposes the next ones."""
 
 import contextlib
-import sqlite3
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,11 +11,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from jaxrl.config import spelling, sweeps
-from jaxrl.config.errors import ConfigError
 from jaxrl.config.ranges import Range
-from jaxrl.storage import files
+from jaxrl.tools.tune import study_file
+from jaxrl.tools.tune.study_file import StudyFile
 
-NAME = "jaxrl"
 COMPLETE, STOPPED, DIVERGED, REFUSED, UNFINISHED = "complete", "stopped", "diverged", "refused", "unfinished"
 _FEWEST_FOR_IMPORTANCES = 10
 
@@ -27,18 +25,16 @@ class Study:
     One that the end of the search cut off is `FAIL`, which it passes over. The attribute `status` tells them apart.
     """
 
-    def __init__(self, storage: Any, ranges: Mapping[str, Range], seed: int) -> None:
-        self._study = optuna.create_study(storage=storage, study_name=NAME, direction="maximize", load_if_exists=True)
+    def __init__(self, file: StudyFile | None, ranges: Mapping[str, Range], seed: int) -> None:
+        self._study, self._file = optuna.create_study(direction="maximize"), file
         self._ranges, self._distributions = ranges, {key: _distribution(one) for key, one in ranges.items()}
         self._running: dict[int, optuna.Trial] = {}
-        earlier = self._study.get_trials(deepcopy=False)
-        for trial in [trial for trial in earlier if trial.state == TrialState.RUNNING]:
-            self._study.tell(trial.number, state=TrialState.FAIL)
+        earlier = file.earlier_trials if file else []
+        self._study.add_trials(earlier)
         # With the seed alone, a resumed search would propose its first trials again.
         self._sampler = optuna.samplers.TPESampler(seed=(seed + 7919 * len(earlier)) % 2**32, multivariate=True)
-        self.launch: int = self._study.user_attrs.get("launches", 0)
+        self.launch = file.launch if file else 0
         """How many times the search has been started before."""
-        self._study.set_user_attr("launches", self.launch + 1)
 
     def ask(self, fixed: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
         """Returns a new trial's number and its settings, of which the `fixed` ones are given."""
@@ -56,6 +52,8 @@ class Study:
         trial.set_user_attr("outcome", {"status": status, **notes})
         state = {COMPLETE: TrialState.COMPLETE, UNFINISHED: TrialState.FAIL}.get(status, TrialState.PRUNED)
         self._study.tell(trial, score if status == COMPLETE else None, state)
+        if self._file:
+            self._file.keep(self._trials, number)
 
     @property
     def is_empty(self) -> bool:
@@ -82,6 +80,8 @@ class Study:
 
     def rows(self) -> list[dict[str, Any]]:
         """Returns each trial as the summary has it. `steps` and `score` are those of its last evaluation."""
+        if self._file:
+            self._file.wait()  # A trial that a summary calls finished must outlive a kill.
         found = []
         for trial in self._trials:
             steps, score = max(trial.intermediate_values.items(), default=(0, None))
@@ -127,33 +127,13 @@ class Study:
 
 @contextlib.contextmanager
 def opened(path: Path | None, ranges: Mapping[str, Range], seed: int) -> Iterator[Study]:
-    """Yields the study in an SQLite file, or in memory, with Optuna's own messages turned off."""
+    """Yields the study, which is also kept in an SQLite file if there is a path, with Optuna's own messages turned off."""
     with contextlib.ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        yield Study(path and stack.enter_context(_storage(path)), ranges, seed)
-
-
-@contextlib.contextmanager
-def _storage(path: Path) -> Iterator[optuna.storages.RDBStorage]:
-    for name in (path.name, f"{path.name}-journal"):
-        files.check_own(path.with_name(name))
-    files.appending(path).close()
-    try:
-        with contextlib.closing(sqlite3.connect(path)) as connection:
-            connection.execute("PRAGMA quick_check")
-    except sqlite3.DatabaseError as error:
-        raise ConfigError(f"cannot open {str(path)!r} ({error}): copy the whole folder again") from None
-    # The connection is made here, because a URL cannot hold every path.
-    creator = {"creator": lambda: sqlite3.connect(path, timeout=60)}
-    storage = optuna.storages.RDBStorage(f"sqlite:///{path.name}", engine_kwargs=creator)
-    try:
-        yield storage
-    finally:
-        storage.remove_session()
-        storage.engine.dispose()
+        yield Study(stack.enter_context(study_file.opened(path)) if path else None, ranges, seed)
 
 
 def _distribution(searched: Range) -> BaseDistribution:
