@@ -24,7 +24,7 @@ Scores a run's policy over deterministic episodes.
   eval_episodes=30  how many episodes
   seed=N            decides the episodes; by default the member's, which repeats those of its own evaluation
   device=auto       auto, cpu, gpu, tpu
-  physics=auto      auto, simd, mujoco, mjx"""
+  physics=auto      auto, simd, mujoco, mjx, warp"""
 
 
 def main(arguments: Sequence[str]) -> int:

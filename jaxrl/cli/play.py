@@ -29,7 +29,7 @@ Films one deterministic episode of a run's policy, in real time. It needs no dis
   checkpoint=last   the `last` policy, or the `best` of those evaluated during training
   seed=N            decides the episode; by default the member's, which gives the first of its own evaluation
   device=auto       auto, cpu, gpu, tpu
-  physics=auto      auto, simd, mujoco, mjx"""
+  physics=auto      auto, simd, mujoco, mjx, warp"""
 _SHARED = ("member", "checkpoint", "seed", "device", "physics")
 
 

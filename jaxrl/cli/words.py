@@ -2,10 +2,13 @@
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
+
+if TYPE_CHECKING:
+    from jaxrl.trainer.measuring import Pace
 
 _MOST_ROWS = 30
 
@@ -31,10 +34,18 @@ def heading(setup: Mapping[str, Any], num_devices: int, sweeping: bool) -> str:
     return f"{line}, {members(setup['members'])}" if sweeping else line
 
 
-def device_choice(doubt: str, *paces: tuple[str, float, float]) -> str:
-    """Says why two devices were timed, and how fast each was. The faster comes first in `paces`."""
-    timed = "; ".join(f"{name} {speed:,.0f} steps/s, {duration(seconds)} in all" for name, speed, seconds in paces)
-    return f"The accelerator may be slower than the CPU, as {doubt}. Timed: {timed}. Taking device={paces[0][0]}"
+def device_choice(doubt: str, paces: Sequence["Pace"], passed_over: Sequence[str], remembered: bool) -> str:
+    """Says what `auto` timed and why, how fast each was, and what it takes. The fastest comes first in `paces`."""
+    timed = "; ".join(
+        f"{one.device}{f' with {one.physics}' if one.physics else ''} {one.steps_per_second:,.0f} steps/s,"
+        f" {duration(one.seconds)} in all"
+        for one in paces
+    )
+    sentences = [f"The accelerator may be slower than the CPU, as {doubt}"] if doubt else []
+    sentences.append(f"{'Timed in an earlier run' if remembered else 'Timed'}: {timed}")
+    sentences += [f"Passed over: {reason}" for reason in passed_over]
+    physics = f" physics={paces[0].physics}" if paces[0].physics else ""
+    return ". ".join([*sentences, f"Taking device={paces[0].device}{physics}"])
 
 
 def duration(seconds: float) -> str:

@@ -10,6 +10,7 @@ _PACKAGES = {
     "tensorboard": {"tensorboard": "tensorboard>=2.18"},
     "wandb": {"wandb": "wandb>=0.20"},
     "tune": {"optuna": "optuna>=5"},
+    "warp": {"warp": "warp-lang>=1.20,<1.21"},
     "robots": {"mujoco_playground": "playground>=0.2,<0.3", "gymnasium_robotics": "gymnasium-robotics>=1.4,<1.5"},
 }
 """Maps each extra's modules to the packages that bring them, with the same bounds as in pyproject.toml."""

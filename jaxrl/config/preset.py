@@ -3,7 +3,8 @@
 A preset's file has sections for each algorithm, and those that match apply in order. A section's name is a list of
 patterns. They are matched against the env's name, against the short name of the same task (`hopper` for
 `gymnasium/Hopper-v5` and `brax/hopper`), and against `NAME-cpu`, or on a GPU or TPU `NAME-accelerator`. There, `fast`
-is `isaaclab` for the pairs that have that. The sections of `fast` for Playground's tasks have a file of their own.
+is `isaaclab` for the pairs that have that. An env that only "*" matches also matches `unlisted-cpu`. The sections
+of `fast` for Playground's tasks have a file of their own.
 """
 
 import fnmatch
@@ -37,13 +38,19 @@ def _matching(preset: str, algo: str, env: str, platform: str) -> Flat:
     task = next(
         (short for short, entry in ENVS.entries.items() if adapter and rest in (short, entry.gymnasium_id)), env
     )
-    names = [env, task, f"{task}-cpu" if platform == "cpu" or adapter == "gymnasium" else f"{task}-accelerator"]
-    sections = [
-        section
+    kind = "cpu" if platform == "cpu" or adapter == "gymnasium" else "accelerator"
+    sections = _sections(preset, algo, [env, task, f"{task}-{kind}"])
+    if list(sections) == ["*"]:
+        sections |= _sections(preset, algo, [f"unlisted-{kind}"])
+    return {key: value for section in sections.values() for key, value in flatten(section).items()}
+
+
+def _sections(preset: str, algo: str, names: list[str]) -> dict[str, Any]:
+    return {
+        patterns: section
         for patterns, section in _file(preset).get(algo, {}).items()
         if any(fnmatch.fnmatchcase(name, pattern) for name in names for pattern in patterns.split(", "))
-    ]
-    return {key: value for section in sections for key, value in flatten(section).items()}
+    }
 
 
 def _envs_of(sections: Iterable[str]) -> dict[str, None]:

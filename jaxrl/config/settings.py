@@ -19,7 +19,8 @@ EVALUATION_KEYS = ("eval_episodes", "seed", "device", "physics")
 PHYSICS = {
     "simd": "our own dynamics, compiled to vector code; `auto` takes it on a CPU, where it serves the model well",
     "mujoco": "C MuJoCo, called from the compiled step; `auto` takes it for any other model",
-    "mjx": "MJX through XLA; `auto` takes it on a GPU or TPU",
+    "mjx": "MJX through XLA; `auto` takes it on a TPU, and times it on a GPU",
+    "warp": "MuJoCo Warp, for NVIDIA's GPUs (extra `warp`); `auto` times it against the others there",
 }
 
 

@@ -8,7 +8,8 @@ import pkgutil
 import platform
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from jaxrl.machine import backend, cgroups
 
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORM_NAME", "LD_LIBRARY_PATH", "WSL_DISTRO_NAME")
 _PATHS = ("/run/WSL", "/dev/dxg", "/dev/nvidiactl")
+_PLUGIN_PACKAGES = [f"jax-cuda{generation}-{part}" for generation in (12, 13) for part in ("plugin", "pjrt")]
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
@@ -43,6 +45,8 @@ class Machine:
     """The NVIDIA cards, which are looked for only if JAX has no accelerator."""
     plugins: tuple[str, ...] = ()
     """The modules in `jax_plugins`, such as `xla_cuda13`."""
+    plugin_versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The installed packages of JAX's CUDA plug-ins, such as `jax-cuda13-plugin`."""
     backend: str = "cpu"
     """JAX's default platform. It is empty if JAX refused to start."""
     backend_error: str = ""
@@ -65,6 +69,7 @@ def describe() -> Machine:
         paths=tuple(filter(os.path.exists, _PATHS)),
         cards=cards() if started.platform in ("cpu", "") else (),
         plugins=tuple(module.name for module in pkgutil.iter_modules(folders)),
+        plugin_versions=installed(_PLUGIN_PACKAGES) if folders else {},
         backend=started.platform,
         backend_error=started.error,
         jax_platforms=jax.config.values["jax_platforms"] or "",
@@ -73,6 +78,11 @@ def describe() -> Machine:
         x64=jax.config.values["jax_enable_x64"],
         jaxlib_version=jaxlib.__version__,
     )
+
+
+def installed(packages: Iterable[str]) -> dict[str, str]:
+    """Returns the versions of those of the packages that are installed."""
+    return {name: found.version for name in packages for found in metadata.distributions(name=name)}
 
 
 def cores() -> int:

@@ -1,11 +1,13 @@
 """The platform check: what on a machine makes training slow, and the fix for each."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from jaxrl import compiler
 from jaxrl.machine.description import Machine
@@ -40,6 +42,8 @@ def check(machine: Machine, device: str = "auto") -> list[Finding]:
         cause = why_no_gpu(machine)
         message = f"training would use the CPU and not {machine.cards[0].name}: {cause.message}"
         found += [cause._replace(message=message)]
+    elif device != "cpu" and machine.backend == "gpu":
+        found += itertools.islice(_mismatched_plugins(machine, list(_CUDA)), 1)  # It may start, and fail in mid-run.
     return found
 
 
@@ -125,6 +129,30 @@ def _obstacles(machine: Machine) -> Iterator[Finding]:
     yield from _installation(machine)
 
 
+def _uninstall(generation: int) -> str:
+    return f"pip uninstall jax-cuda{generation}-plugin jax-cuda{generation}-pjrt"
+
+
+def _mismatched_plugins(machine: Machine, usable: list[int]) -> Iterator[Finding]:
+    """Colab comes with a plug-in, which stays as it is when pip installs another JAX or another plug-in."""
+    stale = {
+        name: version
+        for name, version in machine.plugin_versions.items()
+        if Version(version).release != Version(machine.jaxlib_version).release
+    }
+    installed = [generation for generation in _CUDA if f"xla_cuda{generation}" in machine.plugins]
+    ranked = sorted(installed, key=lambda one: (one not in usable, f"jax-cuda{one}-plugin" in stale))
+    if len(ranked) > 1:
+        message = "JAX's plug-ins for CUDA 12 and for CUDA 13 are both installed, and only one can load"
+        fix = f"{_uninstall(ranked[1])}, then {install_jax(f'cuda{ranked[0]}', upgrade=True)}"
+        yield _warning("gpu-two-plugins", message, fix)
+    if ranked and stale:
+        packages = " and ".join(f"{name} is {version}" for name, version in stale.items())
+        message = f"{packages}, but jaxlib is {machine.jaxlib_version}, and a plug-in must have jaxlib's version"
+        fix = f"{install_jax(f'cuda{ranked[0]}', upgrade=True)}; in a notebook, then restart the kernel"
+        yield _warning("gpu-plugin-version", message, fix)
+
+
 def _installation(machine: Machine) -> Iterator[Finding]:
     card = machine.cards[0]
     if card.driver is None and "/dev/nvidiactl" not in machine.paths:
@@ -133,8 +161,10 @@ def _installation(machine: Machine) -> Iterator[Finding]:
     new_driver = [version for version, (driver, _) in _CUDA.items() if (card.driver or driver) >= driver]
     new_card = [version for version, (_, capability) in _CUDA.items() if (card.capability or capability) >= capability]
     installed = [version for version in _CUDA if f"xla_cuda{version}" in machine.plugins]
-    install = [install_jax(f"cuda{version}") for version in new_driver if version in new_card]
-    swap = [f"pip uninstall jax-cuda{version}-plugin jax-cuda{version}-pjrt" for version in installed]
+    usable = [version for version in new_driver if version in new_card]
+    install, swap = [install_jax(f"cuda{version}") for version in usable], list(map(_uninstall, installed))
+    if set(usable) & set(installed):
+        yield from _mismatched_plugins(machine, usable)
     wanted, instead = (installed or [min(_CUDA)])[0], ", then ".join([*swap, *install[:1]])
     if wanted not in new_card:
         message = f"its compute capability is {card.capability}, and CUDA {wanted} needs {_CUDA[wanted][1]}"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import mujoco
 
+from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
 from jaxrl.physics import models, support, verification
 from jaxrl.physics.base import VARIED, Physics, UnsupportedModel, VariationRange
@@ -16,7 +17,7 @@ from jaxrl.physics.reference import TOLERANCE
 from jaxrl.physics.verification import Verdict
 
 # Imported on use: MJX takes a second to import, and a CPU does not need it.
-_CLASSES = {"simd": "SimdPhysics", "mujoco": "MujocoPhysics", "mjx": "MjxPhysics"}
+_CLASSES = {"simd": "SimdPhysics", "mujoco": "MujocoPhysics", "mjx": "MjxPhysics", "warp": "WarpPhysics"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +30,11 @@ class Choice:
     reason: str
     """Why this back end was taken. It includes the note."""
     error: float | None = None
-    """The error against C of the `simd` or `mjx` back end that was tried, also if `auto` then passed over it."""
+    """The error against C of the back end that was tried, also if `auto` then passed over it."""
     speedup: float | None = None
     """The speed of the `simd` back end that was tried, over that of C."""
+    agrees: bool = True
+    """It is False for a back end that was asked for by name, and differs from C on this model."""
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.physics, self.note))
@@ -70,6 +73,12 @@ def load(
     """
     if backend == "simd" and platform not in (None, "cpu"):
         raise ConfigError(f"physics=simd runs on a CPU, not a {platform.upper()}: use device=cpu or physics=auto")
+    if backend == "warp":
+        if platform not in (None, "cpu", "gpu"):
+            raise ConfigError(
+                f"physics=warp runs on an NVIDIA GPU or a CPU, not a {platform.upper()}: use physics=auto"
+            )
+        extras.require("warp", "physics=warp")
     platform = "cpu" if backend == "simd" else platform or jax.default_backend()
     given = tuple(dict.fromkeys((*(VARIED if ranges else ()), *given)))
     job = _Job(models.digest(model), substeps, reads, given, ranges)
@@ -119,7 +128,7 @@ def _named(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> Cho
     if parts:
         note += f". It is known to differ in {_listed(parts)}"
     note += ". For MuJoCo's own results, use physics=mujoco"
-    return Choice(physics, note, note, verdict.error, verdict.speedup)
+    return Choice(physics, note, note, verdict.error, verdict.speedup, agrees=False)
 
 
 def _checked(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> tuple[Physics, Verdict]:
@@ -161,7 +170,8 @@ def _refuse_lacking(model: mujoco.MjModel, job: _Job, backend: str) -> None:
 
 
 def _inexact(model: mujoco.MjModel, job: _Job, backend: str) -> list[str]:
-    return support.inexact_in_mjx(model, job.least_friction_factor) if backend == "mjx" else []
+    inexact = {"mjx": support.inexact_in_mjx, "warp": support.inexact_in_warp}.get(backend)
+    return inexact(model, job.least_friction_factor) if inexact else []
 
 
 def _measured(verdict: Verdict) -> str:

@@ -21,22 +21,28 @@ _FIXED_SHAPES = {"mesh", "hfield"}
 
 
 def prepared(model: mujoco.MjModel, reads: tuple[str, ...], varied: tuple[str, ...]) -> mujoco.MjModel:
-    """Returns a copy of the model for MJX. Raises UnsupportedModel for a sensor or a field that it would miss."""
-    model = c_model.variable(model, varied)  # MJX takes the same shortcuts as C.
-    model.opt.enableflags = 0  # Those that `support` lets through only add diagnostics.
-    # All of MuJoCo's solvers seek the same minimum, and MJX lacks PGS.
-    model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+    """Returns a copy of the model for MJX's own code. Raises UnsupportedModel for a sensor or field that it misses."""
+    model = prepared_for_warp(model, reads, varied)
     # Float32 cannot reach the default 1e-8, and under `vmap` MJX's line search always takes all its iterations.
     model.opt.tolerance = max(model.opt.tolerance, 1e-6)
     model.opt.ls_iterations = min(model.opt.ls_iterations, 10)
     if "sensordata" in reads:
         _check_sensors(model)
-    else:  # MJX would refuse the model for a sensor that it lacks, although nothing reads it.
-        model.sensor_type = int(mujoco.mjtSensor.mjSENS_CLOCK)
     for name in varied:
         _check_variable(model, name)
-        if name in _SKIPPED_IF_ZERO:
-            _fill_zeros(model, name)
+    return model
+
+
+def prepared_for_warp(model: mujoco.MjModel, reads: tuple[str, ...], varied: tuple[str, ...]) -> mujoco.MjModel:
+    """Returns a copy of the model without the shortcuts that would hide a varied field, and without unread sensors."""
+    model = c_model.variable(model, varied)  # MJX takes the same shortcuts as C.
+    model.opt.enableflags = 0  # Those that `support` lets through only add diagnostics.
+    # All of MuJoCo's solvers seek the same minimum, and MJX lacks PGS.
+    model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+    if "sensordata" not in reads:  # MJX would refuse the model for a sensor that it lacks, although nothing reads it.
+        model.sensor_type = int(mujoco.mjtSensor.mjSENS_CLOCK)
+    for name in set(varied) & set(_SKIPPED_IF_ZERO):
+        _fill_zeros(model, name)
     model.flg_gravcomp = bool(model.body_gravcomp.any())
     return model
 
@@ -55,11 +61,16 @@ def with_fields(source: mujoco.MjModel, model: Any, own: Given) -> Any:
     for name in own.keys() & {"dof_frictionloss", "tendon_frictionloss"}:
         own[name] = jnp.maximum(own[name], _TINY)  # MJX takes a limit of zero for no limit.
     if "body_mass" in own:
-        in_subtree = np.eye(source.nbody, dtype=bool)
-        for body in range(source.nbody - 1, 0, -1):
-            in_subtree[source.body_parentid[body]] |= in_subtree[body]
-        own["body_subtreemass"] = jnp.where(in_subtree, own["body_mass"], 0).sum(axis=1)
+        own["body_subtreemass"] = jnp.where(subtrees(source), own["body_mass"], 0).sum(axis=1)
     return model.tree_replace(own)
+
+
+def subtrees(model: mujoco.MjModel) -> np.ndarray:
+    """Returns, in a row for each body, which bodies are in its subtree."""
+    within = np.eye(model.nbody, dtype=bool)
+    for body in range(model.nbody - 1, 0, -1):
+        within[model.body_parentid[body]] |= within[body]
+    return within
 
 
 def _check_sensors(model: mujoco.MjModel) -> None:

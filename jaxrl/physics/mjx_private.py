@@ -11,7 +11,7 @@ import numpy as np
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that its optional Warp back end is missing.
     from mujoco import mjx as mjx
-    from mujoco.mjx._src import collision_driver, constraint
+    from mujoco.mjx._src import collision_driver, constraint, math
 
 
 def has_constraints(data: Any) -> bool:
@@ -54,6 +54,16 @@ def without_contacts_among(data: Any, geoms: np.ndarray) -> Any:
     contact = data._impl.contact
     both = jnp.asarray(geoms)[contact.geom].all(axis=1)
     return with_contacts(data, contact.replace(dist=jnp.where(both, contact.includemargin + 1, contact.dist)))
+
+
+def with_geom_poses(source: Any, model: Any, data: Any) -> Any:
+    """Places the geoms of Warp's `data` by its bodies' poses. Warp never moves those that are fixed in the world."""
+    position, rotation = data.xpos[source.geom_bodyid], data.xquat[source.geom_bodyid]
+    poses = {
+        "geom_xpos": position + jax.vmap(math.rotate)(model.geom_pos, rotation),
+        "_impl.geom_xquat": jax.vmap(math.quat_mul)(rotation, model.geom_quat),
+    }
+    return data.tree_replace(poses)
 
 
 def field(data: Any, name: str) -> jax.Array:

@@ -45,6 +45,29 @@ def sample(model: mujoco.MjModel, seed: int = 0) -> Probes:
     return Probes(dict(zip(_FIELDS, map(np.array, zip(*rows, strict=True)), strict=True)), played)
 
 
+def without_crossed_capsules(model: mujoco.MjModel, states: Fields, substeps: int) -> Fields:
+    """Leaves out the states in whose step two capsules are so deep in each other that their axes meet.
+
+    No direction then parts them more than another. C has a rule for that, and in MuJoCo Warp rounding decides.
+    """
+    data, kept = mujoco.MjData(model), []
+    is_capsule = model.geom_type == int(mujoco.mjtGeom.mjGEOM_CAPSULE)
+
+    def crosses() -> bool:
+        mujoco.mj_step(model, data)
+        geoms, distances = data.contact.geom, data.contact.dist
+        return bool((is_capsule[geoms].all(axis=1) & (distances < -0.9 * model.geom_size[geoms, 0].sum(axis=1))).any())
+
+    with models.quietly():
+        for index in range(len(states["qpos"])):
+            mujoco.mj_resetData(model, data)
+            for name in _FIELDS:
+                setattr(data, name, states[name][index])
+            if not any(crosses() for _ in range(substeps + 1)):
+                kept.append(index)
+    return {name: values[kept] for name, values in states.items()}
+
+
 def given_values(
     model: mujoco.MjModel, given: tuple[str, ...], count: int, ranges: VariationRange | None = None
 ) -> Fields:

@@ -34,7 +34,7 @@ class Simulator:
         model: An MjModel, an MjSpec, or the path of an MJCF, URDF or MJB file. Later edits to it have no effect.
         substeps: The physics steps in one `step`.
         reads: The derived fields of MjData to compute, such as "sensordata" or "xpos".
-        physics: "simd", "mjx", "mujoco", or "auto" for the fastest that agrees with C MuJoCo on this model.
+        physics: "simd", "warp", "mjx", "mujoco", or "auto" for the fastest that agrees with C MuJoCo on this model.
         varies: The fields of the model that each env has its own values of, such as "body_mass" or "opt.gravity". The
             data carries them, as `body_mass` and `opt_gravity`.
 

@@ -1,7 +1,7 @@
-"""What the `simd` and `mjx` back ends simulate as C MuJoCo does. What is not listed here or in `fields` is declined.
+"""What `simd`, `mjx` and `warp` simulate as C MuJoCo does. What is not listed here or in `fields` is declined.
 
 A model falls into one of three classes. If a back end is `lacking` a feature of it, that back end does not run it. If
-it is `inexact_in_mjx`, `mjx` runs it only when asked for by name. Any other model still has to pass `verification`.
+it is inexact in one, that runs it only when asked for by name. Any other model still has to pass `verification`.
 Each back end has its own list of sensors, and refuses the others when it is built.
 """
 
@@ -42,10 +42,10 @@ CHOICES: dict[str, tuple[Any, str]] = {
     "actuator_gaintype": (mujoco.mjtGain, "FIXED AFFINE MUSCLE"),
     "actuator_biastype": (mujoco.mjtBias, "NONE AFFINE MUSCLE"),
 }
-"""The fields that hold an enum, each with the values that both back ends support."""
+"""The fields that hold an enum, each with the values that all three support."""
 
 SIMD_CHOICES = {"actuator_trntype": "SLIDERCRANK"}
-"""The values that only `simd` supports."""
+"""The values that `simd` and `warp` support, and `mjx` does not."""
 
 INEXACT_CHOICES = {"eq_type": "CONNECT WELD", "wrap_type": "SPOOL"}
 """MJX leaves the centripetal term out of connects and welds, and no test shows that its spools agree with C's."""
@@ -93,14 +93,14 @@ def lacking(model: mujoco.MjModel, backend: str, reads: tuple[str, ...] = (), gi
         found.append("a model with no joints (nv)")
     if backend == "mjx" and model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4 and model.na:
         found.append("actuator dynamics (actuator_dyntype) with the RK4 integrator")
-    if backend == "simd" and model.ncap:
+    if backend != "mjx" and model.ncap:
         found.append("capstan friction (wrap_capstan)")
     return found
 
 
 def supported(name: str, backend: str) -> list[str]:
     """Returns the enum values or flags that a back end supports in a field, without their prefixes."""
-    more = SIMD_CHOICES.get(name, "") if backend == "simd" else ""
+    more = SIMD_CHOICES.get(name, "") if backend != "mjx" else ""
     return [*(CHOICES | FLAGS)[name][1].split(), *more.split()]
 
 
@@ -114,8 +114,7 @@ def inexact_in_mjx(model: mujoco.MjModel, least_friction_factor: float = 1.0) ->
     """Returns the parts of a model that `mjx` runs, but not always as C does. `model` must lack nothing."""
     shapes = sorted({pair.shapes for pair in pairs.may_touch(model)} - set(EXACT_PAIRS))
     found = [f"contacts of {first} with {second} (geom_type)" for first, second in shapes]
-    if _is_slippery(model, least_friction_factor):
-        found.append(f"friction below {LEAST_FRICTION} (geom_friction; condim=1 gives contacts without friction)")
+    found += inexact_in_warp(model, least_friction_factor)
     for name, labels in INEXACT_CHOICES.items():
         found += [f"{value} ({name})" for value in choices(model, name) if _short(value) in labels.split()]
     if model.ncap:
@@ -124,12 +123,20 @@ def inexact_in_mjx(model: mujoco.MjModel, least_friction_factor: float = 1.0) ->
         limited, ends, margin = (getattr(model, f"{kind}_{name}") for name in ("limited", "range", "margin"))
         if (limited & (ends[:, 1] - ends[:, 0] < 2 * margin)).any():
             found.append(f"a range so narrow that both of its limits act at once ({kind}_margin)")
+    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
+        found += [f"{feature} under implicitfast" for feature in _coupled_damping(model)]
+    return found
+
+
+def inexact_in_warp(model: mujoco.MjModel, least_friction_factor: float = 1.0) -> list[str]:
+    """Returns the parts of a model that `warp` runs, but not always as C does. They are inexact in `mjx` too."""
+    found = []
+    if _is_slippery(model, least_friction_factor):
+        found.append(f"friction below {LEAST_FRICTION} (geom_friction; condim=1 gives contacts without friction)")
     for name in fields.FOLLOWED:
         values = value_of(model, name)
         if "solimp" in name and (values[:, 0] > values[:, 1]).any():
             found.append(f"an impedance that falls with depth ({name})")
-    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
-        found += [f"{feature} under implicitfast" for feature in _coupled_damping(model)]
     return found
 
 

@@ -89,7 +89,10 @@ def _states(physics: Physics, ranges: VariationRange | None) -> tuple[Fields, Fi
     count = len(states["qpos"])
     states |= probes.given_values(physics.model, physics.given, count, ranges)
     # The later probe states seek out rare contacts. In the order of play, neighbouring lanes would share theirs.
-    return states, reference.rows(states, np.random.default_rng(0).integers(played, size=count))
+    usual = reference.rows(states, np.random.default_rng(0).integers(played, size=count))
+    if physics.name == "warp":
+        states = probes.without_crossed_capsules(reference.converged(physics.model), states, physics.substeps)
+    return states, usual
 
 
 class _Stepper:

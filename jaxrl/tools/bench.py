@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import psutil
@@ -14,22 +14,26 @@ from jaxrl.envs import loading
 from jaxrl.machine import hardware
 from jaxrl.trainer import blas, fitting
 from jaxrl.trainer.combinations import UserObjects
-from jaxrl.trainer.plan import Plan
+from jaxrl.trainer.planner import Planner
 from jaxrl.trainer.timing import STAGES, Stopwatch
 
 
-def measure(request: Request, repeats: int) -> dict[str, Any]:
-    """Returns the figures that `jaxrl bench` writes. The stages take turns, so that a busy moment hits them alike."""
-    plan = Plan(request, UserObjects())
-    population, *others = plan.populations
-    if others:
+def measure(request: Request, repeats: int, compiled: Callable[[], None] = lambda: None) -> dict[str, Any]:
+    """Returns the figures that `jaxrl bench` writes. The stages take turns, so that a busy moment hits them alike.
+
+    `compiled` is called just before the timing begins.
+    """
+    planner = Planner(request, UserObjects(), None)
+    if len(planner.plan.populations) > 1:
         raise ConfigError("this sweep needs several programs: time one at a time, with a single value of env.KEY")
-    findings = [finding._asdict() for finding in plan.findings]
     startup_seconds, started = time.time() - psutil.Process().create_time(), time.perf_counter()
+    planner.choose_device()
+    population, findings = planner.plan.populations[0], [finding._asdict() for finding in planner.plan.findings]
     programs, members = fitting.first_group(population)
     compile_seconds, setup = time.perf_counter() - started, population.setup()
     with loading.session(population.env), blas.limited_for(population.shapes):
         watch = Stopwatch(programs, STAGES)
+        compiled()
         rounds = [[watch.seconds(stage) for stage in STAGES] for _ in range(repeats)]
     found = rates(dict(zip(STAGES, zip(*rounds, strict=True), strict=True)), members * population.iteration_steps)
     return {
@@ -88,7 +92,7 @@ def advice(bottleneck: str, algo: Algorithm, setup: Mapping[str, Any], on_host: 
         return (
             "this env runs in Python: env.workers=N shares a slow one among N processes, and one in JAX is far faster"
         )
-    if on_cpu and setup["physics"] == "mjx":
+    if on_cpu and setup["physics"] in ("mjx", "warp"):
         return "physics=auto takes a back end that is many times faster on a CPU"
     if envs < (64 if on_cpu else 4096):
         return f"{more_envs} keeps more of the {'cores and vector lanes' if on_cpu else 'device'} busy"

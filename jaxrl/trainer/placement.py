@@ -41,12 +41,12 @@ def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: An
         if wanted not in (0, len(devices)):
             raise ConfigError(f"a run on several hosts takes all their {len(devices)} devices: use num_devices=auto")
         return Spread(tuple(devices), stacked)
-    # Envs on the host, and C MuJoCo, which has its own threads, take one call at a time. So does MJX on a CPU, where
-    # two of jaxlib's batched factorisations at once can deadlock.
+    # Envs on the host, and C MuJoCo, which has its own threads, take one call at a time. So does Warp, and MJX on a
+    # CPU, where two of jaxlib's batched factorisations at once can deadlock.
     count = wanted or 1
     if stacked and not wanted and device.platform == "cpu" and not on_host(env):
         backends = {task.backend for task in placing.simulated_in(env)}
-        count = 1 if backends & {"mujoco", "mjx"} else min(len(devices), description.cores())
+        count = 1 if backends & {"mujoco", "mjx", "warp"} else min(len(devices), description.cores())
     if stacked:  # A device is left out if the busiest one would have no fewer members with it.
         count = math.ceil(members / math.ceil(members / count))
     return Spread(tuple(devices[:count]), stacked)

@@ -77,7 +77,7 @@ class Population:
         written = subclasses.written_by_user(cls)
         like = loading.preset_name(request.env, objects.env)
         self.settings, algo_values = request.resolve(cls, self.device.platform, written, like)
-        self.unplaced_env, self._env_settings = loading.make_env(request.env, request.env_values, objects.env)
+        self.unplaced_env, self.env_settings = loading.make_env(request.env, request.env_values, objects.env)
         source = cls if objects.algo is None else objects.algo
         self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
         with on(self.device):
@@ -166,7 +166,7 @@ class Population:
         env_name = ENVS.stored_name(self.names["env"], env, isinstance(env, configurable.Configurable))
         algo_name = ALGORITHMS.stored_name(self.names["algo"], algo, is_instance=True)
         return {
-            "env": {"name": env_name, **self._env_settings},
+            "env": {"name": env_name, **self.env_settings},
             "algo": {"name": algo_name, **configurable.stored_settings(self.algo)},
             **settings,
             "device": where["device"],

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 
 import jax
 
-from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.loop import hosts
 from jaxrl.storage.folder import RunFolder, destination
 from jaxrl.trainer import automatic, measuring, resuming, stored_config
 from jaxrl.trainer.combinations import UserObjects
-from jaxrl.trainer.measuring import DeviceChoice
-from jaxrl.trainer.plan import Plan
+from jaxrl.trainer.measuring import DeviceChoice, Settings
+from jaxrl.trainer.plan import Plan, Population
 from jaxrl.trainer.run import Run
 
 
@@ -25,7 +24,7 @@ class Planner:
         self._planned: Request | None = None
         self._devices_timed = False
         self.device_choice: DeviceChoice | None = None
-        """The timings that chose the device, if an accelerator was timed against the CPU."""
+        """The timings that chose the device or the physics, if there were any."""
         self._make_plan(resumed)
 
     @contextlib.contextmanager
@@ -35,34 +34,39 @@ class Planner:
         resumed = folder if folder and self._request.get("resume") and folder.holds_run else None
         with resumed.locked() if resumed and hosts.leading() else contextlib.nullcontext():
             self._make_plan(resumed)
-            self._choose_device(resumed)
+            self.choose_device(resumed)
             if folder:
                 stored_config.check_storable(self.plan)
             yield Run(self.plan, folder, bool(resumed))
 
-    def _choose_device(self, resumed: RunFolder | None) -> None:
-        """Runs the platform check. With `device=auto`, it then times a doubtful accelerator against the CPU, once."""
-        request, findings = self.plan.request, self.plan.findings
-        doubts = [measuring.doubt(population, findings) for population in self.plan.populations]
-        free = request.get("device") == "auto" and request.get("num_devices") < 2 and jax.process_count() == 1
-        if self._devices_timed or request.get("debug") or not (free and doubts[0] and all(doubts)):
+    def choose_device(self, resumed: RunFolder | None = None) -> None:
+        """Runs the platform check. It then times what `auto` leaves open and no rule can settle, once."""
+        plan, request, findings = self.plan, self.plan.request, self.plan.findings
+        if self._devices_timed or request.get("debug") or jax.process_count() > 1:
             return
-        if resumed and "device" not in automatic.stored_settings(request):
-            return  # On a resume, only a stored choice that no longer holds is timed again.
-        self._devices_timed = True
-        on_cpu = self._request.overridden({"device": "cpu"})
-        try:
-            cpu = measuring.pace(Plan(resuming.request(on_cpu, resumed), self._objects).populations[0])
-        except ConfigError:  # The run does not fit there, or JAX_PLATFORMS leaves the CPU out.
+        # On a resume, only a stored choice that no longer holds is timed again.
+        is_open = {key for key in ("device", "physics") if request.get(key) == "auto"}
+        is_open &= automatic.stored_settings(request) if resumed else is_open
+        may_leave = "device" in is_open and request.get("num_devices") < 2
+        doubts = [measuring.doubt(population, findings) for population in plan.populations]
+
+        def planned(settings: Settings) -> Population:
+            other = resuming.request(self._request.overridden(settings), resumed)
+            return (Plan(other, self._objects) if settings else plan).populations[0]
+
+        choice: tuple[Settings, DeviceChoice | None]
+        if "physics" in is_open and (rivals := measuring.rival_physics(plan.populations)):
+            choice = measuring.fastest_physics(rivals, may_leave, planned)
+        elif may_leave and doubts[0] and all(doubts):
+            choice = measuring.fastest_device(doubts[0], planned)
+        else:
             return
-        accelerator = measuring.pace(self.plan.populations[0])
-        if accelerator.seconds <= cpu.seconds:
-            self.device_choice = DeviceChoice(doubts[0], accelerator, cpu)
-            return
-        self.device_choice, self._request = DeviceChoice(doubts[0], cpu, accelerator), on_cpu
-        self._make_plan(resumed)
-        self.plan.findings = findings
-        self.plan.automatic.add("device")
+        self._devices_timed, (settings, self.device_choice) = True, choice
+        if settings:
+            self._request = self._request.overridden(settings)
+            self._make_plan(resumed)
+            self.plan.findings = findings
+            self.plan.automatic.update(settings)
 
     def _make_plan(self, resumed: RunFolder | None) -> None:
         request = resuming.request(self._request, resumed)

@@ -125,7 +125,7 @@ def played(task, steps, envs):
 
 
 @pytest.mark.parametrize(
-    "physics", ["simd", *(pytest.param(name, marks=pytest.mark.slow) for name in ("mjx", "mujoco"))]
+    "physics", ["simd", *(pytest.param(name, marks=pytest.mark.slow) for name in ("mjx", "mujoco", "warp"))]
 )
 def test_every_hook_acts_as_the_same_steps_do_in_c(physics):
     task = Crane(backend=physics)

@@ -18,6 +18,7 @@ from jaxrl.machine.description import Card, Machine
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 REQUIRED = {one.name: one for one in map(Requirement, PROJECT["dependencies"])}
+BOTH = ("xla_cuda12", "xla_cuda13")
 CARD = Card("NVIDIA GeForce RTX 4090", 580, 8.9)
 UNUSED = Machine(cards=(CARD,), plugins=("xla_cuda13",), paths=("/dev/nvidiactl",))
 
@@ -44,6 +45,16 @@ def unused(**changes):
         (unused(cards=(CARD._replace(driver=575),), backend_error="cuInit"), "gpu-old-driver", "jax[cuda12]"),
         (unused(cards=(CARD._replace(capability=7.0),)), "gpu-old-card", "jax[cuda12]"),
         (unused(cards=(CARD._replace(capability=3.7),)), "gpu-old-card", "device=cpu"),
+        (unused(plugin_versions={"jax-cuda13-plugin": "0.7.2"}), "gpu-plugin-version", "jax-cuda13-plugin is 0.7.2"),
+        (unused(backend="gpu", plugin_versions={"jax-cuda13-pjrt": "0.10.1"}), "gpu-plugin-version", "jax[cuda13]"),
+        (unused(plugin_versions={"jax-cuda13-plugin": "0.10.2.post1"}), "gpu-load-failed", "jax.devices()"),
+        (unused(plugins=BOTH), "gpu-two-plugins", "uninstall jax-cuda12-plugin"),
+        (unused(plugins=BOTH, cards=(CARD._replace(driver=550),)), "gpu-two-plugins", "uninstall jax-cuda13-plugin"),
+        (
+            unused(backend="gpu", plugins=BOTH, plugin_versions={"jax-cuda13-plugin": "0.9.0"}),
+            "gpu-two-plugins",
+            "uninstall jax-cuda13-plugin",
+        ),
         (unused(cards=(Card(),), paths=()), "gpu-no-driver", "--gpus all"),
         (unused(cards=(Card(),), plugins=()), "gpu-no-plugin", "jax[cuda13]"),
         (unused(backend_error="Unable to load cuSPARSE"), "gpu-load-failed", "cuSPARSE"),

@@ -76,6 +76,7 @@ def test_a_gradient_is_refused_with_the_reason(physics):
         jax.grad(lambda ctrl: physics.step(rest(HOPPER), ctrl)[0].qpos[0])(jnp.zeros(3))
 
 
+@pytest.mark.accelerator
 def test_mjx_multiplies_at_highest_precision_whatever_the_default():
     physics = built(HOPPER, 4, "mjx")
     with jax.default_matmul_precision("tensorfloat32"):

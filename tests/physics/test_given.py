@@ -14,6 +14,7 @@ from jaxrl.physics.base import INPUTS, READABLE, STATE, PhysicsState, Unsupporte
 from jaxrl.physics.mjx_backend import MjxPhysics
 from jaxrl.physics.mujoco_backend import MujocoPhysics, complete
 from jaxrl.physics.simd_backend import SimdPhysics
+from jaxrl.physics.warp_backend import WarpPhysics
 
 XML = """
 <mujoco>
@@ -45,7 +46,7 @@ XML = """
   </sensor>
 </mujoco>
 """
-BACKENDS = {"simd": SimdPhysics, "mujoco": MujocoPhysics, "mjx": MjxPhysics}
+BACKENDS = {"simd": SimdPhysics, "mujoco": MujocoPhysics, "mjx": MjxPhysics, "warp": WarpPhysics}
 COUNT, SUBSTEPS = 12, 2
 
 SCALED = (
@@ -152,13 +153,21 @@ def test_each_value_matters_and_mujoco_follows_it_alone(name):
     compare("mujoco", (name,))
 
 
-@pytest.mark.parametrize("backend", ["simd", "mujoco", pytest.param("mjx", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "simd",
+        "mujoco",
+        pytest.param("mjx", marks=pytest.mark.slow),
+        pytest.param("warp", marks=pytest.mark.accelerator),
+    ],
+)
 def test_every_back_end_follows_them_all_at_once(backend):
     compare(backend, (*INPUTS, *ALL, *(BEYOND_MJX if backend != "mjx" else ())))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx"])
+@pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx", "warp"])
 @pytest.mark.parametrize(("integrator", "forward"), [("RK4", False), ("implicitfast", False), ("Euler", True)])
 def test_the_other_integrators_and_forward(backend, integrator, forward):
     compare(backend, (*INPUTS, *USUAL, "opt.timestep"), integrator, forward)

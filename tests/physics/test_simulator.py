@@ -38,7 +38,9 @@ INPUTS = {"qvel": np.linspace(-0.3, 0.3, 7), "ctrl": [2], "time": 1, "mocap_pos"
 INPUTS |= {"xfrc_applied": np.arange(24).reshape(4, 6) / 50, "qfrc_applied": np.full(7, 0.1)}
 
 
-@pytest.fixture(scope="module", params=["simd", "mujoco", pytest.param("mjx", marks=pytest.mark.slow)])
+@pytest.fixture(
+    scope="module", params=["simd", "mujoco", *(pytest.param(name, marks=pytest.mark.slow) for name in ("mjx", "warp"))]
+)
 def sim(request):
     return Simulator(MODEL, substeps=2, reads=READS, physics=request.param, varies=VARIES)
 

@@ -47,8 +47,17 @@ def test_each_model_of_the_zoo_agrees_with_c_on_simd(name):
 @pytest.mark.parametrize(
     "name", [name if name == "linkage" else pytest.param(name, marks=pytest.mark.slow) for name in zoo.IN_BOTH]
 )
+@pytest.mark.accelerator
 def test_each_model_of_the_zoo_agrees_with_c_on_mjx(name):
     physics, note = backends.load(zoo.model(name), 1, "mjx")
+    assert note is None and np.quantile(errors(physics, name), 0.99) < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.accelerator
+@pytest.mark.parametrize("name", zoo.IN_BOTH)
+def test_each_model_of_the_zoo_agrees_with_c_on_warp(name):
+    physics, note = backends.load(zoo.model(name), 1, "warp")
     assert note is None and np.quantile(errors(physics, name), 0.99) < 1e-4
 
 

@@ -44,7 +44,7 @@ def changed(variation):
     return model
 
 
-@pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx"])
+@pytest.mark.parametrize("backend", ["simd", "mujoco", "mjx", pytest.param("warp", marks=pytest.mark.slow)])
 def test_each_env_in_a_batch_has_its_own_masses_and_friction(backend):
     variations = [Variation(np.array([1, 2, 0.5, 3]), 1.0), Variation(np.ones(4), 0.4), Variation(np.ones(4), 1.0)]
     plays = [random_play(changed(one), 2, 100, 20) for one in variations]

@@ -1,5 +1,6 @@
-"""How `device=auto` chooses between a doubtful accelerator and the CPU. No test here asserts a speed."""
+"""How `auto` chooses between devices, and `physics=auto` between back ends. No test here asserts a speed."""
 
+import dataclasses
 import types
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import jaxrl
 from jaxrl.cli import words
 from jaxrl.machine.findings import Finding
+from jaxrl.physics import backends
 from jaxrl.trainer import measuring, timing
 from jaxrl.trainer.measuring import Pace
 from tests.toys import assert_same
@@ -59,3 +61,84 @@ def test_timing_both_devices_leaves_the_run_as_it_would_have_been(monkeypatch):
     results += [trainer.run()]
     assert trainer._planner.device_choice
     assert_same(*(result.policy() for result in results))
+
+
+@pytest.fixture
+def rivals(monkeypatch, tmp_path):
+    """Has the CPU stand for a GPU, and C MuJoCo for its back ends. Returns the seconds that each candidate takes."""
+    seconds, load = {"warp": 30, "mjx": 90, "mujoco": 900, "cpu": 60}, backends.load
+
+    def stand_in(model, substeps, backend, *more):
+        if isinstance(seconds.get(backend), Exception):
+            raise seconds[backend]
+        choice = load(model, substeps, "mujoco", *more)
+        if seconds.get(backend) == "differs":
+            return dataclasses.replace(choice, reason=f"physics={backend} differs from C MuJoCo", agrees=False)
+        return choice
+
+    def pace(population):
+        name = "cpu" if population.settings.device == "cpu" else population.settings.physics
+        device, physics = ("cpu", "simd") if name == "cpu" else ("gpu", name)
+        return Pace(device, 9e5 / seconds[name], seconds[name], physics)
+
+    monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(measuring, "_RIVAL_PHYSICS", {"cpu": ("warp", "mjx")})
+    monkeypatch.setattr(measuring, "pace", pace)
+    monkeypatch.setattr(backends, "load", stand_in)
+    return seconds
+
+
+def chosen(**settings):
+    planner = jaxrl.Trainer(**{"env": "hopper", **TINY, **settings})._planner
+    planner.choose_device()
+    plan, choice = planner.plan, planner.device_choice
+    assert {"device", "physics"} - set(settings) == plan.automatic
+    return plan.request.get("device"), plan.request.get("physics"), choice and words.device_choice(*choice)
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings", "expected", "said"),
+    [
+        ({}, {}, ("auto", "warp"), "gpu with warp 30,000 steps/s, 0:00:30 in all; cpu with simd 15,000 steps/s"),
+        ({"mjx": 20}, {}, ("auto", "mjx"), "Taking device=gpu physics=mjx"),
+        ({"cpu": 5}, {}, ("cpu", "auto"), "Taking device=cpu physics=simd"),
+        ({"cpu": 5}, {"num_devices": 2}, ("auto", "warp"), "Taking device=gpu physics=warp"),
+        ({"warp": "differs"}, {}, ("cpu", "auto"), "Passed over: physics=warp differs from C MuJoCo"),
+        ({"warp": OSError("no CUDA\nmore"), "cpu": 99}, {}, ("auto", "mjx"), "physics=warp failed to start: no CUDA. "),
+        ({"warp": "differs", "mjx": "differs"}, {"num_devices": 2}, ("auto", "mujoco"), "physics=mjx differs"),
+    ],
+)
+def test_auto_takes_the_fastest_back_end_that_starts_and_agrees_with_c(rivals, changes, settings, expected, said):
+    rivals.update(changes)
+    *taken, line = chosen(**settings)
+    assert tuple(taken) == expected and said in line
+
+
+def test_the_choice_is_remembered_for_the_same_work_unless_a_start_failed(rivals):
+    rivals["warp"] = MemoryError()
+    assert chosen()[:2] == ("cpu", "auto")
+    rivals["warp"] = 30
+    assert chosen()[1] == "warp"
+    rivals["mjx"] = 1
+    _, physics, line = chosen(seed=3)
+    assert physics == "warp" and line.startswith("Timed in an earlier run: gpu with warp")
+    assert chosen(num_envs=4)[1] == chosen(**{"algo.hidden": "[8]"})[1] == chosen(env="walker2d")[1] == "mjx"
+
+
+@pytest.mark.parametrize(
+    "settings", [{"physics": "mjx"}, {"env": "cartpole"}, {"env": "hopper,walker2d"}, {"debug": True}]
+)
+def test_back_ends_are_not_timed_where_there_is_no_one_choice(rivals, settings):
+    assert chosen(**settings)[2] is None
+
+
+@pytest.mark.slow
+def test_the_real_back_ends_are_timed_and_a_resume_keeps_the_choice(monkeypatch, tmp_path):
+    monkeypatch.setattr(measuring, "_RIVAL_PHYSICS", {"cpu": ("warp", "mjx")})
+    small = TINY | {"algo.rollout_steps": 32, "device": "cpu"}
+    trainer = jaxrl.Trainer("hopper", total_steps=64, **small)
+    summary, (_, paces, passed_over, _) = trainer.run(tmp_path / "run").summary, trainer._planner.device_choice
+    assert {pace.physics for pace in paces} == {"warp", "mjx"} and not passed_over
+    monkeypatch.setattr(measuring, "fastest_physics", None)
+    resumed = jaxrl.Trainer(resume=tmp_path / "run", total_steps=128).run().summary
+    assert summary["physics"] == resumed["physics"] == paces[0].physics and resumed["steps"] == 128

@@ -138,6 +138,24 @@ ppo:
       entropy_coef: 0.002
       actor_obs: [policy, scan]
       critic_obs: [critic, scan]
+  go1-flat-accelerator, go1-rough-accelerator:
+    # Playground's settings for its Go1, as in playground.yaml. They have not been run, on a GPU or at all.
+    num_envs: 8192
+    total_steps: 200_000_000
+    algo:
+      hidden: [512, 256, 128]
+      rollout_steps: 20
+      batch_size: 5120
+      epochs: 4
+      lr: 3e-4
+      anneal_lr: false
+      precondition: false
+      gamma: 0.97
+      gae_lambda: 0.95
+      clip_range: 0.3
+      max_grad_norm: 1
+      entropy_coef: 0.01
+      action_penalty: 0.005
   shadow-cube:
     num_envs: 512
     total_steps: 30_000_000

@@ -127,7 +127,7 @@ class Study:
 
 @contextlib.contextmanager
 def opened(path: Path | None, ranges: Mapping[str, Range], seed: int) -> Iterator[Study]:
-    """Yields the study, which is also kept in an SQLite file if there is a path, with Optuna's own messages turned off."""
+    """Yields the study, with Optuna's own messages turned off. With a path, it is also kept in an SQLite file."""
     with contextlib.ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
