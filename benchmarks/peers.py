@@ -79,9 +79,7 @@ class Bench:
             yield "PPO Hopper, steps/s", same.rate(), name, run.rate(), target
         sb3 = peers["SB3"]
         yield "launch to first update, warm caches, s", start.marks[0].seconds, "SB3", sb3.marks[0].seconds, "≤ 1"
-        yield "default Hopper run, warm caches, s", warm.seconds, "SB3, 40,000 steps", 40_000 / sb3.rate(), "≤ 1"
-        yield "default Hopper run, empty caches, s", cold.seconds, "SB3, 100,000 steps", 100_000 / sb3.rate(), "≤ 1"
-        yield "its peak memory, GB", cold.peak_gb, "", np.nan, ""
+        yield "default Hopper run: peak memory, empty caches, GB", cold.peak_gb, "", np.nan, ""
         yield "its return", warm.summary["members"][0]["eval_return"], "", np.nan, ""
 
     def sac(self) -> Iterator[Row]:

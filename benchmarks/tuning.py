@@ -4,7 +4,8 @@
     python benchmarks/tuning.py sb3       # trials per minute; needs the extra `peers`
     python benchmarks/tuning.py memory    # peak memory of a short search and of a long one
 
-The envs, the numbers of searches and of seeds, and the budgets were fixed before any of them was run.
+The envs, the numbers of searches and of seeds, and the budgets were fixed before any of them was run. The rule for
+stopping trials was changed after the searches with seeds 0 to 2, so later ones are compared.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from jaxrl.storage import statistics
 
 ENVS = ("brax/reacher", "brax/inverted_double_pendulum", "gymnax/MountainCarContinuous-v0")
 """None has a preset of its own."""
-SEARCHES, FRESH_SEEDS, STEPS = 3, 8, 200_000
+SEARCHES, FRESH_SEEDS, STEPS = range(3, 6), 8, 200_000
 SB3_ENV, SB3_STEPS = ("cartpole", "CartPole-v1"), 100_000
 
 
@@ -69,7 +70,7 @@ def against_random(seconds: float) -> None:
         # Neither side pays for compiling. An adapter's env that was made anew for each trial would be compiled anew.
         env = jaxrl.Trainer(name).env
         scores(env, [{"algo.lr": 1e-3, "seed": seed} for seed in range(max(jax.device_count(), 2))])
-        for search in range(SEARCHES):
+        for search in SEARCHES:
             summary = jaxrl.tune(env, total_steps=STEPS, budget=seconds, seed=search).summary
             theirs, count = random_search(env, summary["space"], seconds, search)
             winners = summary["best"]["settings"], theirs

@@ -38,9 +38,17 @@ TARGETS = {
     "sac:humanoid": 6000,
     "td3:pendulum": None,
 }
-FIRST_SEEDS = {f"sac:{env}": 10 for env in ("hopper", "halfcheetah", "walker2d", "ant", "humanoid")}
-"""These presets were changed after their first seeds had been scored, so others are reported."""
-LONG = ("ppo:ant", "ppo:humanoid")
+SEEDS = {
+    "ppo:hopper": range(20, 40),
+    "ppo:cartpole": range(30, 40),
+    **{f"sac:{env}": range(10, 15) for env in ("hopper", "halfcheetah", "walker2d", "ant", "humanoid")},
+    **{f"ppo:{env}": range(3) for env in ("ant", "humanoid")},
+}
+"""A preset that was changed after it had been scored gets new seeds, and one that trains for minutes gets fewer."""
+
+
+def seeds(name: str) -> range:
+    return SEEDS.get(name, range(20, 30))
 
 
 def against_target(runs: list[Record], target: float | None) -> list[str]:
@@ -67,15 +75,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pairs", nargs="*", metavar="ALGO:ENV", help=", ".join(TARGETS))
     parser.add_argument("--report", action="store_true", help="train nothing")
-    parser.add_argument("--seeds", type=int, help="how many seeds; by default five, or three for long runs")
+    parser.add_argument(
+        "--seeds", type=int, help="how many seeds; by default ten, twenty for ppo:hopper, fewer if slow"
+    )
     parser.add_argument("--results", type=Path, default=trials.RESULTS / "fast.jsonl")
     args = parser.parse_args()
     if strays := [name for name in args.pairs if name.count(":") != 1]:
         parser.error(f"{strays[0]!r} is no pair: write ALGO:ENV, such as ppo:hopper")
     wanted = [
-        Trial("jaxrl", *name.split(":"), FIRST_SEEDS.get(name, 0) + seed)
+        Trial("jaxrl", *name.split(":"), seeds(name).start + index)
         for name in args.pairs or TARGETS
-        for seed in range(args.seeds or (3 if name in LONG else trials.SEEDS))
+        for index in range(args.seeds or len(seeds(name)))
     ]
     trials.complete(args.results, [] if args.report else wanted, functools.partial(trials.train, preset="fast"))
     print(table(trials.read(args.results)))

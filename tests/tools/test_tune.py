@@ -67,7 +67,7 @@ def test_a_search_stops_bad_trials_in_one_program_and_keeps_its_budget(searched)
     summary, trials = result.summary, result.summary["trials"]
     assert 36 <= summary["wall_seconds"] <= 44 and compiled.count("jit(chunk)") <= 1
     assert "algo.gamma" not in summary["space"] and summary["space"]["algo.lr"] == "log(1e-05,0.03)"
-    assert trials[0]["settings"]["algo.lr"] == 1e-3 and all(
+    assert trials[0]["settings"]["algo.lr"] == 2e-3 and all(
         1e-5 <= one["settings"]["algo.lr"] <= 0.03 for one in trials
     )
     complete = [one for one in trials if one["status"] == "complete"]
@@ -185,6 +185,23 @@ def test_trials_are_shortened_only_where_their_length_is_not_given(clock, tmp_pa
         with pytest.raises(jaxrl.ConfigError, match=r"is too small.*need budget=\d+s"):
             jaxrl.tune(Aim(), out=tmp_path / "search", **SMALL, **settings)
     assert not (tmp_path / "search").exists()
+
+
+def test_slow_starters_go_on_where_they_end_best(clock, monkeypatch):
+    """A higher rate scores less at both early stages, and more at the end."""
+
+    def train(self, attempts, total_steps, progress, goes_on):
+        clock.now += 18 * ITERATION * (progress - attempts[0].progress)
+        for one in attempts:
+            score = np.log(one.settings["algo.lr"])
+            one.progress, one.has_learned, one.score = progress, True, score if progress == 1 else -score
+        return True
+
+    monkeypatch.setattr(workshop.Program, "train", train)
+    trials = tune(budget=60).summary["trials"]
+    rates = [one["settings"]["algo.lr"] for one in trials if one["status"] == "complete"]
+    assert {one["status"] for one in trials[:8]} == {"complete"}
+    assert np.median(rates[8:]) > np.median(rates[:8])
 
 
 def test_no_more_states_wait_than_three_batches_hold(clock, monkeypatch):

@@ -13,30 +13,33 @@ ppo:
       normalize_obs: true
       normalize_reward: true
       scale_actions: true
+  unlisted-cpu:
+    # For an env that has no section below. experiments/general.py sets it beside the settings above.
+    algo: {precondition: true, epochs: 2, lr: 2e-3}
   hopper:
-    # Short rollouts or a lower gae_lambda leave some seeds standing still for a return of 1000. A lower gamma leaves
-    # some running so fast that they fall.
+    # Short rollouts, a lower gae_lambda or a narrower start leave some seeds standing still for a return of 1000. A
+    # lower gamma leaves some running so fast that they fall.
+    algo: {gamma: 0.995}
+  hopper-cpu:
     num_envs: 32
-    total_steps: 2_000_000
-    algo:
-      rollout_steps: 256
-      gamma: 0.995
-      gae_lambda: 0.98
+    algo: {rollout_steps: 128, precondition: true, epochs: 2, lr: 2.25e-3, gae_lambda: 0.975, clip_range: 0.19}
   hopper-accelerator:
-    # An MJX step takes about as long for a thousand envs as for one. Its learning was checked on a CPU; its speed has
-    # not been measured on a GPU.
+    # A step on a GPU takes about as long for a thousand envs as for one. Its learning was checked on a CPU; its speed
+    # has not been measured on a GPU.
     num_envs: 1024
     total_steps: 10_000_000
-    algo:
-      rollout_steps: 128
-      batch_size: 4096
-      epochs: 8
+    algo: {rollout_steps: 128, batch_size: 4096, epochs: 8, gae_lambda: 0.98}
   halfcheetah:
-    total_steps: 8_000_000
     algo: {gamma: 0.98, log_std_init: -0.7}
+  halfcheetah-cpu:
+    num_envs: 128
+    total_steps: 5_000_000
+    algo: {rollout_steps: 32, batch_size: 1024, precondition: true, epochs: 2, lr: 2e-3}
   walker2d:
-    total_steps: 12_000_000
     algo: {rollout_steps: 128, batch_size: 1024, log_std_init: -0.5}
+  walker2d-cpu:
+    total_steps: 10_000_000
+    algo: {precondition: true, epochs: 2, lr: 2e-3}
   ant:
     num_envs: 128
     total_steps: 8_000_000
@@ -59,7 +62,12 @@ ppo:
     total_steps: 30_000_000
     algo: {rollout_steps: 32, batch_size: 4096}
   cartpole:
+    # With a shorter horizon, one seed in five lets the cart drift off.
     total_steps: 300_000
+    algo: {lr: 2e-3, gamma: 0.995, gae_lambda: 0.98, entropy_coef: 0.01}
+  acrobot:
+    # At a lower rate it settles for a slower swing.
+    algo: {lr: 3e-3, gamma: 0.98}
   pendulum:
     total_steps: 1_500_000
     algo: {gamma: 0.95, epochs: 8, scale_actions: false}
@@ -178,6 +186,9 @@ a2c:
     algo: {rollout_steps: 8, lr: 2e-3, anneal_lr: true, normalize_obs: true, normalize_reward: true, scale_actions: true}
   cartpole:
     total_steps: 1_000_000
+  acrobot:
+    total_steps: 4_000_000
+    algo: {rollout_steps: 16, lr: 1e-2, gamma: 0.98, gae_lambda: 0.95, entropy_coef: 0.01}
   g1-flat, g1-rough, go1-flat: &privileged
     algo: {actor_obs: [policy], critic_obs: [critic]}
   go1-rough: &scanning
@@ -204,13 +215,30 @@ dqn:
     # With shorter returns, or a buffer that forgets the early falls, the score comes and goes.
     algo: {lr: 1e-3, n_steps: 10, buffer_size: 200_000, target_interval: 300, exploration_fraction: 0.5}
   acrobot:
-    total_steps: 400_000
-    algo: {gamma: 0.98, buffer_size: 400_000, target_interval: 1_000, epsilon_end: 0.1, exploration_fraction: 0.3}
+    num_envs: 64
+    total_steps: 1_600_000
+    algo:
+      precondition: true
+      gradient_steps: 1
+      batch_size: 256
+      n_steps: 5
+      buffer_size: 400_000
+      target_interval: 8_000
+      epsilon_end: 0.05
+      exploration_fraction: 0.1
   mountaincar:
     # Values start too high, so the greedy policy seeks out what it has not seen. A slow target keeps them so until it
     # has found the goal: with target_interval 600, most seeds never do.
-    total_steps: 300_000
-    algo: {lr: 4e-3, n_steps: 5, buffer_size: 10_000, target_interval: 4_000, epsilon_end: 0.02, exploration_fraction: 0.05}
+    total_steps: 600_000
+    algo:
+      precondition: true
+      gradient_steps: 1
+      gamma: 0.995
+      n_steps: 5
+      buffer_size: 50_000
+      target_interval: 4_000
+      epsilon_end: 0.005
+      exploration_fraction: 0.03
   gymnax/*-MinAtar:
     total_steps: 500_000
     algo: {lr: 1e-3, gradient_steps: 1, target_interval: 2_000}

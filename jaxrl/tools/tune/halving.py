@@ -1,4 +1,4 @@
-"""Runs the trials by successive halving (Li et al. 2020): only the best third at each stage trains on."""
+"""Runs the trials by successive halving (Li et al. 2020): at each stage, those that are far behind stop."""
 
 import collections
 from collections.abc import Callable
@@ -8,13 +8,16 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.tools.tune import study as statuses
-from jaxrl.tools.tune.finals import FIRST_TRIAL, Finals
+from jaxrl.tools.tune.finals import Finals
 from jaxrl.tools.tune.space import Space
 from jaxrl.tools.tune.study import Study
 from jaxrl.tools.tune.workshop import Attempt, Workshop
 
 STAGES = (1 / 9, 1 / 3, 1.0)
 """The shares of `total_steps` at which a trial is scored."""
+_NEVER_STOPPED, _LEADERS = 8, 2
+"""The first trials all train to the end, to show how those that end best begin. No trial that begins as well as one of
+the leaders is stopped. Where a slow start pays off late, the best third alone would be of the wrong trials."""
 _MOST_REFUSALS = 100
 """A search ends with an error when this many trials in a row had settings that cannot work."""
 
@@ -127,7 +130,8 @@ class Halving:
         scores = {attempt: attempt.score for attempt in batch if attempt.score is not None}
         for attempt, score in scores.items():
             self._study.report(self._numbers[attempt], steps, score)
-        mark = float(np.quantile(self._study.scores_at(steps) or [0], 2 / 3, method="higher"))
+        best_third = float(np.quantile(self._study.scores_at(steps) or [0], 2 / 3, method="higher"))
+        mark = min([best_third, *self._study.scores_of_the_best(_LEADERS, steps)])
         if self._leader is None and not any(self._waiting.values()):  # The better trials were lost, as in a kill.
             mark = min(mark, max(scores.values(), default=mark))
         for attempt in batch:
@@ -135,7 +139,7 @@ class Halving:
                 status = statuses.DIVERGED
             elif stage == 1:
                 status = statuses.COMPLETE
-            elif scores[attempt] < mark and attempt.has_learned and self._numbers[attempt] != FIRST_TRIAL:
+            elif scores[attempt] < mark and attempt.has_learned and self._numbers[attempt] >= _NEVER_STOPPED:
                 status = statuses.STOPPED
             else:
                 self._waiting[self._workshop.choice(attempt.settings), stage].append(attempt)

@@ -73,10 +73,11 @@ class Study:
 
     def completed(self) -> list[tuple[int, dict[str, Any], float]]:
         """Returns the number, settings and score of each complete trial. The best, and then the quickest, is first."""
-        complete = sorted(
-            (one for one in self._trials if one.value is not None and _status(one) == COMPLETE), key=_merit
-        )
-        return [(one.number, self._settings(one.params), one.value or 0.0) for one in reversed(complete)]
+        return [(one.number, self._settings(one.params), one.value or 0.0) for one in self._best_first]
+
+    def scores_of_the_best(self, count: int, steps: int) -> list[float]:
+        """Returns what the best complete trials had scored after these steps."""
+        return [one.intermediate_values[steps] for one in self._best_first[:count] if steps in one.intermediate_values]
 
     def rows(self) -> list[dict[str, Any]]:
         """Returns each trial as the summary has it. `steps` and `score` are those of its last evaluation."""
@@ -116,6 +117,11 @@ class Study:
     @property
     def _trials(self) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False)
+
+    @property
+    def _best_first(self) -> list[FrozenTrial]:
+        complete = (one for one in self._trials if one.value is not None and _status(one) == COMPLETE)
+        return sorted(complete, key=_merit)[::-1]
 
     def _settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
         def value(key: str, searched: Range) -> Any:
