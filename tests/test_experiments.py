@@ -16,32 +16,34 @@ def script(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("scores", "reference", "expected"),
+    ("middle", "sb3_middle", "spread", "expected"),
     [
-        ([106, 107, 108, 109, 110], (100, 95, 105), "ahead"),
-        ([95, 99, 100, 101, 140], (100, 95, 105), "on a par"),
-        ([94, 99, 100, 101, 140], (100, 95, 105), "undecided"),
-        ([10, 20, 30, 40, 96], (100, 95, 105), "undecided"),
-        ([100] * 5, (100, 50, 200), "undecided"),
-        ([90, 91, 92, 93, 94], (100, 95, 105), "behind"),
-        ([94], (100, 95, 105), "behind"),
-        ([200] * 4, (100, 95, 105), "undecided"),
-        ([-105] * 5, (-100, -110, -95), "on a par"),
-        ([-106] * 5, (-100, -110, -95), "undecided"),
+        (100, 100, 10, "on a par"),
+        (97, 100, 1, "on a par"),
+        (-105, -100, 1, "on a par"),
+        (111, 100, 1, "ahead"),
+        (89, 100, 1, "behind"),
+        (-111, -100, 1, "behind"),
+        (100, 100, 80, "undecided"),
+        (89, 100, 80, "undecided"),
     ],
 )
-def test_overlap_or_a_few_seeds_earn_no_claim(script, scores, reference, expected):
-    assert script("parity").compare(scores, reference) == expected
+def test_a_verdict_follows_the_interval_of_the_difference(script, middle, sb3_middle, spread, expected):
+    parity, offsets = script("parity"), np.linspace(-spread, spread, 30)
+    assert parity.verdict(parity.CELLS["ppo:cartpole"], list(middle + offsets), list(sb3_middle + offsets)) == expected
 
 
-def test_a_cell_gets_the_least_favourable_of_its_comparisons(script):
-    parity = script("parity")
-    ours, better = ([{"score": score}] * 5 for score in (110, 150))
-    cell = parity.Cell((100, 95, 105), None)
-    assert parity.verdict(cell, ours, []) == "ahead"
-    assert parity.verdict(cell._replace(sb3=(120, 100, 130)), ours, []) == "undecided"
-    assert parity.verdict(cell, ours, better) == "behind"
-    assert parity.verdict(cell, ours[:4], []) == "unfinished"
+def test_a_cell_has_no_verdict_before_its_last_seed_or_without_sb3(script):
+    parity, scores = script("parity"), list(np.linspace(99, 101, 30))
+    cell = parity.CELLS["ppo:hopper"]
+    assert parity.verdict(cell, scores, scores[:10]) == "on a par"
+    assert parity.verdict(cell, scores[:29], scores[:10]) == parity.verdict(cell, scores, scores[:9]) == "unfinished"
+    assert parity.verdict(parity.CELLS["sac:halfcheetah"], scores[:1], []) == "undecided"
+
+
+def test_a_difference_is_uncertain_though_both_middles_are_at_the_highest_return(script):
+    gap, low, high = script("parity").difference([100.0] * 7 + [500.0] * 23, [500.0] * 30)
+    assert low < -50 and gap == high == 0
 
 
 def test_a_swing_weighs_by_its_length(script):
@@ -49,7 +51,7 @@ def test_a_swing_weighs_by_its_length(script):
     assert script("walks").swing_steps(off) == pytest.approx((3 * 3 + 1 * 1 + 2 * 2) / (3 + 1 + 2))
 
 
-@pytest.mark.parametrize("name", ["parity", "fast", "walks", "skills", "minatar"])
+@pytest.mark.parametrize("name", ["parity", "fast", "general", "walks", "skills", "minatar"])
 def test_the_manual_has_the_table_of_the_recorded_runs(script, name):
     trials = script("trials")
     table = script(name).table(trials.read(trials.RESULTS / f"{name}.jsonl"))

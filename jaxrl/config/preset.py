@@ -3,8 +3,9 @@
 A preset's file has sections for each algorithm, and those that match apply in order. A section's name is a list of
 patterns. They are matched against the env's name, against the short name of the same task (`hopper` for
 `gymnasium/Hopper-v5` and `brax/hopper`), and against `NAME-cpu`, or on a GPU or TPU `NAME-accelerator`. There, `fast`
-is `isaaclab` for the pairs that have that. An env that only "*" matches also matches `unlisted-cpu`. The sections
-of `fast` for Playground's tasks have a file of their own.
+is `isaaclab` for the pairs that have that. An env that only "*" matches also matches `unlisted-cpu`, unless the
+user brings an optimiser, which its preconditioning would change. The sections of `fast` for Playground's tasks have a
+file of their own.
 """
 
 import fnmatch
@@ -19,8 +20,8 @@ from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.config.sources import Flat, flatten
 
 
-def read(preset: str, algo: str, env: str, platform: str) -> Flat:
-    values = _matching(preset, algo, env, platform)
+def read(preset: str, algo: str, env: str, platform: str, own_optimizer: bool = False) -> Flat:
+    values = _matching(preset, algo, env, platform, unlisted=not own_optimizer)
     if preset in ("parity", "isaaclab") and not values:
         cells = "; ".join(f"{name} on {', '.join(_envs_of(sections))}" for name, sections in _file(preset).items())
         other = "sb3" if preset == "parity" else "fast"
@@ -33,14 +34,14 @@ def read(preset: str, algo: str, env: str, platform: str) -> Flat:
     return (_matching("sb3", algo, env, platform) if preset == "parity" else {}) | values
 
 
-def _matching(preset: str, algo: str, env: str, platform: str) -> Flat:
+def _matching(preset: str, algo: str, env: str, platform: str, unlisted: bool = True) -> Flat:
     adapter, rest = split_adapter(env)
     task = next(
         (short for short, entry in ENVS.entries.items() if adapter and rest in (short, entry.gymnasium_id)), env
     )
     kind = "cpu" if platform == "cpu" or adapter == "gymnasium" else "accelerator"
     sections = _sections(preset, algo, [env, task, f"{task}-{kind}"])
-    if list(sections) == ["*"]:
+    if unlisted and list(sections) == ["*"]:
         sections |= _sections(preset, algo, [f"unlisted-{kind}"])
     return {key: value for section in sections.values() for key, value in flatten(section).items()}
 

@@ -135,7 +135,9 @@ class Request:
         `written` names the algorithm's settings to which its class gives a value that the preset must leave alone.
         `env` is the env whose preset to take, if not the one that was asked for.
         """
-        values = preset.read(self.get("preset"), family_of(algo_class) or self.algo, env or self.env, platform)
+        own_optimizer = "optimizer" in written or bool(self.values.get("algo.optimizer"))
+        family = family_of(algo_class) or self.algo
+        values = preset.read(self.get("preset"), family, env or self.env, platform, own_optimizer)
         values = {key: value for key, value in values.items() if key not in {f"algo.{name}" for name in written}}
         if self.algo not in ALGORITHMS.entries:
             values = {key: value for key, value in values.items() if key not in _NOT_FOR_SUBCLASSES}

@@ -1,4 +1,4 @@
-"""MuJoCo physics: one interface (`base`) with three back ends, picked by `backends.load`.
+"""MuJoCo physics: one interface (`base`) with four back ends, picked by `backends.load`.
 
 The public names are `Simulator` and its `Data`. They load on first use, so importing this package costs nothing.
 """

@@ -1,3 +1,4 @@
+import optax
 import pytest
 from gymnasium import spaces
 
@@ -278,6 +279,19 @@ def test_an_accelerator_gets_its_own_preset():
     request = Request.read({"env": "hopper"})
     on_cpu, on_gpu = (request.resolve(jaxrl.PPO, platform)[0] for platform in ("cpu", "gpu"))
     assert on_gpu.num_envs >= 16 * on_cpu.num_envs
+
+
+def test_a_new_env_is_preconditioned_unless_the_optimiser_is_the_users():
+    class Decaying(jaxrl.PPO):
+        optimizer = "optax:adamw"
+
+    def chosen(*arguments, **settings):
+        algo = jaxrl.Trainer(Steady(), *arguments, **settings).algo
+        return algo.precondition, algo.epochs
+
+    assert chosen() == chosen(jaxrl.PPO()) == (True, 2)
+    assert chosen(jaxrl.PPO(optimizer=optax.sgd(0.1))) == chosen(**{"algo.optimizer": "optax:sgd"}) == (False, 4)
+    assert chosen(Decaying()) == (False, 4)
 
 
 def test_what_is_tuned_for_a_cpu_stays_there():

@@ -63,7 +63,7 @@ def test_a_value_that_equals_the_parents_default_and_one_passed_by_an_init_win_t
             super().__init__(lr=0.0123, **values)
 
     rates = [jaxrl.Trainer(Steady(), algo).algo.lr for algo in (jaxrl.PPO(), Same(), Passing(epochs=2))]
-    assert rates == [1e-3, 3e-4, 0.0123]
+    assert rates == [2e-3, 3e-4, 0.0123]
 
 
 def test_a_stored_value_wins_over_the_subclasss(tmp_path):

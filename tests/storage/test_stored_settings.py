@@ -357,7 +357,7 @@ def test_a_doubtful_accelerator_is_timed_again_only_on_another_machine(paid, mon
     assert prepared()._planner.device_choice is None
     monkeypatch.setattr(automatic, "machine", lambda: "gpu Linux x86_64")
     trainer = prepared()
-    assert trainer._planner.device_choice.faster.device == trainer._first.settings.device == "cpu"
+    assert trainer._planner.device_choice.paces[0].device == trainer._first.settings.device == "cpu"
     assert stored_config.document(trainer._plan)["auto"]["settings"] == ["device", "physics"]
 
 

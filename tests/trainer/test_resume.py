@@ -96,7 +96,7 @@ def test_a_finished_run_is_left_as_it_is_and_a_larger_total_extends_it(stopped):
     assert_same(again.state, finished.state)
     longer = jaxrl.Trainer(resume=stopped, total_steps=10_240).run()
     assert [row["step"] for row in rows_of(stopped)] == list(range(256, 10_241, 256))
-    np.testing.assert_allclose(longer.metrics["train/lr"][0, 19:21], [1e-3 / 20, 1e-3 / 2], rtol=1e-5)
+    np.testing.assert_allclose(longer.metrics["train/lr"][0, 19:21], [2e-3 / 20, 2e-3 / 2], rtol=1e-5)
     assert jaxrl.Trainer(resume=stopped)._first.total_steps == 10_240
     assert longer.summary["members"][0]["eval_return"] == longer.metrics["eval/return"][0, -1]
 
@@ -298,7 +298,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(tmp_path):
         ({"algo.hidden": [8]}, r"algo.hidden=\[8\] in place of \[16\]"),
         ({"num_envs": 32}, "num_envs=32 in place of 16"),
         ({"num_seeds": 2}, "num_seeds=2 in place of 1"),
-        ({"algo.lr": "0.1,0.2"}, "algo.lr=0.1,0.2 in place of 0.001"),
+        ({"algo.lr": "0.1,0.2"}, "algo.lr=0.1,0.2 in place of 0.002"),
         ({"env": "cartpole"}, "env=cartpole in place of tests.toys:Aim"),
         ({"algo": "sac"}, "algo=sac in place of ppo"),
         ({"algo.normalize_reward": False}, "algo.normalize_reward=false in place of true: that changes the shape"),
@@ -394,7 +394,7 @@ def test_logs_schedules_and_normalisers_pass_where_float32_and_int32_counts_fail
         trainer.run(callback=stop_at(256 * (iteration + 4)))
     result, taken = trainer.last_result, int(trainer.last_result.state.iteration)
     assert taken >= iteration + 4 and rows_of(stopped)[-1]["step"] == result.summary["steps"] == 256 * taken > 2**31
-    assert rows_of(stopped)[-1]["train/lr"] == pytest.approx(0.75e-3, rel=1e-3)
+    assert rows_of(stopped)[-1]["train/lr"] == pytest.approx(0.75 * 2e-3, rel=1e-3)
     moments = result.policy().obs_moments
     assert moments.batches == taken
     np.testing.assert_allclose(moments.var, np.array([1, 1e8]) / 12, rtol=0.05)
