@@ -45,7 +45,6 @@ CELLS = {
 }
 MARGIN = 0.1
 """The largest difference that counts as on a par, as a share of SB3's IQM."""
-RESAMPLES = 10_000
 
 
 def run(trial: Trial) -> Record:
@@ -56,25 +55,13 @@ def run(trial: Trial) -> Record:
     return sb3_trials.train(trial)
 
 
-def difference(ours: list[float], sb3: list[float]) -> Estimate:
-    """Our IQM less SB3's, and a 95% interval that holds both Yuen's and the bootstrap's.
-
-    The bootstrap's is too narrow for ten seeds, and Yuen's has no width where most seeds reach the highest return.
-    """
-    gap, *yuen = statistics.difference(ours, sb3)
-    generator = np.random.default_rng(0)
-    first, second = (statistics.iqm(generator.choice(side, (RESAMPLES, len(side)))) for side in (ours, sb3))
-    ends = [*yuen, *np.percentile(first - second, [2.5, 97.5])]
-    return gap, min(ends), max(ends)
-
-
 def verdict(cell: Cell, ours: list[float], sb3: list[float]) -> str:
     """There is none until both sides have all of their seeds, since stopping at a good moment would bias it."""
     if len(ours) < cell.seeds or len(sb3) < cell.sb3_seeds:
         return "unfinished"
     if not sb3:
         return "undecided"
-    _, low, high = difference(ours, sb3)
+    _, low, high = statistics.difference(ours, sb3)
     if max(-low, high) <= MARGIN * abs(statistics.iqm(sb3)):
         return "on a par"
     if low > 0:
@@ -85,7 +72,7 @@ def verdict(cell: Cell, ours: list[float], sb3: list[float]) -> str:
 def comparison(ours: list[float], sb3: list[float]) -> list[str]:
     if min(len(ours), len(sb3)) < trials.SEEDS:
         return ["", ""]
-    gap = "{:+.0f} [{:+.0f}, {:+.0f}]".format(*difference(ours, sb3))
+    gap = "{:+.0f} [{:+.0f}, {:+.0f}]".format(*statistics.difference(ours, sb3))
     return [gap, f"{statistics.probability_of_improvement(ours, sb3):.2f}"]
 
 

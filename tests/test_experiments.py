@@ -41,11 +41,6 @@ def test_a_cell_has_no_verdict_before_its_last_seed_or_without_sb3(script):
     assert parity.verdict(parity.CELLS["sac:halfcheetah"], scores[:1], []) == "undecided"
 
 
-def test_a_difference_is_uncertain_though_both_middles_are_at_the_highest_return(script):
-    gap, low, high = script("parity").difference([100.0] * 7 + [500.0] * 23, [500.0] * 30)
-    assert low < -50 and gap == high == 0
-
-
 def test_a_swing_weighs_by_its_length(script):
     off = np.array([[1, 1, 1, 0, 1, 0], [0, 0, 0, 0, 1, 1]], bool).T
     assert script("walks").swing_steps(off) == pytest.approx((3 * 3 + 1 * 1 + 2 * 2) / (3 + 1 + 2))

@@ -48,14 +48,20 @@ def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
 
 
 def difference(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float] | None:
-    """Returns the first IQM less the second, and the ends of the 95% interval that goes with `p_value`'s test."""
+    """Returns the first IQM less the second, and a 95% interval that holds both Yuen's and the bootstrap's.
+
+    The bootstrap's is too narrow for ten seeds, and Yuen's has no width where most seeds reach the highest return.
+    """
     from scipy.special import stdtrit
 
     if min(len(first), len(second)) < 2:
         return None
     gap, error, freedom = _gap(first, second)
     margin = float(stdtrit(freedom, 0.975)) * error
-    return gap, gap - margin, gap + margin
+    rng = np.random.default_rng(0)
+    ours, theirs = (iqm(rng.choice(side, (_RESAMPLES, len(side)))) for side in (first, second))
+    low, high = np.percentile(ours - theirs, [2.5, 97.5])
+    return gap, min(gap - margin, float(low)), max(gap + margin, float(high))
 
 
 def probability_of_improvement(first: Sequence[float], second: Sequence[float]) -> float:

@@ -266,14 +266,27 @@ def test_ranges_as_people_type_them():
     assert not any(map(is_range, ["optax:linear_schedule(1,2,3)", "py(1,2)", "log", 3, "max(a,b)"]))
 
 
-def test_the_interval_of_a_difference_is_scipys():
+def test_the_interval_of_a_difference_holds_both_of_scipys():
+    def gap(first, second, axis):
+        return stats.trim_mean(first, 0.25, axis) - stats.trim_mean(second, 0.25, axis)
+
     rng = np.random.default_rng(0)
     for size in (3, 8, 21):
         first, second = rng.normal(1, 2, size), rng.normal(0, 1, size + 4)
-        theirs = stats.ttest_ind(first, second, equal_var=False, trim=0.25).confidence_interval()
-        assert statistics.difference(first, second)[1:] == pytest.approx(theirs)
+        yuen = stats.ttest_ind(first, second, equal_var=False, trim=0.25).confidence_interval()
+        resampled = stats.bootstrap((first, second), gap, method="percentile", rng=0).confidence_interval
+        for end, own, other, outer in zip(
+            statistics.difference(first, second)[1:], yuen, resampled, (min, max), strict=True
+        ):
+            # Two bootstraps differ by their draws.
+            assert end == pytest.approx(own) if outer(own, other) == own else end == pytest.approx(other, abs=0.05)
         share = stats.mannwhitneyu(first.round(), second.round()).statistic / first.size / second.size
         assert statistics.probability_of_improvement(first.round(), second.round()) == pytest.approx(share)
+
+
+def test_a_difference_is_uncertain_though_both_middles_are_at_the_highest_return():
+    gap, low, high = statistics.difference([100.0] * 7 + [500.0] * 23, [500.0] * 30)
+    assert low < -50 and gap == high == 0
 
 
 def test_equal_sides_are_seldom_told_apart_and_survivors_earn_no_verdict():

@@ -7,7 +7,7 @@ from typing import Any
 from jaxrl.config import sweeps
 from jaxrl.config.errors import counted
 from jaxrl.config.ranges import Range
-from jaxrl.storage import ranking, statistics
+from jaxrl.storage import statistics
 
 SIDES = ("best", "baseline")
 
@@ -32,7 +32,7 @@ def comparison(best: Sequence[float | None], baseline: Sequence[float | None]) -
     else:
         found["difference"], found["p_value"] = {"iqm": gap[0], "ci": list(gap[1:])}, statistics.p_value(ours, theirs)
         found["probability_of_improvement"] = statistics.probability_of_improvement(ours, theirs)
-        is_clear = found["p_value"] < ranking.LEVEL and gap[0] * (len(ours) - len(theirs)) >= 0
+        is_clear = (gap[1] > 0 or gap[2] < 0) and gap[0] * (len(ours) - len(theirs)) >= 0
         lead = gap[0] if is_clear else 0
     return found | {"verdict": "better" if lead > 0 else "worse" if lead < 0 else "undecided"}
 
