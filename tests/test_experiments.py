@@ -46,7 +46,7 @@ def test_a_swing_weighs_by_its_length(script):
     assert script("walks").swing_steps(off) == pytest.approx((3 * 3 + 1 * 1 + 2 * 2) / (3 + 1 + 2))
 
 
-@pytest.mark.parametrize("name", ["parity", "fast", "general", "walks", "skills", "minatar"])
+@pytest.mark.parametrize("name", ["parity", "fast", "general", "gpu_presets", "walks", "skills", "minatar"])
 def test_the_manual_has_the_table_of_the_recorded_runs(script, name):
     trials = script("trials")
     table = script(name).table(trials.read(trials.RESULTS / f"{name}.jsonl"))

@@ -260,6 +260,16 @@ def test_a_bad_budget_or_range_is_refused_without_jax():
     assert done.stdout == "False\n" and done.stderr.count("error: ") == 2
 
 
+def test_a_lucky_start_does_not_narrow_the_search_for_good():
+    with study.opened(None, {"x": Range("uniform", (0.0, 1.0))}, 0) as trials:
+        for _ in range(100):
+            number, settings = trials.ask({})
+            trials.end(number, study.COMPLETE, -settings["x"])
+        late = np.array([row["settings"]["x"] for row in trials.rows()[40:]])
+    # Random search would have a tenth of them near the best.
+    assert (late < 0.1).mean() > 0.3 and (late > 0.5).mean() > 0.1
+
+
 def test_ranges_as_people_type_them():
     assert Range.read("k", " Log( 1e-5 , 1e-2 ) ") == Range("log", ("1e-5", "1e-2"))
     assert Range.read("k", "choice([64,64], [8])").items == ("[64,64]", "[8]")

@@ -57,7 +57,7 @@ ppo:
       log_std_init: -1.5
       scale_actions: false
   halfcheetah-accelerator, walker2d-accelerator, ant-accelerator, humanoid-accelerator:
-    # Not measured on a GPU.
+    # experiments/gpu_presets.py trains these on a CPU. Their speed has not been measured on a GPU.
     num_envs: 1024
     total_steps: 30_000_000
     algo: {rollout_steps: 32, batch_size: 4096}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
@@ -17,6 +18,9 @@ from jaxrl.tools.tune.study_file import StudyFile
 
 COMPLETE, STOPPED, DIVERGED, REFUSED, UNFINISHED = "complete", "stopped", "diverged", "refused", "unfinished"
 _FEWEST_FOR_IMPORTANCES = 10
+_RANDOM_EVERY = 3
+"""One trial in this many is drawn at random, as in BOHB (Falkner et al. 2018). TPE alone settles on a choice that was
+lucky in its first ten trials, and then never learns of the others."""
 
 
 class Study:
@@ -32,14 +36,17 @@ class Study:
         earlier = file.earlier_trials if file else []
         self._study.add_trials(earlier)
         # With the seed alone, a resumed search would propose its first trials again.
-        self._sampler = optuna.samplers.TPESampler(seed=(seed + 7919 * len(earlier)) % 2**32, multivariate=True)
+        guided, blind = np.random.SeedSequence([seed, len(earlier)]).generate_state(2).tolist()
+        self._guided = optuna.samplers.TPESampler(seed=guided, multivariate=True)
+        self._blind = optuna.samplers.RandomSampler(seed=blind)
         self.launch = file.launch if file else 0
         """How many times the search has been started before."""
 
     def ask(self, fixed: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
         """Returns a new trial's number and its settings, of which the `fixed` ones are given."""
         params = {key: _param(value) for key, value in fixed.items()}
-        self._study.sampler = optuna.samplers.PartialFixedSampler(params, self._sampler)
+        sampler = self._guided if len(self._trials) % _RANDOM_EVERY else self._blind
+        self._study.sampler = optuna.samplers.PartialFixedSampler(params, sampler)
         trial = self._study.ask(self._distributions)
         self._running[trial.number] = trial
         return trial.number, self._settings(trial.params)
