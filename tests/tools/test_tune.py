@@ -21,7 +21,8 @@ from jaxrl.tools.tune import halving, outcome, study, workshop
 from tests.toys import Aim, compiles
 
 SMALL = {"algo.rollout_steps": 16, "algo.batch_size": 64, "algo.epochs": 2, "algo.hidden": [16], "num_envs": 16}
-SMALL |= {"eval_episodes": 4}
+# Preconditioning magnifies the rounding in which a trial differs from the same run alone.
+SMALL |= {"eval_episodes": 4, "algo.precondition": False}
 ITERATION, COMPILE = 0.05, 2.0
 
 
