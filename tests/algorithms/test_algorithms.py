@@ -225,7 +225,7 @@ def test_multi_discrete_actions_are_learned(name, tmp_path):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", ["SAC", pytest.param("TD3", marks=pytest.mark.slow), "DQN"])
+@pytest.mark.parametrize("name", ["SAC", *(pytest.param(one, marks=pytest.mark.slow) for one in ("TD3", "DQN"))])
 def test_learning_starts_after_a_uniform_warm_up_and_never_copies_the_buffer(name):
     def big(total_steps, aim=0):
         algo = {"gradient_steps": 3, "buffer_size": 4_000_000}

@@ -93,7 +93,7 @@ def test_every_brax_env_has_a_sound_interface(name):
     check_interface(jaxrl.Trainer(f"brax/{name}", physics="mujoco").env)
 
 
-@pytest.mark.parametrize("name", ["reacher", "inverted_double_pendulum"])
+@pytest.mark.parametrize("name", ["reacher", pytest.param("inverted_double_pendulum", marks=pytest.mark.slow)])
 def test_a_brax_env_on_our_physics_steps_as_on_its_own(name):
     trainer = jaxrl.Trainer(f"brax/{name}")
     with warnings.catch_warnings(action="ignore"):

@@ -9,7 +9,7 @@ from jaxrl.physics.base import INPUTS, READABLE
 from tests.physics import random_models
 from tests.physics.play import assert_agrees
 
-QUICK, ALL = 3, 100
+QUICK, ALL = 2, 100
 
 
 def job(seed):

@@ -54,13 +54,8 @@ def test_too_many_envs_are_refused_with_a_count_that_fits(monkeypatch, tmp_path)
 
 
 @needs_osmesa
-@pytest.mark.parametrize(
-    "name",
-    [
-        "g1-rough",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("cartpole-camera", "humanoid-run", "shadow-cube")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["g1-rough", "cartpole-camera", "humanoid-run", "shadow-cube"])
 def test_a_run_is_filmed_and_exported(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(xla_cache, "enable", lambda: None)

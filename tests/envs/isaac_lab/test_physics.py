@@ -32,8 +32,7 @@ def played(name):
     [
         "cartpole-force",
         "g1-rough",
-        "shadow-cube",
-        *(pytest.param(one, marks=slow) for one in ("g1-flat", "humanoid-run")),
+        *(pytest.param(one, marks=slow) for one in ("g1-flat", "humanoid-run", "shadow-cube")),
     ],
 )
 def test_a_cpu_takes_simd_which_agrees_at_every_state(name):
