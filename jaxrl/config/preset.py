@@ -8,7 +8,9 @@ user brings an optimiser, which its preconditioning would change. The sections o
 file of their own.
 """
 
+import copy
 import fnmatch
+import functools
 from collections.abc import Iterable
 from importlib import resources
 from typing import Any
@@ -48,7 +50,7 @@ def _matching(preset: str, algo: str, env: str, platform: str, unlisted: bool = 
 
 def _sections(preset: str, algo: str, names: list[str]) -> dict[str, Any]:
     return {
-        patterns: section
+        patterns: copy.deepcopy(section)
         for patterns, section in _file(preset).get(algo, {}).items()
         if any(fnmatch.fnmatchcase(name, pattern) for name in names for pattern in patterns.split(", "))
     }
@@ -58,6 +60,8 @@ def _envs_of(sections: Iterable[str]) -> dict[str, None]:
     return dict.fromkeys(", ".join(sections).split(", "))
 
 
+@functools.cache
 def _file(preset: str) -> Any:
+    """Parses each file once, so the result must be copied before it is handed out."""
     text = resources.files("jaxrl.config").joinpath("presets", f"{preset}.yaml").read_bytes()
     return yaml.load(text, yaml.BaseLoader)

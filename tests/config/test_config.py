@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from jaxrl.config import sb3_names, sources
+from jaxrl.config import preset, sb3_names, sources
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import Request
@@ -273,6 +273,11 @@ def test_a_task_that_is_named_by_its_path_before_a_move_keeps_its_short_name():
 def test_a_url_is_no_config_file():
     with pytest.raises(jaxrl.ConfigError, match="is a URL"):
         jaxrl.Trainer(config="gs://bucket/config.yaml")
+
+
+def test_changing_what_a_preset_gave_does_not_change_the_preset():
+    preset.read("parity", "dqn", "cartpole", "cpu")["algo.hidden"].append("7")
+    assert preset.read("parity", "dqn", "cartpole", "cpu")["algo.hidden"] == ["256", "256"]
 
 
 def test_an_accelerator_gets_its_own_preset():
