@@ -52,6 +52,13 @@ def cache_dir(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(autouse=True)
+def no_drawing(request, monkeypatch):
+    """Drawing curves.png takes longer than most runs here. Each stand-in differs, so a rewrite still shows."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("jaxrl.storage.curves.draw", lambda *_: os.urandom(8))
+
+
 @pytest.fixture
 def ctrl_c():
     """A background job starts with SIGINT ignored, and so would its children."""

@@ -10,6 +10,7 @@ import tomllib
 import types
 
 import PIL.Image
+import pytest
 from packaging.requirements import Requirement
 
 import jaxrl
@@ -45,6 +46,7 @@ def test_the_notebook_goes_to_a_clip(tmp_path, monkeypatch):
     assert shown[0] > 1
 
 
+@pytest.mark.slow
 def test_the_benchmark_writes_its_figures_and_its_failures(tmp_path):
     subprocess.run([sys.executable, ROOT / "benchmarks/gpu.py", "--tiny", "--out", tmp_path / "gpu.json"], check=True)
     found = json.loads((tmp_path / "gpu.json").read_bytes())

@@ -11,6 +11,8 @@ from jaxrl.storage.folder import config_text
 from jaxrl.trainer.stored_config import document
 from tests.toys import Aim, assert_same, compiles, small_trainer, stop_at
 
+pytestmark = pytest.mark.draws
+
 
 def members(trainer):
     return [[(member.seed, member.overrides) for member in one.members] for one in trainer._plan.populations]

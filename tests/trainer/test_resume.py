@@ -1,6 +1,5 @@
 """Checkpoints: going on, extending, starting from another run, and what can go wrong with the folder."""
 
-import os
 import re
 import shlex
 import shutil
@@ -16,19 +15,13 @@ import pytest
 import jaxrl
 from jaxrl.cli import train
 from jaxrl.loop.programs import Programs
-from jaxrl.storage import checkpoint_files, curves
+from jaxrl.storage import checkpoint_files
 from jaxrl.storage.folder import RunFolder
 from jaxrl.trainer.recorder import Recorder
 from tests import ladder
 from tests.toys import Aim, Steady, assert_same, contents, rows_of, small_trainer, stop_at, untimed
 
 STORED = Path(__file__).parents[1] / "stored"
-
-
-@pytest.fixture(autouse=True)
-def no_drawing(monkeypatch):
-    """Drawing curves.png takes longer than most of these runs. Each stand-in differs, so a rewrite still shows."""
-    monkeypatch.setattr(curves, "draw", lambda *_: os.urandom(8))
 
 
 def steps_in(folder):
@@ -400,9 +393,9 @@ def test_logs_schedules_and_normalisers_pass_where_float32_and_int32_counts_fail
     np.testing.assert_allclose(moments.var, np.array([1, 1e8]) / 12, rtol=0.05)
 
 
+@pytest.mark.draws  # Each algorithm's curves are drawn once.
 @ladder.every_algorithm
-def test_init_from_takes_weights_and_normalisers_and_nothing_else(name, tmp_path, monkeypatch):
-    monkeypatch.undo()  # Each algorithm's curves are drawn once.
+def test_init_from_takes_weights_and_normalisers_and_nothing_else(name, tmp_path):
     source = ladder.trainer(name, {"aim": 1}, total_steps=5120).run(tmp_path).state.agent
     result = ladder.trainer(name, {"aim": 1}, {"lr": 0}, total_steps=1, seed=9, init_from=tmp_path).run()
     agent = result.state.agent

@@ -15,6 +15,7 @@ from jaxrl.machine import description
 from tests import ladder
 from tests.toys import Aim, Steady, assert_same, compiles, rows_of, small_trainer, stop_at, untimed
 
+pytestmark = pytest.mark.draws
 RATES = [0.0, 0.01, 1e30]
 
 

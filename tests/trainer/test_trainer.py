@@ -18,6 +18,7 @@ from jaxrl.loop.programs import Programs
 from jaxrl.trainer.recorder import Recorder
 from tests.toys import Aim, Steady, assert_same, compiles, rows_of, small_trainer, untimed
 
+pytestmark = pytest.mark.draws
 STORED_RUN = Path(__file__).parents[1] / "stored" / "format-1"
 
 
