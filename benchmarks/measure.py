@@ -1,7 +1,9 @@
 """Runs one trainer in a process of its own, and times it from its launch. Peak memory is read as Linux reports it."""
 
+import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 
 SBX_SETTING = "preset=sb3 num_envs=16 algo.rollout_steps=128 algo.batch_size=64 algo.epochs=10 algo.lr=1e-4"
 SIDES = Path(__file__).with_name("sides")
+BUILD = Path(__file__).parents[1] / "build"
 
 
 class Mark(NamedTuple):
@@ -60,14 +63,29 @@ def ours(settings: str, **variables: str) -> Run:
     return Run(marks, seconds, usage.ru_maxrss * 1.024e-6, summary)
 
 
+@functools.cache
+def torch_variables() -> dict[str, str]:
+    """The environment in which PyTorch uses all of this CPU. Without it, its products run at half speed on a Zen 5."""
+    cpu = Path("/proc/cpuinfo").read_text(encoding="utf-8").split()
+    if "AuthenticAMD" not in cpu or "avx512f" not in cpu:
+        return {}
+    if not shutil.which("cc"):
+        sys.exit("On this CPU, PyTorch needs sides/wide_mkl.c to be at its best. Install a C compiler as `cc`.")
+    BUILD.mkdir(exist_ok=True)
+    library = BUILD / "wide_mkl.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, SIDES / "wide_mkl.c"], check=True)
+    return {"LD_PRELOAD": str(library)}
+
+
 def side(python: Path, script: str, *arguments: object, device: str) -> Any:
     """What a peer's side prints last, as JSON."""
-    variables = os.environ | ({"JAX_PLATFORMS": "cpu"} if device == "cpu" else {})
+    variables = os.environ | torch_variables() | ({"JAX_PLATFORMS": "cpu"} if device == "cpu" else {})
     output = subprocess.check_output([python, SIDES / script, *map(str, arguments)], env=variables)
     return json.loads(output.splitlines()[-1])
 
 
 def sb3(python: Path, module: str, algo: str, steps: int, threads: int, device: str) -> Run:
+    torch_variables()  # Its compiling is no part of the peer's start.
     launched = time.time()
     marks = side(python, "sb3_side.py", module, algo, steps, threads, device, device=device)
     return Run([Mark(when - launched, *rest) for when, *rest in marks], time.time() - launched, float("nan"), {})

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import measure
 import numpy as np
 
 import jaxrl
@@ -105,8 +106,11 @@ def against_sb3(seconds: float) -> None:
     ]
     with tempfile.TemporaryDirectory() as folder:  # It gets a process on each core, which share one study.
         arguments = [*side, json.dumps(summary["space"]), Path(folder, "study.log")]
+        variables = os.environ | measure.torch_variables()
         started = time.perf_counter()
-        workers = [subprocess.Popen(arguments, stdout=subprocess.PIPE) for _ in range(description.cores())]
+        workers = [
+            subprocess.Popen(arguments, stdout=subprocess.PIPE, env=variables) for _ in range(description.cores())
+        ]
         theirs = sum(int(worker.communicate()[0]) for worker in workers) * 60 / (time.perf_counter() - started)
     ours = ended(summary) * 60 / summary["wall_seconds"]
     print(f"Trials per minute: jaxrl {ours:.1f}, Optuna over SB3 {theirs:.1f}, ratio {ours / theirs:.1f}")

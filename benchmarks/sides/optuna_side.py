@@ -33,7 +33,9 @@ def main(name: str, steps: str, seconds: str, space: str, journal: str) -> None:
     def objective(trial: optuna.Trial) -> float:
         chosen = {NAMES.get(key, key[5:]): suggested(trial, key, text) for key, text in json.loads(space).items()}
         env = VecNormalize(make_vec_env(name, 64, seed=100 * trial.number), gamma=chosen["gamma"])
-        model = PPO("MlpPolicy", env, n_steps=64, batch_size=512, n_epochs=4, device="cpu", **chosen)
+        fused = {"optimizer_kwargs": {"fused": True, "eps": 1e-5}}
+        sizes = {"n_steps": 64, "batch_size": 512, "n_epochs": 4}
+        model = PPO("MlpPolicy", env, policy_kwargs=fused, device="cpu", **sizes, **chosen)
         scoring = VecNormalize(make_vec_env(name, EPISODES), training=False, norm_reward=False)
         for ninths in (1, 3, 9):
             model.learn(int(steps) * ninths // 9 - model.num_timesteps, reset_num_timesteps=False)
@@ -44,6 +46,7 @@ def main(name: str, steps: str, seconds: str, space: str, journal: str) -> None:
         return score
 
     torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(journal))
     pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)

@@ -35,7 +35,11 @@ class Marks(BaseCallback):
 
 def main(module: str, algo: str, steps: str, threads: str, device: str) -> None:
     torch.set_num_threads(int(threads))
+    torch.distributions.Distribution.set_default_validate_args(False)
     library, common = importlib.import_module(module), {"seed": 0, "device": {"gpu": "cuda"}.get(device, device)}
+    if module == "stable_baselines3":
+        # The fused Adam is the same rule in less time. PPO sets its own epsilon only where it is given no options.
+        common["policy_kwargs"] = {"optimizer_kwargs": {"fused": True, "eps": 1e-5 if algo == "ppo" else 1e-8}}
     if algo == "ppo":
         sizes = {"n_steps": 128, "batch_size": 64, "n_epochs": 10}
         model = library.PPO("MlpPolicy", make_vec_env("Hopper-v5", 16, seed=0), learning_rate=1e-4, **sizes, **common)
