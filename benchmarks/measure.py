@@ -77,15 +77,15 @@ def torch_variables() -> dict[str, str]:
     return {"LD_PRELOAD": str(library)}
 
 
-def side(python: Path, script: str, *arguments: object, device: str) -> Any:
+def side(python: Path, script: str, *arguments: object, device: str, **variables: str) -> Any:
     """What a peer's side prints last, as JSON."""
-    variables = os.environ | torch_variables() | ({"JAX_PLATFORMS": "cpu"} if device == "cpu" else {})
-    output = subprocess.check_output([python, SIDES / script, *map(str, arguments)], env=variables)
+    environment = os.environ | variables | ({"JAX_PLATFORMS": "cpu"} if device == "cpu" else {})
+    output = subprocess.check_output([python, SIDES / script, *map(str, arguments)], env=environment)
     return json.loads(output.splitlines()[-1])
 
 
 def sb3(python: Path, module: str, algo: str, steps: int, threads: int, device: str) -> Run:
-    torch_variables()  # Its compiling is no part of the peer's start.
+    variables = torch_variables()
     launched = time.time()
-    marks = side(python, "sb3_side.py", module, algo, steps, threads, device, device=device)
+    marks = side(python, "sb3_side.py", module, algo, steps, threads, device, device=device, **variables)
     return Run([Mark(when - launched, *rest) for when, *rest in marks], time.time() - launched, float("nan"), {})
