@@ -5,7 +5,7 @@ import re
 from typing import Any, Self
 
 from jaxrl.config import sweeps
-from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Setting
 
 KINDS = ("log", "uniform", "choice")
@@ -37,14 +37,32 @@ class Range:
             )
         kind, inside = call[1].lower(), call[2].rstrip()
         if kind not in KINDS:
-            raise unknown(f"range for {key}", call[1], KINDS)
+            # The nearest name would mislead: for `loguniform`, it is `uniform`.
+            raise ConfigError(
+                f"unknown range for {key} {call[1]!r}: write log(LOW,HIGH) for a log scale, uniform(LOW,HIGH) for an"
+                " even one, or choice(A,B,...)"
+            )
         if not inside.endswith(")"):
             raise ConfigError(f"{key}={text} has no closing bracket: add it, and put the whole range in quotes")
         items = sweeps.split(inside[:-1])
         if "" in items or len(items) < 2 or len(items) > (MAX_CHOICES if kind == "choice" else 2):
             wanted = f"from 2 to {MAX_CHOICES:,} values" if kind == "choice" else "a lowest and a highest value"
             raise ConfigError(f"{key}={text} is no range: give {kind} {wanted}, or fix the setting with a plain value")
-        return cls(kind, tuple(items))
+        found = cls(kind, tuple(items))
+        if kind != "choice":
+            found._check_ends(key)
+        return found
+
+    def _check_ends(self, key: str) -> None:
+        """Refuses ends that no setting could take, which needs no algorithm to be imported."""
+        try:
+            low, high = map(float, self.items)
+        except ValueError:
+            return  # `parsed` knows the setting's type, and so can say what is wrong.
+        if low >= high:
+            raise ConfigError(f"{key}={self} is empty: give the lowest value first, and then a higher one")
+        if self.kind == "log" and low <= 0:
+            raise ConfigError(f"{key}={self} must lie above 0, where logarithms exist: raise it, or use uniform(...)")
 
     def parsed(self, key: str, setting: Setting) -> Self:
         """Returns the range with each item as the setting's type, and refuses one that the setting cannot take."""
@@ -53,12 +71,9 @@ class Range:
         if setting.kind not in (int, float):
             raise ConfigError(f"{key} is no number, so it takes no {self.kind}(...): list its values in choice(...)")
         plain = dataclasses.replace(setting, rule=dataclasses.replace(setting.rule, or_else=None))
-        low, high = (plain.parse(key, item) for item in self.items)
-        if low >= high:
-            raise ConfigError(f"{key}={self} is empty: give the lowest value first, and then a higher one")
-        if self.kind == "log" and low <= 0:
-            raise ConfigError(f"{key}={self} must lie above 0, where logarithms exist: raise it, or use uniform(...)")
-        return type(self)(self.kind, (low, high))
+        found = type(self)(self.kind, tuple(plain.parse(key, item) for item in self.items))
+        found._check_ends(key)
+        return found
 
     def nearest(self, value: Any) -> Any:
         """Returns the value of the range that is nearest to this one, or the first if they are not numbers."""

@@ -227,7 +227,7 @@ def test_no_more_states_wait_than_three_batches_hold(clock, monkeypatch):
         ("algo.lr=log(a,b)", "must be a number"),
         ("algo.lr=log(1e-5,inf)", "must be a number"),
         ("algo.lr=log(1e-5,1", "no closing bracket"),
-        ("algo.lr=loguniform(1e-5,1e-2)", "did you mean `uniform`"),
+        ("algo.lr=loguniform(1e-5,1e-2)", "write log(LOW,HIGH) for a log scale"),
         ("algo.lr=1e-4,1e-3", "write algo.lr=choice(0.0001,0.001)"),
         ("algo.lrr=log(1e-5,1e-2)", "did you mean `algo.lr`"),
         ("lr=log(1e-5,1e-2)", "did you mean `algo.lr`"),
@@ -236,6 +236,7 @@ def test_no_more_states_wait_than_three_batches_hold(clock, monkeypatch):
         ("algo.epochs=choice(2,2)", "twice"),
         ("algo.epochs=uniform(1.5,4)", "whole number"),
         ("algo.anneal_lr=uniform(0,1)", "list its values in choice"),
+        ("algo.anneal_lr=uniform(no,yes)", "list its values in choice"),
         ("algo.log_std_init=uniform(-1,0)", "has no effect"),
         ("env.gravity=uniform(1,2)", "cannot be searched"),
         ("total_steps=log(1e3,1e6)", "cannot be searched"),
@@ -256,9 +257,22 @@ def test_bad_input_is_refused_before_any_compile(word, words, tmp_path, capsys, 
 
 def test_a_bad_budget_or_range_is_refused_without_jax():
     code = "import sys; from jaxrl.cli.main import main; [main(['tune', 'env=hopper', w]) for w in sys.argv[1:]]"
-    command = [sys.executable, "-c", f"{code}; print('jax' in sys.modules)", "budget=0", "algo.lr=log(1)"]
+    words = ["budget=0", "algo.lr=log(1)", "algo.lr=log(0,1)", "algo.lr=log(1e-2,1e-5)"]
+    command = [sys.executable, "-c", f"{code}; print('jax' in sys.modules)", *words]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stdout == "False\n" and done.stderr.count("error: ") == 2
+    assert done.stdout == "False\n" and done.stderr.count("error: ") == len(words)
+
+
+def test_a_setting_that_was_scored_with_one_value_has_no_importance():
+    ranges = {"x": Range("uniform", (0.0, 1.0)), "y": Range("uniform", (0.0, 1.0)), "size": Range("choice", (2, 4))}
+    with study.opened(None, ranges, 0) as trials:
+        for _ in range(30):
+            number, settings = trials.ask({"size": 4})
+            trials.report(number, 1, -settings["x"])
+            trials.end(number, study.COMPLETE, -settings["x"])
+        trials.end(trials.ask({"size": 2})[0], study.STOPPED, reason="too slow for the time that was left")
+        shares = trials.importances()
+    assert shares.keys() == {"x", "y"} and shares["x"] > shares["y"]
 
 
 def test_a_lucky_start_does_not_narrow_the_search_for_good():

@@ -107,18 +107,20 @@ class Study:
     def importances(self) -> dict[str, float]:
         """Returns each setting's share in setting the best quarter of the trials apart, by PED-ANOVA.
 
-        Most trials stop early and have no final score, so the trials are valued by their rank.
+        Most trials stop early and have no final score, so the trials are valued by their rank. A setting with the same
+        value in all of them is left out, since they say nothing of it.
         """
-        trials = [one for one in self._trials if _status(one) in (COMPLETE, STOPPED, DIVERGED)]
+        trials = [one for one in self._trials if _is_judged(one)]
         merits = [_merit(one) for one in trials]
-        if len(trials) < _FEWEST_FOR_IMPORTANCES or len(set(merits)) < 2:
+        varied = [key for key in self._ranges if len({one.params[key] for one in trials}) > 1]
+        if len(trials) < _FEWEST_FOR_IMPORTANCES or len(set(merits)) < 2 or not varied:
             return {}
         ranks = {merit: place for place, merit in enumerate(sorted(set(merits)))}
         ranked = optuna.create_study(direction="maximize")
         for trial, rank in zip(trials, map(ranks.get, merits), strict=True):
             ranked.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=rank))
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-        found = optuna.importance.get_param_importances(ranked, evaluator=evaluator)
+        found = optuna.importance.get_param_importances(ranked, evaluator=evaluator, params=varied)
         return {key: float(share) for key, share in found.items()}
 
     @property
@@ -165,6 +167,12 @@ def _status(trial: FrozenTrial) -> str:
     usual = "running" if trial.state in (TrialState.RUNNING, TrialState.WAITING) else UNFINISHED
     noted = trial.user_attrs.get("outcome", {}).get("status", usual)
     return usual if trial.state not in (TrialState.COMPLETE, TrialState.PRUNED) else str(noted)
+
+
+def _is_judged(trial: FrozenTrial) -> bool:
+    """Returns whether its settings decided how a trial ended. One that was too slow to start has no score."""
+    status = _status(trial)
+    return status == DIVERGED or (status in (COMPLETE, STOPPED) and bool(trial.intermediate_values))
 
 
 def _merit(trial: FrozenTrial) -> tuple[float, ...]:
