@@ -205,6 +205,19 @@ def test_slow_starters_go_on_where_they_end_best(clock, monkeypatch):
     assert np.median(rates[8:]) > np.median(rates[:8])
 
 
+def test_a_third_of_the_random_trials_go_on_however_well_the_guided_ones_start(clock, monkeypatch):
+    def train(self, attempts, total_steps, progress, goes_on):
+        clock.now += 18 * ITERATION * (progress - attempts[0].progress)
+        for one in attempts:
+            one.progress, one.has_learned, one.score = progress, True, -np.log(one.settings["algo.lr"])
+        return True
+
+    monkeypatch.setattr(workshop.Program, "train", train)
+    trials = tune(budget=100).summary["trials"]
+    went_on = [one["steps"] > 512 for one in trials[60::3] if one["status"] != "unfinished"]
+    assert len(went_on) > 30 and 0.2 < np.mean(went_on) < 0.5
+
+
 def test_no_more_states_wait_than_three_batches_hold(clock, monkeypatch):
     held, judge = [], halving.Halving._judge
 

@@ -130,16 +130,20 @@ class Halving:
         scores = {attempt: attempt.score for attempt in batch if attempt.score is not None}
         for attempt, score in scores.items():
             self._study.report(self._numbers[attempt], steps, score)
-        best_third = float(np.quantile(self._study.scores_at(steps) or [0], 2 / 3, method="higher"))
-        mark = min([best_third, *self._study.scores_of_the_best(_LEADERS, steps)])
-        if self._leader is None and not any(self._waiting.values()):  # The better trials were lost, as in a kill.
-            mark = min(mark, max(scores.values(), default=mark))
+        enough = self._study.scores_of_the_best(_LEADERS, steps)
+        if scores and self._leader is None and not any(self._waiting.values()):
+            enough.append(max(scores.values()))  # The better trials were lost, as in a kill.
+
+        def is_behind(attempt: Attempt) -> bool:
+            rivals = self._study.scores_of_rivals(self._numbers[attempt], steps)
+            return scores[attempt] < min([float(np.quantile(rivals, 2 / 3, method="higher")), *enough])
+
         for attempt in batch:
             if attempt not in scores:
                 status = statuses.DIVERGED
             elif stage == 1:
                 status = statuses.COMPLETE
-            elif scores[attempt] < mark and attempt.has_learned and self._numbers[attempt] >= _NEVER_STOPPED:
+            elif attempt.has_learned and self._numbers[attempt] >= _NEVER_STOPPED and is_behind(attempt):
                 status = statuses.STOPPED
             else:
                 self._waiting[self._workshop.choice(attempt.settings), stage].append(attempt)

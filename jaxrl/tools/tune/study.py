@@ -18,9 +18,9 @@ from jaxrl.tools.tune.study_file import StudyFile
 
 COMPLETE, STOPPED, DIVERGED, REFUSED, UNFINISHED = "complete", "stopped", "diverged", "refused", "unfinished"
 _FEWEST_FOR_IMPORTANCES = 10
-_RANDOM_EVERY = 3
-"""One trial in this many is drawn at random, as in BOHB (Falkner et al. 2018). TPE alone settles on a choice that was
-lucky in its first ten trials, and then never learns of the others."""
+_RANDOM_AT_FIRST, _RANDOM_EVERY = 10, 3
+"""The first trials are drawn at random, and then one in every few, as in BOHB (Falkner et al. 2018). TPE alone settles
+on a choice that was lucky in the first ones, and then never learns of the others."""
 
 
 class Study:
@@ -45,7 +45,7 @@ class Study:
     def ask(self, fixed: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
         """Returns a new trial's number and its settings, of which the `fixed` ones are given."""
         params = {key: _param(value) for key, value in fixed.items()}
-        sampler = self._guided if len(self._trials) % _RANDOM_EVERY else self._blind
+        sampler = self._blind if _is_random(len(self._trials)) else self._guided
         self._study.sampler = optuna.samplers.PartialFixedSampler(params, sampler)
         trial = self._study.ask(self._distributions)
         self._running[trial.number] = trial
@@ -70,8 +70,14 @@ class Study:
         for number in list(self._running):
             self.end(number, UNFINISHED)
 
-    def scores_at(self, steps: int) -> list[float]:
-        return [one.intermediate_values[steps] for one in self._trials if steps in one.intermediate_values]
+    def scores_of_rivals(self, number: int, steps: int) -> list[float]:
+        """Returns what a trial and those that it competes with had scored after these steps.
+
+        A random trial competes with the random ones alone. TPE's crowd where the start is best, and beside them hardly
+        any trial from elsewhere would get to show how it ends.
+        """
+        rivals = [one for one in self._trials if _is_random(one.number) or not _is_random(number)]
+        return [one.intermediate_values[steps] for one in rivals if steps in one.intermediate_values]
 
     def untried(self, key: str) -> list[Any]:
         """Returns the choices for a setting that no trial has had."""
@@ -149,6 +155,10 @@ def opened(path: Path | None, ranges: Mapping[str, Range], seed: int) -> Iterato
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         yield Study(stack.enter_context(study_file.opened(path)) if path else None, ranges, seed)
+
+
+def _is_random(number: int) -> bool:
+    return number < _RANDOM_AT_FIRST or number % _RANDOM_EVERY == 0
 
 
 def _distribution(searched: Range) -> BaseDistribution:
