@@ -4,8 +4,8 @@
     python benchmarks/tuning.py sb3       # trials per minute; needs the extra `peers`
     python benchmarks/tuning.py memory    # peak memory of a short search and of a long one
 
-The envs, the numbers of searches and of seeds, and the budgets were fixed before any of them was run. The search
-was changed after those with seeds 0 to 8 had lost on the reacher, so later ones are compared.
+The envs and the numbers of searches and of seeds were fixed before any search was run. The search was changed after
+those with seeds 0 to 8 had mostly lost on the reacher, so later ones are compared.
 """
 
 import argparse
