@@ -188,17 +188,21 @@ def test_trials_are_shortened_only_where_their_length_is_not_given(clock, tmp_pa
     assert not (tmp_path / "search").exists()
 
 
-def test_slow_starters_go_on_where_they_end_best(clock, monkeypatch):
-    """A higher rate scores less at both early stages, and more at the end."""
+def score_by_rate(clock, monkeypatch, score):
+    """Trials take their time and train nothing. `score` gets the logarithm of a trial's rate, and its progress."""
 
     def train(self, attempts, total_steps, progress, goes_on):
         clock.now += 18 * ITERATION * (progress - attempts[0].progress)
         for one in attempts:
-            score = np.log(one.settings["algo.lr"])
-            one.progress, one.has_learned, one.score = progress, True, score if progress == 1 else -score
+            one.progress, one.has_learned, one.score = progress, True, score(np.log(one.settings["algo.lr"]), progress)
         return True
 
     monkeypatch.setattr(workshop.Program, "train", train)
+
+
+def test_slow_starters_go_on_where_they_end_best(clock, monkeypatch):
+    """A higher rate scores less at both early stages, and more at the end."""
+    score_by_rate(clock, monkeypatch, lambda rate, progress: rate if progress == 1 else -rate)
     trials = tune(budget=60).summary["trials"]
     rates = [one["settings"]["algo.lr"] for one in trials if one["status"] == "complete"]
     assert {one["status"] for one in trials[:8]} == {"complete"}
@@ -206,13 +210,7 @@ def test_slow_starters_go_on_where_they_end_best(clock, monkeypatch):
 
 
 def test_a_third_of_the_random_trials_go_on_however_well_the_guided_ones_start(clock, monkeypatch):
-    def train(self, attempts, total_steps, progress, goes_on):
-        clock.now += 18 * ITERATION * (progress - attempts[0].progress)
-        for one in attempts:
-            one.progress, one.has_learned, one.score = progress, True, -np.log(one.settings["algo.lr"])
-        return True
-
-    monkeypatch.setattr(workshop.Program, "train", train)
+    score_by_rate(clock, monkeypatch, lambda rate, _: -rate)
     trials = tune(budget=100).summary["trials"]
     went_on = [one["steps"] > 512 for one in trials[60::3] if one["status"] != "unfinished"]
     assert len(went_on) > 30 and 0.2 < np.mean(went_on) < 0.5
