@@ -19,7 +19,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, WrapperSettings
 
-FORMAT = 3
+FORMAT = 4
 """The version of the run folder's format, which a run writes into its config.yaml, summary.json and checkpoints."""
 
 _WRITTEN_BY_A_RUN = ("metrics.jsonl", "summary.json", "curves.png", "checkpoints", ".lock")

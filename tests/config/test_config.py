@@ -89,7 +89,7 @@ def test_files_as_people_save_them(tmp_path, saved):
         (b"env: hopper\nseed: [1, 2]\n", "seed takes one value"),
         (b"env: [hopper, cartpole]\n", "env takes one name"),
         (b"env: hopper\nout: [a]\n", "out takes the path"),
-        (b"env: hopper\nformat: 4\n", "upgrade jaxrl"),
+        (b"env: hopper\nformat: 99\n", "upgrade jaxrl"),
         (b"env: !!python/object/apply:os.getcwd []\n", "env takes one name"),
         (b"", "no env is given"),
         (b"env: hopper\n---\nenv: ant\n", "line 2 starts a second document"),

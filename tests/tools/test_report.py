@@ -285,8 +285,8 @@ def test_neither_jax_nor_a_run_s_code_is_imported():
 
 def test_bad_input_gets_one_line(capsys):
     write("runs/a", [1])
-    write("later", [1], {"format": 4})
-    write("later-summary", [1], format=4)
+    write("later", [1], {"format": 99})
+    write("later-summary", [1], format=99)
     write("odd", [1], members=[{}])
     (write("rows", [1]).path / "metrics.jsonl").write_text('{"step": 1}\n')
     own = write("own", [1])

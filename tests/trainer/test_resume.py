@@ -318,10 +318,10 @@ def test_folders_that_cannot_be_resumed(stopped, tmp_path):
         refused("another process is writing", stopped)
     (tmp_path / "config.yaml").write_text("env: hopper")
     refused("not one that a run wrote", "auto", tmp_path)
-    (stopped / "checkpoints" / "4352" / "description" / "metadata").write_text('{"format": 4}')
-    refused("format 4.*upgrade jaxrl", stopped)
-    (stopped / "config.yaml").write_text("format: 4")
-    refused("format '4'.*upgrade jaxrl", stopped)
+    (stopped / "checkpoints" / "4352" / "description" / "metadata").write_text('{"format": 99}')
+    refused("format 99.*upgrade jaxrl", stopped)
+    (stopped / "config.yaml").write_text("format: 99")
+    refused("format '99'.*upgrade jaxrl", stopped)
 
 
 class Keyed(Steady):

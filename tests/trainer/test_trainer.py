@@ -157,7 +157,7 @@ def test_loading_what_is_no_whole_run_says_why(tmp_path):
     shutil.rmtree(checkpoint / "policy" / "d")
     with pytest.raises(jaxrl.ConfigError, match="damaged"):
         jaxrl.load(tmp_path / "run")
-    (checkpoint / "description" / "metadata").write_text('{"format": 4}')
+    (checkpoint / "description" / "metadata").write_text('{"format": 99}')
     with pytest.raises(jaxrl.ConfigError, match="upgrade jaxrl"):
         jaxrl.load(tmp_path / "run")
 
