@@ -1,7 +1,9 @@
 """Reads a robot's model file as an MjSpec, and gives it what such files often lack."""
 
 import importlib.util
+import math
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,8 @@ import mujoco
 import numpy as np
 
 from jaxrl.config.errors import ConfigError
+from jaxrl.envs import driven, former_actuators
 from jaxrl.physics import models
-
-_DRIVABLE = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 
 
 def package_file(package: str, path: str) -> Path:
@@ -27,20 +28,21 @@ def package_file(package: str, path: str) -> Path:
 def read_spec(path: str | os.PathLike[str]) -> mujoco.MjSpec:
     """Reads an MJCF or URDF file, for `make_model` to change.
 
-    A mesh whose file is missing is left out if it is only there to be seen, and its body is sketched instead.
+    It finds meshes that are named as in ROS. One that is missing, or that MuJoCo cannot read, is left out if it is only
+    there to be seen, and its body is sketched instead.
     """
-    try:
-        with models.quietly():
-            spec = mujoco.MjSpec.from_file(os.fspath(path))
-    except ValueError as error:
-        raise ConfigError(f"cannot load the model {os.fspath(path)!r}: {' '.join(str(error).split())}") from None
-    folder = Path(path).parent / spec.meshdir
+    spec = models.spec_of(Path(path))
+    if models.is_urdf(Path(path)):
+        driven.note_transmissions(spec, Path(path))
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
     bare: dict[str, Any] = {}
-    for mesh in [mesh for mesh in spec.meshes if mesh.file and not (folder / mesh.file).exists()]:
+    lacking = models.lacking_meshes(spec)
+    for mesh in [mesh for mesh in spec.meshes if mesh in lacking or Path(mesh.file).is_absolute()]:
         geoms = [geom for geom in spec.geoms if geom.meshname == (mesh.name or Path(mesh.file).stem)]
         if any(geom.contype or geom.conaffinity or geom.name in paired or _has_mass(geom) for geom in geoms):
             continue  # Compiling the spec names the file that it needs.
+        if mesh not in lacking and _is_readable(mesh):
+            continue
         bare |= {geom.parent.name: geom.parent for geom in geoms}
         for part in (*geoms, mesh):
             spec.delete(part)
@@ -68,32 +70,62 @@ def add_floor(spec: mujoco.MjSpec, friction: float = 1.0) -> mujoco.MjSpec:
     return spec
 
 
-def add_motors(spec: mujoco.MjSpec, max_force: float | None = None) -> mujoco.MjSpec:
-    """Gives each hinge and slide joint a motor, whose control of ±1 is its greatest force or torque. Returns the spec.
+def add_motors(
+    spec: mujoco.MjSpec, max_force: float | None = None, joints: Iterable[str] | None = None
+) -> mujoco.MjSpec:
+    """Gives each joint that the robot drives a motor, whose control of ±1 is its greatest force. Returns the spec.
 
-    The motors replace all of the spec's actuators. Without `max_force`, each joint keeps the limit that the file gives
-    it or its actuator, such as a URDF's `effort`.
+    Args:
+        spec: The robot. Its actuators on hinges, slides and fixed tendons are replaced. Others, such as a thruster, stay.
+        max_force: The most force or torque on any joint. A joint keeps a lower limit that the file gives it or its
+            actuator, such as a URDF's `effort`.
+        joints: The names of the joints or tendons to drive, in the order of the controls. Their motors replace all the
+            actuators. By default they are those that have an actuator or a transmission, or in a file with neither,
+            all that follow no other joint.
+
+    Raises:
+        ConfigError: The file does not tell which joints are passive, as for a closed linkage without actuators.
     """
-    for joint, limit in _undriven(spec, max_force):
-        if limit is None:
-            raise ConfigError(f"the model gives the joint {joint.name!r} no limit on its force: pass max_force")
-        motor = _actuator(spec, joint)
+
+    def make_motor(motor: Any, drive: driven.Drive) -> None:
+        if not 0 < (greatest := max(map(abs, drive.limits))) < math.inf:
+            raise ConfigError(f"the model gives the joint {drive.part.name!r} no limit on its force: pass max_force")
         motor.set_to_motor()
-        motor.gear[0], motor.ctrlrange, motor.ctrllimited = limit, [-1, 1], mujoco.mjtLimited.mjLIMITED_TRUE
-    return spec
+        motor.gear[0], motor.ctrlrange = greatest, [limit / greatest for limit in drive.limits]
+        motor.ctrllimited = mujoco.mjtLimited.mjLIMITED_TRUE
+
+    return _drive(spec, max_force, joints, make_motor)
 
 
-def add_servos(spec: mujoco.MjSpec, stiffness: float, damping: float, max_force: float | None = None) -> mujoco.MjSpec:
-    """Gives each hinge and slide joint a PD controller, whose control is the position to go to. Returns the spec.
+def add_servos(
+    spec: mujoco.MjSpec,
+    stiffness: float,
+    damping: float,
+    max_force: float | None = None,
+    joints: Iterable[str] | None = None,
+) -> mujoco.MjSpec:
+    """Gives each joint that the robot drives a PD controller, whose control is the position to go to. Returns the spec.
 
-    The servos replace all of the spec's actuators, and their force is limited as in `add_motors`. The integrator
-    becomes `implicitfast` if it was `Euler`, under which their damping would shake a light link apart.
+    `max_force` and `joints` are as in `add_motors`. The integrator becomes `implicitfast` if it was `Euler`, under
+    which the servos' damping would shake a light link apart.
     """
-    for joint, limit in _undriven(spec, max_force):
-        servo = _actuator(spec, joint)
-        servo.set_to_position(kp=stiffness, kv=damping, inheritrange=bool(joint.range[0] < joint.range[1]))
-        if limit is not None:
-            servo.forcerange, servo.forcelimited = [-limit, limit], mujoco.mjtLimited.mjLIMITED_TRUE
+    for name, gain in (("stiffness", stiffness), ("damping", damping)):
+        if not 0 <= gain < math.inf:
+            raise ConfigError(f"{name} must be a number from 0, not {gain}")
+
+    def make_servo(servo: Any, drive: driven.Drive) -> None:
+        has_range = bool(drive.part.range[0] < drive.part.range[1])
+        servo.set_to_position(kp=stiffness, kv=damping, inheritrange=has_range)
+        if (
+            not has_range
+            and isinstance(drive.part, mujoco.MjsTendon)
+            and np.isfinite(reach := _reach(drive.part)).all()
+        ):
+            servo.ctrlrange, servo.ctrllimited = reach, mujoco.mjtLimited.mjLIMITED_TRUE
+        if drive.limits != driven.NO_LIMITS:
+            servo.forcerange, servo.forcelimited = drive.limits, mujoco.mjtLimited.mjLIMITED_TRUE
+
+    _drive(spec, max_force, joints, make_servo)
     if spec.option.integrator == mujoco.mjtIntegrator.mjINT_EULER:
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     return spec
@@ -113,29 +145,59 @@ def _has_mass(geom: Any) -> bool:
     return not geom.parent.explicitinertial and geom.mass != 0 and geom.density != 0
 
 
-def _undriven(spec: mujoco.MjSpec, max_force: float | None) -> list[tuple[Any, float | None]]:
-    """Deletes the actuators. Returns each joint that can have one, with the limit on its force if it has any."""
+def _is_readable(mesh: Any) -> bool:
+    """Returns whether MuJoCo can use a mesh's file. Those of ROS's that are only to be seen are often COLLADA."""
+    alone = mujoco.MjSpec()
+    alone.add_mesh(name="mesh", file=mesh.file, content_type=mesh.content_type, inertia=mesh.inertia, scale=mesh.scale)
+    try:
+        models.compiled(alone)
+    except ConfigError:
+        return False
+    return True
+
+
+def _drive(
+    spec: mujoco.MjSpec,
+    max_force: float | None,
+    joints: Iterable[str] | None,
+    configure: Callable[[Any, driven.Drive], None],
+) -> mujoco.MjSpec:
     if max_force is not None and not max_force > 0:
         raise ConfigError(f"max_force must be above 0, not {max_force}")
-    joints = [joint for joint in spec.joints if joint.type in _DRIVABLE]
-    if not joints:
-        raise ConfigError("the model has no hinge or slide joint to drive")
-    limits = {joint.name: np.abs(joint.actfrcrange).max() for joint in joints}
-    for old in spec.actuators:
-        is_motor = old.biastype == mujoco.mjtBias.mjBIAS_NONE
-        force = np.abs(old.forcerange).max() or is_motor * np.abs(old.gainprm[0] * old.ctrlrange).max()
-        if old.trntype == mujoco.mjtTrn.mjTRN_JOINT and force:
-            limits[old.target] = force * abs(old.gear[0])
-        spec.delete(old)
-    for key in spec.keys:
-        key.ctrl, key.act = [], []
-    return [(joint, max_force or float(limits[joint.name]) or None) for joint in joints]
+
+    def install(spec: mujoco.MjSpec, plan: driven.Plan) -> None:
+        for old in plan.replaced:
+            spec.delete(old)
+        for key in spec.keys:
+            key.ctrl, key.act = [], []
+        for drive in plan.drives:
+            configure(_actuator(spec, drive.part), drive)
+
+    if joints is None:
+        former_actuators.drive(spec, max_force, install)
+    else:
+        install(spec, driven.plan(spec, max_force, joints))
+    return spec
 
 
-def _actuator(spec: mujoco.MjSpec, joint: Any) -> Any:
-    """Adds an actuator with the joint's name, without the limits and gear that the file's defaults would give it."""
-    joint.name = joint.name or f"joint{len(spec.actuators)}"
-    actuator = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+def _actuator(spec: mujoco.MjSpec, part: Any) -> Any:
+    """Adds an actuator with the part's name, without the limits and gear that the file's defaults would give it."""
+    is_tendon = isinstance(part, mujoco.MjsTendon)
+    part.name = part.name or f"joint{driven.hinges_and_slides(spec).index(part)}"
+    kind = mujoco.mjtTrn.mjTRN_TENDON if is_tendon else mujoco.mjtTrn.mjTRN_JOINT
+    name = f"{part.name} {len(spec.actuators)}" if spec.actuator(part.name) else part.name
+    actuator = spec.add_actuator(name=name, target=part.name, trntype=kind)
     actuator.ctrllimited = actuator.forcelimited = mujoco.mjtLimited.mjLIMITED_AUTO
     actuator.gear[0], actuator.ctrlrange, actuator.forcerange, actuator.inheritrange = 1, [0, 0], [0, 0], 0
     return actuator
+
+
+def _reach(tendon: Any) -> np.ndarray:
+    """Returns the least and the greatest length of a tendon that its joints allow. One that is routed has no bounds."""
+    reach = np.zeros(2)
+    for wrap in tendon.path:
+        if not isinstance(joint := wrap.target, mujoco.MjsJoint):
+            return np.array(driven.NO_LIMITS)
+        in_degrees = joint.type == mujoco.mjtJoint.mjJNT_HINGE and joint.compiler.degree
+        reach += driven.scaled(driven.limits_of(joint.range, joint.limited), wrap.coef * (np.pi / 180) ** in_degrees)
+    return reach

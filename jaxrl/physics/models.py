@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import threading
 from collections.abc import Iterator
 from importlib import resources
@@ -16,6 +17,7 @@ import numpy as np
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
+from jaxrl.physics import mesh_files
 
 _LOCK = threading.RLock()
 
@@ -41,11 +43,7 @@ def compiled(source: object) -> mujoco.MjModel:
     if isinstance(source, mujoco.MjModel):
         return source
     if isinstance(source, mujoco.MjSpec):
-        try:
-            with quietly():
-                return source.compile()
-        except ValueError as error:
-            raise ConfigError(f"cannot compile the MjSpec: {' '.join(str(error).split())}") from None
+        return _compiled(source, "cannot compile the MjSpec")
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(f"a model is an MjModel, an MjSpec or the path of a file, not a {type(source).__name__}")
     text = os.fsdecode(source)
@@ -74,13 +72,90 @@ def revision(path: Path) -> Revision:
 @functools.cache
 def at(revision: Revision) -> mujoco.MjModel:
     """Returns the model of a revision. It is read on the first call, and stays as it was if its files change later."""
+    path = revision.path
+    if path.suffix.lower() == ".mjb":
+        with _reading(path):
+            return mujoco.MjModel.from_binary_path(str(path))
+    _check_encoding(path)
+    with contextlib.suppress(ValueError), quietly():  # The spec finds more meshes, or says what is wrong.
+        return mujoco.MjModel.from_xml_path(str(path))
+    return _compiled(spec_of(path), f"cannot load the model {str(path)!r}")
+
+
+def is_urdf(path: Path) -> bool:
+    """Returns whether a model file is a URDF, whatever its name ends in."""
+    root = re.search(rb"<(\w+)", _without_comments(path))
+    return root is not None and root[1] == b"robot"
+
+
+def spec_of(path: Path) -> mujoco.MjSpec:
+    """Reads an MJCF or URDF file. A mesh that is named as ROS does gets the path of its file, if that is found."""
+    _check_encoding(path)
+    with _reading(path):
+        spec, urdf = mujoco.MjSpec.from_file(str(path)), is_urdf(path)
+        if urdf and spec.strippath and lacking_meshes(spec):
+            # With only their last names, meshes in sub-folders are lost, and those of one name are taken for one.
+            text = re.sub(rb"""strippath\s*=\s*["']true["']""", b"", _without_comments(path)).decode("utf-8-sig")
+            folder, spec = spec.modelfiledir, mujoco.MjSpec.from_string(text)
+            spec.modelfiledir = folder
+    if sought := [mesh for mesh in lacking_meshes(spec) if urdf or mesh_files.is_address(mesh.file)]:
+        files = mesh_files.locate({mesh.file for mesh in spec.meshes if mesh.file}, path, path.parent / spec.meshdir)
+        for mesh in sought:
+            mesh.file = str(files.get(mesh.file, mesh.file))
+    return spec
+
+
+def lacking_meshes(spec: mujoco.MjSpec) -> list[Any]:
+    """Returns the meshes whose files are not where MuJoCo looks for them."""
+    folder = Path(spec.modelfiledir, spec.meshdir)
+    return [mesh for mesh in spec.meshes if mesh.file and not os.path.isfile(folder / mesh.file)]  # noqa: PTH113
+
+
+def _compiled(spec: mujoco.MjSpec, failure: str) -> mujoco.MjModel:
     try:
         with quietly():
-            if revision.path.suffix.lower() == ".mjb":
-                return mujoco.MjModel.from_binary_path(str(revision.path))
-            return mujoco.MjModel.from_xml_path(str(revision.path))
+            return spec.compile()
     except ValueError as error:
-        raise ConfigError(f"cannot load the model {str(revision.path)!r}: {' '.join(str(error).split())}") from None
+        problem = " ".join(str(error).split())
+    if lost := [mesh.file for mesh in lacking_meshes(spec) if mesh_files.is_address(mesh.file)]:
+        problem += (
+            f". The mesh {lost[0]!r} was not found: keep the model in or beside its package's folder, or add the folder"
+            " that holds the package to ROS_PACKAGE_PATH. An MjSpec finds it only if tasks.read_spec has read it"
+        )
+    raise ConfigError(f"{failure}: {problem}")
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except (ValueError, OSError) as error:
+        raise ConfigError(f"cannot load the model {str(path)!r}: {' '.join(str(error).split())}") from None
+
+
+def _check_encoding(path: Path) -> None:
+    """Refuses a model, or a file that it includes, that is not UTF-8. MuJoCo would pass on unreadable names."""
+    files = [path]
+    for file in files:
+        try:
+            text = _without_comments(file).decode()
+        except OSError:
+            continue  # Loading it says so.
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise ConfigError(
+                f"cannot load the model {str(file)!r}: its encoding is not UTF-8 (line {line} has the byte"
+                f" {error.object[error.start]:#x}): save it as UTF-8, in place of Latin-1, UTF-16 or the like"
+            ) from None
+        names = re.findall(r"""<(?:include|model)\s[^>]*?file\s*=\s*["']([^"'\0]+)""", text)
+        included = {(one.parent / name).resolve() for name in names for one in (path, file)}
+        files += sorted(one for one in included - set(files) if one.suffix.lower() in (".xml", ".mjcf", ".urdf"))
+
+
+def _without_comments(path: Path) -> bytes:
+    """Returns an XML file with only the line breaks of its comments."""
+    return re.sub(rb"<!--.*?-->", lambda comment: b"\n" * comment[0].count(b"\n"), path.read_bytes(), flags=re.DOTALL)
 
 
 def _stamp(file: str) -> tuple[int, ...] | None:
