@@ -71,7 +71,7 @@ def note_transmissions(spec: mujoco.MjSpec, urdf: Path) -> None:
 
 
 class _Transmissions(html.parser.HTMLParser):
-    """Python's XML parsers refuse much that URDFs have and MuJoCo reads, such as `--` in a comment. This one does not."""
+    """It is no XML parser, since those refuse much that URDFs have and MuJoCo reads, such as `--` in a comment."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -53,7 +53,7 @@ def drive(spec: mujoco.MjSpec, max_force: float | None, install: Install) -> Non
 
 
 def made_with(make: Callable[[Mapping[str, Any]], _Made], values: Mapping[str, Any]) -> _Made:
-    """Calls `make` with the env's other settings, and carries out this one. It is stored only where it has an effect."""
+    """Calls `make` with the env's other settings, and carries out this one. It is stored only if it has an effect."""
     name = ACTUATORS.removeprefix("env.")
     asked = _SETTING.parse(ACTUATORS, str(values.get(name, "false")).lower())
     env, stored = make({key: value for key, value in values.items() if key != name})
@@ -78,7 +78,7 @@ def _plan(spec: mujoco.MjSpec, max_force: float | None) -> driven.Plan:
 
 
 def _restored(env: Any) -> Any:
-    """Returns the env with the former actuators, in the tasks that it holds too. If none differ, it is the same object."""
+    """Returns the env with the former actuators, also in the tasks that it holds, or itself if none differ."""
     if isinstance(env, MujocoTask):
         return env if is_ours(env) else _restored_task(env)
     if not isinstance(env, Env):

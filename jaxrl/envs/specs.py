@@ -76,7 +76,7 @@ def add_motors(
     """Gives each joint that the robot drives a motor, whose control of ±1 is its greatest force. Returns the spec.
 
     Args:
-        spec: The robot. Its actuators on hinges, slides and fixed tendons are replaced. Others, such as a thruster, stay.
+        spec: The robot. Its actuators on hinges, slides and fixed tendons are replaced. Others, as thrusters, stay.
         max_force: The most force or torque on any joint. A joint keeps a lower limit that the file gives it or its
             actuator, such as a URDF's `effort`.
         joints: The names of the joints or tendons to drive, in the order of the controls. Their motors replace all the

@@ -101,7 +101,8 @@ def test_where_the_file_does_not_tell_the_joints_must_be_named(joints, more, why
     "told",
     [
         '<transmission name="t"><joint name="b"><hardwareInterface>x</hardwareInterface></joint></transmission>',
-        '<ros2_control><joint name="a"><state_interface/></joint><joint name="b"><command_interface/></joint></ros2_control>',
+        '<ros2_control><joint name="a"><state_interface/></joint>'
+        '<joint name="b"><command_interface/></joint></ros2_control>',
     ],
 )
 def test_a_urdfs_transmissions_say_what_is_driven(tmp_path, told):
@@ -151,7 +152,7 @@ def test_a_control_spans_its_joints_own_limit(tmp_path, max_force, greatest):
     for share in (0.25, 0.5, 1, -1):
         assert torques(tasks.add_motors(tasks.read_spec(path), max_force), share) == [share * one for one in greatest]
     assert torques(tasks.add_servos(tasks.read_spec(path), 1000, 0, max_force), 1) == greatest
-    with pytest.raises(jaxrl.ConfigError, match="'a' no limit.*max_force"):
+    with pytest.raises(jaxrl.ConfigError, match=r"'a' no limit.*max_force"):
         tasks.add_motors(tasks.read_spec(path))
 
 
@@ -235,7 +236,7 @@ def test_a_missing_package_does_not_get_anothers_mesh(tmp_path):
         tetrahedron(tmp_path / file, 1)
     path = urdf(tmp_path / "arm/urdf/r.urdf", shaped("package://arm/meshes/base.obj", "package://hand/meshes/tool.obj"))
     for source in (path, tasks.read_spec(path)):
-        with pytest.raises(jaxrl.ConfigError, match="'package://hand/meshes/tool.obj' was not found.*ROS_PACKAGE_PATH"):
+        with pytest.raises(jaxrl.ConfigError, match=r"//hand/meshes/tool.obj' was not found.*ROS_PACKAGE_PATH"):
             models.compiled(source)
 
 
