@@ -22,10 +22,10 @@ from tests.manual import ROOT
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
 
 
-def test_each_cuda_extra_brings_warp_and_keeps_our_bounds_on_jax():
-    for extra in ("cuda12", "cuda13"):
-        own, jax = map(Requirement, EXTRAS[extra])
-        assert (own.extras, jax.extras, jax.specifier) == ({"warp"}, {extra}, findings.JAX_VERSIONS)
+def test_each_cuda_extra_keeps_our_bounds_on_jax_and_only_that_for_cuda_13_brings_warp():
+    for extra, more in {"cuda12": [], "cuda13": ["jaxrl[warp]"]}.items():
+        *others, jax = map(Requirement, EXTRAS[extra])
+        assert (list(map(str, others)), jax.extras, jax.specifier) == (more, {extra}, findings.JAX_VERSIONS)
 
 
 def test_the_notebook_goes_to_a_clip(tmp_path, monkeypatch):

@@ -52,6 +52,7 @@ def started(launch: LaunchSettings, least_cpu_devices: int = 0) -> Iterator[bool
     from jaxrl.machine import backend, description
 
     backend.silence()
+    backend.share_gpu_memory()
     if not launch.coordinator:
         in_flags = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
         if not in_flags and jax.config.values["jax_num_cpu_devices"] <= 0:

@@ -2,12 +2,14 @@
 
 import functools
 import logging
+import os
 from typing import NamedTuple
 
 import jax
 
 _PLUGIN_TROUBLE = ("plugin configuration error", "backend failed to initialize")
 _OWN_WORDS = (*_PLUGIN_TROUBLE, "NVIDIA GPU may be present")
+_MEMORY_FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 
 
 class Backend(NamedTuple):
@@ -35,6 +37,20 @@ def start() -> Backend:
     finally:
         _logger().removeFilter(keep)
     return Backend(platform, " ".join(" ".join(errors).split()))
+
+
+def share_gpu_memory() -> None:
+    """Has JAX take a GPU's memory as it needs it. By default it takes 75% at once, and Warp must allocate beside that.
+
+    It must be called before JAX starts. Whoever has set one of JAX's variables for memory keeps what they chose.
+    """
+    if not any(name in os.environ for name in _MEMORY_FRACTIONS):
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def gpu_memory_fraction() -> float:
+    """Returns the share of a GPU's memory that JAX may take."""
+    return next((float(os.environ[name]) for name in _MEMORY_FRACTIONS if os.environ.get(name)), 0.75)
 
 
 def silence() -> None:

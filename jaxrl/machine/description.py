@@ -42,7 +42,7 @@ class Machine:
     paths: tuple[str, ...] = ()
     """The paths in `_PATHS` that exist here."""
     cards: tuple[Card, ...] = ()
-    """The NVIDIA cards, which are looked for only if JAX has no accelerator."""
+    """The NVIDIA cards. Asking the driver takes time, so see `describe`."""
     plugins: tuple[str, ...] = ()
     """The modules in `jax_plugins`, such as `xla_cuda13`."""
     plugin_versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -56,10 +56,15 @@ class Machine:
     """The CPU time that a container or a job allows, in cores."""
     x64: bool = False
     jaxlib_version: str = "0.10.2"
+    warp_version: str = ""
+    """It is empty if Warp is not installed."""
 
 
-def describe() -> Machine:
-    """Returns the description of this machine. This starts JAX's back ends."""
+def describe(for_warp: bool = False) -> Machine:
+    """Returns the description of this machine. This starts JAX's back ends.
+
+    Only `for_warp` does it look for Warp, and for the cards of a machine on which JAX has an accelerator.
+    """
     started, spec = backend.start(), importlib.util.find_spec("jax_plugins")
     folders = list(spec.submodule_search_locations or ()) if spec else []
     return Machine(
@@ -67,7 +72,7 @@ def describe() -> Machine:
         kernel=platform.release(),
         variables={name: os.environ[name] for name in _VARIABLES if name in os.environ},
         paths=tuple(filter(os.path.exists, _PATHS)),
-        cards=cards() if started.platform in ("cpu", "") else (),
+        cards=cards() if for_warp or started.platform in ("cpu", "") else (),
         plugins=tuple(module.name for module in pkgutil.iter_modules(folders)),
         plugin_versions=installed(_PLUGIN_PACKAGES) if folders else {},
         backend=started.platform,
@@ -77,6 +82,7 @@ def describe() -> Machine:
         quota=min(cgroups.cpu_quotas(), default=None),
         x64=jax.config.values["jax_enable_x64"],
         jaxlib_version=jaxlib.__version__,
+        warp_version=installed(["warp-lang"] if for_warp else []).get("warp-lang", ""),
     )
 
 

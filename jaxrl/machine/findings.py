@@ -16,7 +16,7 @@ JAX_VERSIONS = ">=0.10.1,<0.12,!=0.11.1"
 """The versions of jax and jaxlib that pyproject.toml allows. A later `pip install` of JAX ignores that file."""
 
 _CUDA = {13: (580, 7.5), 12: (525, 5.2)}
-"""The lowest driver version and compute capability for each of JAX's CUDA plug-ins, the newest first."""
+"""The lowest driver version and compute capability for each generation of CUDA, the newest first."""
 
 
 class Finding(NamedTuple):
@@ -54,6 +54,29 @@ def check_kernels() -> list[Finding]:
     except compiler.Unsupported as error:
         message = f"physics and networks on the CPU run without their kernels, which do not support {error}"
         return [_warning("kernels", message, "install jaxrl with pip in a new virtual environment")]
+    return []
+
+
+def check_warp(machine: Machine) -> list[Finding]:
+    """Returns what keeps MuJoCo Warp from the machine's NVIDIA card. It needs `describe(for_warp=True)`."""
+    if not machine.cards or not (machine.warp_version or machine.backend == "gpu"):
+        return []
+    # PyPI has only the build for CUDA 13. NVIDIA's own wheels for CUDA 12 say so in their version.
+    card, generation = machine.cards[0], 12 if machine.warp_version.endswith("+cu12") else 13
+    driver, capability = _CUDA[generation]
+    # With NVIDIA's compatibility libraries, an older driver runs a newer CUDA. JAX's plug-in then shows that it does.
+    proven = machine.backend == "gpu" and machine.plugins == (f"xla_cuda{generation}",)
+    needs = f"MuJoCo Warp cannot use {card.name}: its build for CUDA {generation} needs"
+    others = ["install a +cu12 wheel of Warp from NVIDIA's releases on GitHub"] if generation == 13 else []
+    if (card.capability or capability) < capability:
+        message = f"{needs} compute capability {capability}, and the card has {card.capability}"
+        return [_warning("warp-old-card", message, others[0] if others else "use physics=auto")]
+    if (card.driver or driver) < driver and not proven:
+        message = f"{needs} driver {driver}, and the driver is {card.driver}"
+        return [_warning("warp-old-driver", message, ", or ".join(["update the driver", *others]))]
+    if not machine.warp_version:
+        message = f"MuJoCo Warp is not installed, so MuJoCo tasks cannot use it on {card.name}"
+        return [_warning("warp-missing", message, 'pip install ".[warp]" in a checkout of jaxrl')]
     return []
 
 

@@ -19,8 +19,8 @@ _TIMED = {"env": "cartpole", "algo": "ppo"}
 def examine() -> dict[str, Any]:
     """Returns the object that `jaxrl doctor --json` prints."""
     folder, writable, sizes = str(cache.root()), cache.is_writable(), [entry.size for entry in cache.entries()]
-    here, devices, timings = description.describe(), [], {}
-    found = findings.check(here) + findings.check_kernels()
+    here, devices, timings = description.describe(for_warp=True), [], {}
+    found = findings.check(here) + findings.check_warp(here) + findings.check_kernels()
     if not writable:
         message = f"the cache {folder!r} cannot be written, so every launch compiles anew"
         found += [findings.Finding("cache", "warning", message, "set JAXRL_CACHE_DIR to a folder of your own")]

@@ -13,6 +13,8 @@ import pytest
 from packaging.requirements import Requirement
 
 import jaxrl
+from jaxrl.cli import devices
+from jaxrl.config.settings import LaunchSettings
 from jaxrl.machine import cgroups, description, findings
 from jaxrl.machine.description import Card, Machine
 
@@ -104,10 +106,45 @@ def test_there_are_no_false_alarms(described, device):
 
 @pytest.mark.parametrize(
     ("package", "version"),
-    [("jax", "0.10.0"), ("jaxlib", "0.10.0"), ("jax", "0.12"), ("llvmlite", "0.51"), ("orbax-checkpoint", "0.12.4")],
+    [
+        ("jax", "0.10.0"),
+        ("jaxlib", "0.10.0"),
+        ("jax", "0.12"),
+        ("llvmlite", "0.51"),
+        ("orbax-checkpoint", "0.12.4"),
+        ("optax", "0.2.7"),
+    ],
 )
 def test_versions_that_fail_or_that_we_cannot_know_are_not_installed(package, version):
     assert version not in REQUIRED[package].specifier
+
+
+@pytest.mark.parametrize(
+    ("card", "plugin", "warp", "found"),
+    [
+        (CARD, "xla_cuda13", "1.20.1", None),
+        (CARD._replace(driver=550), "xla_cuda12", "1.20.1", ("warp-old-driver", "needs driver 580")),
+        (CARD._replace(driver=550), "xla_cuda12", "", ("warp-old-driver", "+cu12")),
+        (CARD._replace(driver=550), "xla_cuda12", "1.20.1+cu12", None),
+        (CARD._replace(driver=550), "xla_cuda13", "1.20.1", None),
+        (CARD._replace(capability=7.0), "xla_cuda12", "1.20.1", ("warp-old-card", "capability 7.5")),
+        (CARD, "xla_cuda12", "", ("warp-missing", ".[warp]")),
+    ],
+)
+def test_what_keeps_warp_from_a_gpu_is_named(card, plugin, warp, found):
+    told = findings.check_warp(unused(backend="gpu", cards=(card,), plugins=(plugin,), warp_version=warp))
+    assert [(one.id, found[1] in str(one)) for one in told] == ([(found[0], True)] if found else [])
+    assert not findings.check_warp(Machine(warp_version=warp))
+
+
+@pytest.mark.parametrize(
+    ("given", "preallocates"),
+    [({}, "false"), ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, "true"), ({"XLA_CLIENT_MEM_FRACTION": ".9"}, None)],
+)
+def test_the_command_line_leaves_a_gpus_memory_to_warp_unless_the_user_has_chosen(monkeypatch, given, preallocates):
+    monkeypatch.setattr(os, "environ", dict(given))
+    with devices.started(LaunchSettings()):
+        assert os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") == preallocates
 
 
 def test_a_jax_that_cannot_start_is_an_error():
