@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import shutil
 import stat
 import time
 import uuid
@@ -16,11 +17,13 @@ from jaxrl.config import paths
 from jaxrl.config.errors import ConfigError
 
 MOST_BYTES = 10**9
-"""The most that the kernels and XLA's programs may take together."""
+"""The most that our kernels, Warp's and XLA's programs may take together."""
 
 _SECONDS_BETWEEN_TRIMS = 3600
-_OURS = ("kernels/*.kernel", "kernels/*." + 32 * "[0-9a-f]", "xla/*/*-cache")
-"""The files that may be deleted: kernels, drafts that a killed writer left, and XLA's programs."""
+_OURS = ("kernels/*.kernel", "kernels/*." + 32 * "[0-9a-f]", "xla/*/*-cache", "warp/*/lto/*")
+"""The files that may be deleted: kernels, drafts that a killed writer left, XLA's programs and Warp's libraries."""
+_OUR_FOLDERS = "warp/*/wp_*"
+"""Each of Warp's modules is a folder, which is of use only as a whole."""
 _BLOCK_SIZE = 4096
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
@@ -82,14 +85,15 @@ def write(key: str, code: bytes) -> None:
 def entries() -> list[Entry]:
     """Lists the cache's entries, beginning with those that have gone unused for longest."""
     found = []
-    for pattern in _OURS:
+    for pattern in (*_OURS, _OUR_FOLDERS):
         with contextlib.suppress(OSError):
             for path in root().glob(pattern):
                 with contextlib.suppress(FileNotFoundError):  # Another process may be trimming too.
                     status = path.lstat()
-                    if stat.S_ISREG(status.st_mode):
-                        size = max(status.st_size, _BLOCK_SIZE)
-                        found.append(Entry(max(status.st_atime, status.st_mtime), size, path))
+                    if pattern == _OUR_FOLDERS and stat.S_ISDIR(status.st_mode):
+                        found.append(_entry(path, [file.lstat() for file in path.iterdir()] or [status]))
+                    elif pattern in _OURS and stat.S_ISREG(status.st_mode):
+                        found.append(_entry(path, [status]))
     return sorted(found)
 
 
@@ -110,7 +114,7 @@ def trim() -> None:
             if excess <= 0:
                 break
             with contextlib.suppress(OSError):  # It may be gone, another user's, or on Windows still open.
-                entry.path.unlink(missing_ok=True)
+                _delete(entry.path)
                 excess -= entry.size
 
 
@@ -124,6 +128,18 @@ def is_writable() -> bool:
     except OSError:
         return False
     return True
+
+
+def _entry(path: Path, files: list[os.stat_result]) -> Entry:
+    last_used = max(max(status.st_atime, status.st_mtime) for status in files)
+    return Entry(last_used, sum(max(status.st_size, _BLOCK_SIZE) for status in files), path)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():  # It first gets another name, so that Warp never finds half of a module.
+        shutil.rmtree(path.rename(path.with_name(f"wp_{uuid.uuid4().hex}")))
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _path(key: str) -> Path:

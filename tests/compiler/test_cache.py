@@ -124,6 +124,18 @@ def test_a_full_cache_loses_what_has_gone_unused_for_longest_and_no_file_of_the_
     assert left == {*kept, "kernels/new.kernel", "last-trimmed"}
 
 
+def test_warps_modules_count_and_go_whole(folder, monkeypatch):
+    for module, days in {"wp_old_1": (9, 9), "wp_read_lately_2": (9, 1), "mine": (9, 9)}.items():
+        for name, unused in zip(("code.cpp", "code.o"), days, strict=True):
+            plant(folder, f"warp/1.20.1/{module}/{name}", unused)
+    plant(folder, "warp/1.20.1/lto/old.lto", 5)
+    assert [entry.size for entry in cache.entries()] == [20_000, 10_000, 20_000]
+    monkeypatch.setattr(cache, "MOST_BYTES", 25_000)
+    cache.trim()
+    left = {path.name: len(list(path.iterdir())) for path in (folder / "warp/1.20.1").iterdir()}
+    assert left == {"wp_read_lately_2": 2, "mine": 2, "lto": 0}
+
+
 def test_a_launch_trims_the_programs_that_jax_stored_but_not_twice_in_an_hour(folder, monkeypatch):
     monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
