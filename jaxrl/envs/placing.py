@@ -59,6 +59,23 @@ def place(env: Any, physics: str, platform: str) -> tuple[Any, list[backends.Cho
     return wrapper, choices
 
 
+def checked_for_batch(env: Any, platform: str, envs: int) -> list[backends.Choice]:
+    """Returns a new verdict on each task of a placed env that is on Warp, for calls with this many envs."""
+    return [backends.for_batch(task.physics, task._variation_range, platform, envs) for task in _on_warp(env)]
+
+
+def bytes_outside_jax(env: Any, envs: int) -> int:
+    """Returns the memory that the physics of a placed env allocates by itself, for calls with this many envs."""
+    on_warp: list[Any] = [task.physics for task in _on_warp(env)]
+    return sum(physics.scratch_bytes(envs) for physics in on_warp)
+
+
+def _on_warp(env: Any) -> list[Simulated]:
+    inner = bare(env)
+    tasks = [inner] if isinstance(inner, Simulated) else getattr(inner, "_simulated_inside", ())
+    return [task for task in tasks if task.backend == "warp"]
+
+
 @functools.cache
 def _subclass_within(cls: Any, placement: Placement) -> Any:
     """Returns a subclass of a wrapper whose methods run within the placement. JAX tells it from others by its type."""

@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import functools
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,13 +12,16 @@ import mujoco
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
-from jaxrl.physics import models, support, verification
+from jaxrl.machine import description, findings
+from jaxrl.physics import models, support, variables, verification
 from jaxrl.physics.base import VARIED, Physics, UnsupportedModel, VariationRange
 from jaxrl.physics.reference import TOLERANCE
 from jaxrl.physics.verification import Verdict
 
 # Imported on use: MJX takes a second to import, and a CPU does not need it.
 _CLASSES = {"simd": "SimdPhysics", "mujoco": "MujocoPhysics", "mjx": "MjxPhysics", "warp": "WarpPhysics"}
+FASTEST_FIRST = {"cpu": ("simd",), "gpu": ("warp", "mjx"), "tpu": ("mjx",)}
+"""The back ends that `auto` tries on each platform, before it falls back to C MuJoCo. Other platforms are as a TPU."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +38,15 @@ class Choice:
     speedup: float | None = None
     """The speed of the `simd` back end that was tried, over that of C."""
     agrees: bool = True
-    """It is False for a back end that was asked for by name, and differs from C on this model."""
+    """It is False for a back end that was asked for by name, and differs from C on this model or is known to."""
+
+    def refuse_if_wrong(self) -> None:
+        """Raises ConfigError if the back end was measured to differ from C, unless the user has allowed that."""
+        if self.agrees or (self.error or 0) <= TOLERANCE or variables.is_on(variables.ALLOW_INEXACT):
+            return
+        raise ConfigError(
+            f"{self.reason}. To run it all the same, set the environment variable {variables.ALLOW_INEXACT}=1"
+        )
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.physics, self.note))
@@ -54,7 +66,15 @@ class _Job(NamedTuple):
         return min(self.ranges.friction) if self.ranges else 1.0
 
 
-_BUILT: dict[tuple[_Job, str, bool], Physics] = {}
+class _Rejection(NamedTuple):
+    """Why `auto` passes over a back end. In `why`, "it" is C MuJoCo."""
+
+    backend: str
+    why: str
+    verdict: Verdict | None = None
+
+
+_BUILT: dict[tuple[_Job, str, bool, Any], Physics] = {}
 _CHOSEN: dict[tuple[_Job, str, str], Choice] = {}
 
 
@@ -69,7 +89,8 @@ def load(
 ) -> Choice:
     """Returns the named back end for a model, or for `auto` the fastest on `platform` that agrees with C MuJoCo on it.
 
-    Each step takes the values that `given` names. With `ranges`, it also takes a `Variation` from within them.
+    Each step takes the values that `given` names. With `ranges`, it also takes a `Variation` from within them. Whoever
+    lets a user name the back end calls `Choice.refuse_if_wrong`.
     """
     if backend == "simd" and platform not in (None, "cpu"):
         raise ConfigError(f"physics=simd runs on a CPU, not a {platform.upper()}: use device=cpu or physics=auto")
@@ -91,40 +112,92 @@ def load(
     return _CHOSEN[key]
 
 
+def known_difference(model: mujoco.MjModel, backend: str, ranges: VariationRange | None) -> str | None:
+    """Names the parts of a model in which a back end differs from C, as far as is known without building it."""
+    job = _Job("", 1, (), (), ranges)
+    parts = [] if support.lacking(model, backend) else _inexact(model, job, backend)
+    return _listed(parts) if parts else None
+
+
+def for_batch(physics: Physics, ranges: VariationRange | None, platform: str, envs: int) -> Choice:
+    """Checks a back end again, with as many envs in each call as a run gives it."""
+    return _as_named(physics, verification.verdict(physics, ranges, platform, (envs,)), ())
+
+
 def _fastest(model: mujoco.MjModel, job: _Job, platform: str) -> Choice:
-    backend = "simd" if platform == "cpu" else "mjx"
+    """Takes the first of the platform's back ends that is fit for the model, or else C MuJoCo."""
+    rejections: list[_Rejection] = []
+    for backend in FASTEST_FIRST.get(platform, FASTEST_FIRST["tpu"]):
+        if backend == "warp" and _keeps_warp_from_gpu():  # `jaxrl doctor` says why, so that not every run has to.
+            continue
+        outcome = _tried(model, job, platform, backend)
+        if isinstance(outcome, _Rejection):
+            rejections.append(outcome)
+        elif rejections:
+            passed_over = f"using `{backend}` physics, which agrees with C MuJoCo, because {_why(rejections)}"
+            note = ". ".join(filter(None, [passed_over, outcome.note]))
+            return dataclasses.replace(outcome, note=note, reason=f"{passed_over}. {outcome.reason}")
+        else:
+            return outcome
+    verdict = rejections[-1].verdict
+    slower = not (verdict and verdict.passed)
+    note = f"using the {'slower ' * slower}`mujoco` physics, because {_why(rejections)}"
+    measured = (verdict.error, verdict.speedup) if verdict else (None, None)
+    return Choice(_build(model, job, platform, "mujoco"), note, note, *measured)
 
-    def fallback(why: str, verdict: Verdict | None = None, slower: bool = True) -> Choice:
-        note = f"using the {'slower ' * slower}`mujoco` physics, because `{backend}` {why}"
-        measured = (verdict.error, verdict.speedup) if verdict else (None, None)
-        return Choice(_build(model, job, "mujoco"), note, note, *measured)
 
+def _tried(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> Choice | _Rejection:
     try:
         _refuse_lacking(model, job, backend)
         if parts := _inexact(model, job, backend):
-            return fallback(f"differs from it in {_listed(parts)}")
+            return _Rejection(backend, f"differs from it in {_listed(parts)}")
         physics, verdict = _checked(model, job, platform, backend)
     except UnsupportedModel as error:
-        return fallback(f"does not support {error}")
+        return _Rejection(backend, f"does not support {error}")
+    except jax.errors.JaxRuntimeError as error:  # Warp compiles its kernels, and meets the driver, in its first step.
+        if backend != "warp":
+            raise
+        return _Rejection(backend, f"failed to start: {str(error).splitlines()[0]}")
     if not verdict.passed:
-        return fallback(f"differs from it {_measured(verdict)}", verdict)
+        return _Rejection(backend, f"differs from it {_measured(verdict)}", verdict)
     if verdict.speedup is not None and verdict.speedup < 1:
-        return fallback(f"has only {verdict.speedup:.0%} of its speed on this model", verdict, slower=False)
+        return _Rejection(backend, f"has only {verdict.speedup:.0%} of its speed on this model", verdict)
     return _agreeing(physics, verdict)
+
+
+def _why(rejections: Sequence[_Rejection]) -> str:
+    return ", and ".join(f"`{one.backend}` {one.why}" for one in rejections)
+
+
+@functools.cache
+def _keeps_warp_from_gpu() -> str | None:
+    """Returns why Warp cannot run on this machine's GPU, with the fix, or None if it can. It does not import Warp."""
+    machine = description.describe(for_warp=True)
+    if machine.backend != "gpu" or not any("cuda" in plugin for plugin in machine.plugins):
+        return "JAX has no NVIDIA GPU. Fix: use physics=auto"
+    if found := findings.check_warp(machine):
+        return str(found[0])
+    return None if machine.warp_version else "it is not installed"
 
 
 def _named(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> Choice:
     if backend == "mujoco":
-        return Choice(_build(model, job, backend), None, "`mujoco` was asked for by name")
+        return Choice(_build(model, job, platform, backend), None, "`mujoco` was asked for by name")
+    if backend == "warp" and platform == "gpu" and (obstacle := _keeps_warp_from_gpu()):
+        raise ConfigError(f"physics=warp cannot run here: {obstacle}")
     try:
         _refuse_lacking(model, job, backend)
         physics, verdict = _checked(model, job, platform, backend)
     except UnsupportedModel as error:
         raise ConfigError(f"physics={backend} does not support {error}: use physics=mujoco") from None
-    parts = _inexact(model, job, backend)
+    return _as_named(physics, verdict, _inexact(model, job, backend))
+
+
+def _as_named(physics: Physics, verdict: Verdict, parts: Sequence[str]) -> Choice:
+    """Returns the choice of a back end that is already settled. `parts` are those of the model that are inexact."""
     if verdict.passed and not parts:
         return _agreeing(physics, verdict)
-    note = f"physics={backend} differs from C MuJoCo {_measured(verdict)}"
+    note = f"physics={physics.name} differs from C MuJoCo {_measured(verdict)}"
     if parts:
         note += f". It is known to differ in {_listed(parts)}"
     note += ". For MuJoCo's own results, use physics=mujoco"
@@ -140,7 +213,7 @@ def _checked(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> t
         precisions = [True] if is_delicate else [False, True]
     tried = []
     for double in precisions:
-        physics = _build(model, job, backend, double)
+        physics = _build(model, job, platform, backend, double)
         tried.append((physics, verification.verdict(physics, job.ranges, platform)))
         if tried[-1][1].error <= TOLERANCE / 2:  # A narrow pass would not hold on states that the check never saw.
             break
@@ -181,14 +254,15 @@ def _measured(verdict: Verdict) -> str:
     )
 
 
-def _listed(items: list[str], word: str = "and") -> str:
+def _listed(items: Sequence[str], word: str = "and") -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} {word} {items[-1]}"
 
 
-def _build(model: mujoco.MjModel, job: _Job, backend: str, double: bool = False) -> Physics:
-    key = (job._replace(ranges=None), backend, double)
+def _build(model: mujoco.MjModel, job: _Job, platform: str, backend: str, double: bool = False) -> Physics:
+    device = verification.device_for(platform) if backend == "warp" else None
+    key = (job._replace(ranges=None), backend, double, device)
     if key not in _BUILT:
         cls = getattr(importlib.import_module(f"jaxrl.physics.{backend}_backend"), _CLASSES[backend])
-        precision = {"double": True} if double else {}
-        _BUILT[key] = cls(copy.copy(model), job.substeps, job.reads, given=job.given, **precision)
+        options = {name: value for name, value in {"double": double, "device": device}.items() if value}
+        _BUILT[key] = cls(copy.copy(model), job.substeps, job.reads, given=job.given, **options)
     return _BUILT[key]

@@ -65,6 +65,20 @@ def with_fields(source: mujoco.MjModel, model: Any, own: Given) -> Any:
     return model.tree_replace(own)
 
 
+def lowest_friction(model: mujoco.MjModel, own: Given) -> jax.Array:
+    """Returns the least sliding friction of any pair that may touch and has friction, with one env's own fields."""
+    rough = [pair for pair in pairs.may_touch(model) if pair.condim > 1]
+    listed = np.array([pair.listed for pair in rough if pair.listed is not None], int)
+    geoms = np.array([pair.geoms for pair in rough if pair.listed is None], int).reshape(-1, 2)
+    priority = model.geom_priority[geoms]
+    geoms = np.where(priority >= priority[:, ::-1], geoms, geoms[:, ::-1])  # The higher priority counts for both.
+    both = jnp.asarray(own.get("geom_friction", model.geom_friction))[geoms, 0]
+    mixes = {"MAX": both.max(axis=1), "MIN": both.min(axis=1), "GEOMETRIC": jnp.sqrt(both.prod(axis=1))}
+    mixed = mixes[mujoco.mjtFricMix(model.opt.fricmix).name.removeprefix("mjFRICMIX_")]
+    explicit = jnp.asarray(own.get("pair_friction", model.pair_friction))[listed, :2]
+    return jnp.minimum(mixed.min(initial=jnp.inf), explicit.min(initial=jnp.inf))
+
+
 def subtrees(model: mujoco.MjModel) -> np.ndarray:
     """Returns, in a row for each body, which bodies are in its subtree."""
     within = np.eye(model.nbody, dtype=bool)

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,26 +42,35 @@ class Verdict(NamedTuple):
         return self.error <= TOLERANCE
 
 
-def verdict(physics: Physics, ranges: VariationRange | None, platform: str) -> Verdict:
-    """Returns the result of `measure`, from the disk cache if it can. It measures on `platform` if that is here."""
-    device = jax.local_devices()[0]
+def device_for(platform: str) -> Any:
+    """Returns the platform's first device, or the default one if the platform is not here."""
     with contextlib.suppress(RuntimeError):
-        device = jax.local_devices(backend=platform)[0]
+        return jax.local_devices(backend=platform)[0]
+    return jax.local_devices()[0]
+
+
+def verdict(physics: Physics, ranges: VariationRange | None, platform: str, batches: Sequence[int] = ()) -> Verdict:
+    """Returns the result of `measure`, from the disk cache if it can. It measures on `platform` if that is here.
+
+    `batches` has the numbers of envs to step in one call. By default they are those that the back end asks for.
+    """
+    device, batches = device_for(platform), tuple(batches or getattr(physics, "batches_to_check", ()))
     identity = (models.digest(physics.model), physics.identity, physics.substeps, physics.reads, physics.given, ranges)
     ours = fingerprint(Path(__file__).parent, ["mujoco", "mujoco-mjx", "jax", "jaxlib"])
-    key = hashlib.sha256(ours + repr((identity, device.device_kind)).encode()).hexdigest()
+    key = hashlib.sha256(ours + repr((identity, device.device_kind, batches)).encode()).hexdigest()
     if (stored := cache.read(key)) is None:
         with jax.default_device(device), jax.disable_jit(False), jax.debug_nans(False):
-            stored = json.dumps(measure(physics, ranges)).encode()
+            verdicts = [measure(physics, ranges, envs) for envs in batches or [None]]
+        stored = json.dumps(max(verdicts, key=lambda one: (not one.passed, one.error))).encode()
         cache.write(key, stored)
     return Verdict(*json.loads(stored))
 
 
-def measure(physics: Physics, ranges: VariationRange | None = None) -> Verdict:
+def measure(physics: Physics, ranges: VariationRange | None = None, envs: int | None = None) -> Verdict:
     """Takes one env step from each of the model's probe states, in the back end and in C run to convergence."""
     in_c = Reference(reference.converged(physics.model), physics.substeps, physics.reads, physics.given)
     as_written = Reference(reference.as_written(physics.model), physics.substeps, physics.reads, physics.given)
-    step, (states, usual) = _Stepper(physics), _states(physics, ranges)
+    step, (states, usual) = _Stepper(physics, envs), _states(physics, ranges)
     ours, solved, stopped = step.results(states), in_c.step(states), as_written.step(states)
     spared = int(_SPARED_FOR_MJX * len(states["qpos"])) if physics.name == "mjx" else 0
     comparison = in_c.compare(states, ours, solved, spared)
@@ -96,11 +105,14 @@ def _states(physics: Physics, ranges: VariationRange | None) -> tuple[Fields, Fi
 
 
 class _Stepper:
-    """Steps many states with a back end. `simd` gets one block of lanes at a time, which keeps it on one thread."""
+    """Steps many states with a back end. `simd` gets one block of lanes at a time, which keeps it on one thread.
 
-    def __init__(self, physics: Physics) -> None:
+    Any other gets `envs` states in each call, or else all at once.
+    """
+
+    def __init__(self, physics: Physics, envs: int | None = None) -> None:
         self.physics = physics
-        self._width = getattr(physics, "lanes", None)
+        self._width = envs or getattr(physics, "lanes", None)
 
         def step(states: dict[str, Any]) -> dict[str, jax.Array]:
             state = PhysicsState(*(states[name] for name in (*MOTION, "qacc_warmstart")))
@@ -117,8 +129,11 @@ class _Stepper:
         return jax.device_put({name: values[order] for name, values in states.items()})
 
     def results(self, states: Fields) -> Fields:
-        stepped = jax.device_get(self.compiled(self.blocks(states)))
-        return {name: np.concatenate(values)[: len(states["qpos"])] for name, values in stepped.items()}
+        """Returns a result for each state. If a block holds the states many times, they come from all over it."""
+        count, stepped = len(states["qpos"]), jax.device_get(self.compiled(self.blocks(states)))
+        copies = max((self._width or count) // count, 1)
+        picks = np.arange(count) + count * (np.arange(count) % copies)
+        return {name: np.concatenate(values)[picks] for name, values in stepped.items()}
 
 
 def _speedup(step: _Stepper, states: Fields) -> float:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import mjx_model, mjx_private, warp_buffers, warp_model
+from jaxrl.physics import mjx_model, mjx_private, support, warp_buffers, warp_host, warp_model
 from jaxrl.physics.base import (
     INPUTS,
     STATE,
@@ -24,27 +24,54 @@ from jaxrl.physics.base import (
     without_gradient,
 )
 from jaxrl.physics.mjx_private import mjx
+from jaxrl.physics.mujoco_backend import MujocoPhysics
+from jaxrl.physics.warp_buffers import Room
 
 _PLACE_GEOMS = {"body_pos", "body_quat", "geom_pos", "geom_quat"}
+_ENVS_THAT_FILL_A_PROCESSOR = 8
+"""Warp's last change of kernels comes at 4 envs for each of a GPU's multiprocessors."""
+
+Inputs = tuple[PhysicsState, jax.Array, Given]
+"""The state, `ctrl` and the given values, each with an axis of envs."""
 
 
 class WarpPhysics(Physics):
-    """Warp's data is made anew in each call, so nothing of it outlives a reset or misses a checkpoint."""
+    """Warp's data is made anew in each call, so nothing of it outlives a reset or misses a checkpoint.
+
+    A call takes an env's step again if Warp could not: with larger buffers, and if that does not help in C MuJoCo.
+    """
 
     name = "warp"
 
     def __init__(
-        self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = (), given: tuple[str, ...] = ()
+        self,
+        model: mujoco.MjModel,
+        substeps: int,
+        reads: tuple[str, ...] = (),
+        given: tuple[str, ...] = (),
+        device: Any = None,
     ) -> None:
+        """Its steps run only on devices of the same kind as `device`, which is JAX's first by default."""
         super().__init__(model, substeps, reads, given)
-        self._warp = warp_model.WarpModel(model, reads, tuple(name for name in given if name not in INPUTS))
+        varied = tuple(name for name in given if name not in INPUTS)
+        self._warp = warp_model.WarpModel(model, reads, varied, device or jax.local_devices()[0])
         self.buffers = warp_buffers.Buffers(model)
         # Under `jit`, training and evaluation share their traces.
         self._jitted = jax.jit(self._batch, static_argnums=(0, 1))
 
     @property
     def identity(self) -> str:
-        return f"{self.name} {metadata.version('warp-lang')} {self.buffers.contacts} {self.buffers.rows}"
+        return f"{self.name} {metadata.version('warp-lang')} {self.buffers.first} {self._warp.deterministic}"
+
+    @property
+    def batches_to_check(self) -> tuple[int, ...]:
+        """Numbers of envs for which Warp picks different kernels on a GPU: a few, a few hundred, and a full device."""
+        device = self._warp.device
+        return (16, 256, max(1024, _ENVS_THAT_FILL_A_PROCESSOR * device.sm_count)) if device.is_cuda else ()
+
+    def scratch_bytes(self, envs: int) -> int:
+        """Estimates the memory that a call with this many envs takes outside JAX's own."""
+        return self.buffers.scratch_bytes(envs, self._warp.device)
 
     def _run(
         self, substeps: int, reads: tuple[str, ...], state: PhysicsState, ctrl: jax.Array, given: Given
@@ -55,17 +82,72 @@ class WarpPhysics(Physics):
     def _batch(
         self, substeps: int, reads: tuple[str, ...], state: PhysicsState, ctrl: jax.Array, given: Given
     ) -> Stepped:
-        """Steps all envs. They share one buffer of contacts, so its size follows from how many they are."""
-        count = len(ctrl)
-        sound = _all_finite((state, ctrl, given), count)
+        """Steps all envs. In the usual case that is one attempt, and nothing reaches the host."""
+        sound = _all_finite((state, ctrl, given), len(ctrl))
         # An env that is not finite would touch everything, and take the others' room.
-        state = _where(sound, state, rest(self.model))
-        ctrl, given = _where(sound, (ctrl, given), (0, self._warp.nominal(given)))
+        inputs = self._idle_unless(sound, (state, ctrl, given))
+        attempt = functools.partial(self._attempt, substeps, reads)
         with jax.enable_x64(False), jax.default_matmul_precision("highest"):
-            blank = self._warp.blank_data(count * self.buffers.contacts, self.buffers.rows)
-            stepped, overflow = jax.vmap(functools.partial(self._one, substeps, reads, blank))(state, ctrl, given)
-        sound &= ~self.buffers.report(overflow)
+            stepped, flags = attempt(self.buffers.first, inputs)
+            flags = jnp.where(sound, flags, 0)
+
+            def redo(stepped: Stepped) -> Stepped:
+                stepped, left = self._with_more_room(attempt, inputs, stepped, flags)
+                finish = functools.partial(self._finish_on_host, substeps, reads)
+                return warp_host.call(finish, stepped, inputs, stepped, flags, left)
+
+            stepped = jax.lax.cond(flags.any(), redo, lambda stepped: stepped, stepped)
         return _where(sound, stepped, jax.tree.map(lambda _: np.nan, stepped))
+
+    def _attempt(self, substeps: int, reads: tuple[str, ...], room: Room, inputs: Inputs) -> tuple[Stepped, jax.Array]:
+        """Returns Warp's results, and for each env the flags that say why its result is void, or 0."""
+        count = len(inputs[1])
+        blank = self._warp.blank_data(count * room.contacts, room.rows)
+        stepped, overflow = jax.vmap(functools.partial(self._one, substeps, reads, blank))(*inputs)
+        imprecise = ~_all_finite(stepped, count) | self._is_slippery(inputs[2])
+        return stepped, (overflow & warp_buffers.OUT_OF_ROOM) | jnp.where(imprecise, warp_buffers.IMPRECISE, 0)
+
+    def _with_more_room(
+        self, attempt: Callable[..., Any], inputs: Inputs, stepped: Stepped, flags: jax.Array
+    ) -> tuple[Stepped, jax.Array]:
+        """Steps again the envs whose buffers overflowed. They go a few at a time, so that it takes no more memory."""
+        count = len(flags)
+
+        def some(carried: Any) -> Any:
+            waiting, *results = carried
+            picks = jnp.flatnonzero(waiting, size=-(-count // warp_buffers.GROWTH), fill_value=count)
+            picked = jax.tree.map(lambda leaf: leaf.at[picks].get(mode="clip"), inputs)
+            new = (False, *attempt(self.buffers.grown, self._idle_unless(picks < count, picked)))
+            return jax.tree.map(lambda leaf, part: leaf.at[picks].set(part, mode="drop"), (waiting, *results), new)
+
+        waiting = (flags & warp_buffers.GROWABLE) != 0
+        return jax.lax.while_loop(lambda carried: carried[0].any(), some, (waiting, stepped, flags))[1:]
+
+    def _finish_on_host(
+        self, substeps: int, reads: tuple[str, ...], inputs: Any, stepped: Any, first: np.ndarray, left: np.ndarray
+    ) -> Any:
+        """Counts the envs that were redone, and has C MuJoCo step those that still have a flag `left`."""
+        self.buffers.count(first, left)
+        if (envs := np.flatnonzero(left)).size:
+            envs = np.resize(envs, 2 ** (envs.size - 1).bit_length())  # C keeps a batch for each size that it meets.
+            in_c = self._in_c._on_host(substeps, reads, *jax.tree.map(lambda leaf: leaf[envs], inputs))
+            for results, exact in zip(jax.tree.leaves(stepped), jax.tree.leaves(in_c), strict=True):
+                results[envs] = exact
+        return stepped
+
+    @functools.cached_property
+    def _in_c(self) -> MujocoPhysics:
+        return MujocoPhysics(self.model, self.substeps, self.reads, self.given)
+
+    def _idle_unless(self, chosen: jax.Array, inputs: Inputs) -> Inputs:
+        return _where(chosen, inputs, (rest(self.model), 0, self._warp.nominal(inputs[2])))
+
+    def _is_slippery(self, given: Given) -> jax.Array | bool:
+        """Returns which envs were given a friction so low that a model which had it would be `inexact_in_warp`."""
+        if not given.keys() & {"geom_friction", "pair_friction"}:
+            return False
+        lowest = jax.vmap(functools.partial(mjx_model.lowest_friction, self.model))(given)
+        return lowest < support.LEAST_FRICTION
 
     def _one(
         self, substeps: int, reads: tuple[str, ...], blank: Any, state: PhysicsState, ctrl: jax.Array, given: Given

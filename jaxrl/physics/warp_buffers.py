@@ -1,20 +1,16 @@
-"""Sizes MuJoCo Warp's buffers of contacts and constraints for a model, and tells when they overflow."""
+"""Sizes MuJoCo Warp's buffers of contacts and constraints for a model, and counts the steps that outgrow them."""
 
 import collections
-import os
 import warnings
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.config.errors import counted
-from jaxrl.config.fields import Rule, Setting
-from jaxrl.physics import models, pairs, probes, reference
+from jaxrl.physics import models, pairs, probes, reference, support, variables
 
-CONTACTS, ROWS = "JAXRL_WARP_CONTACTS", "JAXRL_WARP_ROWS"
-"""The environment variables that set the room for each env."""
+GROWTH = 8
+"""An env that ran out of room is stepped again with this many times as much, in a batch that is as much smaller."""
 _HEADROOM, _LEAST = 2, 16
 _MOST = 2**16
 _KINDS = {
@@ -24,50 +20,76 @@ _KINDS = {
     "the matches of a sensor": 0b1000_0100_0000,
 }
 """The bits of Warp's `OverflowType` that say what ran out of room. The others are about its solver."""
+GROWABLE = _KINDS["contacts"] | _KINDS["constraint rows"]
+OUT_OF_ROOM = sum(_KINDS.values())
+IMPRECISE = 1 << 20
+"""Our own flag beside Warp's, for a step that float32 cannot take."""
+_OFTEN = 100
+"""From this many calls that had to redo envs, the run is told of it."""
+_PRIMITIVE_PAIRS = {*support.EXACT_PAIRS, ("plane", "mesh"), ("capsule", "box")}
+"""Warp has a collider for each of these pairs. It searches for the contacts of any other, which takes memory."""
+_SEARCHES_FOR_EACH_PROCESSOR = 1024
+
+
+class Room(NamedTuple):
+    """What each env has. The envs of one call pool their room for contacts."""
+
+    contacts: int
+    rows: int
 
 
 class Buffers:
-    """Each env gets twice the most that C MuJoCo needs in any probe state. Envs pool their room for contacts."""
+    """Each env starts with twice the most that C MuJoCo needs in any probe state."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
-        contacts, rows = _most_needed(model)
-        self.contacts, self.rows = _size(CONTACTS, contacts), _size(ROWS, rows)
-        self.overflows: collections.Counter[str] = collections.Counter()
-        """For each kind of buffer, the env steps in which it has overflowed in this process."""
+        self._model = model
+        usual = Room(*(-(-max(_HEADROOM * needed, 1) // _LEAST) * _LEAST for needed in _most_needed(model)))
+        chosen = [variables.count(name, _MOST) for name in (variables.WARP_CONTACTS, variables.WARP_ROWS)]
+        self.first = Room(*(given or size for given, size in zip(chosen, usual, strict=True)))
+        self.grown = Room(*(max(GROWTH * first, size) for first, size in zip(self.first, usual, strict=True)))
+        self.redone: collections.Counter[str] = collections.Counter()
+        """The env steps of this process that were taken again, with "more room" and "in C"."""
+        self._calls = 0
 
-    def report(self, overflow: jax.Array) -> jax.Array:
-        """Returns which envs ran out of room, from Warp's flags. It calls the host only in a step in which one did."""
-        found = (overflow[:, None] & np.array(list(_KINDS.values()), np.int32)) != 0
-        jax.lax.cond(found.any(), lambda: jax.debug.callback(self._tell, jnp.sum(found, axis=0)), lambda: None)
-        return found.any(axis=1)
+    def count(self, first: np.ndarray, left: np.ndarray) -> None:
+        """Counts a call from each env's flags after its first step, and those that more room did not clear.
 
-    def _tell(self, counts: jax.Array) -> None:
-        """Warns at the first overflow of a kind, and again each time its count gains a digit."""
-        for kind, count in zip(_KINDS, np.asarray(counts).tolist(), strict=True):
-            before = self.overflows[kind]
-            if count:
-                self.overflows[kind] += count
-            if count and (not before or len(str(before + count)) > len(str(before))):
-                warnings.warn(
-                    f"physics=warp has run out of room for {kind} in {counted(before + count, 'env step')} so far."
-                    f" Such a step is NaN: a run resets that env and counts it in nonfinite_steps. {self._fix(kind)}",
-                    stacklevel=1,
-                )
+        It warns once that has happened often, and again each time that the number gains a digit.
+        """
+        self.redone.update({"more room": np.count_nonzero(first[left == 0]), "in C": np.count_nonzero(left)})
+        self._calls += 1
+        if self._calls >= _OFTEN and str(self._calls).rstrip("0") == "1":
+            warnings.warn(
+                f"physics=warp has had to redo envs in {self._calls:,} of its calls, which slows the run:"
+                f" {self.redone['more room']:,} env steps with more room, and {self.redone['in C']:,} in C MuJoCo."
+                f" {self._advice(int(np.bitwise_or.reduce(first)))}",
+                stacklevel=1,
+            )
 
-    def _fix(self, kind: str) -> str:
-        if kind == "contacts":
-            return f"Each env has room for {self.contacts}: set the environment variable {CONTACTS}={2 * self.contacts}"
-        if kind == "constraint rows":
-            return f"Each env has room for {self.rows}: set the environment variable {ROWS}={2 * self.rows}"
-        if kind == "the matches of a sensor":
+    def scratch_bytes(self, envs: int, device: Any) -> int:
+        """Estimates what a step of Warp allocates by itself on one of its devices, beside the data that JAX holds."""
+        model, contacts = self._model, envs * self.first.contacts
+        dofs = (model.nv // 16 + 1) * 16  # Warp pads its matrices to whole tiles.
+        solver = 2 * dofs**2 + 8 * self.first.rows + 8 * dofs + 8 * model.nbody
+        matches = 2 * 64 * np.count_nonzero(model.sensor_type == int(mujoco.mjtSensor.mjSENS_CONTACT))
+        searches = 0
+        if {pair.shapes for pair in pairs.may_touch(model)} - _PRIMITIVE_PAIRS:
+            for_each_contact = model.nhfield or not device.is_cuda
+            searches = contacts if for_each_contact else min(contacts, _SEARCHES_FOR_EACH_PROCESSOR * device.sm_count)
+        polytope = 100 + 33 * model.opt.ccd_iterations + 32 * max(16, model.mesh_polyvertnum.max(initial=0))
+        return int(4 * (envs * (solver + matches) + 8 * contacts + searches * polytope))
+
+    def _advice(self, flags: int) -> str:
+        contacts, rows = self.first
+        if flags & _KINDS["contacts"]:
+            return f"Each env has room for {contacts} contacts: set {variables.WARP_CONTACTS}={2 * contacts}"
+        if flags & _KINDS["constraint rows"]:
+            return f"Each env has room for {rows} constraint rows: set {variables.WARP_ROWS}={2 * rows}"
+        if flags & _KINDS["the matches of a sensor"]:
             return 'Give the model <numeric name="contact_sensor_maxmatch" data="N"/> with N above 64'
-        return "That room is fixed in Warp: give the model a coarser height field or mesh, or use physics=mujoco"
-
-
-def _size(variable: str, needed: int) -> int:
-    if text := os.environ.get(variable):
-        return int(Setting(int, 0, Rule(minimum=1, maximum=_MOST)).parse(variable, text))
-    return -(-max(_HEADROOM * needed, 1) // _LEAST) * _LEAST
+        if flags & _KINDS["the contacts of one pair"]:
+            return "Warp has fixed room for one pair's contacts: give the model a coarser height field or mesh"
+        return f"Their friction was below {support.LEAST_FRICTION} or their step was not finite: try device=cpu"
 
 
 def _most_needed(model: mujoco.MjModel) -> tuple[int, int]:

@@ -1,7 +1,10 @@
 """Loads a model into MuJoCo Warp, and makes its data. With `mjx_private`, it holds what we use of MJX's insides."""
 
+import atexit
 import contextlib
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,34 +15,45 @@ import numpy as np
 import warp
 
 from jaxrl.compiler import cache
-from jaxrl.physics import base, mjx_model
+from jaxrl.physics import base, mjx_model, variables
 from jaxrl.physics.base import Given, UnsupportedModel
 from jaxrl.physics.mjx_private import mjx
 
 _AFTER_CONSTRAINTS = {"cacc", "cfrc_int", "cfrc_ext"}
 _UNKNOWN_TO_WARP = int(mujoco.mjtDisableBit.mjDSBL_AUTORESET) | int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
 """Warp refuses these flags, although it has neither part to turn off."""
+_ALL_DETERMINISM = 0b111
+"""Warp's `DeterminismType.ALL`: the order of contacts, of constraint rows and of sums."""
 _WIDE_MASKS = ("sensor_plain_types", "sensor_maybe_plain_types")
 """These have a bit for each type of sensor. As Python's integers, JAX would refuse those past the 31st."""
 
 
 class WarpModel:
-    def __init__(self, model: mujoco.MjModel, reads: tuple[str, ...], varied: tuple[str, ...]) -> None:
+    def __init__(self, model: mujoco.MjModel, reads: tuple[str, ...], varied: tuple[str, ...], device: Any) -> None:
         """Raises UnsupportedModel with Warp's own reason, or for a field that cannot differ between its envs."""
         _start_warp()
         self._original, self._source = model, mjx_model.prepared_for_warp(model, reads, varied)
         self._source.opt.disableflags &= ~_UNKNOWN_TO_WARP
         if "sensordata" not in reads:
             self._source.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
-        self._device = _device()
+        self._device = device  # MJX chooses by its kind how Warp launches its kernels.
+        self.deterministic = variables.is_on(variables.WARP_DETERMINISTIC)
         with _declining(), jax.enable_x64(False):
             loaded = mjx.put_model(self._source, self._device, impl="warp")
-        # We report an overflow ourselves. Warp would print a line for each env and step.
-        options = {"warn_overflow": 0, "run_rne_postconstraint": bool(_AFTER_CONSTRAINTS.intersection(reads))}
+        options = {
+            "warn_overflow": 0,  # We redo such a step. Warp would print a line for each env.
+            "run_rne_postconstraint": bool(_AFTER_CONSTRAINTS.intersection(reads)),
+            "deterministic": _ALL_DETERMINISM if self.deterministic else 0,
+        }
         changes: dict[str, Any] = {f"opt._impl.{name}": value for name, value in options.items()}
         changes |= {f"_impl.{name}": np.int64(getattr(loaded._impl, name)) for name in _WIDE_MASKS}
         self._model = jax.device_get(loaded.tree_replace(changes))
         self._paths = {name: _path(loaded, name) for name in varied}
+
+    @property
+    def device(self) -> Any:
+        """Warp's own description of the device."""
+        return warp.device_from_jax(self._device)
 
     def nominal(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: base.nominal(self._original, name) for name in names}
@@ -70,13 +84,13 @@ def _start_warp() -> None:
     """Keeps Warp's kernels with ours, and its greetings off the terminal. Once Warp has started, this does nothing."""
     warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
     if warp.config.kernel_cache_dir is None and "WARP_CACHE_PATH" not in os.environ:
-        warp.config.kernel_cache_dir = str(cache.root() / "warp")
+        warp.config.kernel_cache_dir = str(cache.root() / "warp") if cache.is_writable() else _folder_until_exit()
 
 
-def _device() -> Any:
-    """Returns the device that is being compiled for. MJX chooses by its kind how Warp launches its kernels."""
-    default = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return jax.local_devices(backend=getattr(default, "platform", default))[0]
+def _folder_until_exit() -> str:
+    folder = tempfile.mkdtemp(prefix="jaxrl-warp-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _path(model: Any, name: str) -> str:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import jax
 
+from jaxrl.envs import placing
 from jaxrl.loop import hosts, memory
 from jaxrl.loop.debugging import Uncompiled
 from jaxrl.loop.programs import Programs
+from jaxrl.trainer import placement
 from jaxrl.trainer.plan import Member, Population
 
 
@@ -19,10 +21,21 @@ def programs_for(population: Population, members: Sequence[Member], group_size: 
 
 
 def check(population: Population, programs: Programs | None = None) -> None:
-    """Refuses a run that cannot fit in memory. Without compiled `programs`, it judges by one member's state alone."""
+    """Refuses a run that cannot fit in memory, or whose physics is wrong with as many envs as its `programs` step.
+
+    Without compiled `programs`, it judges by one member's state alone.
+    """
     width, working = (programs.width, programs.working_bytes) if programs else (1, 0)
     memories = _memories(population, width) if programs or len(population.members) == 1 else 1
-    memory.check(population.device, population.shapes, working, width / memories)
+    memory.check(population.device, population.shapes, working, width / memories, _outside_jax(population))
+    if programs:
+        envs = width * population.settings.num_envs // programs.num_devices
+        placement.check_batch(population.env, population.device, envs, kept=False)
+
+
+def members_that_fit(population: Population, working_bytes: int = 0) -> int:
+    """Returns how many members one device has room for. `working_bytes` is what the compiled step needs for each."""
+    return memory.members_that_fit(population.device, population.shapes, working_bytes, _outside_jax(population))
 
 
 def group_size(population: Population) -> int:
@@ -32,7 +45,7 @@ def group_size(population: Population) -> int:
     """
     total, size, working = len(population.members), None, 0
     while size != 1:
-        most = _memories(population, total) * memory.members_that_fit(population.device, population.shapes, working)
+        most = _memories(population, total) * members_that_fit(population, working)
         most = int(hosts.gather(min(most, total)).min())
         if most < total:
             most -= most % min(most, len(population.spread(most).devices))
@@ -51,6 +64,10 @@ def first_group(population: Population) -> tuple[Programs, int]:
     programs = programs_for(population, population.members[:size], size).compile()
     check(population, programs)
     return programs, size
+
+
+def _outside_jax(population: Population) -> int:
+    return placing.bytes_outside_jax(population.env, population.settings.num_envs)
 
 
 def _memories(population: Population, members: int) -> int:

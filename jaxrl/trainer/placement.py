@@ -8,10 +8,12 @@ from typing import Any
 import jax
 
 from jaxrl.config.errors import ConfigError, counted
+from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.envs import placing
 from jaxrl.envs.loading import AnyEnv, on_host
 from jaxrl.loop.sharding import Spread
 from jaxrl.machine import backend, description, findings
+from jaxrl.physics import backends
 
 
 def find_device(name: str) -> Any:
@@ -30,6 +32,40 @@ def find_device(name: str) -> Any:
     raise ConfigError(f"device={name} is not available: {findings.why_no_gpu(here)}")
 
 
+def belongs_on_cpu(env: AnyEnv, physics: str, accelerator: Any) -> bool:
+    """Returns whether `device=auto` leaves the accelerator for the sake of the env's physics. It may compile for both.
+
+    It does for `simd`: if that is named, or if it runs a model for which the accelerator would have to call C MuJoCo.
+    """
+    if accelerator.platform == "cpu" or physics not in ("auto", "simd") or not placing.simulated_in(env):
+        return False
+    try:
+        find_device("cpu")
+    except ConfigError:
+        return False
+
+    def needs_c(platform: str) -> bool:
+        return any(choice.physics.name == "mujoco" for choice in placing.place(env, physics, platform)[1])
+
+    return physics == "simd" or (needs_c(accelerator.platform) and not needs_c("cpu"))
+
+
+def settle(env: AnyEnv, request: Request) -> tuple[AnyEnv, Any, dict[str, Any]]:
+    """Chooses the device and the physics for a command that does not train. Otherwise it is as `place`."""
+    device, physics = find_device(request.get("device")), request.get("physics")
+    if request.get("device") == "auto" and belongs_on_cpu(env, physics, device):
+        device = find_device("cpu")
+    env, where = place(env, physics, device, keeps_physics(request))
+    return env, device, where
+
+
+def keeps_physics(request: Request) -> bool:
+    """Returns whether the request goes on with the physics that a stored run named, which is then never refused."""
+    if not request.origins or (AUTOMATIC in request.values and "physics" in request.values[AUTOMATIC].settings):
+        return False
+    return bool(request.get("resume")) or not any("physics" in origin.given for origin in request.origins)
+
+
 def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: AnyEnv) -> Spread:
     """Chooses the devices for a group of `members`. `wanted` is the setting `num_devices`, with 0 for `auto`."""
     devices = jax.devices(device.platform)
@@ -45,8 +81,8 @@ def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: An
     # CPU, where two of jaxlib's batched factorisations at once can deadlock.
     count = wanted or 1
     if stacked and not wanted and device.platform == "cpu" and not on_host(env):
-        backends = {task.backend for task in placing.simulated_in(env)}
-        count = 1 if backends & {"mujoco", "mjx", "warp"} else min(len(devices), description.cores())
+        names = {task.backend for task in placing.simulated_in(env)}
+        count = 1 if names & {"mujoco", "mjx", "warp"} else min(len(devices), description.cores())
     if stacked:  # A device is left out if the busiest one would have no fewer members with it.
         count = math.ceil(members / math.ceil(members / count))
     return Spread(tuple(devices[:count]), stacked)
@@ -57,13 +93,30 @@ def check_physics(env: AnyEnv, name: str, physics: str) -> None:
         raise ConfigError(f"physics={physics} is for MuJoCo tasks on our back ends, and {name} is not one")
 
 
-def place(env: AnyEnv, physics: str, device: Any) -> tuple[AnyEnv, dict[str, Any]]:
-    """Loads the env's physics, which may compile a kernel. Returns the env on it, and what runs where."""
+def place(env: AnyEnv, physics: str, device: Any, kept: bool = False) -> tuple[AnyEnv, dict[str, Any]]:
+    """Loads the env's physics, which may compile a kernel. Returns the env on it, and what runs where.
+
+    It refuses a back end that differs from C MuJoCo, unless that is `kept` from a stored run.
+    """
     env, choices = placing.place(env, physics, device.platform)
-    notes = list(dict.fromkeys(choice.note for choice in choices if choice.note))
-    for note in notes:
-        warnings.warn(note, stacklevel=1)
+    notes = _judge(choices, kept)
     # If one of a wrapper's tasks fell back to C MuJoCo, that names the run's physics, since it can run them all.
     names = sorted((choice.physics.name for choice in choices), key=lambda name: name != "mujoco")
     where = {"device": device.platform, "device_kind": device.device_kind}
     return env, where | {"physics": names[0] if names else None, "physics_note": "; ".join(notes) or None}
+
+
+def check_batch(env: AnyEnv, device: Any, envs: int, kept: bool) -> None:
+    """Checks Warp against C with as many envs as a device will step at once, since it picks kernels by their number."""
+    choices = placing.checked_for_batch(env, device.platform, envs)
+    _judge([choice for choice in choices if not choice.agrees], kept)
+
+
+def _judge(choices: list[backends.Choice], kept: bool) -> list[str]:
+    """Refuses a choice that gives wrong results. Warns of the notes of the others, and returns them."""
+    for choice in () if kept else choices:
+        choice.refuse_if_wrong()
+    notes = list(dict.fromkeys(choice.note for choice in choices if choice.note))
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
+    return notes

@@ -36,7 +36,10 @@ class Stopwatch:
         """Returns the seconds that one iteration takes. The first call warms up, and finds how many to time at once."""
         if stage not in self._counts:
             self._time(stage, 1)
-            self._counts[stage] = min(max(int(_SECONDS / self._time(stage, 1)), 1), MAX_CHUNK)
+            once = self._time(stage, 1)
+            self._counts[stage] = min(max(int(_SECONDS / once), 1), MAX_CHUNK)
+            if once >= _SECONDS:  # That was a timing already, and a slow device should not be waited for again.
+                return once
         spent, count = 0.0, 0
         while spent < _SECONDS / 2:
             spent, count = spent + self._time(stage, self._counts[stage]), count + self._counts[stage]

@@ -1,6 +1,7 @@
 """How `auto` chooses between devices, and `physics=auto` between back ends. No test here asserts a speed."""
 
 import dataclasses
+import math
 import types
 
 import pytest
@@ -38,9 +39,17 @@ def prepared(trainer):
         return trainer._planner
 
 
-@pytest.mark.parametrize(("cpu_seconds", "winner", "device"), [(5, "cpu", "cpu"), (500, "gpu", "auto")])
-def test_auto_takes_the_faster_device_and_tells_both(monkeypatch, cpu_seconds, winner, device):
-    paces = {"auto": Pace("gpu", 2000, 50), "cpu": Pace("cpu", 1e5 / cpu_seconds, cpu_seconds)}
+@pytest.mark.parametrize(
+    ("cpu", "winner", "device"),
+    [
+        (Pace("cpu", 2e4, 500), "cpu", "cpu"),
+        (Pace("cpu", 200, 500), "gpu", "auto"),
+        (Pace("cpu", 1000, 20), "gpu", "auto"),
+    ],
+)
+def test_auto_takes_the_higher_rate_however_long_each_preset_is(monkeypatch, tmp_path, cpu, winner, device):
+    paces = {"auto": Pace("gpu", 2000, 50), "cpu": cpu}
+    monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(measuring, "doubt", lambda *_: "it has only 1 env to step")
     monkeypatch.setattr(measuring, "pace", lambda population: paces[population.settings.device])
     planner = prepared(jaxrl.Trainer("cartpole"))
@@ -66,7 +75,7 @@ def test_timing_both_devices_leaves_the_run_as_it_would_have_been(monkeypatch):
 @pytest.fixture
 def rivals(monkeypatch, tmp_path):
     """Has the CPU stand for a GPU, and C MuJoCo for its back ends. Returns the seconds that each candidate takes."""
-    seconds, load = {"warp": 30, "mjx": 90, "mujoco": 900, "cpu": 60}, backends.load
+    seconds, load = {"warp": 300, "mjx": 900, "mujoco": 9000, "cpu": 600}, backends.load
 
     def stand_in(model, substeps, backend, *more):
         if isinstance(seconds.get(backend), Exception):
@@ -79,10 +88,10 @@ def rivals(monkeypatch, tmp_path):
     def pace(population):
         name = "cpu" if population.settings.device == "cpu" else population.settings.physics
         device, physics = ("cpu", "simd") if name == "cpu" else ("gpu", name)
-        return Pace(device, 9e5 / seconds[name], seconds[name], physics)
+        return Pace(device, 9e6 / seconds[name], seconds[name], physics)
 
     monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(measuring, "_RIVAL_PHYSICS", {"cpu": ("warp", "mjx")})
+    monkeypatch.setitem(backends.FASTEST_FIRST, "cpu", ("warp", "mjx"))
     monkeypatch.setattr(measuring, "pace", pace)
     monkeypatch.setattr(backends, "load", stand_in)
     return seconds
@@ -99,12 +108,17 @@ def chosen(**settings):
 @pytest.mark.parametrize(
     ("changes", "settings", "expected", "said"),
     [
-        ({}, {}, ("auto", "warp"), "gpu with warp 30,000 steps/s, 0:00:30 in all; cpu with simd 15,000 steps/s"),
-        ({"mjx": 20}, {}, ("auto", "mjx"), "Taking device=gpu physics=mjx"),
-        ({"cpu": 5}, {}, ("cpu", "auto"), "Taking device=cpu physics=simd"),
+        ({}, {}, ("auto", "warp"), "gpu with warp 30,000 steps/s, 0:05:00 in all; cpu with simd 15,000 steps/s"),
+        ({"mjx": 200}, {}, ("auto", "mjx"), "Taking device=gpu physics=mjx"),
+        ({"cpu": 100}, {}, ("cpu", "auto"), "Taking device=cpu physics=simd"),
         ({"cpu": 5}, {"num_devices": 2}, ("auto", "warp"), "Taking device=gpu physics=warp"),
         ({"warp": "differs"}, {}, ("cpu", "auto"), "Passed over: physics=warp differs from C MuJoCo"),
-        ({"warp": OSError("no CUDA\nmore"), "cpu": 99}, {}, ("auto", "mjx"), "physics=warp failed to start: no CUDA. "),
+        (
+            {"warp": OSError("no CUDA\nmore"), "cpu": 990},
+            {},
+            ("auto", "mjx"),
+            "physics=warp failed to start: no CUDA. ",
+        ),
         ({"warp": "differs", "mjx": "differs"}, {"num_devices": 2}, ("auto", "mujoco"), "physics=mjx differs"),
     ],
 )
@@ -114,12 +128,29 @@ def test_auto_takes_the_fastest_back_end_that_starts_and_agrees_with_c(rivals, c
     assert tuple(taken) == expected and said in line
 
 
+@pytest.mark.parametrize(
+    ("changes", "settings", "timed"),
+    [
+        ({"cpu": 3}, {}, ["simd"]),
+        ({"cpu": 45}, {}, ["simd", "mjx"]),
+        ({"warp": 20}, {}, ["warp", "simd"]),
+        ({"warp": 20}, {"num_devices": 2}, ["warp"]),
+    ],
+)
+def test_no_candidate_is_started_that_takes_longer_than_the_run_would(rivals, changes, settings, timed):
+    rivals.update(changes)
+    planner = jaxrl.Trainer("hopper", **TINY, **settings)._planner
+    planner.choose_device()
+    assert [pace.physics for pace in planner.device_choice.paces] == timed
+    assert all("would bring the choice to about" in reason for reason in planner.device_choice.passed_over)
+
+
 def test_the_choice_is_remembered_for_the_same_work_unless_a_start_failed(rivals):
     rivals["warp"] = MemoryError()
     assert chosen()[:2] == ("cpu", "auto")
-    rivals["warp"] = 30
+    rivals["warp"] = 300
     assert chosen()[1] == "warp"
-    rivals["mjx"] = 1
+    rivals["mjx"] = 100
     _, physics, line = chosen(seed=3)
     assert physics == "warp" and line.startswith("Timed in an earlier run: gpu with warp")
     assert chosen(num_envs=4)[1] == chosen(**{"algo.hidden": "[8]"})[1] == chosen(env="walker2d")[1] == "mjx"
@@ -134,11 +165,12 @@ def test_back_ends_are_not_timed_where_there_is_no_one_choice(rivals, settings):
 
 @pytest.mark.slow
 def test_the_real_back_ends_are_timed_and_a_resume_keeps_the_choice(monkeypatch, tmp_path):
-    monkeypatch.setattr(measuring, "_RIVAL_PHYSICS", {"cpu": ("warp", "mjx")})
+    monkeypatch.setitem(backends.FASTEST_FIRST, "cpu", ("warp", "mjx"))
+    monkeypatch.setattr(measuring, "_START_SECONDS", {None: -math.inf})
     small = TINY | {"algo.rollout_steps": 32, "device": "cpu"}
     trainer = jaxrl.Trainer("hopper", total_steps=64, **small)
     summary, (_, paces, passed_over, _) = trainer.run(tmp_path / "run").summary, trainer._planner.device_choice
     assert {pace.physics for pace in paces} == {"warp", "mjx"} and not passed_over
-    monkeypatch.setattr(measuring, "fastest_physics", None)
+    monkeypatch.setattr(measuring, "_Race", None)
     resumed = jaxrl.Trainer(resume=tmp_path / "run", total_steps=128).run().summary
     assert summary["physics"] == resumed["physics"] == paces[0].physics and resumed["steps"] == 128
