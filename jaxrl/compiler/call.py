@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.compiler import handler, target
+from jaxrl.compiler import redo as redoing
 
 _LOCK = threading.Lock()
 
@@ -28,12 +29,22 @@ Imports = dict[str, Import]
 class Kernel:
     """A compiled function of one instance, for use inside `jit` on a CPU. `vmap`, at any depth, fills its lanes."""
 
-    def __init__(self, code: bytes, arguments: Sequence[Any], result: Any, imports: Imports | None = None) -> None:
+    def __init__(
+        self,
+        code: bytes,
+        arguments: Sequence[Any],
+        result: Any,
+        imports: Imports | None = None,
+        redo: redoing.Redo | None = None,
+    ) -> None:
         """Links `code`. `arguments` and `result` are pytrees with the shapes and dtypes that it was compiled for."""
         self.code = code
-        self._arguments, self._result = tuple(arguments), result
+        self._name: str
+        self._arguments, self._result, self._redoes = tuple(arguments), result, redo is not None
         # The name is all that enters XLA's program. As a hash of the code, it keeps XLA's own disk cache valid.
         used = {symbol: found for symbol, found in (imports or {}).items() if symbol.encode() in code}
+        if redo:
+            used[redoing.SYMBOL] = Import(redo.identity, lambda: redoing.address(self._name, redo, arguments, result))
         digest = hashlib.sha256(code + "".join(found.identity for found in used.values()).encode())
         self._name = f"jaxrl_simd_{digest.hexdigest()[:32]}"
         with _LOCK:
@@ -50,13 +61,10 @@ class Kernel:
         buffers = [jax.ShapeDtypeStruct(type_.shape, _stored(type_.dtype)) for type_ in types if type_.size]
         call = jax.ffi.ffi_call(self._name, buffers, vmap_method="broadcast_all")
         results = iter(call(*(leaf.astype(_stored(leaf.dtype)) for leaf in leaves if leaf.size)))
-        return jax.tree.unflatten(
-            structure,
-            [
-                next(results).astype(type_.dtype) if type_.size else jnp.zeros(type_.shape, type_.dtype)
-                for type_ in types
-            ],
+        result = structure.unflatten(
+            next(results).astype(type_.dtype) if type_.size else jnp.zeros(type_.shape, type_.dtype) for type_ in types
         )
+        return result[0] if self._redoes else result
 
 
 def _stored(dtype: Any) -> Any:

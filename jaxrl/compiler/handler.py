@@ -15,6 +15,12 @@ from jaxrl.compiler import stack, xla_abi
 from jaxrl.compiler.transposing import transposer
 
 SYMBOL = "handler"
+PLAIN_ENTRY = f"""
+define ptr @{SYMBOL}(ptr %frame) nounwind {{
+  call i64 @batch(ptr %frame)
+  ret ptr null
+}}"""
+"""The entry point of a kernel that has nothing to `redo`."""
 
 OPERATIONS_PER_THREAD = 50_000
 """The least work, in vector operations, that pays for waking a thread: some ten microseconds."""
@@ -26,15 +32,15 @@ _SPINS = 2000
 _CLAIMED, _FINISHED, _OWNERS, _BLOCKS, _ROWS, _FRAME, _JOB_SIZE = range(0, 56, 8)
 
 
-def emit_handler(input_sizes: Sequence[int], output_sizes: Sequence[int], width: int, cost: int, spare: int) -> str:
-    """Writes the entry point for `@kernel`, one call of which takes `cost` operations. No size may be zero.
+def emit_batch(input_sizes: Sequence[int], output_sizes: Sequence[int], width: int, cost: int, spare: int) -> str:
+    """Writes `@batch` for `@kernel`, one call of which takes `cost` operations. No size may be zero.
 
     Its stack has `spare` bytes for the functions that it calls.
     """
     copies = [transposer("to_lanes", width), transposer("from_lanes", width)]
     block = _block(input_sizes, output_sizes, width)
     slots = stack.measured_size(4 * width * (sum(input_sizes) + sum(output_sizes)) + spare)
-    return "\n".join([*copies, block, slots, emit_entry(output_sizes[0], width, 1, cost)])
+    return "\n".join([*copies, block, slots, _batch_with_workers(output_sizes[0], width, 1, cost)])
 
 
 def emit_entry(first_output_size: int, rows: int, blocks: int, cost: int) -> str:
@@ -42,9 +48,13 @@ def emit_entry(first_output_size: int, rows: int, blocks: int, cost: int) -> str
 
     `cost` is the operations in one such call. The module must also define `@stack_size()`: see `stack`.
     """
+    return _batch_with_workers(first_output_size, rows, blocks, cost) + PLAIN_ENTRY
+
+
+def _batch_with_workers(first_output_size: int, rows: int, blocks: int, cost: int) -> str:
     api = (_api_function(name, fields) for name, fields in xla_abi.ARGUMENTS.items())
     blocks_per_thread = -(-OPERATIONS_PER_THREAD // max(cost, 1))
-    return "\n".join([*api, _workers(), _entry(first_output_size, rows, blocks, blocks_per_thread)])
+    return "\n".join([*api, _workers(), _batch(first_output_size, rows, blocks, blocks_per_thread)])
 
 
 def buffer_data(name: str, side: str, index: int) -> str:
@@ -167,10 +177,11 @@ define internal void @help(ptr %job) nounwind {{
 }}"""
 
 
-def _entry(first_output_size: int, width: int, blocks_per_group: int, blocks_per_thread: int) -> str:
+def _batch(first_output_size: int, width: int, blocks_per_group: int, blocks_per_thread: int) -> str:
+    """Writes `@batch(frame)`, which runs all the blocks and returns the batch's rows, or answers XLA's query."""
     major, minor = xla_abi.version()
     return f"""
-define ptr @{SYMBOL}(ptr %frame) nounwind {{
+define internal i64 @batch(ptr %frame) nounwind {{
 entry:
   %pool_size.at = alloca i64
   {_load("extension", "frame", "CallFrame.extension_start")}
@@ -180,7 +191,7 @@ give_version:
   {_load("metadata", "extension", "Metadata_Extension.metadata")}
   {_store(f"i32 {major}", "major", "metadata", "Metadata.api_version.major_version")}
   {_store(f"i32 {minor}", "minor", "metadata", "Metadata.api_version.minor_version")}
-  ret ptr null
+  ret i64 0
 find_shape:
   {_load("results", "frame", "CallFrame.rets.rets")}
   {_load("result", "results", 0)}
@@ -254,5 +265,5 @@ give_way:
   br label %wait
 done:
   call void @leave(ptr %job)
-  ret ptr null
+  ret i64 %rows
 }}"""

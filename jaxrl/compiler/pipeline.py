@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.compiler import cache, tracing
+from jaxrl.compiler import cache, handler, tracing
 from jaxrl.compiler.call import Imports, Kernel
 from jaxrl.compiler.emit import emit
 from jaxrl.compiler.graph import BOOL, FLOAT, Graph, Unsupported
-from jaxrl.compiler.handler import emit_handler
+from jaxrl.compiler.redo import Redo, emit_entry
 from jaxrl.compiler.schedule import cost, schedule
 from jaxrl.compiler.simplify import SimplifyingGraph
 from jaxrl.compiler.target import Target
@@ -23,7 +23,12 @@ _STACK_FOR_CALLS = 2**20
 
 
 def lower(
-    function: Callable[..., Any], arguments: Sequence[Any], width: int, fast_math: bool, double: bool = False
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    width: int,
+    fast_math: bool,
+    double: bool = False,
+    redoes: bool = False,
 ) -> tuple[str, Any]:
     """Returns the LLVM module for a function in the language of `lanes`, and the shapes of its result."""
     graph = SimplifyingGraph(fast_math, double)
@@ -35,8 +40,9 @@ def lower(
     program = schedule(graph, outputs)
     sizes = [[leaf.size for leaf in jax.tree.leaves(tree) if leaf.size] for tree in (arguments, result)]
     spare = _STACK_FOR_CALLS if any(graph.nodes[value].op == "call" for value in program.values()) else 0
-    handler = emit_handler(sizes[0], sizes[1], width, round(cost(program)), spare)
-    return emit(graph, program, outputs, width, fast_math) + handler, result
+    batch = handler.emit_batch(sizes[0], sizes[1], width, round(cost(program)), spare)
+    entry = emit_entry(len(sizes[1]) - 1) if redoes else handler.PLAIN_ENTRY
+    return emit(graph, program, outputs, width, fast_math) + batch + entry, result
 
 
 def _spoil_unless_finite(graph: Graph, outputs: Sequence[int]) -> list[int]:
@@ -96,8 +102,14 @@ def cached_program(
     double: bool = False,
     target: Target | None = None,
     imports: Imports | None = None,
+    redo: Redo | None = None,
 ) -> Kernel:
-    """Like `cached_kernel`, for a function in the language of `lanes`. With `double`, it computes in float64."""
+    """Like `cached_kernel`, for a function in the language of `lanes`. With `double`, it computes in float64.
+
+    With `redo`, the function returns its result and a float, which is above zero where `redo` is to replace that result.
+    """
+    if redo:
+        result = result, jax.ShapeDtypeStruct((), np.float32)
     target = target or Target.host()
     if double:
         target = target.for_doubles()
@@ -106,12 +118,12 @@ def cached_program(
     key = hashlib.sha256(identity + ours + repr((shapes, fast_math, double, target)).encode()).hexdigest()
     code = cache.read(key)
     if code is None:
-        module, actual = lower(function, arguments, target.width, fast_math, double)
+        module, actual = lower(function, arguments, target.width, fast_math, double, redo is not None)
         if _shapes(actual) != _shapes(result):
             raise TypeError(f"the function returns {_shapes(actual)}, not {_shapes(result)}")
         code = target.machine_code(module, scheduled=True)
         cache.write(key, code)
-    return Kernel(code, arguments, result, imports)
+    return Kernel(code, arguments, result, imports, redo)
 
 
 def fingerprint(folder: Path, packages: Sequence[str]) -> bytes:

@@ -20,6 +20,7 @@ OFFSETS = {
     "Metadata_Extension.metadata": 24,
     "Metadata.api_version.major_version": 24,
     "Metadata.api_version.minor_version": 28,
+    "Api.XLA_FFI_Error_Create": 48,
     "Api.XLA_FFI_Error_Destroy": 64,
     "Api.XLA_FFI_ThreadPool_Schedule": 136,
     "Api.XLA_FFI_ThreadPool_NumThreads": 144,

@@ -72,38 +72,46 @@ class MujocoPhysics(Physics):
             for name, value in {**state._asdict(), "ctrl": ctrl, **given}.items()
             if value is not None
         }
+        outputs = self.advance(substeps, reads, inputs)
+        results: dict[str, Any] = {name: value.reshape(axes + value.shape[1:]) for name, value in outputs.items()}
+        derived = {name: results.pop(name) for name in reads}
+        return PhysicsState(**results), derived
+
+    def advance(self, substeps: int, reads: tuple[str, ...], inputs: Arrays, room: int = 0) -> Arrays:
+        """Steps NumPy arrays with a row for each env: from the state, `ctrl` and `given` to the state and `reads`.
+
+        The simulations are kept for the next call with as many envs, or with the same `room` for more.
+        """
+        inputs, count = dict(inputs), len(inputs["qpos"])
         carried = inputs.pop("engine", None)
         # MuJoCo takes a NaN control for zero, and leaves a simulation that fails where it was.
         failed = ~np.isfinite(np.hstack([value.reshape(count, -1) for value in inputs.values()])).all(axis=1)
         # Callbacks from several devices or threads can overlap, which a `Batch` forbids. This also keeps them apart.
         with models.quietly(), np.errstate(all="ignore"):
-            sims = self._batch(count, substeps > 0, reads)
-            engine = [sims.bind(name).reshape(count, -1) for name in _ENGINE_FIELDS]
+            sims, ids = self._batch(max(count, room), substeps > 0, reads), np.arange(count) if room > count else None
+            engine = [sims.bind(name).reshape(sims.nsim, -1)[:count] for name in _ENGINE_FIELDS]
             self._load(sims, engine, carried, inputs)
             fields = {name: sims.bind(name) for name in (*STATE, *reads) if name not in _ON_REQUEST}
             try:
-                sims.step(nstep=substeps) if substeps else sims.forward()
+                sims.step(ids, nstep=substeps) if substeps else sims.forward(ids)
             except batch.SimulationError as error:
                 failed[error.ids] = True
             fields |= self._on_request(sims, _ON_REQUEST.intersection(reads), np.flatnonzero(~failed))
-            outputs = {name: value.astype(np.float32) for name, value in fields.items()}
-            after: Any = None if carried is None else np.hstack(engine).view(np.uint32).reshape(*axes, -1)
-        results: dict[str, Any] = {}
-        for name, value in outputs.items():
+            outputs = {name: value[:count].astype(np.float32) for name, value in fields.items()}
+            after = {} if carried is None else {"engine": np.hstack(engine).view(np.uint32)}
+        for value in outputs.values():
             value[failed] = np.nan
-            results[name] = value.reshape(axes + value.shape[1:])
-        return PhysicsState(**{name: results[name] for name in STATE}, engine=after), {
-            name: results[name] for name in reads
-        }
+        return outputs | after
 
     def _load(self, sims: batch.Batch, engine: list[np.ndarray], carried: np.ndarray | None, inputs: Arrays) -> None:
-        """Writes a call's arguments into the simulations. `engine` has their views of `_ENGINE_FIELDS`."""
+        """Writes a call's arguments into the first simulations. `engine` has their views of `_ENGINE_FIELDS`."""
+        count = len(inputs["qpos"])
         values = self._first_engine_state[None] if carried is None else carried.copy().view(np.float64)
         ends = np.cumsum([part.shape[1] for part in engine])
         for part, value in zip(engine, np.split(values, ends[:-1], axis=1), strict=True):
             part[:] = value
         for name in inputs.keys() - self._varied:
-            field = sims.bind(name)
+            field = sims.bind(name)[:count]
             if name == "time":  # A carried time is more precise, unless the caller has set another.
                 field[:] = np.where(field.astype(np.float32) == inputs[name], field, inputs[name])
             else:
@@ -111,7 +119,7 @@ class MujocoPhysics(Physics):
         if self._varied:
             for name, value in c_model.with_caches(self.model, {name: inputs[name] for name in self._varied}).items():
                 if value.size:
-                    sims.expand(name)[:] = value
+                    sims.expand(name)[:count] = value
 
     def _batch(self, count: int, stepping: bool, reads: tuple[str, ...] = ()) -> batch.Batch:
         key = count, stepping, reads  # A batch that had run `forward` could start its next step from those results.

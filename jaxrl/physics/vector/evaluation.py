@@ -7,18 +7,20 @@ from jaxrl.compiler.lanes import Array, zeros
 from jaxrl.physics.vector import inertia, motion
 from jaxrl.physics.vector.algebra import spatial, wrench_from
 from jaxrl.physics.vector.collision.candidates import Candidates
+from jaxrl.physics.vector.doubts import Doubts
 from jaxrl.physics.vector.forces.totals import Forces
 from jaxrl.physics.vector.kinematics import WORLD, Pose
 from jaxrl.physics.vector.parameters import Data
+from jaxrl.physics.vector.solver import conditioning
 from jaxrl.physics.vector.solver.contacts import Contact, Contacts
 from jaxrl.physics.vector.solver.linear_step import Entries
 from jaxrl.physics.vector.solver.newton import Solver
 
 
 class Evaluation:
-    def __init__(self, candidates: Candidates, data: Data) -> None:
+    def __init__(self, candidates: Candidates, data: Data, doubts: Doubts) -> None:
         m = candidates.m
-        self.m, self.data, self.pairs = m, data, candidates.pairs
+        self.m, self.data, self.pairs, self.doubts = m, data, candidates.pairs, doubts
         self.gravity = zeros(3) if m.disabled("GRAVITY") else m.opt.gravity
         self.pose = pose = Pose(m, data)
         self.velocities = motion.from_joints(pose, data.qvel)
@@ -29,7 +31,8 @@ class Evaluation:
         self.qfrc_smooth = forces.qfrc - self.qfrc_bias + inertia.on_joints(pose, self._applied())
         self._contacts = Contacts(candidates, self.velocities) if candidates.pairs else None
         solver = Solver(pose, self.inertias, forces.inertia, forces.rows, self._contacts)
-        self.qacc = solver.solve(self.qfrc_smooth, data.qacc_warmstart)
+        self.qacc = solver.solve(self.qfrc_smooth, data.qacc_warmstart, doubts)
+        conditioning.check(m, solver.growth, self.qacc, self.qacc, doubts)
 
     def _applied(self) -> list[Array]:
         """Returns `xfrc_applied` as a wrench on each link."""

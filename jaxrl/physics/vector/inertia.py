@@ -17,6 +17,8 @@ class Inertia(NamedTuple):
     mass: Scalar
     moment: Array
     rotational: Array
+    spread: Scalar = 0.0
+    """For a link, the mean of `rotational`'s diagonal. No turn changes that, so for most models it is a constant."""
 
     def plus(self, other: "Inertia") -> "Inertia":
         return Inertia(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -60,7 +62,10 @@ def of_links(pose: Pose) -> list[Inertia]:
         own = Inertia(m.body_mass[body], zeros(3), IDENTITY * m.body_inertia[body])
         own = own.turned(mat @ matrix_of(m.body_iquat[body])).moved(pos + mat @ m.body_ipos[body])
         totals[link] = totals[link].plus(own)
-    return [total.turned(pose.xmat[body]) for total, body in zip(totals, m.dof_bodyid, strict=True)]
+    return [
+        total.turned(pose.xmat[body])._replace(spread=np.trace(total.rotational) * (1 / 3))
+        for total, body in zip(totals, m.dof_bodyid, strict=True)
+    ]
 
 
 def of_subtrees(pose: Pose, inertias: list[Inertia]) -> list[Inertia]:

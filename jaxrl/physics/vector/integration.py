@@ -11,10 +11,12 @@ from jaxrl.compiler.lanes import Array, Scalar, array, maximum, where, zeros
 from jaxrl.compiler.memory import Table, Variable
 from jaxrl.physics.vector import algebra
 from jaxrl.physics.vector.algebra import TINY, cross
+from jaxrl.physics.vector.doubts import Cause, Doubts
 from jaxrl.physics.vector.evaluation import Evaluation, times
 from jaxrl.physics.vector.forces import actuation
 from jaxrl.physics.vector.kinematics import BALL, FREE
 from jaxrl.physics.vector.parameters import Data, Parameters
+from jaxrl.physics.vector.solver import conditioning
 from jaxrl.physics.vector.solver.newton import Solver
 
 
@@ -49,7 +51,9 @@ def _damped(now: Evaluation) -> Array:
     extra = {dofs: now.forces.inertia.get(dofs, 0.0) + damping.get(dofs, 0.0) for dofs in now.forces.inertia | damping}
     lost, change = times(damping, now.qacc), zeros(m.nv)
     if damping:
-        change = Solver(now.pose, now.inertias, extra, []).solve(lost, zeros(m.nv))
+        solver = Solver(now.pose, now.inertias, extra, [])
+        change = solver.solve(lost, zeros(m.nv), now.doubts)
+        conditioning.check(m, solver.growth, change, now.qacc - change, now.doubts)
     if m.source.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
         # A free body with no joint below it also has its gyroscopic forces treated implicitly.
         for first in m.jnt_dofadr[m.jnt_type == FREE]:
@@ -97,7 +101,7 @@ def _runge_kutta(m: Parameters, data: Data, evaluate: Evaluate) -> Data:
             data._replace(qpos=qpos, qvel=qvel, act=data.act + activating, qacc_warmstart=guess),
             Stage(stage == 0, stage == 3, np.split(mean.value, parts)[1], weight),
         )
-        rates.value = after = array([*_rate_of_move(m, move, qvel), *now.qacc, *now.forces.act_dot])
+        rates.value = after = array([*_rate_of_move(m, move, qvel, now.doubts), *now.qacc, *now.forces.act_dot])
         mean.value += after * weight
         first_length.value = where(stage == 0, now.forces.actuation.length, first_length.value)
     rate, qacc, act_dot = np.split(mean.value, parts)
@@ -127,13 +131,14 @@ def _moved(m: Parameters, qpos: Array, move: Array) -> Array:
     return np.concatenate([*parts, qpos[position_done:] + move[velocity_done:]])
 
 
-def _rate_of_move(m: Parameters, move: Array, qvel: Array) -> Array:
+def _rate_of_move(m: Parameters, move: Array, qvel: Array, doubts: Doubts) -> Array:
     """Returns how fast `move` grows. For a rotation that is not the angular velocity, but Bortz's equation of it."""
     rate = qvel.copy()
     for _, start in _rotations(m):
         rotation, spin = move[start : start + 3], qvel[start : start + 3]
         square, twist = rotation @ rotation, cross(rotation, spin)
         # The series of (1 − (x/2) cot(x/2)) / x², good to float32 for up to a radian in one step.
+        doubts.note(Cause.SPIN, square > 1)
         factor = 1 / 12 + square * (1 / 720 + square * (1 / 30240 + square / 1209600))
         rate[start : start + 3] += twist * 0.5 + cross(rotation, twist) * factor
     return rate

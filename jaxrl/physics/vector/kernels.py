@@ -11,14 +11,16 @@ import numpy as np
 from jaxrl import compiler
 from jaxrl.compiler.call import Import
 from jaxrl.compiler.control import count, when
-from jaxrl.compiler.lanes import Array, Scalar, array, where
+from jaxrl.compiler.lanes import Array, Scalar, array, negate, where
 from jaxrl.compiler.memory import Field, Records, Variable
 from jaxrl.compiler.pipeline import fingerprint
-from jaxrl.physics import models
+from jaxrl.compiler.redo import Redo
+from jaxrl.physics import models, redoing
 from jaxrl.physics.base import UnsupportedModel
 from jaxrl.physics.vector import integration
 from jaxrl.physics.vector.collision import c_colliders
 from jaxrl.physics.vector.collision.candidates import Candidates
+from jaxrl.physics.vector.doubts import Cause, Doubts
 from jaxrl.physics.vector.evaluation import Evaluation
 from jaxrl.physics.vector.parameters import Data, Parameters
 from jaxrl.physics.vector.readings import c_rays, derived
@@ -26,6 +28,7 @@ from jaxrl.physics.vector.readings import c_rays, derived
 _STATE = ("qpos", "qvel", "act", "qacc_warmstart")
 _FIXED = ("mesh_", "hfield_")
 """Colliders take these from the model itself."""
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def build(
@@ -39,7 +42,7 @@ def build(
     """Returns a kernel that takes `substeps` steps, or with none runs the forward dynamics alone.
 
     It maps a dict with the state, `ctrl` and the `given` fields of MjData or MjModel, to one with the state and the
-    `reads`. With `double`, it computes in float64.
+    `reads`. With `double`, it computes in float64. C MuJoCo redoes the step of an env that the kernel has doubts about.
     """
     if fixed := [name for name in given if name.startswith(_FIXED)]:
         raise UnsupportedModel(f"a {fixed[0]} that differs between envs")
@@ -64,6 +67,7 @@ def build(
             double=double,
             target=target,
             imports={c_colliders.POOL: Import(digest, pool), c_rays.SCENE: Import(digest, scene)},
+            redo=Redo(repr((digest, substeps)), redoing.InC(model, given, reads, substeps)),
         )
     except compiler.Unsupported as error:
         raise UnsupportedModel(str(error)) from None
@@ -71,15 +75,16 @@ def build(
 
 def _program(
     model: mujoco.MjModel, reads: dict[str, tuple[int, ...]], substeps: int, given: dict[str, Array]
-) -> dict[str, Array]:
+) -> tuple[dict[str, Array], Scalar]:
     m = Parameters(model, {name: value for name, value in given.items() if name not in Data._fields})
     defaults = Parameters(mujoco.MjData(model), given)
     start = Data(*(getattr(defaults, name) for name in Data._fields))
     start = start._replace(eq_active=array([active != 0 for active in start.eq_active]))
     candidates, outputs = Candidates(m), Records(1, **{name: Field(shape) for name, shape in reads.items()})
+    doubts = Doubts()
 
     def evaluate(is_last_step: Scalar, data: Data, stage: integration.Stage) -> Evaluation:
-        now = Evaluation(candidates, data)
+        now = Evaluation(candidates, data, doubts)
         for name, shape in reads.items():
             with when(is_last_step & where(derived.is_of_first_stage(m, name), stage.is_first, stage.is_last)):
                 value = derived.read(now, name, stage.earlier + now.qacc * stage.weight)
@@ -94,4 +99,7 @@ def _program(
         data = integration.step(m, data, functools.partial(evaluate, number == substeps - 1))
         for name, variable in state.items():
             variable.value = getattr(data, name)
-    return {name: state[name].value for name in state} | {name: outputs.read(0, name) for name in reads}
+    result = {name: state[name].value for name in state} | {name: outputs.read(0, name) for name in reads}
+    total = sum(np.ravel(values).sum() for values in result.values())
+    doubts.note(Cause.BLOW_UP, negate(abs(total) < _LARGEST))
+    return result, doubts.cause

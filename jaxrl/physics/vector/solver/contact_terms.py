@@ -68,6 +68,14 @@ def terms(m: Parameters, contact: Any, condim: int, origin: Array, velocity: Arr
     }
 
 
+def sizes(m: Parameters, terms: dict[str, Any], arm: Array) -> Array:
+    """Returns a constraint's stiffness along its normal and a tangent when it sticks, and that times the `arm` squared."""
+    normal, *others = terms["scales"]
+    along, across = (2 * len(others), 2) if others and not is_elliptic(m) else (1, 1)
+    linear = terms["stiffness"] * (along * normal**2 + across * sum(scale**2 for scale in others[:1]))
+    return array([linear, linear * (arm @ arm)])
+
+
 def law(m: Parameters, constraint: Any, condim: int) -> laws.Law:
     if condim > 1 and is_elliptic(m):
         return laws.Cone(constraint.stiffness, constraint.slope)

@@ -58,6 +58,9 @@ class Contacts:
         self._sums = Records(len(link_pairs), stiffness=Field((21,)), wrench=Field((6,)))
         for number in count(len(self._grounded)):
             self._sums.write(number, stiffness=0.0, wrench=0.0)
+        self._sizes = Records(len(self._links), **dict.fromkeys(("linear", "angular"), Field(changing=True)))
+        for number in count(len(self._links)):
+            self._sizes.write(number, linear=0.0, angular=0.0)
         self._constraints = {
             condim: contact_terms.records(self.slots.capacity, condim) for condim in candidates.condims
         }
@@ -98,6 +101,7 @@ class Contacts:
             with when(functools.reduce(operator.or_, map(self.slots.is_used, chains.values()))):
                 start = {condim: counter.value for condim, counter in self._counts.items()}
                 origin, velocity = self._origins[self._members[pair][1]], self._relative(table, pair)
+                sizes = Variable(zeros(2))
                 for condim, chain in chains.items():
                     for slot in self.slots.each(chain):
                         index = self._counts[condim].value
@@ -106,12 +110,31 @@ class Contacts:
                             index, slot=slot, pair=pair, number=index - start[condim], old=0.0, **terms
                         )
                         self._counts[condim].value = index + 1
+                        sizes.value += contact_terms.sizes(self.m, terms, self.slots.contacts[slot].pos - origin)
                         if condim in coupling:
                             coupled.value |= terms["active"] & (pair >= len(self._grounded))
+                self._add_sizes(pair, *sizes.value)
                 stop = [counter.value for counter in self._counts.values()]
                 self._touching.write(self._touching_count.value, pair=pair, start=list(start.values()), stop=stop)
                 self._touching_count.value += 1
         return coupled.value if coupling else False
+
+    def _add_sizes(self, pair: Scalar, linear: Scalar, angular: Scalar) -> None:
+        low, high = self._members[pair]
+        self._sizes[high].linear += linear
+        self._sizes[high].angular += angular
+        if len(self._grounded) < len(self.candidates.link_pairs):
+            with when(pair >= len(self._grounded)):
+                between = self._origins[high] - self._origins[low]
+                self._sizes[low].linear += linear
+                self._sizes[low].angular += angular + linear * (between @ between)
+
+    def sizes_on(self, link: int) -> tuple[Scalar, Scalar]:
+        """Returns about how stiff all of a link's contacts are, against moving it and against turning it."""
+        if link not in self._links:
+            return 0.0, 0.0
+        sizes = self._sizes[self._links.index(link)]
+        return sizes.linear, sizes.angular
 
     def _of_pair(self, number: Scalar) -> Iterator[tuple[Any, laws.Law]]:
         for side, (condim, records) in enumerate(self._constraints.items()):

@@ -58,6 +58,7 @@ class CoupledSystem:
         """The needed tiles, row by row from the last. Those of a row lie from the next row's end to its own."""
         self._base, self._matrix = Buffer(self._tile_count * _AREA), Buffer(self._tile_count * _AREA)
         self._forces = Buffer(self._rows * _SIDE)
+        self._mobilities = Buffer(self._rows * _SIDE)
 
     def begin(self) -> None:
         for tile in count(self._tile_count):
@@ -140,6 +141,13 @@ class CoupledSystem:
                 address = self._address(dof, seen[earlier].dof)
                 self._matrix[address] = plus_product(self._matrix[address], seen[earlier].motion, response)
 
+    def diagonal(self) -> Array:
+        return array([self._matrix[self._address(dof, dof)] for dof in range(self._size)])
+
+    def mobilities(self) -> Array:
+        """Returns one over each pivot of the last `solve`."""
+        return array([self._mobilities[place] for place in self._places])
+
     def solve(self) -> Array:
         """Returns the accelerations [nv]. The matrix and the right-hand side are used up."""
         matrix, forces = _Blocks(self._matrix, (_SIDE, _SIDE)), _Blocks(self._forces, (_SIDE,))
@@ -165,6 +173,7 @@ class CoupledSystem:
             mobilities[pivot], entries = 1 / gains[pivot, pivot], gains[pivot, :pivot].copy()
             gains[pivot, :pivot] = entries * mobilities[pivot]
             gains[:pivot, :pivot] -= np.outer(gains[pivot, :pivot], entries)
+        _Blocks(self._mobilities, (_SIDE,))[row] = mobilities
         matrix[self._in_use[diagonal].tile] = np.where(np.tri(_SIDE, k=-1), gains, 0.0)
 
         def reduced(block: Array) -> Array:

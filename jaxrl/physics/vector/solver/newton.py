@@ -5,8 +5,8 @@ residuals. A lane is done when the linearised forces fit the true ones there. Fo
 that is when the same rows push as before, and the result is then exact.
 
 The first rounds take whole steps, which is cheap and, except for elliptic cones, nearly always enough. Whole steps can
-cycle, so later rounds search along the step. A lane that is not done after `MOST_ROUNDS` gives NaN, which a
-run reports.
+cycle, so later rounds search along the step. A lane is put in doubt if it is not done after `MOST_ROUNDS`, or
+if its linear solve loses too much to rounding.
 
 Lanes never affect each other's results: one that is done stays as it is while the others go on.
 """
@@ -14,15 +14,14 @@ Lanes never affect each other's results: one that is done stays as it is while t
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from jaxrl.compiler.control import count, leave_unless, when
 from jaxrl.compiler.lanes import GRAPH, Array, Scalar, array, clip, is_zero, largest, where
 from jaxrl.compiler.memory import Buffer, Variable
+from jaxrl.physics.vector.doubts import Cause, Doubts
 from jaxrl.physics.vector.inertia import Inertia
 from jaxrl.physics.vector.kinematics import Pose
 from jaxrl.physics.vector.rows import Row
-from jaxrl.physics.vector.solver import laws, line_search, row_lists
+from jaxrl.physics.vector.solver import conditioning, laws, line_search, row_lists
 from jaxrl.physics.vector.solver.contacts import Contacts
 from jaxrl.physics.vector.solver.linear_step import Entries, LinearStep
 
@@ -42,9 +41,20 @@ class Solver:
         self.contacts = contacts
         self.lists = row_lists.sorted_into_lists([row for row in rows if row.jacobian and not is_zero(row.active)])
         self.linear = LinearStep(pose, inertias, extra, self.lists, contacts)
+        self._lightness = conditioning.lightness(pose.m)
+        """A misfit is a force times an `invweight` of the model. That force moves a lighter env further."""
 
-    def solve(self, force: Array, guess: Array) -> Array:
-        """Returns qacc. The first round takes the constraints as they would be at the accelerations `guess`."""
+    @property
+    def growth(self) -> Scalar:
+        return self.linear.growth.value
+
+    def solve(self, force: Array, guess: Array, doubts: Doubts) -> Array:
+        """Returns qacc. The first round takes the constraints as they would be at the accelerations `guess`.
+
+        Lanes that are in doubt already take no rounds. The caller gives `growth` to `conditioning.check`.
+        """
+        if self.contacts:
+            doubts.note(Cause.ROOM, self.contacts.slots.overflowed.value)
         size = len(force)
         qacc, diagonal, forces = Buffer(size), Buffer(size), Buffer(size)
         for dof in range(size):
@@ -58,10 +68,10 @@ class Solver:
             return (diagonal[dof], forces[dof]) if dof in on_rows else (0.0, force[dof])
 
         whole_steps = _WHOLE_STEPS_WITH_CONES if self.contacts and self.contacts.elliptic else _WHOLE_STEPS
-        unsolved = Variable(True)
+        unsolved = Variable(doubts.is_sound)
         for number in count(MOST_ROUNDS):
             going = unsolved.value & ((number == 0) | self._misfits(qacc, size, number))
-            unsolved.value = going
+            unsolved.value = going = going & conditioning.is_usable(self.growth)
             leave_unless(going)
             if self.contacts:
                 with when(number == 0):
@@ -79,8 +89,8 @@ class Solver:
             self.linear.solve(on_joint, going, qacc)
         if self.contacts:
             self.contacts.remember()
-        failed = unsolved.value | (self.contacts.slots.overflowed.value if self.contacts else False)
-        return array([where(failed, np.nan, qacc[dof]) for dof in range(size)])
+        doubts.note(Cause.CONVERGENCE, unsolved.value)
+        return array([qacc[dof] for dof in range(size)])
 
     def _misfits(self, qacc: Buffer, size: int, number: Scalar) -> Scalar:
         """Measures the residuals at `qacc`, and returns the lanes in which the last linearisation does not fit them."""
@@ -92,7 +102,7 @@ class Solver:
         first = _TOLERANCE_IN_DOUBLE if GRAPH.get().double else _TOLERANCE
         tens = number * 0.1
         share = clip(first * tens * tens * tens, first, _LOOSEST)
-        return misfit.value > share * (1 + largest(abs(values)))
+        return misfit.value > share * self._lightness * (1 + largest(abs(values)))
 
     def _each(self) -> Iterator[tuple[Any, laws.Law]]:
         for rows in self.lists:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from jaxrl.compiler.control import count, leave_unless, when
-from jaxrl.compiler.lanes import Array, Scalar, sqrt, where
+from jaxrl.compiler.lanes import Array, Scalar, maximum, sqrt, where
 from jaxrl.compiler.memory import Buffer, Field, Records, Variable
 from jaxrl.physics.vector.solver.laws import Law
 from jaxrl.physics.vector.solver.tree_system import TreeSystem
@@ -54,15 +54,15 @@ class Ties:
                     for dof, slope in tie.entries():
                         self._jacobians[rank * self._size + dof] += where(here, slope, 0.0)
 
-    def applied_to(self, tree: TreeSystem) -> Array:
-        """Returns the tree's `free` accelerations with the ties' forces added.
+    def applied_to(self, tree: TreeSystem) -> tuple[Array, Scalar]:
+        """Returns the tree's `free` accelerations with the ties' forces added, and the growth of their own solve.
 
         With s² the stiffness of the linearised ties and A their Jacobians through the tree's inverse, the forces are
         s μ, where (1 + s A s) μ = s (target − the accelerations without ties).
         """
         ranks, size = self._ranks.value, self._size
         felt, matrix, free = Buffer(MOST * size), Buffer(MOST * MOST), Variable(tree.free)
-        rows = Records(MOST, scale=Field(changing=True), demand=Field(changing=True))
+        rows = Records(MOST, **dict.fromkeys(("scale", "demand", "diagonal"), Field(changing=True)))
         for rank in count(ranks):
             stiffness, target = self._linearised(rank)
             scale, weighted = sqrt(stiffness), {}
@@ -74,13 +74,14 @@ class Ties:
                 products = [force * felt[other * size + dof] for dof, force in weighted.items()]
                 response = sum(sum(products[start::3]) for start in range(3))
                 matrix[rank * MOST + other] = scale * rows[other].scale * response + (other == rank)
-        _solve(matrix, rows, ranks)
+            rows[rank].diagonal = matrix[rank * MOST + rank]
+        growth = _solve(matrix, rows, ranks)
         for rank in count(ranks):
             force = rows[rank].demand * rows[rank].scale
             free.value = [
                 start + force * felt[rank * size + dof] * tree.mobilities[dof] for dof, start in enumerate(free.value)
             ]
-        return free.value
+        return free.value, growth
 
     def _slope(self, rank: Scalar, dof: int) -> Scalar:
         return self._jacobians[rank * self._size + dof] if dof in self._dofs else 0.0
@@ -94,11 +95,16 @@ class Ties:
         return stiffness.value, target.value
 
 
-def _solve(matrix: Buffer, rows: Records, size: Scalar) -> None:
-    """Replaces each row's `demand` with the solution. The matrix is positive definite; its lower half is given."""
+def _solve(matrix: Buffer, rows: Records, size: Scalar) -> Scalar:
+    """Replaces each row's `demand` with the solution. The matrix is positive definite; its lower half is given.
+
+    Returns the growth, which is large where stiff ties repeat each other.
+    """
+    growth = Variable(0.0)
     for done in count(size):
         pivot = size - 1 - done
         mobility = 1 / matrix[pivot * MOST + pivot]
+        growth.value = maximum(growth.value, abs(rows[pivot].diagonal * mobility))
         for row in count(pivot):
             gain = matrix[pivot * MOST + row] * mobility
             rows[row].demand -= gain * rows[pivot].demand
@@ -108,3 +114,4 @@ def _solve(matrix: Buffer, rows: Records, size: Scalar) -> None:
         for column in count(row):
             rows[row].demand -= matrix[row * MOST + column] * rows[column].demand
         rows[row].demand /= matrix[row * MOST + row]
+    return growth.value
