@@ -1,5 +1,6 @@
 """`jaxrl bench` times one setting in this process, or several in a process each."""
 
+import dataclasses
 import json
 import math
 import os
@@ -28,7 +29,7 @@ usage: jaxrl bench env=ENV [key=value ...] [out=FILE.json]
 
 Times the env alone, the env with the policy, and the whole of training, and names the bottleneck.
 
-  KEY=VALUE      any setting of `jaxrl train`, or config=FILE.yaml
+  KEY=VALUE      any setting of `jaxrl train` that the training step has, or config=FILE.yaml
   KEY=A,B,C      a table and a plot over these values, such as num_envs=16,64,256, device=cpu,gpu or num_devices=1,2
   repeats=5      timings of each figure; the median counts
   out=FILE.json  writes the figures, and a table's plot as FILE.png; a table goes to runs/ by default"""
@@ -39,6 +40,8 @@ def main(arguments: Sequence[str]) -> int:
     out, repeats = given.pop("out", None), _REPEATS.parse("repeats", given.pop("repeats", _REPEATS.default))
     if strays := given.keys() & {"resume", "init_from", "coordinator", "num_processes", "process_id"}:
         raise ConfigError(f"`jaxrl bench` times a new run in one process: remove {min(strays)}")
+    if unused := [key for key, text in given.items() if _is_for_a_whole_run(key) and text not in ("0", "none")]:
+        raise ConfigError(f"{unused[0]} has no effect on `jaxrl bench`, which only times the training step: remove it")
     varied = {key: _values(key, text) for key, text in given.items() if _is_varied(key, text)}
     if math.prod(len(one.values) for one in varied.values()) > _MOST_SETTINGS:
         raise ConfigError(f"`jaxrl bench` times at most {_MOST_SETTINGS} settings: list fewer values")
@@ -74,8 +77,15 @@ def _values(key: str, text: str) -> sweeps.Sweep:
 
 
 def _request(values: dict[str, Any]) -> Request:
+    """Returns the request without what only a whole run has, which a run's config file may well hold."""
     config = values.pop("config", None)
-    return Request.read(values | {"eval_episodes": 0, "eval_every": 0, "target_return": "none", "pbt.every": 0}, config)
+    request = Request.read(values, config)
+    kept = {key: value for key, value in request.values.items() if not _is_for_a_whole_run(key)}
+    return dataclasses.replace(request, values=kept | {"eval_episodes": 0})
+
+
+def _is_for_a_whole_run(key: str) -> bool:
+    return key.partition(".")[0] in ("eval_episodes", "eval_every", "target_return", "pbt", "checkpoint_every", "log")
 
 
 def _writable(text: str) -> Path:

@@ -11,6 +11,6 @@ Python values as text, so that a run can store them:
     `spelling` writes a value as plain YAML or as `py(...)`, `expressions` reads `py(...)`, and `equality` checks that
     the value came back the same. `references` does both for a user's network or optimiser.
 Refusing bad input:
-    `errors` has `ConfigError`. `paths` checks paths, `extras` checks for optional packages, and `sb3_names` gives our
-    name for a setting that was typed with Stable-Baselines3's.
+    `errors` has `ConfigError`. `paths` checks paths, `extras` checks for optional packages, `swallowing` finds a
+    setting that vanishes into `**kwargs`, and `sb3_names` gives our name for one of Stable-Baselines3's.
 """

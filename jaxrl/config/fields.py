@@ -34,6 +34,7 @@ class Rule:
     maximum: float | None = None
     choices: tuple[str, ...] = ()
     zero: str = ""  # A count takes this word, such as `auto`, in place of a number, and holds it as 0.
+    optional: bool = False  # The number may be None, which text gives as `none`.
     code: bool = False  # The setting takes an object, or text that `references` reads. Empty text stands for none.
     or_else: Callable[[Any], Any] | None = None  # It reads an object that may stand for the number, or returns None.
 
@@ -42,6 +43,7 @@ def setting(default: T, help: str, **limits: Any) -> T:
     """Declares a setting of an env or an algorithm, with the help text that `--help` shows.
 
     `limits` may be `minimum`, `above`, `maximum` or `choices`. A value outside them is refused with ConfigError.
+    With `optional=True`, a number may also be None.
 
     >>> class Noisy(jaxrl.PPO):
     ...     noise: float = parts.setting(0.1, "standard deviation of the noise", minimum=0)
@@ -69,6 +71,8 @@ class Setting:
 
     def parse(self, key: str, value: Any) -> Any:
         """Returns `value`, which may be text, as this setting's type. `key` names it in errors."""
+        if self.rule.optional and str(value).lower() in ("none", "null"):
+            return None
         if self.rule.code:
             return "" if value is None or (isinstance(value, str) and value.lower() in ("none", "null")) else value
         if self.rule.or_else and (other := self.rule.or_else(value)) is not None:

@@ -33,7 +33,9 @@ def read(preset: str, algo: str, env: str, platform: str, own_optimizer: bool = 
         return values | _matching("playground", algo, task, platform)
     if preset == "fast" and platform != "cpu":
         return _matching("isaaclab", algo, env, platform) or values
-    return (_matching("sb3", algo, env, platform) if preset == "parity" else {}) | values
+    if preset in ("sb3", "parity"):  # The sections under `any` are for every algorithm, a user's too.
+        return _matching("sb3", "any", env, platform) | _matching("sb3", algo, env, platform) | values
+    return values
 
 
 def _matching(preset: str, algo: str, env: str, platform: str, unlisted: bool = True) -> Flat:

@@ -50,6 +50,10 @@ class Request:
     values: sources.Flat  # It has only the settings that were given. The value of a swept one is a `Sweep`.
     launch: LaunchSettings = dataclasses.field(default_factory=LaunchSettings)
     """Only the command line uses these: the library writes when asked, and starts no processes."""
+    typed: frozenset[str] | None = None
+    """The keys that came from the command line or a call, and not from a file. None stands for all."""
+    is_winner: bool = False
+    """Whether the file is a search's best.yaml, whose settings the user has not chosen."""
 
     @classmethod
     def read(
@@ -62,7 +66,9 @@ class Request:
         for key in ("env", "algo"):
             if key in values:
                 values[key] = _parsed(key, values[key], _NAMES[key].canonical)
-        request = cls(values, LaunchSettings(**parse_all("", LaunchSettings, launch)))
+        typed = frozenset(sweeps.marked(sources.flatten(overrides)))
+        is_winner = file is not None and sources.is_winner(paths.local(file))
+        request = cls(values, LaunchSettings(**parse_all("", LaunchSettings, launch)), typed, is_winner)
         request._parse()
         request._check()
         return request
@@ -97,6 +103,13 @@ class Request:
     def get(self, key: str) -> Any:
         """Returns the given value or the default of a run's setting. It ignores the preset: see `resolve`."""
         return self.values.get(key, _OWN[key].default)
+
+    def gave(self, key: str) -> bool:
+        """Returns whether the user gave a setting, and no preset, stored run or search."""
+        if key in sweeps.listed_keys(self.values):
+            key = LISTED
+        is_theirs = not self.is_winner or self.typed is None or key in self.typed
+        return key in self.values and is_theirs and all(key in origin.given for origin in self.origins)
 
     def first(self, key: str) -> Any:
         """Returns the value that is given for the first member, or None."""
@@ -135,6 +148,17 @@ class Request:
         `written` names the algorithm's settings to which its class gives a value that the preset must leave alone.
         `env` is the env whose preset to take, if not the one that was asked for.
         """
+        values = self.preset_values(algo_class, platform, written, env) | self.values
+        own = parse_all("", RunSettings, {key: values[key] for key in settings_of(RunSettings) if key in values})
+        declared = settings_of(algo_class)
+        algo = {
+            name: declared[name].parse(f"algo.{name}", value) if name in declared else value
+            for name, value in section("algo.", values).items()
+        }
+        return RunSettings(**own), algo
+
+    def preset_values(self, algo_class: type, platform: str, written: Collection[str], env: str) -> sources.Flat:
+        """Returns what the preset sets, as text. It takes the arguments of `resolve`."""
         own_optimizer = "optimizer" in written or bool(self.values.get("algo.optimizer"))
         family = family_of(algo_class) or self.algo
         values = preset.read(self.get("preset"), family, env or self.env, platform, own_optimizer)
@@ -143,14 +167,7 @@ class Request:
             values = {key: value for key, value in values.items() if key not in _NOT_FOR_SUBCLASSES}
         if self.origins:
             values = {key: value for key, value in values.items() if key not in _NEWER_THAN_SOME_RUNS}
-        values |= self.values
-        own = parse_all("", RunSettings, {key: values[key] for key in settings_of(RunSettings) if key in values})
-        declared = settings_of(algo_class)
-        algo = {
-            name: declared[name].parse(f"algo.{name}", value) if name in declared else value
-            for name, value in section("algo.", values).items()
-        }
-        return RunSettings(**own), algo
+        return values
 
     def _parse(self) -> None:
         values = self.values
@@ -186,8 +203,10 @@ class Request:
         if not self.get("eval_episodes") and (self.pbt.every or self.get("target_return") != NO_TARGET):
             key = "pbt.every" if self.pbt.every else "target_return"
             raise ConfigError(f"{key} needs episodes to evaluate: raise eval_episodes from 0")
-        if section("pbt.", values) and "pbt.every" not in values and self.get("resume") in ("", "auto"):
-            raise ConfigError(f"pbt.{min(section('pbt.', values))} is for population-based training: add pbt.every")
+        # A folder that is to be resumed may yet bring pbt.every.
+        if not self.pbt.every and (self.get("resume") in ("", "auto") or self.origins):
+            for key in filter(self.gave, ("pbt.factor", "pbt.fraction")):
+                raise ConfigError(f"{key} is for population-based training: add pbt.every, above 0")
         if self.get("debug") and (sweeps.count(values) > 1 or self.get("resume")):
             raise ConfigError("debug=true is a new, small run of one member: leave out sweeps, num_seeds and resume")
         listed_seeds = [first + self.get("num_seeds") - 1 for first in sweeps.candidates(values, "seed")]

@@ -171,6 +171,11 @@ def check_format(version: Any) -> None:
         raise ConfigError(f"it has format {version!r}, and this jaxrl reads up to format {FORMAT}: upgrade jaxrl")
 
 
+def is_winner(file: Path) -> bool:
+    """Returns whether a search wrote this config file. It holds every setting, as a run's config.yaml does."""
+    return file.name == "best.yaml" and file.with_name("search.yaml").is_file()
+
+
 def holds_results(folder: Path) -> bool:
     """Returns whether a run wrote here. One entry such as `checkpoints` alone could be another program's."""
     has_checkpoint = any(next(folder.glob(f"checkpoints/{steps}/description"), None) for steps in ("*", "*/*"))

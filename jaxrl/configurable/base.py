@@ -64,6 +64,13 @@ class Configurable:
         changed.__post_init__()
         return changed
 
+    def idle_settings(self) -> dict[str, str]:
+        """Returns the settings that have no effect beside the others. A run refuses those that the user has given.
+
+        Each has the words that complete "KEY has no effect", which name the cause and the fix.
+        """
+        return {}
+
     def _note_given(self, names: Iterable[str]) -> None:
         fields = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
         for name in names:
@@ -82,6 +89,11 @@ def given_settings(instance: Configurable) -> dict[str, Any]:
     free = {name: Exact(getattr(instance, name)) for name in free_fields_of(type(instance))}
     given = {name: value for name, value in (settings(instance) | free).items() if name in vars(instance)["_given"]}
     return options.escaped(given, ["name"])
+
+
+def is_resolved(instance: Configurable) -> bool:
+    """Returns whether a run made the instance, or it is a copy of all of another's. Its values are then no choices."""
+    return "_built" in vars(instance) or vars(instance)["_given"].issuperset(settings_of(type(instance)))
 
 
 def stored_settings(instance: Configurable) -> dict[str, Any]:
@@ -129,7 +141,9 @@ def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[st
             parsed[name] = (holder or {}) | options.typed(inner)
         else:
             raise ConfigError(f"{prefix}{name} has no settings of its own: give it whole, as {prefix}{name}=VALUE")
-    return source.replace(**parsed) if parsed else source
+    built = source.replace(**parsed) if parsed else copy.copy(source)
+    vars(built)["_built"] = True
+    return built
 
 
 def _parsed(prefix: str, cls: type, name: str, value: Any, also: Iterable[str]) -> Any:

@@ -55,6 +55,24 @@ def explained(what: str, owner: Any, call: Callable[[Any], T]) -> T:
         raise
 
 
+def shapes_without_leaks(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns what `jax.eval_shape` does, and refuses a function that uses a traced array from an earlier trace."""
+    try:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        for constant in traced.consts:
+            if isinstance(constant, jax.core.Tracer):
+                # Tracing takes such an array for a constant. Only computing with it makes JAX say where it is from.
+                with jax.core.eval_context():
+                    jax.lax.broadcast(constant, (1,))
+    except jax.errors.UnexpectedTracerError as error:
+        origin = "".join(f" {line.strip()}" for line in str(error).splitlines() if "created on line" in line)
+        raise ConfigError(
+            f"{what} uses a leaked tracer: a JAX array that was made in one call and kept for another, as in a cache,"
+            f" an attribute or a global.{origin} Make it with NumPy, or in every call, or keep it in the state"
+        ) from error
+    return shapes
+
+
 def _causes(error: Exception, owner: Any, call: Callable[[Any], Any]) -> list[str]:
     """Returns the fields that bring the error back when each alone is traced, if it goes away when none is.
 

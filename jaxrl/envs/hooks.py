@@ -7,7 +7,6 @@ than the hook may, and a misspelt hook is an error.
 import inspect
 import os
 import types
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ import jax
 import mujoco
 
 from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.configurable import subclasses
 from jaxrl.envs.task_data import Data, Notes
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -123,7 +123,7 @@ def is_overridden(task: Hooks, name: str) -> bool:
 
 
 def check_subclass(cls: type) -> None:
-    """Refuses a marked method that fits no hook, and warns of one that looks as if it lacks its mark."""
+    """Refuses a marked method that fits no hook."""
     for name, method in vars(cls).items():
         if not inspect.isfunction(method):
             continue
@@ -133,14 +133,21 @@ def check_subclass(cls: type) -> None:
             raise unknown(f"hook in {cls.__name__}", name, NAMES)
         if name not in NAMES:
             continue
-        wanted = list(inspect.signature(vars(Hooks)[name]).parameters)
+        wanted = _arguments(name)
         if hasattr(method, _MARK) and not _takes(method, wanted):
             raise ConfigError(f"the hook {cls.__name__}.{name} must take ({', '.join(wanted)})")
-        if not hasattr(method, _MARK) and _takes(method, wanted) and not _is_used_by(cls, name):
-            warnings.warn(
-                f"{cls.__name__}.{name} is not called by MujocoTask: if it is meant as the hook, mark it with"
-                " @jaxrl.tasks.hook",
-                stacklevel=4,
+
+
+def unmarked(cls: type) -> Iterator[str]:
+    """Names each method of the user's that would fit a hook, but lacks its mark and so is never called."""
+    for name in NAMES:
+        owner = next((own for own in subclasses.own_classes(cls) if name in vars(own)), None)
+        method = vars(owner)[name] if owner else None
+        is_plain = inspect.isfunction(method) and not hasattr(method, _MARK)
+        if owner and is_plain and _takes(method, _arguments(name)) and not subclasses.mentions(cls, name):
+            yield (
+                f"{owner.__name__}.{name} is not called by MujocoTask: if it is meant as the hook, mark it with"
+                " @jaxrl.tasks.hook, and otherwise rename it"
             )
 
 
@@ -158,20 +165,13 @@ def _marked(cls: type, name: str) -> Iterator[Callable[..., Any]]:
     return (one for one in found if inspect.isfunction(one) and hasattr(one, _MARK))
 
 
-def _takes(method: Callable[..., Any], arguments: list[str]) -> bool:
+def _arguments(name: str) -> list[str]:
+    return list(inspect.signature(vars(Hooks)[name]).parameters)
+
+
+def _takes(method: Any, arguments: list[str]) -> bool:
     try:
         inspect.signature(method).bind(*arguments)
     except TypeError:
         return False
     return True
-
-
-def _is_used_by(cls: type, name: str) -> bool:
-    """Returns whether the user's own methods mention the name, which makes it a helper of theirs."""
-
-    def mentions(code: types.CodeType) -> bool:
-        return name in code.co_names or any(mentions(one) for one in code.co_consts if inspect.iscode(one))
-
-    own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("jaxrl.")]
-    methods = [getattr(value, "fget", value) for parent in own for key, value in vars(parent).items() if key != name]
-    return any(mentions(method.__code__) for method in methods if inspect.isfunction(method))

@@ -6,14 +6,24 @@ from typing import Any
 import jax
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.configurable.tracing import explained
+from jaxrl.configurable.tracing import explained, is_ours, shapes_without_leaks
 from jaxrl.envs import actions
 from jaxrl.envs.base import Env, TimeStep
 from jaxrl.envs.observations import Layout
+from jaxrl.envs.wrapped import bare
 
 
-def check_interface(env: Env) -> None:
-    """Traces `reset` and `step`, which compiles nothing, and raises ConfigError for all that is wrong with them."""
+def check_own(env: Any, new: bool = False) -> None:
+    """Checks the interface of a user's JAX env, once it has its physics. Ours are spared the time."""
+    if isinstance(own := bare(env), Env) and not is_ours(own):
+        check_interface(own, new)
+
+
+def check_interface(env: Env, new: bool = False) -> None:
+    """Traces `reset` and `step`, which compiles nothing, and raises ConfigError for all that is wrong with them.
+
+    An observation may have entries that its space lacks only if the policy is not a `new` one.
+    """
     layout, key = Layout.from_space(env.observation_space), jax.eval_shape(jax.random.key, 0)
     shape, whole = actions.bounds(env.action_space)[0].shape, actions.takes_integers(env.action_space)
     action = jax.ShapeDtypeStruct(shape, "int32" if whole else "float32")
@@ -31,18 +41,24 @@ def check_interface(env: Env) -> None:
     if structures[0] != structures[1]:
         problems.append("reset's state is {} and step's is {}".format(*structures))
     else:
-        for (path, old), new in zip(jax.tree.leaves_with_path(state), jax.tree.leaves(after), strict=True):
-            if (old.shape, old.dtype) != (new.shape, new.dtype):
-                types = f"{old.dtype}{list(old.shape)} from reset and {new.dtype}{list(new.shape)} from step"
+        for (path, old), now in zip(jax.tree.leaves_with_path(state), jax.tree.leaves(after), strict=True):
+            if (old.shape, old.dtype) != (now.shape, now.dtype):
+                types = f"{old.dtype}{list(old.shape)} from reset and {now.dtype}{list(now.shape)} from step"
                 problems.append(f"state{jax.tree_util.keystr(path)} is {types}: give both one shape and type")
     if problems:
         raise ConfigError(f"the env has mistakes: {'; '.join(problems)}")
+    # What one trace has left in a cache shows only in the next.
+    _traced("the env", env, lambda env, key, *rest: (env.reset(key), env.step(key, *rest)), key, state, action)
+    for obs in (first_obs, timestep.obs) if new else ():
+        layout.refuse_undeclared(obs)
     layout.warn_of_undeclared(first_obs)
 
 
 def _traced(what: str, env: Env, call: Callable[..., Any], *arguments: Any) -> Any:
     """Returns the shapes of `call(env, *arguments)`, with the env's float fields traced as they are in a run."""
-    return jax.eval_shape(lambda env, *rest: explained(what, env, lambda env: call(env, *rest)), env, *arguments)
+    return shapes_without_leaks(
+        what, lambda env, *rest: explained(what, env, lambda env: call(env, *rest)), env, *arguments
+    )
 
 
 def _read_spaces(env: Env) -> None:

@@ -3,16 +3,17 @@
 import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import gymnasium
 
 from jaxrl import configurable
-from jaxrl.config import options
+from jaxrl.config import options, swallowing
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.fields import Rule, Setting
+from jaxrl.config.fields import Rule, Setting, literal, settings_of
 from jaxrl.config.registry import ENVS, split_adapter
+from jaxrl.config.settings import WrapperSettings
 from jaxrl.envs import wrapping
 from jaxrl.envs.adapters.host import Host
 from jaxrl.envs.adapters.host_env import HostBatch, HostEnv
@@ -53,6 +54,27 @@ def declaration(name: str, given: Any = None) -> Any:
         return creator(rest)
     source = None if adapter else _source(name, given)
     return type(source) if isinstance(source, AnyEnv) else source if callable(source) else None
+
+
+def swallowed(name: str, values: Mapping[str, Any], given: Any, env: AnyEnv, keys: Collection[str]) -> dict[str, str]:
+    """Returns those of the `keys` that vanished into `**kwargs` when `make_env` made `env`, each with the fix."""
+    function = declaration(name, given) if keys else None
+    if function is None or (isinstance(function, type) and issubclass(function, configurable.Configurable)):
+        return {}
+    (env, wrappers), ours = wrapping.taken_apart(env), settings_of(WrapperSettings)
+    ones = [key for key in ours if literal(values.get(key)) == 1]  # These ask for nothing.
+    values = {key: value for key, value in values.items() if key not in ("workers", *wrappers, *ones)}
+    make = env.host.make if isinstance(env, HostEnv) else functools.partial(function, **options.typed(values, function))
+    found = {}
+    for key in filter(values.__contains__, keys):
+        (argument,) = options.typed({key: None}, function)
+        if swallowing.goes_to_kwargs(function, argument) and swallowing.vanishes(make, argument, key in ours):
+            fix = f"make the env with a function that has no **kwargs, and jaxrl does {key} for it"
+            found[key] = (
+                f"in {name}, which takes it among its **kwargs and never uses it:"
+                f" {fix if key in ours else 'remove it, or correct its name'}"
+            )
+    return found
 
 
 def preset_name(name: str, given: Any = None) -> str:
@@ -99,9 +121,7 @@ def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[
         make, made = functools.partial(factory, **chosen), options.call_with(factory, chosen, also=["workers"])
     else:
         raise ConfigError(f"env {name!r} is no class or function, but a {type(factory).__name__}")
-    declared_by = declaration(name, factory)
-    stored = options.stored(chosen, declared_by)
-    wrapping.warn_if_swallowed(declared_by, chosen, made)
+    stored = options.stored(chosen, declaration(name, factory))
     if isinstance(made, gymnasium.Env):
         with contextlib.closing(made):
             return HostEnv(host=Host(make, made, workers)), {**stored, "workers": workers}

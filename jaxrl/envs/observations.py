@@ -73,12 +73,14 @@ class Layout:
             found += [_name((*path, key)) for key in keys if (*path, key) not in declared]
         return sorted(found)
 
-    def warn_of_undeclared(self, obs: Any) -> None:
+    def refuse_undeclared(self, obs: Any) -> None:
         if names := self.undeclared(obs):
-            warnings.warn(
-                f"the env gives {', '.join(names)}, which the policy will not see: add that to its observation_space",
-                stacklevel=1,
-            )
+            raise ConfigError(_unseen(names))
+
+    def warn_of_undeclared(self, obs: Any) -> None:
+        """Stands in for `refuse_undeclared` where a policy has been trained without those entries already."""
+        if names := self.undeclared(obs):
+            warnings.warn(_unseen(names), stacklevel=1)
 
     def check_tuples(self, obs: Any) -> None:
         """Raises ValueError unless `obs` has tuples where the space does. A list of observations could pass for one."""
@@ -105,6 +107,13 @@ class Layout:
             f"{part.name} from {part.low} to {part.high}" if part.kind == "discrete" else f"{part.name} {part.shape}"
             for part in self.parts
         )
+
+
+def _unseen(names: list[str]) -> str:
+    return (
+        f"the env gives {', '.join(names)}, which the policy will not see: add that to its observation_space, or leave"
+        " it out of the observation"
+    )
 
 
 def _name(path: Path) -> str:

@@ -25,6 +25,16 @@ class Randomized(Simulated):
             if len(given := getattr(self, name)) not in (1, 2):
                 raise ConfigError(f"env.{name} takes a range such as [0.8,1.2], or one factor, not {list(given)}")
 
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if self.push_speed and not self.push_every:
+            idle["push_speed"] = "without pushes: add env.push_every, the mean steps between them"
+        if self.push_every and not self.push_speed:
+            idle["push_every"] = "with env.push_speed=0: raise that, or set both to 0"
+        if set(self.friction_scale) != {1} and not _has_friction(self.model):
+            idle["friction_scale"] = "on this model, which has no contacts with friction: remove it"
+        return idle
+
     @property
     def _variation_range(self) -> VariationRange | None:
         if {*self.mass_scale, *self.friction_scale} == {1}:
@@ -53,6 +63,14 @@ class Randomized(Simulated):
     def _check_pushes(self) -> None:
         if self.push_every and not len(_level_dofs(self.model)):
             raise ConfigError("env.push_every needs a robot that is free or slides along the ground: set it to 0")
+
+
+def _has_friction(model: mujoco.MjModel) -> bool:
+    """Returns whether any contact of the model may have friction."""
+    colliding = (model.geom_contype | model.geom_conaffinity) != 0
+    may_touch = colliding.sum() > 1 and (model.geom_condim[colliding] > 1).any()
+    is_off = model.opt.disableflags & (mujoco.mjtDisableBit.mjDSBL_CONTACT | mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
+    return bool(not is_off and (may_touch or (model.pair_dim > 1).any() or model.nflex))
 
 
 def _level_dofs(model: mujoco.MjModel) -> np.ndarray:

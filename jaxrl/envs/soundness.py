@@ -69,6 +69,15 @@ def altered(leaf: Any, part: Part, xp: Any) -> Any:
     return xp.max(xp.where(lost, xp.where(xp.isfinite(leaf), leaf, np.inf), NO_STRAY), initial=NO_STRAY)
 
 
+def is_lost(part: Part, found: Any) -> bool:
+    """Returns whether the policy cannot see these strays as they were given, so that they must be refused.
+
+    That holds for a discrete value, and for a pixel that no byte can hold. Any other value only leaves its bounds.
+    """
+    values = np.asarray(found)[np.asarray(found) != NO_STRAY]
+    return part.kind == "discrete" or (part.dtype == "uint8" and bool(altered(values, part, np) != NO_STRAY))
+
+
 def describe_strays(space: spaces.Space, found: Mapping[str, Any]) -> dict[Part, str]:
     """Returns a sentence for each part that left its space. `found` has arrays of the values that `strays` gives."""
     values = {name: np.max(array, initial=NO_STRAY) for name, array in found.items()}

@@ -3,12 +3,8 @@
 import dataclasses
 import difflib
 import functools
-import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
-
-import gymnasium
 
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import internal, parse_all, settings_of
@@ -44,7 +40,7 @@ def taken_apart(env: Any) -> tuple[Any, dict[str, int]]:
 def made_with(make: Callable[[Mapping[str, Any]], _Made], values: Mapping[str, Any]) -> _Made:
     """Calls `make(values)` for an env and its stored settings, and wraps the env for our settings that it refuses.
 
-    The env is offered each setting first. No signature tells whether a function with `**kwargs` has a use for one.
+    The env is offered each setting first. `loading.swallowed` tells whether one with `**kwargs` had a use for it.
     """
     own, refused = dict(values), {}
     while True:
@@ -64,19 +60,6 @@ def made_with(make: Callable[[Mapping[str, Any]], _Made], values: Mapping[str, A
     env, earlier = taken_apart(env)
     env = _wrapped(env, WrapperSettings(**earlier | parse_all("env.", WrapperSettings, refused)))
     return env, stored | {name: value for name, value in taken_apart(env)[1].items() if name in refused}
-
-
-def warn_if_swallowed(function: Any, chosen: Mapping[str, Any], made: Any) -> None:
-    """Warns where one of our two settings went into a function's `**kwargs`, and the env shows no trace of it."""
-    for name in _NAMES:
-        if name not in chosen or name in inspect.signature(function).parameters:
-            continue
-        if not (made.has_wrapper_attr(name) if isinstance(made, gymnasium.Env) else hasattr(made, name)):
-            warnings.warn(
-                f"the env took env.{name} among its **kwargs, so carrying it out is left to the env. If it does, name"
-                f" {name} as an argument; if not, let it refuse arguments that it does not know",
-                stacklevel=1,
-            )
 
 
 def _wrapped(env: Any, wrapping: WrapperSettings) -> Any:

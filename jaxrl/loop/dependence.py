@@ -1,10 +1,14 @@
-"""Finds the float settings of an algorithm that have no effect, by following the data through the traced program."""
+"""Finds the float settings of an algorithm or an env that have no effect, by following the data through a trace."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
+from jaxrl.envs import actions
+from jaxrl.envs.base import Env
+from jaxrl.envs.batched import AutoReset
 from jaxrl.loop.programs import Start, first_state, on
 from jaxrl.loop.state import TrainState, named
 from jaxrl.loop.step import watched_step
@@ -26,8 +30,20 @@ def never_read(start: Start, device: Any) -> set[str]:
     return at_first & unread_in_training(start.shapes(device), device)
 
 
-def _unread(function: Any, argument: Any, device: Any) -> set[str]:
+def unread_by_env(env: Env, device: Any) -> set[str]:
+    """Returns the keys, such as `env.reset_noise_scale`, on which nothing that a JAX env gives depends."""
+
+    def episode(holder: dict[str, Env]) -> Any:
+        envs, key = AutoReset(holder["env"], 1), jax.random.key(0)
+        low = actions.bounds(env.action_space)[0]
+        action = jnp.zeros((1, *low.shape), "int32" if actions.takes_integers(env.action_space) else "float32")
+        return (state := envs.reset(key)), envs.step(key, state, action)
+
+    return _unread(episode, {"env": env}, device, "env.")
+
+
+def _unread(function: Any, argument: Any, device: Any, prefix: str = "algo.") -> set[str]:
     with on(device):
         traced = jax.make_jaxpr(function)(argument).jaxpr
     is_read = dce_jaxpr_consts(traced, [True] * len(traced.outvars))[2]
-    return {name for name, read in zip(named(argument), is_read, strict=True) if name.startswith("algo.") and not read}
+    return {name for name, read in zip(named(argument), is_read, strict=True) if name.startswith(prefix) and not read}

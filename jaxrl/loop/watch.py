@@ -14,14 +14,14 @@ from jaxrl.envs.batched import Batched
 from jaxrl.loop.rollout import STRAY
 
 _EARLY_STEPS = 1000
-"""Within this many steps of each env, a discrete observation outside its space ends the run. Later it is a warning."""
+"""Within this many steps of each env, NaN for a whole number ends the run. Later it is taken for a blow-up."""
 _ENOUGH_STEPS = 32
 """A run ends if this many of its first env steps, and all that came with them, were not finite."""
 _NEEDS_NORMALISING = 1e5
 
 
 class Watch:
-    """Warns of each fault once. The arrays that it is given have the member axis first."""
+    """Refuses a fault that spoils a run, and warns once of any other. Arrays have the member axis first."""
 
     def __init__(self, algo: Algorithm, envs: Batched) -> None:
         self._algo, self._envs, self._space = algo, envs, envs.env.observation_space
@@ -31,7 +31,7 @@ class Watch:
         self._any_sound = False
 
     def check_start(self, obs: Any) -> None:
-        """Refuses first observations that are not finite or outside a discrete space, and warns of huge ones."""
+        """Refuses first observations that are not finite or outside a discrete space, or too large for the network."""
         self._iterations, self._any_sound = 0, False
         for part, limit in self._envs.limits.obs.items():
             sizes = np.abs(part.of(obs))
@@ -41,11 +41,13 @@ class Watch:
                     " finite or too large to learn from in float32: correct it, or scale it down"
                 )
             if sizes.max(initial=0) > _NEEDS_NORMALISING and part.kind == "vector" and not self._algo.normalize_obs:
-                self._warn(
-                    f"size of {part.name}",
+                words = (
                     f"the env's {part.name} is as large as {sizes.max():g}, and a network learns badly from that: set"
-                    " algo.normalize_obs=true, or scale it down",
+                    " algo.normalize_obs=true, or scale it down"
                 )
+                if is_ours(self._algo) and not getattr(self._algo, "network", None):  # A user's own may scale it.
+                    raise ConfigError(words)
+                self._warn(f"size of {part.name}", words)
         self.check_strays(soundness.strays(self._space, obs, np), early=True)
 
     def check_chunk(self, metrics: Mapping[str, np.ndarray], count: int, frozen: Sequence[bool]) -> None:
@@ -62,10 +64,14 @@ class Watch:
             self._check_metrics(metrics, frozen)
 
     def check_strays(self, strays: Mapping[str, np.ndarray], early: bool) -> None:
-        """Warns of observations outside their space. A discrete one that comes `early` in the run is an error."""
-        if unreported := {name: values for name, values in strays.items() if name not in self._told}:
-            for part, words in soundness.describe_strays(self._space, unreported).items():
-                if early and part.kind == "discrete":
+        """Warns of observations outside their space, and refuses those that the policy cannot see as they are."""
+        if not early:
+            strays = {
+                name: np.where(np.isfinite(values), values, soundness.NO_STRAY) for name, values in strays.items()
+            }
+        if found := {name: values for name, values in strays.items() if (values != soundness.NO_STRAY).any()}:
+            for part, words in soundness.describe_strays(self._space, found).items():
+                if soundness.is_lost(part, found[part.name]):
                     raise ConfigError(words)
                 self._warn(part.name, words)
 

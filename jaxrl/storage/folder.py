@@ -2,22 +2,19 @@
 
 import contextlib
 import datetime
-import errno
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
 
 from jaxrl.config import paths, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
-from jaxrl.storage import aliases, files
+from jaxrl.storage import aliases, files, writers
 from jaxrl.storage.files import replace
 
 CHECKPOINTS, MEMBERS, MEMBERS_TABLE = "checkpoints", "members.json", "members.csv"
@@ -25,11 +22,9 @@ SEARCH = "search.yaml"
 """A folder with this file holds a search of `jaxrl tune`, and no run."""
 MAX_SUMMARY_SIZE = 2**28  # In bytes.
 _CONTENTS = ("config.yaml", "metrics.jsonl", "summary.json", "curves.png", CHECKPOINTS, SEARCH)
-_WRITTEN_IN_PLACE = ("metrics.jsonl", "metrics.superseded.jsonl", ".lock")
+_WRITTEN_IN_PLACE = ("metrics.jsonl", "metrics.superseded.jsonl", writers.LOCK)
 _ROOM_FOR_A_CHECKPOINT = "x" * 150
 """This is about as long as the longest path in a run folder. Windows may limit a whole path to 260 characters."""
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
-"""The errors of NFS without its lock service, of Lustre without `flock`, and of some FUSE and SMB mounts."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -105,26 +100,9 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other writers out. The system holds the lock, so it ends with the process, however that ends."""
+        """Makes the folder if need be, and keeps other writers out of it."""
         self.path.mkdir(parents=True, exist_ok=True)
-        files.check_own(self.path / ".lock")
-        # A marker file in place of the system's lock would outlive a killed job, and keep its next start out.
-        lock = filelock.FileLock(self.path / ".lock", fallback_to_soft=False)
-        with contextlib.ExitStack() as held:
-            try:
-                held.enter_context(lock.acquire(blocking=False))
-            except filelock.Timeout:
-                raise ConfigError(
-                    f"another process is writing {self}: wait for it, stop it, or choose another"
-                ) from None
-            except OSError as error:
-                if error.errno not in _NO_LOCKS:
-                    raise
-                warnings.warn(
-                    f"the file system of {self} gives no locks ({os.strerror(error.errno)}), so nothing keeps a second"
-                    " process from writing this run: start only one",
-                    stacklevel=1,
-                )
+        with writers.alone_in(self.path):
             yield
 
     def request(self) -> Request:

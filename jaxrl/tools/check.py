@@ -17,6 +17,7 @@ from jaxrl.envs.mirror import Mirror, declared
 from jaxrl.envs.observations import Layout
 from jaxrl.loop.programs import on
 from jaxrl.tools import mirror_check
+from jaxrl.trainer import idle
 from jaxrl.trainer.placement import find_device, place
 from jaxrl.trainer.trainer import describe
 
@@ -33,7 +34,9 @@ def check_env(env: Any, steps: int = 1100) -> None:
     """
     given, values = describe(ENVS, env)
     request, device = Request.read(values), find_device("auto")
-    made, _ = place(loading.make_env(request.env, request.env_values, given)[0], "auto", device)
+    made, _ = loading.make_env(request.env, request.env_values, given)
+    idle.check_env(request, made, given)
+    made, _ = place(made, "auto", device)
     layout, (low, high) = Layout.from_space(made.observation_space), actions.bounds(made.action_space)
     methods = declared(made)
     mirror = methods and Mirror.read(methods, made.observation_space, made.action_space)
@@ -48,7 +51,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
             moves = np.round(moves).astype(np.int32)
     with on(device), loading.session(made):
         if isinstance(made, Env):
-            check_interface(wrapped.bare(made))
+            check_interface(wrapped.bare(made), new=True)
         first, again = _play(made, moves), _play(made, moves)
         # Only the first instance has the same actions in this, so its results differ only if the others reach it.
         mixed = _play(made, np.concatenate([moves[:, :1], moves[::-1, 1:]], axis=1)) if loading.on_host(made) else first
@@ -65,10 +68,8 @@ def check_env(env: Any, steps: int = 1100) -> None:
         raise ConfigError(f"the same seed and actions give the env two different results: draw only from {source}")
     strays = soundness.describe_strays(made.observation_space, episodes.strays)
     for part, words in strays.items():
-        if part.kind == "discrete":
+        if soundness.is_lost(part, episodes.strays[part.name]):
             raise ConfigError(words)
-        if part.dtype == "uint8":
-            warnings.warn(words, stacklevel=2)
     if not all(jax.tree.leaves(jax.tree.map(lambda a, b: np.array_equal(a[:, 0], b[:, 0]), first[1], mixed[1]))):
         warnings.warn(
             "the actions of one instance of the env change what another gives, so they share some state: keep it in"

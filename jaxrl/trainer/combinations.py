@@ -14,7 +14,6 @@ from jaxrl.config.request import PINNED_BY, Request
 from jaxrl.config.sweeps import LISTED, Sweep
 from jaxrl.envs import loading
 from jaxrl.storage import trust
-from jaxrl.trainer import own_classes
 
 _KINDS = ("env", "algo")
 
@@ -56,8 +55,6 @@ class Combinations:
         for entry, own in zip(entries, self._objects, strict=True):
             self._import(request.with_entry(entry), own)
         self._distinct_classes = {kind: list(dict.fromkeys(self._classes[kind].values())) for kind in _KINDS}
-        for cls in self._distinct_classes["algo"]:
-            own_classes.warn_of_unread_names(cls)
         values = {key: self._read(key, value) for key, value in request.values.items()}
         sweeps.check_list_and_grid(values)  # Only now is it known which commas make a sweep.
         if LISTED in values:
@@ -185,7 +182,7 @@ def _takes_text(cls: Any, name: str) -> bool:
 def _is_traced(key: str, value: Any, classes: dict[str, Any]) -> bool:
     kind, _, name = key.partition(".")
     setting = _declared(classes[kind], name) if name else None
-    return bool(setting and setting.kind is float and not isinstance(value, Schedule))
+    return bool(setting and setting.kind is float and value is not None and not isinstance(value, Schedule))
 
 
 def _parsed(key: str, value: Any, cls: Any) -> Any:

@@ -1,16 +1,31 @@
-"""Warns where a user's env or algorithm will not get a value that its author may count on."""
+"""Finds what a user's env or algorithm has, or lacks, that its author may count on and that a run would pass over."""
 
-import inspect
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any
+
+from gymnasium import spaces
 
 from jaxrl import configurable
 from jaxrl.config import sb3_names
+from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
 from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.config.settings import RunSettings
+from jaxrl.configurable import subclasses
+from jaxrl.envs import hooks, loading, wrapping
 
-_MADE_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__")
+
+def check(env: loading.AnyEnv, algo_class: type | None, new: bool) -> None:
+    """Refuses each of these for a `new` run. A stored run goes on as it was trained, with a warning."""
+    env = wrapping.taken_apart(env)[0]
+    for problem in (*_unmarked_hooks(env), *(_unread_names(algo_class) if algo_class else ())):
+        if new:
+            raise ConfigError(problem)
+        warnings.warn(problem, stacklevel=1)
+    if new and loading.on_host(env) and isinstance(env.observation_space, spaces.Dict | spaces.Tuple):
+        _check_first_observation(env)
 
 
 def warn_of_dropped_settings(request: Request, kind: str, cls: Any) -> None:
@@ -28,24 +43,30 @@ def warn_of_dropped_settings(request: Request, kind: str, cls: Any) -> None:
         )
 
 
-def warn_of_unread_names(algo_class: type) -> None:
-    """Warns of a class attribute such as `learning_rate`, which looks like a setting but which no method reads."""
-    ours = next(parent for parent in algo_class.__mro__ if parent.__module__.startswith("jaxrl."))
-    own = [parent for parent in algo_class.__mro__ if parent not in ours.__mro__]
-    attributes = [one for parent in own for name, one in vars(parent).items() if name not in _MADE_BY_DATACLASS]
-    read, valid = set().union(*map(_names_in, attributes)), {*settings_of(ours), *settings_of(RunSettings)}
-    for parent in own:
-        for name in sorted(vars(parent).keys() - read - settings_of(ours).keys()):
+def _unmarked_hooks(env: Any) -> Iterator[str]:
+    """Looks at a task, and at each that a wrapper holds in a field."""
+    if isinstance(env, hooks.Hooks):
+        yield from hooks.unmarked(type(env))
+    for inner in vars(env).values():
+        if isinstance(inner, configurable.Configurable):
+            yield from _unmarked_hooks(inner)
+
+
+def _unread_names(algo_class: type) -> Iterator[str]:
+    """Finds a class attribute such as `learning_rate`, which looks like a setting but which no method reads."""
+    ours = settings_of(subclasses.nearest_of_ours(algo_class))
+    valid = {*ours, *settings_of(RunSettings)}
+    for parent in subclasses.own_classes(algo_class):
+        for name in sorted(vars(parent).keys() - ours.keys()):
             meant = name if name in settings_of(RunSettings) else sb3_names.hint(name, valid)
-            if meant in valid and isinstance(vars(parent)[name], int | float | str | tuple | list | dict):
-                where = "in the class" if meant in settings_of(ours) else "as a setting of the run"
-                warnings.warn(f"no method reads {parent.__name__}.{name}: set `{meant}` {where}", stacklevel=1)
+            is_value = isinstance(vars(parent)[name], int | float | str | tuple | list | dict)
+            if meant in valid and is_value and not subclasses.mentions(algo_class, name):
+                where = "in the class" if meant in ours else "as a setting of the run"
+                yield f"no method reads {parent.__name__}.{name}: set `{meant}` {where}"
 
 
-def _names_in(attribute: Any) -> set[str]:
-    """Returns the attributes that a method or a property reads, also within its inner functions."""
-    function: Any = attribute.fget if isinstance(attribute, property) else attribute
-    code = attribute if inspect.iscode(attribute) else getattr(inspect.unwrap(function), "__code__", None)
-    if code is None:
-        return set()
-    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if inspect.iscode(inner)))
+def _check_first_observation(env: Any) -> None:
+    with contextlib.closing(env.host.make()) as instance:
+        result = instance.reset(seed=0)
+    with contextlib.suppress(LookupError, TypeError):  # The run itself says what is wrong with such a result.
+        env.host.layout.refuse_undeclared(result[0])

@@ -19,8 +19,7 @@ from jaxrl.config.settings import NO_TARGET, RunSettings
 from jaxrl.config.sweeps import LISTED
 from jaxrl.configurable import subclasses
 from jaxrl.envs import loading, wrapped
-from jaxrl.envs.base import Env
-from jaxrl.envs.interface import check_interface
+from jaxrl.envs.interface import check_own
 from jaxrl.envs.observations import Layout
 from jaxrl.loop import debugging
 from jaxrl.loop.programs import Start, on
@@ -67,16 +66,18 @@ class Population:
     def __init__(self, request: Request, objects: UserObjects, combinations: Sequence[Combination], first: int) -> None:
         """`first` is the number of the first member."""
         chosen = [combination.overrides for combination in combinations]
-        request = request.choose(chosen[0])
+        self.request = request = request.choose(chosen[0])
+        """The settings that were given for the first member."""
         self.pbt = request.pbt
         trust.check(request)
-        self.names, self._objects = {"env": request.env, "algo": request.algo}, objects
+        self.names, self.objects = {"env": request.env, "algo": request.algo}, objects
         self.device = find_device(request.get("device"))
         self._physics_was_auto = "physics" in automatic.stored_settings(request)
         cls = algo_class(request.algo, objects.algo)
         written = subclasses.written_by_user(cls)
         like = loading.preset_name(request.env, objects.env)
         self.settings, algo_values = request.resolve(cls, self.device.platform, written, like)
+        self.preset_values = request.preset_values(cls, self.device.platform, written, like)
         self.unplaced_env, self.env_settings = loading.make_env(request.env, request.env_values, objects.env)
         source = cls if objects.algo is None else objects.algo
         self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
@@ -161,7 +162,7 @@ class Population:
 
     def config(self) -> dict[str, Any]:
         """Returns every setting of the first member, as config.yaml stores them."""
-        where, (env, algo, _) = self._placed[1], self._objects
+        where, (env, algo, _) = self._placed[1], self.objects
         settings = {key: value for key, value in dataclasses.asdict(self.settings).items() if value != NO_TARGET}
         env_name = ENVS.stored_name(self.names["env"], env, isinstance(env, configurable.Configurable))
         algo_name = ALGORITHMS.stored_name(self.names["algo"], algo, is_instance=True)
@@ -204,10 +205,9 @@ class Population:
             if not self._physics_was_auto:
                 raise
             env, where = place(self.unplaced_env, "auto", self.device)  # The stored choice now declines the model.
-        own = wrapped.bare(env)
-        if isinstance(own, Env) and not type(own).__module__.startswith("jaxrl.") and not self.settings.debug:
+        if not self.settings.debug:
             with on(self.device):
-                check_interface(own)
+                check_own(env, new=not self.request.origins)
         self._loading_seconds = time.perf_counter() - started
         return env, where
 

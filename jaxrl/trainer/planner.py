@@ -9,7 +9,7 @@ import jax
 from jaxrl.config.request import Request
 from jaxrl.loop import hosts
 from jaxrl.storage.folder import RunFolder, destination
-from jaxrl.trainer import automatic, measuring, resuming, stored_config
+from jaxrl.trainer import automatic, idle, measuring, resuming, stored_config
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.measuring import DeviceChoice, Settings
 from jaxrl.trainer.plan import Plan, Population
@@ -26,6 +26,8 @@ class Planner:
         self.device_choice: DeviceChoice | None = None
         """The timings that chose the device or the physics, if there were any."""
         self._make_plan(resumed)
+        if not request.get("resume"):  # A resume may repeat whatever its folder holds.
+            idle.check(self.plan, request)
 
     @contextlib.contextmanager
     def prepared(self, out: str | os.PathLike[str] | None) -> Iterator[Run]:
@@ -34,10 +36,19 @@ class Planner:
         resumed = folder if folder and self._request.get("resume") and folder.holds_run else None
         with resumed.locked() if resumed and hosts.leading() else contextlib.nullcontext():
             self._make_plan(resumed)
+            if self._request.get("resume") and not resumed:
+                idle.check(self.plan, self._request)
+            if not folder:
+                idle.check_without_folder(self._request)
             self.choose_device(resumed)
             if folder:
                 stored_config.check_storable(self.plan)
-            yield Run(self.plan, folder, bool(resumed))
+            run = Run(self.plan, folder, bool(resumed))
+            if resumed:
+                idle.check_resume(self.plan, run.changes, run.has_begun, run.is_finished)
+            else:
+                idle.check_by_tracing(self.plan)
+            yield run
 
     def choose_device(self, resumed: RunFolder | None = None) -> None:
         """Runs the platform check. It then times what `auto` leaves open and no rule can settle, once."""

@@ -78,6 +78,21 @@ class Run:
         """The run that `init_from` names. It is opened on first use, since a resume may no longer need it."""
         return Inheritance(self.plan.request) if self.plan.request.get("init_from") else None
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether every member has a checkpoint."""
+        return len(self.members.records) == len(self.plan.members)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether every member has been trained and scored already."""
+        return self.has_begun and all(
+            self._done(population, [member])
+            for population in self.plan.populations
+            for member in population.members
+            if member.number in self._checkpoint_folders
+        )
+
     def execute(self, callback: Callback | None) -> Result:
         """Trains, and returns the result. That is kept as `result` also when a signal or an exception ends the run."""
         with signals.deferred() as received, contextlib.ExitStack() as self._held:

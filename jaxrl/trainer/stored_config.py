@@ -23,6 +23,8 @@ _FIXED = (
 )
 """A resume cannot change these or a swept setting: they say which members there are, and what their weights mean."""
 MASKING = "algo.use_action_mask"
+OFF_IN_OLDER_RUNS = (MASKING, "algo.cap_outliers")
+"""A run that does not store one of these was trained without it."""
 
 
 def document(plan: Plan) -> dict[str, Any]:
@@ -95,8 +97,7 @@ def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
     changed = {key: pair for key, pair in changed.items() if not agree(key, *pair)}
     # A setting that the folder lacks, and that is not given now, came with a later release.
     changed = {key: pair for key, pair in changed.items() if key in before or key in plan.request.values}
-    if changed.get(MASKING) == (None, "false"):  # That is how the run was trained.
-        del changed[MASKING]
+    changed = {key: pair for key, pair in changed.items() if not (key in OFF_IN_OLDER_RUNS and pair == (None, "false"))}
     for key, pair in changed.items():
         if key in wrappers:  # These are stored only where they are not 1.
             raise _refusal(key, pair[0] or 1, pair[1] or 1, folder)

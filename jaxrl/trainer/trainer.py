@@ -1,5 +1,6 @@
 """`Trainer`: builds a run from settings, and runs it."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -44,7 +45,7 @@ class Trainer:
         **settings: Any setting of the command line, such as `num_seeds`, `resume` or `**{"algo.lr": 1e-3}`.
 
     Raises:
-        ConfigError: A setting is unknown or cannot work. Nothing has been compiled by then.
+        ConfigError: A setting is unknown, cannot work or has no effect. Nothing has been compiled by then.
     """
 
     def __init__(
@@ -57,8 +58,11 @@ class Trainer:
         **settings: Any,
     ) -> None:
         (given_env, env_values), (given_algo, algo_values) = describe(ENVS, env), describe(ALGORITHMS, algo)
-        sweep, listed = _with_names_for_objects(sweep, sources.flatten(settings))
+        flat_settings = sources.flatten(settings)
+        sweep, listed = _with_names_for_objects(sweep, flat_settings)
         request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep}, config)
+        restated = {*_restated(given_env, env_values), *_restated(given_algo, algo_values)} - set(flat_settings)
+        request = dataclasses.replace(request, typed=frozenset(request.typed or ()) - restated)
         resumed = None if request.get("resume") in ("", "auto") else destination(request, None)
         self._planner = Planner(request, UserObjects(given_env, given_algo, listed), resumed)
         self.algo: Algorithm = self._first.algo
@@ -105,6 +109,11 @@ class Trainer:
     @property
     def _first(self) -> Population:
         return self._plan.populations[0]
+
+
+def _restated(given: Any, values: sources.Flat) -> Iterable[str]:
+    """Returns the keys of an object such as another trainer's `algo`, whose values the user has not chosen."""
+    return values if isinstance(given, configurable.Configurable) and configurable.is_resolved(given) else ()
 
 
 def _with_names_for_objects(sweep: Any, settings: sources.Flat) -> tuple[Any, tuple[UserObjects, ...]]:

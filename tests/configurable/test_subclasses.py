@@ -1,7 +1,5 @@
 """What a user writes in a subclass wins over the preset, or is refused."""
 
-import warnings
-
 import jax
 import pytest
 
@@ -89,18 +87,18 @@ def test_what_cannot_win_is_refused():
             type("Mine", (parent,), members)()
 
 
-def test_a_name_that_looks_like_a_setting_and_is_never_read_draws_a_warning():
+def scaled(algo, value):
+    return algo.vf_coef * value
+
+
+def test_a_name_that_looks_like_a_setting_and_is_never_read_is_refused():
     class Mine(jaxrl.PPO):
-        learning_rate: float = 0.1
-        num_envs = 8
-        ent_coef = 0.5
+        ent_coef = vf_coef = 0.5
 
         def loss(self, *arguments):
-            return jax.tree.map(lambda value: self.ent_coef * value, super().loss(*arguments))
+            return jax.tree.map(lambda value: self.ent_coef * scaled(self, value), super().loss(*arguments))
 
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        jaxrl.Trainer(Steady(), Mine())
-    assert [str(one.message) for one in caught] == [
-        "no method reads Mine.learning_rate: set `lr` in the class",
-        "no method reads Mine.num_envs: set `num_envs` as a setting of the run",
-    ]
+    jaxrl.Trainer(Steady(), Mine())
+    for name, fix in {"learning_rate": "`lr` in the class", "num_envs": "`num_envs` as a setting of the run"}.items():
+        with pytest.raises(jaxrl.ConfigError, match=f"no method reads Other.{name}: set {fix}"):
+            jaxrl.Trainer(Steady(), type("Other", (Mine,), {name: 8})())

@@ -287,11 +287,17 @@ def test_a_mistake_in_a_hook_is_named(name, method, message):
         check_interface(type("Task", (Plain,), {name: hook(method)})(backend="mujoco"))
 
 
-def test_a_forgotten_mark_draws_a_warning_unless_the_task_calls_the_method_itself():
-    with pytest.warns(UserWarning, match="Task.truncated is not called.*mark it"):
-        type("Task", (Plain,), {"truncated": lambda self, data: True})
+def test_a_forgotten_mark_is_refused_unless_the_task_calls_the_method_itself(tmp_path):
+    forgotten = type("Task", (Plain,), {"truncated": lambda self, data: True})
+    mixed = type("Mixed", (type("Task", (), {"truncated": lambda self, data: True}), Plain), {})
+    for task in (forgotten, mixed):
+        with pytest.raises(jaxrl.ConfigError, match=r"Task.truncated is not called.*mark it"):
+            jaxrl.Trainer(task)
+    (tmp_path / "stored.yaml").write_text("format: 3")
+    with pytest.warns(UserWarning, match="Task.truncated is not called"):
+        jaxrl.Trainer(forgotten, config=tmp_path / "stored.yaml")
     with warnings.catch_warnings(action="error"):
-        type("Task", (Plain,), {"truncated": lambda self, data: True, "terminated": lambda s, d: s.truncated(d)})
+        jaxrl.Trainer(type("Task", (forgotten,), {"terminated": lambda self, data: self.truncated(data)}))
 
 
 def step_of(task):
@@ -301,7 +307,6 @@ def step_of(task):
     return [equation.primitive for equation in traced.eqns], task.observation_space
 
 
-@pytest.mark.filterwarnings("ignore:.*is not called by MujocoTask")
 @pytest.mark.parametrize("parent", [Plain, pytest.param(G1Flat, marks=pytest.mark.slow)])
 def test_an_older_task_may_use_a_hooks_name_for_itself(parent):
     def refuse(*_):

@@ -241,11 +241,6 @@ def test_an_env_keeps_a_setting_of_its_own_and_still_gets_the_other(source):
     assert (timestep.obs.tolist(), timestep.reward) == ([[0], [3]], 3)
 
 
-def test_a_function_that_swallows_the_setting_draws_a_warning():
-    with pytest.warns(UserWarning, match=r"took env.frame_stack among its \*\*kwargs"):
-        made(lambda **_: Clock(), frame_stack=2)
-
-
 def test_ones_change_nothing():
     assert loading.make_env("cartpole", {"frame_stack": 1, "action_repeat": "1"}) == loading.make_env("cartpole", {})
 

@@ -232,17 +232,6 @@ def test_writing_and_pruning_checkpoints_follows_no_link(run, outside, checkpoin
     assert names_in(outside) == ["file"] and (outside / "file").read_text() == "mine"
 
 
-@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
-def test_a_file_system_without_locks_gets_a_warning(run, monkeypatch, number):
-    def flock(*_):
-        raise OSError(number, os.strerror(number))
-
-    monkeypatch.setattr("fcntl.flock", flock)
-    for _ in range(2):  # The first start leaves nothing that keeps the second out.
-        with pytest.warns(UserWarning, match="gives no locks.*start only one"), RunFolder(run).locked():
-            pass
-
-
 def test_a_deeply_nested_or_huge_file_gives_no_traceback(run, monkeypatch):
     (run / "summary.json").write_text("[" * 5000)
     assert RunFolder(run).summary() is None

@@ -45,6 +45,12 @@ class G1Flat(MujocoTask):
         if owner is G1Flat and not cls.__module__.startswith("jaxrl."):
             cls.mirror_obs = cls.mirror_action = None  # type: ignore[assignment]
 
+    def idle_settings(self) -> dict[str, str]:
+        unpaid = (
+            {} if self.air_time_weight else {"air_time_limit": "with env.air_time_weight=0: raise that, or remove it"}
+        )
+        return super().idle_settings() | unpaid
+
     @property
     def model_file(self) -> Path:
         return package_file("mujoco_playground", "_src/locomotion/g1/xmls/scene_mjx_feetonly_flat_terrain.xml")
