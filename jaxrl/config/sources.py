@@ -34,6 +34,7 @@ class ConfigFile(NamedTuple):
     has_format: bool
     auto: Flat | None  # It names the `settings` that were `auto`, and the `machine` that they were chosen on.
     wrappers: tuple[str, ...]  # Of env.frame_stack and env.action_repeat, it has those that were not the env's own.
+    format: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,13 +157,13 @@ def _config(data: bytes) -> ConfigFile:
     # A key of the user's own, such as `defaults: &defaults`, only holds what its aliases bring in elsewhere.
     templates = {key for key in templates if key.partition(".")[0] not in _TOP_KEYS}
     flat = flatten({key: value for key, value in document.items() if key not in templates})
-    check_format(flat.pop("format", FORMAT))
+    check_format(version := flat.pop("format", FORMAT))
     auto = {name: flat.pop(f"auto.{name}") for name in ("settings", "machine") if f"auto.{name}" in flat}
     noted = flat.pop("wrappers") if "format" in document and isinstance(flat.get("wrappers"), list) else []
     wrappers = tuple(key for name in settings_of(WrapperSettings) if (key := f"env.{name}") in noted)
     # A section whose lines are all commented out reads as empty text.
     values = {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
-    return ConfigFile(values, "format" in document, auto or None, wrappers)
+    return ConfigFile(values, "format" in document, auto or None, wrappers, str(version))
 
 
 def check_format(version: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from jaxrl import configurable
-from jaxrl.config import options, swallowing
+from jaxrl.config import former, options, swallowing
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting, literal, settings_of
 from jaxrl.config.registry import ENVS, split_adapter
@@ -23,10 +23,15 @@ from jaxrl.envs.batched import AutoReset, Batched
 AnyEnv = Env | HostEnv
 
 WORKERS = Setting(int, 0, Rule("processes that step the envs; with 0 the trainer's own does", minimum=0, maximum=1024))
+_FORMER = former.ACTUATORS.removeprefix("env.")
 
 
 def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[AnyEnv, dict[str, Any]]:
     """Returns the env, and the plain data that builds it again. `given` is what `name` stands for, if at hand."""
+    if _FORMER in values:
+        from jaxrl.envs import former_actuators
+
+        return former_actuators.made_with(lambda others: make_env(name, others, given), values)
     return wrapping.made_with(lambda own: _make_bare(name, own, given), values)
 
 
@@ -63,7 +68,7 @@ def swallowed(name: str, values: Mapping[str, Any], given: Any, env: AnyEnv, key
         return {}
     (env, wrappers), ours = wrapping.taken_apart(env), settings_of(WrapperSettings)
     ones = [key for key in ours if literal(values.get(key)) == 1]  # These ask for nothing.
-    values = {key: value for key, value in values.items() if key not in ("workers", *wrappers, *ones)}
+    values = {key: value for key, value in values.items() if key not in ("workers", _FORMER, *wrappers, *ones)}
     make = env.host.make if isinstance(env, HostEnv) else functools.partial(function, **options.typed(values, function))
     found = {}
     for key in filter(values.__contains__, keys):

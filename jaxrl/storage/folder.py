@@ -1,6 +1,7 @@
 """Checks and locks a run folder, and reads and writes its config and summary. Importing this imports no JAX."""
 
 import contextlib
+import dataclasses
 import datetime
 import json
 import os
@@ -11,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from jaxrl.config import paths, sources
+from jaxrl.config import former, paths, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.storage import aliases, files, writers
@@ -110,7 +111,8 @@ class RunFolder:
         self.refuse_search()
         if not self.holds_run:
             raise ConfigError(f"{self} holds no run: it has no config.yaml")
-        return Request.read({}, self.path / "config.yaml")
+        request = Request.read({}, file := self.path / "config.yaml")
+        return dataclasses.replace(request, values=former.settings(sources.read(file).format) | request.values)
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         replace(self.path / "config.yaml", config_text(config))

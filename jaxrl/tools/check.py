@@ -18,7 +18,7 @@ from jaxrl.envs.observations import Layout
 from jaxrl.loop.programs import on
 from jaxrl.tools import mirror_check
 from jaxrl.trainer import idle
-from jaxrl.trainer.placement import find_device, place
+from jaxrl.trainer.placement import settle
 from jaxrl.trainer.trainer import describe
 
 _ENVS = 8
@@ -33,10 +33,10 @@ def check_env(env: Any, steps: int = 1100) -> None:
         ConfigError: The env cannot be trained on as it is. The message names each cause.
     """
     given, values = describe(ENVS, env)
-    request, device = Request.read(values), find_device("auto")
+    request = Request.read(values)
     made, _ = loading.make_env(request.env, request.env_values, given)
     idle.check_env(request, made, given)
-    made, _ = place(made, "auto", device)
+    made, device, _ = settle(made, request)
     layout, (low, high) = Layout.from_space(made.observation_space), actions.bounds(made.action_space)
     methods = declared(made)
     mirror = methods and Mirror.read(methods, made.observation_space, made.action_space)

@@ -16,7 +16,7 @@ from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import Request, section
 from jaxrl.config.settings import NO_TARGET, RunSettings
-from jaxrl.config.sweeps import LISTED
+from jaxrl.config.sweeps import LISTED, candidates
 from jaxrl.configurable import subclasses
 from jaxrl.envs import loading, wrapped
 from jaxrl.envs.interface import check_own
@@ -28,9 +28,9 @@ from jaxrl.loop.state import TrainState
 from jaxrl.machine import description, findings
 from jaxrl.storage import trust
 from jaxrl.storage.records import MemberRecord
-from jaxrl.trainer import automatic, own_classes, rates
+from jaxrl.trainer import automatic, own_classes, rates, warm_up
 from jaxrl.trainer.combinations import Combination, Combinations, UserObjects, algo_class
-from jaxrl.trainer.placement import check_physics, choose_spread, find_device, place
+from jaxrl.trainer.placement import check_physics, choose_spread, find_device, keeps_physics, place
 
 _INT32_MAX = 2**31 - 1
 _EVALUATIONS_FOR_A_TARGET = 20
@@ -66,18 +66,23 @@ class Population:
     def __init__(self, request: Request, objects: UserObjects, combinations: Sequence[Combination], first: int) -> None:
         """`first` is the number of the first member."""
         chosen = [combination.overrides for combination in combinations]
+        has_one_length = not candidates(request.values, "total_steps")
         self.request = request = request.choose(chosen[0])
         """The settings that were given for the first member."""
         self.pbt = request.pbt
         trust.check(request)
         self.names, self.objects = {"env": request.env, "algo": request.algo}, objects
         self.device = find_device(request.get("device"))
+        self.keeps_physics = keeps_physics(request)
+        """Whether the physics is one that a stored run named, which goes on even if it differs from C MuJoCo."""
         self._physics_was_auto = "physics" in automatic.stored_settings(request)
         cls = algo_class(request.algo, objects.algo)
         written = subclasses.written_by_user(cls)
         like = loading.preset_name(request.env, objects.env)
         self.settings, algo_values = request.resolve(cls, self.device.platform, written, like)
         self.preset_values = request.preset_values(cls, self.device.platform, written, like)
+        if has_one_length:  # A run stores one warm-up for all its lengths.
+            algo_values |= warm_up.shortened(request, self.settings, algo_values)
         self.unplaced_env, self.env_settings = loading.make_env(request.env, request.env_values, objects.env)
         source = cls if objects.algo is None else objects.algo
         self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
@@ -200,7 +205,7 @@ class Population:
     def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:
         started = time.perf_counter()
         try:
-            env, where = place(self.unplaced_env, self.settings.physics, self.device)
+            env, where = place(self.unplaced_env, self.settings.physics, self.device, self.keeps_physics)
         except ConfigError:
             if not self._physics_was_auto:
                 raise

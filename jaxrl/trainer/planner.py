@@ -9,7 +9,7 @@ import jax
 from jaxrl.config.request import Request
 from jaxrl.loop import hosts
 from jaxrl.storage.folder import RunFolder, destination
-from jaxrl.trainer import automatic, idle, measuring, resuming, stored_config
+from jaxrl.trainer import automatic, former, idle, measuring, resuming, stored_config, warm_up
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.measuring import DeviceChoice, Settings
 from jaxrl.trainer.plan import Plan, Population
@@ -20,7 +20,7 @@ class Planner:
     """Keeps the plan for a request, and makes it again when a resumed folder or a faster device changes settings."""
 
     def __init__(self, request: Request, objects: UserObjects, resumed: RunFolder | None) -> None:
-        self._request, self._objects = request, objects
+        self._request, self._objects = former.inherited(request), objects
         self._planned: Request | None = None
         self._devices_timed = False
         self.device_choice: DeviceChoice | None = None
@@ -38,6 +38,10 @@ class Planner:
             self._make_plan(resumed)
             if self._request.get("resume") and not resumed:
                 idle.check(self.plan, self._request)
+            if not resumed and self.plan.request.gave(warm_up.KEY):
+                warm_up.check(
+                    [(member.algo, one.total_steps) for one in self.plan.populations for member in one.members]
+                )
             if not folder:
                 idle.check_without_folder(self._request)
             self.choose_device(resumed)
@@ -53,26 +57,18 @@ class Planner:
     def choose_device(self, resumed: RunFolder | None = None) -> None:
         """Runs the platform check. It then times what `auto` leaves open and no rule can settle, once."""
         plan, request, findings = self.plan, self.plan.request, self.plan.findings
-        if self._devices_timed or request.get("debug") or jax.process_count() > 1:
+        if self._devices_timed or jax.process_count() > 1:
             return
         # On a resume, only a stored choice that no longer holds is timed again.
         is_open = {key for key in ("device", "physics") if request.get(key) == "auto"}
         is_open &= automatic.stored_settings(request) if resumed else is_open
-        may_leave = "device" in is_open and request.get("num_devices") < 2
-        doubts = [measuring.doubt(population, findings) for population in plan.populations]
 
         def planned(settings: Settings) -> Population:
             other = resuming.request(self._request.overridden(settings), resumed)
             return (Plan(other, self._objects) if settings else plan).populations[0]
 
-        choice: tuple[Settings, DeviceChoice | None]
-        if "physics" in is_open and (rivals := measuring.rival_physics(plan.populations)):
-            choice = measuring.fastest_physics(rivals, may_leave, planned)
-        elif may_leave and doubts[0] and all(doubts):
-            choice = measuring.fastest_device(doubts[0], planned)
-        else:
-            return
-        self._devices_timed, (settings, self.device_choice) = True, choice
+        settings, self.device_choice = measuring.choose(plan, is_open, planned)
+        self._devices_timed = bool(settings or self.device_choice)
         if settings:
             self._request = self._request.overridden(settings)
             self._make_plan(resumed)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.algorithms.schedules.schedule import Schedule
-from jaxrl.config import expressions, options, references, sources, spelling, sweeps
+from jaxrl.config import expressions, former, options, references, sources, spelling, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import ENVS, UNSTORED
@@ -98,6 +98,8 @@ def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
     # A setting that the folder lacks, and that is not given now, came with a later release.
     changed = {key: pair for key, pair in changed.items() if key in before or key in plan.request.values}
     changed = {key: pair for key, pair in changed.items() if not (key in OFF_IN_OLDER_RUNS and pair == (None, "false"))}
+    if changed.get(former.ACTUATORS) == (None, "auto"):  # That is how the run was trained, too.
+        del changed[former.ACTUATORS]
     for key, pair in changed.items():
         if key in wrappers:  # These are stored only where they are not 1.
             raise _refusal(key, pair[0] or 1, pair[1] or 1, folder)

@@ -277,3 +277,10 @@ def test_pixels_that_no_byte_holds_end_a_run_and_whole_floats_do_not():
     for pixel in (0.5, 256.0, -1.0):
         with pytest.raises(jaxrl.ConfigError, match=f"the value {pixel:g}.*declare a Box of floats"):
             train(pixel)
+
+
+def test_no_run_ends_within_its_warm_up():
+    assert jaxrl.Trainer("pendulum", "sac", total_steps=600).algo.learning_starts == 300
+    assert jaxrl.Trainer("pendulum", "sac", preset="parity", total_steps=600).algo.learning_starts == 1000
+    with pytest.raises(jaxrl.ConfigError, match="before its first update"):
+        jaxrl.Trainer("pendulum", jaxrl.SAC(learning_starts=1000), total_steps=600).run()

@@ -1,0 +1,30 @@
+"""Keeps an off-policy run from ending within its warm-up of random actions, with a policy that has learned nothing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxrl.algorithms.base import Algorithm
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.request import Request
+from jaxrl.config.settings import RunSettings
+
+_NAME = "learning_starts"
+KEY = f"algo.{_NAME}"
+
+
+def shortened(request: Request, settings: RunSettings, algo_values: Mapping[str, Any]) -> dict[str, int]:
+    """Returns a warm-up of half the run, if that of the default preset would take all of it."""
+    is_presets = settings.preset == "fast" and KEY not in request.values
+    return (
+        {_NAME: settings.total_steps // 2} if is_presets and algo_values.get(_NAME, 0) >= settings.total_steps else {}
+    )
+
+
+def check(members: Sequence[tuple[Algorithm, int]]) -> None:
+    """Takes each member's algorithm and env steps, and refuses a run in which none would get to an update."""
+    if all(getattr(algo, _NAME, 0) > steps for algo, steps in members):
+        algo, steps = members[0]
+        raise ConfigError(
+            f"{KEY}={getattr(algo, _NAME)} would end this run of {steps:,} steps before its first update: lower it, or"
+            " raise total_steps"
+        )
