@@ -106,7 +106,7 @@ def cached_program(
 ) -> Kernel:
     """Like `cached_kernel`, for a function in the language of `lanes`. With `double`, it computes in float64.
 
-    With `redo`, the function returns its result and a float, which is above zero where `redo` is to replace that result.
+    With `redo`, the function returns its result and a float, which is above zero where `redo` must replace it.
     """
     if redo:
         result = result, jax.ShapeDtypeStruct((), np.float32)

@@ -43,6 +43,9 @@ class MujocoTask(Randomized, hooks.Hooks):
     positions in `data` are then measured from where the robot was. Walls and the like stay where they are in the world.
     """
 
+    reads_substeps: ClassVar[bool] = False
+    """Whether `data.substeps` has the state and the fields in `reads` after every physics step of an env step."""
+
     def __init_subclass__(cls) -> None:
         hooks.check_subclass(cls)
         if isinstance(spec := vars(cls).get("model"), mujoco.MjSpec):
@@ -95,7 +98,7 @@ class MujocoTask(Randomized, hooks.Hooks):
         for name in set(self.reads) - set(READABLE):
             raise unknown("field in `reads`", name, READABLE)
         self._check_model()
-        return self._space_of(jax.eval_shape(lambda: self._sense(jax.random.key(0), self.__blank_data())))
+        return self._space_of(jax.eval_shape(lambda: self._sense(jax.random.key(0), self.__held(self.__blank_data()))))
 
     @property
     def action_space(self) -> spaces.Box:
@@ -142,7 +145,13 @@ class MujocoTask(Randomized, hooks.Hooks):
         derived = backend.derive(physics, self._own_values(variation, 0, notes, {})) if self._carries_derived else {}
         data = Data(physics, derived, notes, names_in(self.model))
         state = TaskState(*self._centred(data), jnp.int32(0), variation, self.__first_delay(key))
-        return state, self._sense(noise_key, data)
+        return state, self._sense(noise_key, self.__held(data))
+
+    def __held(self, data: Data) -> Data:
+        """Returns the data at the start of an episode, as if the env had held still for a step."""
+        if not (self.reads_substeps and self._carries_derived):
+            return data
+        return data.with_substeps(*jax.tree.map(lambda x: jnp.stack([x] * self.substeps), (data.physics, data.derived)))
 
     def __first_delay(self, key: jax.Array) -> Delay | None:
         ends = self.__hook("action_delay")()
@@ -160,7 +169,11 @@ class MujocoTask(Randomized, hooks.Hooks):
         given = self._own_values(state.variation, state.steps, before.notes, commanded)
         anchored = self._centring.anchored or not task_fields.TIE_TO_A_PLACE.isdisjoint(given)
         start = self._moved(before, state.origin) if anchored else before
-        physics, derived = self.physics.step(start.physics, ctrl, given)
+        if self.reads_substeps:
+            each = self.physics.steps(self.substeps, start.physics, ctrl, given)
+            before, (physics, derived) = before.with_substeps(*each), jax.tree.map(lambda stack: stack[-1], each)
+        else:
+            physics, derived = self.physics.step(start.physics, ctrl, given)
         after = before.replace(physics=physics, derived=derived)
         return self._moved(after, -state.origin) if anchored else after
 
@@ -184,6 +197,10 @@ class MujocoTask(Randomized, hooks.Hooks):
 
     def __fields(self, notes: Notes) -> Given:
         return task_fields.checked(self.model, self.__hook("fields")(notes), "fields")
+
+    @property
+    def _steps_per_call(self) -> int:
+        return 1 if self.reads_substeps else self.substeps
 
     @property
     def _physics_inputs(self) -> tuple[str, ...]:
@@ -245,11 +262,13 @@ class MujocoTask(Randomized, hooks.Hooks):
     def _centred(self, data: Data) -> tuple[Data, jax.Array]:
         """Moves the robot back to the origin for the next step. Returns the new data, and how far away it was."""
         distance = jnp.pad(data.qpos[: self.centred_axes], (0, 3 - self.centred_axes))
-        return self._moved(data if self._carries_derived else data.replace(derived={}), -distance), distance
+        carried = data.replace(derived=data.derived if self._carries_derived else {}, stack=None)
+        return self._moved(carried, -distance), distance
 
     def _moved(self, data: Data, offset: jax.Array) -> Data:
         qpos, derived = self._centring.moved(data.qpos, data.derived, offset)
-        return data.replace(physics=data.physics._replace(qpos=qpos), derived=derived)
+        stack = None if data.stack is None else self._moved(data.stack, offset)
+        return data.replace(physics=data.physics._replace(qpos=qpos), derived=derived, stack=stack)
 
     def _space_of(self, obs: Any) -> spaces.Space:
         if isinstance(obs, Mapping):

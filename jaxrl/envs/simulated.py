@@ -84,7 +84,7 @@ class Simulated(Env):
 
     def choose_physics(self, backend: str, platform: str | None = None) -> backends.Choice:
         reads, ranges = tuple(self.reads), self._variation_range
-        return backends.load(self.model, self.substeps, backend, platform, reads, ranges, self._physics_inputs)
+        return backends.load(self.model, self._steps_per_call, backend, platform, reads, ranges, self._physics_inputs)
 
     def physics_for(self, placement: Placement) -> backends.Choice:
         """Chooses the back end. One that the run names comes first, then one that this env was made with."""
@@ -100,6 +100,11 @@ class Simulated(Env):
     def _revisions(self) -> tuple[models.Revision, ...]:
         """The current revisions of the files that the env's model is read from."""
         return ()
+
+    @property
+    def _steps_per_call(self) -> int:
+        """The physics steps in one call of the back end."""
+        return self.substeps
 
     @property
     def _variation_range(self) -> VariationRange | None:

@@ -76,12 +76,13 @@ class Part:
             raise AttributeError(f"a {self._kind} has no {attribute!r}: it has {', '.join(fields)}")
         values = getattr(self._data, fields[attribute])
         entries = functools.partial(self._data.names.entries, self._kind, field=fields[attribute])
+        each_substep = (slice(None),) * self._data.is_stack
         if isinstance(self._names, str):
-            return values[entries(self._names)]
+            return values[*each_substep, entries(self._names)]
         rows = [entries(name) for name in self._names]
         if len({np.shape(row) for row in rows}) != 1:
             raise ConfigError(f"the {self._kind}s {list(self._names)} are not of one size: read them one at a time")
-        return values[np.array(rows)]
+        return values[*each_substep, np.array(rows)]
 
 
 class Data(struct.PyTreeNode):
@@ -96,6 +97,22 @@ class Data(struct.PyTreeNode):
     notes: Notes = struct.field(default_factory=dict)
     """The task's own state beside the physics, such as a goal or the last action."""
     names: Names = struct.field(pytree_node=False, default=Names())
+    stack: "Data | None" = None
+    """What `substeps` gives."""
+    is_stack: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def substeps(self) -> "Data":
+        """The data after each physics step of the last env step. Every field has those steps as its first axis."""
+        if self.stack is None:
+            raise ConfigError(
+                "data has no `substeps`: set `reads_substeps = True` in the task. `before` never has them, nor, if"
+                " `carries_reads` gives False, the data at the start of an episode: keep what those need in the notes"
+            )
+        return self.stack
+
+    def with_substeps(self, physics: PhysicsState, derived: Derived) -> "Data":
+        return self.replace(stack=Data(physics, derived, names=self.names, is_stack=True))
 
     def __getattr__(self, name: str) -> jax.Array:
         if name in STATE:

@@ -111,6 +111,17 @@ class Physics(abc.ABC):
         """
         return self._run(self.substeps, self.reads, *self._arguments(state, ctrl, given))
 
+    def steps(self, count: int, state: PhysicsState, ctrl: jax.Array, given: Given) -> Stepped:
+        """Calls `step` `count` times, advancing a given `time`, and returns all the results along a first axis."""
+        seconds = self.substeps * given.get("opt.timestep", self.model.opt.timestep)
+
+        def one(state: PhysicsState, number: jax.Array) -> tuple[PhysicsState, Stepped]:
+            now = {"time": given["time"] + number * seconds} if "time" in given else {}
+            stepped = self.step(state, ctrl, given | now)
+            return stepped[0], stepped
+
+        return jax.lax.scan(one, _rounded(state), jnp.arange(count))[1]
+
     def forward(self, state: PhysicsState, ctrl: jax.Array, given: Own = None) -> Derived:
         """Returns the derived fields of a state, as `mj_forward` gives them."""
         return self._run(0, self.reads, *self._arguments(state, ctrl, given))[1] if self.reads else {}

@@ -11,6 +11,9 @@ from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.physics import c_model
 from jaxrl.physics.base import READABLE
 
+TIME_REST = "time_rest"
+"""The field that holds what float32 has no digits for in `time`."""
+
 
 class Field(NamedTuple):
     """The name of one field of a `Data`, with its shape and type in one env."""
@@ -43,6 +46,8 @@ class Data:
                 raise self._missing(name)
             # JAX also builds trees of other things, such as the axes to map over.
             values[name] = _converted(fields[name], value) if hasattr(values[name], "shape") else value
+        if "time" in changes and TIME_REST not in changes and hasattr(values[TIME_REST], "shape"):
+            values[TIME_REST] = jnp.zeros_like(values[TIME_REST])
         return Data(self._layout, values)
 
     def __getattr__(self, name: str) -> jax.Array:

@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 import os
+import threading
 import warnings
 from collections.abc import Collection
 from typing import Any
@@ -54,6 +55,8 @@ class MujocoPhysics(Physics):
         self._first_engine_state = engine_state(self.model)
         self._batches: dict[tuple[int, bool, tuple[str, ...]], batch.Batch] = {}
         self._scratch = mujoco.MjData(self.model)
+        self._lock = threading.Lock()
+        """Callbacks from several devices or threads can overlap, which a `Batch` forbids."""
 
     def _run(
         self, substeps: int, reads: tuple[str, ...], state: PhysicsState, ctrl: jax.Array, given: Given
@@ -86,8 +89,7 @@ class MujocoPhysics(Physics):
         carried = inputs.pop("engine", None)
         # MuJoCo takes a NaN control for zero, and leaves a simulation that fails where it was.
         failed = ~np.isfinite(np.hstack([value.reshape(count, -1) for value in inputs.values()])).all(axis=1)
-        # Callbacks from several devices or threads can overlap, which a `Batch` forbids. This also keeps them apart.
-        with models.quietly(), np.errstate(all="ignore"):
+        with self._lock, models.quietly(), np.errstate(all="ignore"):
             sims, ids = self._batch(max(count, room), substeps > 0, reads), np.arange(count) if room > count else None
             engine = [sims.bind(name).reshape(sims.nsim, -1)[:count] for name in _ENGINE_FIELDS]
             self._load(sims, engine, carried, inputs)

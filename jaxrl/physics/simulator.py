@@ -4,6 +4,7 @@ import copy
 import os
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,7 @@ from jaxrl.physics.base import (
     has_engine_state,
     nominal,
 )
-from jaxrl.physics.data import Data, Field, attribute, one_env
+from jaxrl.physics.data import TIME_REST, Data, Field, attribute, one_env
 
 
 class Simulator:
@@ -107,6 +108,7 @@ class Simulator:
             choice = backends.load(self.model, self.substeps, physics, platform, self.reads, given=self._given)
         except UnsupportedModel as error:
             raise ConfigError(f"no physics back end supports {error}") from None
+        choice.refuse_if_wrong()
         if choice.note:
             warnings.warn(choice.note, stacklevel=3)
         if self._has_engine_state:  # Delays need the time in float64, so there C keeps it.
@@ -121,6 +123,7 @@ class Simulator:
             name: np.array(getattr(data, name), bool if name == "eq_active" else np.float32)
             for name in (*STATE, "ctrl", *INPUTS, *self.reads)
         }
+        values[TIME_REST] = np.array(data.time - np.float64(values["time"]), np.float32)
         values |= {attribute(name): nominal(self.model, name) for name in self.varies}
         if self._has_engine_state:
             values["engine"] = engine_state(self.model, data).view(np.uint32)
@@ -132,12 +135,29 @@ class Simulator:
 
     def _stepped(self, values: Given) -> Given:
         state, derived = self._physics.step(*self._arguments(values))
-        time = values["time"] + self.substeps * values.get("opt_timestep", self._timestep)
+        seconds = self.substeps * values.get("opt_timestep", np.float64(self._timestep))
+        clock = dict(zip(("time", TIME_REST), _later(values["time"], values[TIME_REST], seconds), strict=True))
         stepped = {name: value for name, value in state._asdict().items() if value is not None}
-        return values | stepped | {"time": time} | derived
+        return values | stepped | clock | derived
 
     def _evaluated(self, values: Given) -> Given:
         return values | self._physics.forward(*self._arguments(values))
+
+
+def _later(time: jax.Array, rest: jax.Array, seconds: Any) -> tuple[jax.Array, jax.Array]:
+    """Adds to a time that is the sum of two float32s, so that each step's rounding is kept and none builds up."""
+    rounded = seconds.astype(np.float32)
+    # Without the barrier, XLA would join the constants of two sums.
+    step = jax.lax.optimization_barrier(rounded)
+    total, lost = _exact_sum(time, step)
+    return _exact_sum(total, lost + (rest + (seconds - rounded).astype(np.float32)))
+
+
+def _exact_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns a + b, and what rounding took from it (Knuth's two-sum)."""
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
 
 
 def _names(argument: str, names: Iterable[str]) -> tuple[str, ...]:

@@ -268,3 +268,16 @@ def test_data_says_how_to_get_a_field_and_how_to_change_one(plain):
 def test_importing_the_package_loads_neither_jax_nor_mujoco():
     script = "import sys, jaxrl.physics; assert not {'jax', 'mujoco', 'numpy'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("varies", [(), ("opt.timestep",)])
+def test_time_does_not_drift(varies):
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><option timestep=".0007"/><worldbody><body><joint/><geom size=".1"/></body></worldbody></mujoco>'
+    )
+    sim = Simulator(model, substeps=3, varies=varies)
+    run = jax.jit(lambda data: jax.lax.fori_loop(0, 50_000, lambda _, data: sim.step(data), data))
+    for start in (0, 3600, 1e6):  # At the last, one step is less than float32's last digit.
+        data = run(sim.make_data().replace(time=start))
+        assert float(data.time) == pytest.approx(start + 105, rel=2e-7)
+    assert float(sim.step(data.replace(time=0)).time) == pytest.approx(0.0021, rel=2e-7)

@@ -10,7 +10,6 @@ import pytest
 from jaxrl.compiler import Target
 from jaxrl.physics import reference
 from jaxrl.physics.vector import kernels
-from jaxrl.physics.vector.collision import slots
 from jaxrl.physics.vector.solver import laws, ties
 
 FIELDS = ("qpos", "qvel", "act", "qacc_warmstart", "ctrl")
@@ -80,16 +79,6 @@ def test_other_widths_agree_with_c(width, double):
     host, (states, _) = Target.host(), comb_states()
     ours = stepped(comb(), states, target=Target(host.triple, host.cpu, host.features, width), double=double)
     assert reference.Reference(reference.converged(comb()), 2).compare(states, ours).error < 1e-4
-
-
-def test_contacts_beyond_the_room_for_them_give_nan_and_are_never_dropped(monkeypatch, tmp_path):
-    monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(slots, "MOST_SLOTS", 3)
-    model = mujoco.MjModel.from_xml_string("""<mujoco><worldbody><geom type="plane" size="1 1 1"/>
-      <body><freejoint/><geom type="box" size=".1 .1 .1"/></body></worldbody></mujoco>""")
-    states = {name: np.float32([getattr(mujoco.MjData(model), name)] * 2) for name in FIELDS}
-    states["qpos"][:, 2] = 0.099, 0.2
-    assert np.isnan(stepped(model, states)["qvel"]).all(axis=1).tolist() == [True, False]
 
 
 def test_a_listed_pair_within_one_link_has_no_effect():

@@ -69,7 +69,7 @@ def terms(m: Parameters, contact: Any, condim: int, origin: Array, velocity: Arr
 
 
 def sizes(m: Parameters, terms: dict[str, Any], arm: Array) -> Array:
-    """Returns a constraint's stiffness along its normal and a tangent when it sticks, and that times the `arm` squared."""
+    """Returns a sticking contact's stiffness along its normal plus a tangent, and that times the `arm` squared."""
     normal, *others = terms["scales"]
     along, across = (2 * len(others), 2) if others and not is_elliptic(m) else (1, 1)
     linear = terms["stiffness"] * (along * normal**2 + across * sum(scale**2 for scale in others[:1]))
