@@ -19,6 +19,7 @@ from gymnasium.vector.utils import batch_space
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import actions as action_spaces
+from jaxrl.envs import ending
 from jaxrl.envs.base import Env
 from jaxrl.envs.batched import AutoReset, strongly_typed, where_each
 from jaxrl.envs.observations import Layout
@@ -228,10 +229,10 @@ class _Programs:
     ) -> tuple[_Instances, jax.Array]:
         """Starts episodes at these indices. Where a first observation is not finite, the last one stands in for it."""
         env, old = strongly_typed(self._env), jax.tree.map(lambda leaf: leaf[indices], instances)
-        started = (
-            jax.vmap(env.reset)(_wrapped(keys)) if afresh else jax.vmap(env._next_episode)(_wrapped(keys), old.state)
-        )
-        new = self._held(*started)
+        if afresh:
+            new = self._held(*jax.vmap(env.reset)(_wrapped(keys)))
+        else:  # After a step that was not finite, the state is the one before it, in which the episode still went on.
+            new = self._held(*jax.vmap(env._next_episode)(_wrapped(keys), ending.declared(old.state)))
         sound = self._limits.allow(new.obs, jnp.zeros(len(indices)))
         new = new._replace(obs=where_each(sound, new.obs, old.obs))
         return jax.tree.map(lambda leaf, rows: leaf.at[indices].set(rows), instances, new), sound

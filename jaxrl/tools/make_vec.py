@@ -10,12 +10,14 @@ from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request
 from jaxrl.config.sweeps import Sweep
-from jaxrl.envs import loading, wrapped
+from jaxrl.envs import loading
+from jaxrl.envs.adapters.guarded import guarded
 from jaxrl.envs.base import Env
-from jaxrl.envs.interface import check_interface
+from jaxrl.envs.interface import check_own
 from jaxrl.envs.vector import JaxVectorEnv
 from jaxrl.loop.programs import on
-from jaxrl.trainer.placement import check_physics, find_device, place
+from jaxrl.trainer import idle
+from jaxrl.trainer.placement import check_physics, settle
 from jaxrl.trainer.trainer import describe
 
 
@@ -41,6 +43,7 @@ def make_vec(
     if swept := [key for key, value in request.values.items() if isinstance(value, Sweep)]:
         raise ConfigError(f"a vector env takes one value of {swept[0]}: make one for each")
     made, _ = loading.make_env(request.env, request.env_values, given)
+    idle.check_env(request, made, given)
     check_physics(made, request.env, request.get("physics"))
     if not isinstance(made, Env):
         if made.host.worker_count or request.get("device") not in ("auto", "cpu"):
@@ -48,12 +51,12 @@ def make_vec(
                 f"{request.env} is a Gymnasium env, which make_vec steps in this process: remove workers and device, or"
                 " use gymnasium.vector.AsyncVectorEnv"
             )
-        return SyncVectorEnv([made.host.make] * request.get("num_envs"), autoreset_mode=mode)
-    device = find_device(request.get("device"))
-    placed: Any = place(made, request.get("physics"), device)[0]
-    if not type(own := wrapped.bare(placed)).__module__.startswith("jaxrl."):
-        with on(device):
-            check_interface(own)
+        return SyncVectorEnv(
+            [functools.partial(guarded, made.host.make)] * request.get("num_envs"), autoreset_mode=mode
+        )
+    placed, device, _ = settle(made, request)
+    with on(device):
+        check_own(placed)
     return JaxVectorEnv(placed, request.get("num_envs"), mode, functools.partial(on, device))
 
 

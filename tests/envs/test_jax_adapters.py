@@ -123,3 +123,14 @@ def test_a_brax_env_on_our_physics_steps_as_on_its_own(name):
 def test_bad_input(env, message):
     with pytest.raises(jaxrl.ConfigError, match=message):
         jaxrl.Trainer(env)
+
+
+def test_a_parameter_without_effect_is_refused():
+    jaxrl.make_vec("gymnax/CartPole-v1", gravity=5.0, max_episode_steps=9)
+    for name, settings, key in [
+        ("gymnax/CartPole-v1", {"gravity": 5.0, "masscart": 2.0}, "masscart"),  # Its step reads only `total_mass`.
+        ("gymnax/CartPole-v1", {"max_episode_steps": 9, "max_steps_in_episode": 7}, "max_episode_steps"),
+        ("brax/inverted_pendulum", {"debug": True}, "debug"),
+    ]:
+        with pytest.raises(jaxrl.ConfigError, match=f"env.{key} has no effect"):
+            jaxrl.make_vec(name, **settings)

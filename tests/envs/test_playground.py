@@ -15,7 +15,7 @@ import jaxrl
 from jaxrl import ConfigError
 from jaxrl.cli import play
 from jaxrl.cli.train_help import train_help
-from jaxrl.config import preset
+from jaxrl.config import preset, request
 from jaxrl.envs import loading, placing
 from jaxrl.envs.adapters.playground import env as adapter
 from jaxrl.envs.adapters.playground import library, meshes, restarts, threefry
@@ -215,10 +215,13 @@ def test_bad_settings_are_refused_with_the_fix(name, settings, message):
 
 
 @pytest.mark.slow
-def test_a_setting_that_the_task_never_reads_is_warned_of():
-    with pytest.warns(UserWarning, match="has no effect") as caught:
-        make("Go1JoystickFlatTerrain", "mujoco", history_len=3, **{"reward_config.scales.pose": 1})
-    assert [str(one.message).split()[0] for one in caught if "has no effect" in str(one.message)] == ["env.history_len"]
+def test_a_setting_that_the_task_never_reads_is_refused():
+    settings = {"env.history_len": 3, "env.reward_config.scales.pose": 1}
+    assert list(make("Go1JoystickFlatTerrain", "mujoco", **request.section("env.", settings)).idle_settings()) == [
+        "history_len"
+    ]
+    with pytest.raises(ConfigError, match=r"env\.history_len has no effect"):
+        jaxrl.Trainer("playground/Go1JoystickFlatTerrain", **settings)
 
 
 def test_help_lists_the_keys_that_a_task_takes():

@@ -196,3 +196,46 @@ def test_bad_calls_are_refused_and_change_nothing():
     assert envs.step([1, -1])[0]["where"].tolist() == [[1, -1], [-1, -1]]
     with pytest.raises(jaxrl.ConfigError, match="reset gives an observation that is not finite"):
         jaxrl.make_vec(type("Void", (Steady,), {"reset": lambda self, key: (0, jnp.full(1, jnp.nan))})).reset()
+
+
+class Fragile(gymnasium.Env):
+    """Counts its steps in one array. An action of 1 spoils that for the rest of the episode."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.count = np.zeros(1, np.float32)
+        return self.count, {}
+
+    def step(self, action):
+        self.count += np.nan if action else 1
+        return self.count, 1.0, False, False, {}
+
+
+def test_a_gymnasium_env_recovers_from_a_step_that_is_not_finite():
+    envs = jaxrl.make_vec(Fragile, 2)
+    envs.reset()
+    envs.step([0, 0])
+    obs, reward, _, truncated, infos = envs.step([1, 0])
+    assert (obs.tolist(), reward.tolist()) == ([[1], [2]], [0, 1])
+    assert truncated.tolist() == infos["nonfinite"].tolist() == [True, False]
+    assert envs.step([0, 0])[0].tolist() == [[0], [3]]
+
+
+@pytest.mark.parametrize(("mode", "frames"), [("next_step", 1), ("same_step", 2), ("disabled", 1)])
+def test_a_playground_env_recovers_from_a_step_that_is_not_finite(mode, frames):
+    pytest.importorskip("mujoco_playground")
+    envs = jaxrl.make_vec("playground/CartpoleBalance", 2, physics="mujoco", autoreset_mode=mode, frame_stack=frames)
+    envs.reset(seed=0)
+
+    def spoilt(path, leaf):
+        return leaf.at[0].set(jnp.nan) if "qvel" in jax.tree_util.keystr(path) else leaf
+
+    envs._instances, idle = jax.tree.map_with_path(spoilt, envs._instances), np.zeros((2, 1))
+    assert envs.step(idle)[3].tolist() == [True, False]
+    if mode == "disabled":
+        envs.reset(options={"reset_mask": np.array([True, False])})
+    for _ in range(3):
+        obs, _, _, truncated, infos = envs.step(idle)
+        assert obs[0].ravel()[-4] == pytest.approx(1, abs=0.01)  # The cosine of a pole that is upright.
+        assert not truncated.any() and "nonfinite" not in infos

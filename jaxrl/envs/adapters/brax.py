@@ -62,6 +62,9 @@ class BraxEnv(Simulated):
 
     reads = ("xpos", "xquat", "cvel", "subtree_com")
 
+    def idle_settings(self) -> dict[str, str]:
+        return {"debug": "since it is for brax's own physics: remove it"} if self.source.env._debug else {}
+
     @property
     def model(self) -> mujoco.MjModel:
         return self.source.model

@@ -61,12 +61,25 @@ class GymnaxTask(_Gymnax):
 class _Source:
     env: Any
     params: Any
+    defaults: dict[str, Any]
+    """The usual value of each number or flag that was given another."""
+    overridden: tuple[str, ...]
+    """The option that was given under both its names, by the name that lost."""
 
 
 class GymnaxEnv(_Gymnax):
     """The env that `gymnax/ID` stands for."""
 
     source: _Source = internal()
+
+    def idle_settings(self) -> dict[str, str]:
+        """A parameter has no effect if the env is the same program with its default."""
+        env, params, defaults = self.source.env, self.source.params, self.source.defaults
+        idle = dict.fromkeys(self.source.overridden, "beside the other name of the time limit: remove one")
+        for name, default in defaults.items():
+            if _program(env, params) == _program(env, params.replace(**{name: default})):
+                idle[name] = "since gymnax's env never reads it: remove it"
+        return idle
 
     def _source(self) -> tuple[Any, Any]:
         return self.source.env, self.source.params
@@ -84,7 +97,23 @@ def make(name: str, options: dict[str, Any]) -> GymnaxEnv:
     if arguments := {key: value for key, value in options.items() if key not in fields}:
         env, params = call_with(functools.partial(gymnax.make, name), arguments, declared_by=type(env), also=fields)
     changes = {fields[key]: _like(getattr(params, fields[key]), key, options[key]) for key in options if key in fields}
-    return GymnaxEnv(source=_Source(env, params.replace(**changes)))
+    usual = {name: getattr(params, name) for name in changes}
+    defaults = {name: one for name, one in usual.items() if type(one) in (bool, int, float) and one != changes[name]}
+    limits = [key for key in options if fields.get(key) == "max_steps_in_episode"]
+    return GymnaxEnv(source=_Source(env, params.replace(**changes), defaults, tuple(limits[:-1])))
+
+
+def _program(env: Any, params: Any) -> tuple[Any, ...]:
+    """Returns all that decides what an env does with these parameters."""
+    made = GymnaxEnv(source=_Source(env, params, {}, ()))
+
+    def first_step(key: jax.Array) -> Any:
+        state, obs = made.reset(key)
+        return obs, made.step(key, state, env.action_space(params).sample(key))
+
+    traced = jax.make_jaxpr(first_step)(jax.random.key(0))
+    constants = [np.asarray(one).tobytes() for one in traced.consts]
+    return str(traced.jaxpr), constants, made.observation_space, made.action_space
 
 
 def _like(default: Any, key: str, value: Any) -> Any:

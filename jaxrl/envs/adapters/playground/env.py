@@ -19,7 +19,7 @@ from jaxrl.compiler.pipeline import fingerprint
 from jaxrl.config import options
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import internal
-from jaxrl.envs import soundness
+from jaxrl.envs import ending, soundness
 from jaxrl.envs.adapters.playground import library, restarts
 from jaxrl.envs.adapters.playground.dataflow import Named, group, named
 from jaxrl.envs.adapters.playground.kernels import Compiled
@@ -34,7 +34,7 @@ _LASTING = ("info_curriculum_id",)
 """What outlives an episode. In Playground's own training all of `info` does, and only this curriculum relies on it."""
 
 
-class PlaygroundState(struct.PyTreeNode):
+class PlaygroundState(struct.PyTreeNode, ending.KnowsItsEnd):
     task: Arrays
     model: Arrays
     """The episode's own values of the model's randomised fields."""
@@ -48,6 +48,11 @@ class PlaygroundEnv(Simulated):
     task: Task = internal()
     episode_length: int = internal()
     action_repeat: int = internal()
+    unread: tuple[str, ...] = internal(())
+    """The given keys of the task's config that it never reads."""
+
+    def idle_settings(self) -> dict[str, str]:
+        return dict.fromkeys(self.unread, "with these settings, since Playground's task never reads it: remove it")
 
     @property
     def model(self) -> mujoco.MjModel:
@@ -72,9 +77,8 @@ class PlaygroundEnv(Simulated):
 
     def reset(self, key: jax.Array) -> tuple[PlaygroundState, Any]:
         first = self._method("reset")(named(key={WHOLE: jax.random.key_data(key)}))
-        return PlaygroundState(group(first, "state"), group(first, "model"), jnp.int32(0), jnp.bool_(False)), _obs(
-            first
-        )
+        state = PlaygroundState(group(first, "state"), group(first, "model"), jnp.int32(0), jnp.bool_(False))
+        return _following(ending.last(PlaygroundState), state), _obs(first)
 
     def step(self, key: jax.Array, state: PlaygroundState, action: jax.Array) -> tuple[PlaygroundState, TimeStep]:
         """Steps the task, which draws its random numbers from a key in its own state."""
@@ -96,8 +100,14 @@ class PlaygroundEnv(Simulated):
     def _next_episode(self, key: jax.Array, state: PlaygroundState) -> tuple[PlaygroundState, Any]:
         """Resets if the episode has ended. A run asks at every step, and otherwise discards the answer."""
         blank = _obs({name: jnp.zeros_like(like) for name, like in self.task.shapes.items() if name[0] == "obs"})
-        fresh, obs = restarts.where_ended(self.reset, key, state.ended, (state, blank))
-        return fresh.replace(task=fresh.task | {name: state.task[name] for name in _LASTING if name in state.task}), obs
+
+        def reset(key: jax.Array) -> tuple[PlaygroundState, Any]:
+            # A reset that lets the robot settle can blow up too. The next step then ends that episode.
+            fresh, obs = self.reset(key)
+            return fresh, jax.tree.map(lambda leaf: jnp.where(abs(leaf) < soundness.BLOWN_UP, leaf, 0), obs)
+
+        fresh, obs = restarts.where_ended(reset, key, state.ended, (state, blank))
+        return _following(state, fresh), obs
 
     def pose(self, state: PlaygroundState) -> Arrays:
         """Returns the fields of MjData that a picture of the state needs."""
@@ -139,11 +149,9 @@ def make(name: str, given: dict[str, Any]) -> PlaygroundEnv:
             listed = " ".join(f"env.{key}={value}" for key, value in chosen.items())
             raise ConfigError(f"Playground's {name} fails with {listed}: {' '.join(str(error).split())}") from error
     task, config = _BUILT[description]
-    env = PlaygroundEnv(task=task, episode_length=config.episode_length, action_repeat=config.action_repeat)
-    for key in chosen:
-        if key != settings.RANDOMIZE and not config.was_read(key):
-            warnings.warn(f"env.{key} has no effect: with these settings, {name} never reads it", stacklevel=1)
-    return env
+    lengths = {"episode_length": config.episode_length, "action_repeat": config.action_repeat}
+    unread = tuple(key for key in chosen if key != settings.RANDOMIZE and not config.was_read(key))
+    return PlaygroundEnv(task=task, unread=unread, **lengths)
 
 
 _BUILT: dict[str, tuple[Task, Any]] = {}
@@ -191,6 +199,12 @@ def _simulate(task: Task, physics: Physics, platform: str, count: int, fields: A
         physics = _choice(task, last + 1, physics.name, platform).physics
     state, derived = physics.step(state, ctrl, given)
     return {name: getattr(state, name) for name in STATE} | derived
+
+
+def _following(last: PlaygroundState | None, fresh: PlaygroundState) -> PlaygroundState:
+    """Returns a new episode's state with what it keeps of the last one's."""
+    kept = {name: last.task[name] for name in _LASTING if last and name in last.task and name in fresh.task}
+    return fresh.replace(task=fresh.task | kept)
 
 
 def _obs(values: Named) -> Any:

@@ -1,0 +1,43 @@
+"""Ends a Gymnasium env's episode at a step that is not finite, for a trainer other than ours."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from jaxrl.config.errors import ConfigError
+from jaxrl.envs.observations import Layout
+from jaxrl.envs.soundness import Limits
+
+
+def guarded(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
+    """Makes an env, and guards it unless its observations are of a kind that we cannot check, such as text."""
+    env = make()
+    try:
+        return _Guarded(env)
+    except ConfigError:
+        return env
+
+
+class _Guarded(gymnasium.Wrapper):
+    """As in training, such a step becomes a truncation with the observation before it and no reward."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._layout, self._limits = Layout.from_space(self.observation_space), Limits.create(self.observation_space)
+        self._last: Any = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._last = copy.deepcopy(obs)  # An env may write the next one into the same array.
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, *rest = self.env.step(action)
+        as_batch = self._layout.map(lambda part, leaf: np.reshape(leaf, (1, *part.shape)), obs)
+        if not self._limits.allow(as_batch, np.reshape(reward, 1))[0]:
+            return self._last, 0.0, False, True, {"nonfinite": True}
+        self._last = copy.deepcopy(obs)
+        return obs, reward, *rest
