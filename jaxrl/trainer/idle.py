@@ -4,6 +4,7 @@ An env or an algorithm declares such settings in `idle_settings`. Where a user's
 would read one, a trace of the program tells. What comes from a preset, a class or a stored run is never refused.
 """
 
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -49,10 +50,11 @@ def check_by_tracing(plan: Plan, among: Collection[str] | None = None) -> None:
         _refuse(_traced(population, plan.request, keys) for population in plan.populations)
 
 
-def check_without_folder(request: Request) -> None:
+def warn_without_folder(request: Request) -> None:
+    """It is no error, since one trainer may be run with a folder and without, and both runs are right."""
     key = "checkpoint_every"
     if request.gave(key) and any(checkpoint_interval(request.get(key))) and not _restates(request, key, None, {}):
-        raise ConfigError(f"{key} has no effect without a folder for the checkpoints: give one, with run(out=DIR)")
+        warnings.warn(f"this run writes no checkpoints, whatever {key} says: for those, use run(out=DIR)", stacklevel=5)
 
 
 def check_resume(plan: Plan, changed: Collection[str], has_begun: bool, is_finished: bool) -> None:

@@ -38,12 +38,12 @@ class Planner:
             self._make_plan(resumed)
             if self._request.get("resume") and not resumed:
                 idle.check(self.plan, self._request)
-            if not resumed and self.plan.request.gave(warm_up.KEY):
+            if self.plan.request.gave(warm_up.KEY) and not (resumed or self._request.get("init_from")):
                 warm_up.check(
                     [(member.algo, one.total_steps) for one in self.plan.populations for member in one.members]
                 )
             if not folder:
-                idle.check_without_folder(self._request)
+                idle.warn_without_folder(self._request)
             self.choose_device(resumed)
             if folder:
                 stored_config.check_storable(self.plan)

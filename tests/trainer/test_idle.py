@@ -95,8 +95,8 @@ def test_settings_that_go_together_are_taken():
 
 
 def test_checkpoints_need_a_folder():
-    with pytest.raises(jaxrl.ConfigError, match=r"checkpoint_every has no effect.*run\(out=DIR\)"):
-        jaxrl.Trainer(Steady, checkpoint_every="1m").run()
+    with pytest.warns(UserWarning, match=r"writes no checkpoints.*run\(out=DIR\)"):
+        prepare(jaxrl.Trainer(Steady, checkpoint_every="1m"))
 
 
 def test_an_inherited_setting_that_a_subclass_never_reads_is_refused():
