@@ -122,7 +122,7 @@ def _declared(population: Population, request: Request, keys: Iterable[str]) -> 
             return
         found = _prefixed("env.", swallowed | _idle_in(own.replace(**member.env_values) if member.env_values else own))
         if not population.settings.debug:  # That shrinks the algorithm's sizes.
-            found |= _prefixed("algo.", _idle_in_algo(member.algo, population.spec))
+            found |= _prefixed("algo.", in_algo(member.algo, population.spec))
         yield {key: found.get(key, "") for key in asked}
         asked = [key for key in asked if key in found]
 
@@ -142,8 +142,8 @@ def _idle_in(env: configurable.Configurable) -> dict[str, str]:
     return found
 
 
-def _idle_in_algo(algo: Algorithm, spec: Spec) -> dict[str, str]:
-    """Leaves out each setting that the methods of a user's subclass may have their own use for."""
+def in_algo(algo: Algorithm, spec: Spec) -> dict[str, str]:
+    """Returns an algorithm's idle settings, but for those that the methods of a user's subclass name."""
     idle = algo.idle_settings_on(spec) if hasattr(algo, "idle_settings_on") else algo.idle_settings()
     return {name: reason for name, reason in idle.items() if not subclasses.mentions(type(algo), name)}
 
