@@ -1,11 +1,12 @@
-"""Checks and times jaxrl on a GPU in under ten minutes, and writes one JSON file.
+"""Checks and times jaxrl on a GPU in under ten minutes, and writes one JSON file. It then runs the longer tests.
 
-    python benchmarks/gpu.py                  # needs the extras `cuda12` or `cuda13`, and `test`
+    python benchmarks/gpu.py                  # needs the extras `cuda13` and `test`
     python benchmarks/gpu.py --tiny           # a few small jobs, which show on any machine that the script works
 
 It runs the tests that use a GPU, and `jaxrl bench` for each back end on five robots, for Isaac Lab's tasks and for a
 sweep of 64 seeds. Compiling would take most of the time, so as many jobs as there are cores compile together. Then they
 are timed one by one, while all others wait. A job that fails or does not fit in the time is listed with the reason.
+The longer tests of Warp and MJX come last, with a limit of their own, and their result is added to the file.
 """
 
 import argparse
@@ -15,22 +16,28 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 from lab import PUBLISHED
 
+from jaxrl.physics.variables import ALLOW_INEXACT, WARP_DETERMINISTIC
+
 ROOT = Path(__file__).parents[1]
 ROBOTS = ("hopper", "ant", "humanoid", "go1-flat", "g1-flat")
 TIMING_SECONDS = 8
 """The time that is kept back for each job that waits to be timed."""
+SLOW_TESTS = ("--slow", "-m", "slow", "-k", "warp or mjx or accelerator", "tests/physics", "tests/envs/test_hooks.py")
 
 
 class Job(NamedTuple):
     section: str
     name: str
     settings: dict[str, Any]
+    variables: tuple[str, ...] = ()
+    """The environment variables to set to 1."""
 
 
 def jobs(device: str) -> list[Job]:
@@ -40,11 +47,13 @@ def jobs(device: str) -> list[Job]:
         return {"physics": physics, "device": "cpu" if physics in ("simd", "mujoco") else device, "num_envs": envs}
 
     warp = {"device": device, "physics": "warp"}
+    inexact = (ALLOW_INEXACT,)  # These are timed even if Warp fails the check, which `physics_note` then says.
     return [
         *(Job("physics", f"{robot} warp", {"env": robot, **on("warp", 8192)}) for robot in ROBOTS),
-        *(Job("isaac_lab", task, {"env": task, "preset": "isaaclab", **warp}) for task in PUBLISHED),
+        *(Job("isaac_lab", task, {"env": task, "preset": "isaaclab", **warp}, inexact) for task in PUBLISHED),
         Job("sweep", "64 seeds", {"env": "cartpole", "num_seeds": 64, "device": device}),
-        Job("playground", "Go1", {"env": "playground/Go1JoystickFlatTerrain", **warp}),
+        Job("playground", "Go1", {"env": "playground/Go1JoystickFlatTerrain", **warp}, inexact),
+        Job("physics", "go1-flat deterministic warp", {"env": "go1-flat", **on("warp", 8192)}, (WARP_DETERMINISTIC,)),
         *(
             Job("physics", f"{robot} {physics}", {"env": robot, **on(physics, envs)})
             for physics, envs in {"simd": 1024, "mjx": 8192, "mujoco": 256}.items()
@@ -65,18 +74,16 @@ def tiny_jobs(device: str) -> list[Job]:
 class Process:
     """A child with a folder of its own, through whose files it says how far it has got."""
 
-    def __init__(self, folder: Path, *arguments: str) -> None:
+    def __init__(self, folder: Path, *arguments: str, variables: tuple[str, ...] = ()) -> None:
         self.folder = folder
         folder.mkdir()
-        # By default, the first process would take three quarters of the GPU's memory.
-        variables = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         with (folder / "output").open("wb") as output:
             self._child = subprocess.Popen(
                 [sys.executable, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env=variables,
+                env=os.environ | dict.fromkeys(variables, "1"),
                 cwd=ROOT,
             )
 
@@ -98,15 +105,19 @@ class Process:
         return {"error": "\n".join(lines[-20:])} if self._child.returncode else {"passed": lines[-1]}
 
 
+def started_tests(folder: Path, arguments: Sequence[str]) -> Process:
+    return Process(folder, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments)
+
+
 def run_all(wanted: list[Job], tests: list[str], seconds: float, folder: Path) -> dict[str, Any]:
     deadline, width = time.monotonic() + seconds, max(psutil.cpu_count(), 4)
     found: dict[str, Any] = {job.section: {} for job in wanted}
-    testing = Process(folder / "tests", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
+    testing = started_tests(folder / "tests", tests)
     for first in range(0, len(wanted), width):
         wave = wanted[first : first + width]
         folders = [folder / str(first + index) for index in range(len(wave))]
         running = [
-            Process(own, __file__, "--job", json.dumps(job.settings), str(own))
+            Process(own, __file__, "--job", json.dumps(job.settings), str(own), variables=job.variables)
             for job, own in zip(wave, folders, strict=True)
         ]
         latest = deadline - min(TIMING_SECONDS * len(wave), (deadline - time.monotonic()) / 2)
@@ -146,15 +157,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results" / "gpu.json")
     parser.add_argument("--seconds", type=float, default=570, help="the most time for all jobs together")
+    parser.add_argument("--slow-seconds", type=float, default=3600, help="the most for the longer tests; 0 skips them")
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--job", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.job:
         return work(args.job[0], Path(args.job[1]))
     started = time.monotonic()
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    from jaxrl.machine import description, findings, hardware
+    from jaxrl.machine import backend, description, findings, hardware
 
+    backend.share_gpu_memory()  # The command line does the same, and the children inherit it.
     machine = description.describe()
     if machine.backend != "gpu" and not args.tiny:
         sys.exit(f"JAX has no GPU: {findings.why_no_gpu(machine)}. To try this script without one, add --tiny")
@@ -166,7 +178,13 @@ def main() -> None:
     about = {"hardware": hardware.hardware(), "versions": hardware.versions() | description.installed(["warp-lang"])}
     document = {"format": 1, "device": machine.backend, "seconds": time.monotonic() - started, **about, **found}
     args.out.write_text(json.dumps(document, indent=1), encoding="utf-8")
-    print(f"tests: {found['tests']}\nSaved in {args.out}")
+    print(f"tests: {found['tests']}\nSaved in {args.out}", flush=True)
+    if args.slow_seconds:
+        with tempfile.TemporaryDirectory() as folder:
+            testing = started_tests(Path(folder, "tests"), ["--slow", *tests] if args.tiny else SLOW_TESTS)
+            document["slow_tests"] = testing.finish(time.monotonic() + args.slow_seconds)
+        args.out.write_text(json.dumps(document, indent=1), encoding="utf-8")
+        print(f"slow tests: {document['slow_tests']}")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def test_the_notebook_goes_to_a_clip(tmp_path, monkeypatch):
 def test_the_benchmark_writes_its_figures_and_its_failures(tmp_path):
     subprocess.run([sys.executable, ROOT / "benchmarks/gpu.py", "--tiny", "--out", tmp_path / "gpu.json"], check=True)
     found = json.loads((tmp_path / "gpu.json").read_bytes())
-    assert found["tests"]["passed"].startswith("1 passed")
+    assert all(found[name]["passed"].startswith("1 passed") for name in ("tests", "slow_tests"))
     for result in (found["isaac_lab"]["cartpole-force"], found["sweep"]["2 seeds"]):
         assert min(result[name] for name in ("env_fps", "env_inference_fps", "train_fps", "peak_host_bytes")) > 0
     assert found["sweep"]["2 seeds"]["members"] == 2 and "finds no TPU" in found["physics"]["hopper tpu"]["error"]
