@@ -22,6 +22,10 @@ from jaxrl.physics.verification import Verdict
 _CLASSES = {"simd": "SimdPhysics", "mujoco": "MujocoPhysics", "mjx": "MjxPhysics", "warp": "WarpPhysics"}
 FASTEST_FIRST = {"cpu": ("simd",), "gpu": ("warp", "mjx"), "tpu": ("mjx",)}
 """The back ends that `auto` tries on each platform, before it falls back to C MuJoCo. Other platforms are as a TPU."""
+_MOST_REDONE = 0.02
+"""If `simd` leaves more of the probe states to C in float32, it tries float64, which is far faster than C."""
+_MOST_REDONE_BY_WARP = 0.25
+"""If Warp leaves more of them to C, its pass says little, and it would be slow."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,6 +166,8 @@ def _tried(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> Cho
         return _Rejection(backend, f"differs from it {_measured(verdict)}", verdict)
     if verdict.speedup is not None and verdict.speedup < 1:
         return _Rejection(backend, f"has only {verdict.speedup:.0%} of its speed on this model", verdict)
+    if backend == "warp" and verdict.redone > _MOST_REDONE_BY_WARP:
+        return _Rejection(backend, f"leaves {verdict.redone:.0%} of this model's steps to it", verdict)
     return _agreeing(physics, verdict)
 
 
@@ -215,9 +221,16 @@ def _checked(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> t
     for double in precisions:
         physics = _build(model, job, platform, backend, double)
         tried.append((physics, verification.verdict(physics, job.ranges, platform)))
-        if tried[-1][1].error <= TOLERANCE / 2:  # A narrow pass would not hold on states that the check never saw.
+        if _is_clear(tried[-1][1]) and tried[-1][1].redone <= _MOST_REDONE:
             break
+    if clear := [attempt for attempt in tried if _is_clear(attempt[1])]:
+        return min(clear, key=lambda attempt: attempt[1].redone)
     return min(tried, key=lambda attempt: attempt[1].error)
+
+
+def _is_clear(verdict: Verdict) -> bool:
+    """A narrow pass would not hold on states that the check never saw."""
+    return verdict.error <= TOLERANCE / 2
 
 
 def _agreeing(physics: Physics, verdict: Verdict) -> Choice:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from mujoco import batch
 
 from jaxrl.compiler import cache
 from jaxrl.compiler.pipeline import fingerprint
-from jaxrl.physics import models, probes, reference
+from jaxrl.physics import models, probes, redoing, reference
 from jaxrl.physics.base import Physics, PhysicsState, VariationRange
 from jaxrl.physics.reference import MOTION, TOLERANCE, Fields, Reference
 
@@ -36,6 +37,8 @@ class Verdict(NamedTuple):
     """How far the model's own solver settings leave C's motion from the solution, in the worst hundredth of states."""
     speedup: float | None = None
     """For `simd`, its steps per second over C's, each on one thread."""
+    redone: float = 0.0
+    """The share of the probe states that the back end left to C."""
 
     @property
     def passed(self) -> bool:
@@ -71,20 +74,19 @@ def measure(physics: Physics, ranges: VariationRange | None = None, envs: int | 
     in_c = Reference(reference.converged(physics.model), physics.substeps, physics.reads, physics.given)
     as_written = Reference(reference.as_written(physics.model), physics.substeps, physics.reads, physics.given)
     step, (states, usual) = _Stepper(physics, envs), _states(physics, ranges)
-    ours, solved, stopped = step.results(states), in_c.step(states), as_written.step(states)
+    (ours, redone), solved, stopped = step.results(states), in_c.step(states), as_written.step(states)
     spared = int(_SPARED_FOR_MJX * len(states["qpos"])) if physics.name == "mjx" else 0
     comparison = in_c.compare(states, ours, solved, spared)
     if physics.name != "simd" and comparison.error > TOLERANCE:
         # The other back ends keep to the model's `iterations`, so they may stop short just as C does.
         alike = as_written.compare(states, ours, stopped, spared)
         if alike.error < comparison.error:
-            return Verdict(alike.error, alike.field)
+            return Verdict(alike.error, alike.field, redone=redone)
     gaps = in_c.errors(states, stopped, solved)
     gap = np.nan_to_num(np.max([gaps[name] for name in MOTION], axis=0), posinf=0)
     shortfall = float(np.quantile(gap, 0.99, method="higher"))
-    return Verdict(
-        comparison.error, comparison.field, shortfall, _speedup(step, usual) if physics.name == "simd" else None
-    )
+    faster = _speedup(step, usual) if physics.name == "simd" else None
+    return Verdict(comparison.error, comparison.field, shortfall, faster, redone)
 
 
 def speedup(physics: Physics) -> float:
@@ -128,12 +130,19 @@ class _Stepper:
         order = np.arange(-(-count // width) * width).reshape(-1, width) % count
         return jax.device_put({name: values[order] for name, values in states.items()})
 
-    def results(self, states: Fields) -> Fields:
-        """Returns a result for each state. If a block holds the states many times, they come from all over it."""
-        count, stepped = len(states["qpos"]), jax.device_get(self.compiled(self.blocks(states)))
+    def results(self, states: Fields) -> tuple[Fields, float]:
+        """Returns a result for each state, and the share of steps that were left to C.
+
+        If a block holds the states many times, the results come from all over it.
+        """
+        count, blocks = len(states["qpos"]), self.blocks(states)
+        on_trial: Any = getattr(self.physics, "on_trial", redoing.on_trial)
+        with on_trial() as redone:
+            stepped = jax.device_get(self.compiled(blocks))
         copies = max((self._width or count) // count, 1)
         picks = np.arange(count) + count * (np.arange(count) % copies)
-        return {name: np.concatenate(values)[picks] for name, values in stepped.items()}
+        share = redone.total() / math.prod(blocks["qpos"].shape[:2])
+        return {name: np.concatenate(values)[picks] for name, values in stepped.items()}, share
 
 
 def _speedup(step: _Stepper, states: Fields) -> float:
@@ -148,7 +157,8 @@ def _speedup(step: _Stepper, states: Fields) -> float:
             sims.bind(name)[:] = states[name][: sims.nsim]
         with models.quietly(), contextlib.suppress(batch.SimulationError):
             theirs = min(theirs, _seconds(lambda: sims.step(nstep=physics.substeps)) / sims.nsim)
-        seconds = _seconds(lambda: jax.block_until_ready(step.compiled(blocks)))
+        with redoing.on_trial():
+            seconds = _seconds(lambda: jax.block_until_ready(step.compiled(blocks)))
         ours = min(ours, seconds / np.prod(blocks["qpos"].shape[:2]))
     return float(theirs / ours)
 

@@ -1,7 +1,9 @@
 """The `warp` back end: MuJoCo Warp's kernels, which MJX calls from inside the compiled step."""
 
+import collections
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from typing import Any
 
@@ -69,6 +71,15 @@ class WarpPhysics(Physics):
         device = self._warp.device
         return (16, 256, max(1024, _ENVS_THAT_FILL_A_PROCESSOR * device.sm_count)) if device.is_cuda else ()
 
+    @contextlib.contextmanager
+    def on_trial(self) -> Iterator[collections.Counter[str]]:
+        """Keeps the calls in the block out of the run's counts. After it, what it yields has the steps left to C."""
+        usual, self.buffers, in_c = self.buffers, self.buffers.uncounted(), collections.Counter[str]()
+        try:
+            yield in_c
+        finally:
+            in_c["in C"], self.buffers = self.buffers.redone["in C"], usual
+
     def scratch_bytes(self, envs: int) -> int:
         """Estimates the memory that a call with this many envs takes outside JAX's own."""
         return self.buffers.scratch_bytes(envs, self._warp.device)
@@ -129,10 +140,12 @@ class WarpPhysics(Physics):
         """Counts the envs that were redone, and has C MuJoCo step those that still have a flag `left`."""
         self.buffers.count(first, left)
         if (envs := np.flatnonzero(left)).size:
-            envs = np.resize(envs, 2 ** (envs.size - 1).bit_length())  # C keeps a batch for each size that it meets.
-            in_c = self._in_c._on_host(substeps, reads, *jax.tree.map(lambda leaf: leaf[envs], inputs))
-            for results, exact in zip(jax.tree.leaves(stepped), jax.tree.leaves(in_c), strict=True):
-                results[envs] = exact
+            state, ctrl, given = jax.tree.map(lambda leaf: leaf[envs], inputs)
+            arguments = {name: getattr(state, name) for name in STATE} | {"ctrl": ctrl} | given
+            results = {name: getattr(stepped[0], name) for name in STATE} | stepped[1]
+            room = 1 << (envs.size - 1).bit_length()  # C keeps a batch for each size that it meets.
+            for name, values in self._in_c.advance(substeps, reads, arguments, room).items():
+                results[name][envs] = values
         return stepped
 
     @functools.cached_property

@@ -1,6 +1,7 @@
 """Sizes MuJoCo Warp's buffers of contacts and constraints for a model, and counts the steps that outgrow them."""
 
 import collections
+import copy
 import warnings
 from typing import Any, NamedTuple
 
@@ -51,12 +52,18 @@ class Buffers:
         """The env steps of this process that were taken again, with "more room" and "in C"."""
         self._calls = 0
 
+    def uncounted(self) -> "Buffers":
+        """Returns buffers of the same sizes, whose counts begin at zero."""
+        other = copy.copy(self)
+        other.redone, other._calls = collections.Counter(), 0
+        return other
+
     def count(self, first: np.ndarray, left: np.ndarray) -> None:
         """Counts a call from each env's flags after its first step, and those that more room did not clear.
 
         It warns once that has happened often, and again each time that the number gains a digit.
         """
-        self.redone.update({"more room": np.count_nonzero(first[left == 0]), "in C": np.count_nonzero(left)})
+        self.redone.update({"more room": len(first[left == 0].nonzero()[0]), "in C": len(left.nonzero()[0])})
         self._calls += 1
         if self._calls >= _OFTEN and str(self._calls).rstrip("0") == "1":
             warnings.warn(
@@ -73,10 +80,13 @@ class Buffers:
         solver = 2 * dofs**2 + 8 * self.first.rows + 8 * dofs + 8 * model.nbody
         matches = 2 * 64 * np.count_nonzero(model.sensor_type == int(mujoco.mjtSensor.mjSENS_CONTACT))
         searches = 0
-        if {pair.shapes for pair in pairs.may_touch(model)} - _PRIMITIVE_PAIRS:
+        if searched := {pair.shapes for pair in pairs.may_touch(model)} - _PRIMITIVE_PAIRS:
             for_each_contact = model.nhfield or not device.is_cuda
             searches = contacts if for_each_contact else min(contacts, _SEARCHES_FOR_EACH_PROCESSOR * device.sm_count)
-        polytope = 100 + 33 * model.opt.ccd_iterations + 32 * max(16, model.mesh_polyvertnum.max(initial=0))
+        # Two shapes that meet with their faces also need room for the corners of those.
+        clipped = {shape for shapes in searched if "hfield" not in shapes for shape in shapes}
+        corners = max(16 * bool(clipped), model.mesh_polyvertnum.max() if "mesh" in clipped else 0)
+        polytope = 100 + 33 * model.opt.ccd_iterations + 36 * corners
         return int(4 * (envs * (solver + matches) + 8 * contacts + searches * polytope))
 
     def _advice(self, flags: int) -> str:

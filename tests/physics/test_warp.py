@@ -72,8 +72,9 @@ def test_c_steps_an_env_that_outgrows_the_larger_buffers_or_is_given_almost_no_f
     assert_follows_c(step, arguments, {"geom_friction": friction})
     too_large = physics.buffers.redone["in C"]
     assert 0 < too_large < test_given.COUNT
-    assert_follows_c(step, arguments, {"geom_friction": 1e-4 * friction})
-    assert physics.buffers.redone["in C"] == too_large + test_given.COUNT
+    with physics.on_trial() as redone:
+        assert_follows_c(step, arguments, {"geom_friction": 1e-4 * friction})
+    assert redone.total() == test_given.COUNT and physics.buffers.redone["in C"] == too_large
 
 
 @pytest.mark.parametrize("mix", ["MAX", "MIN", "GEOMETRIC"])
@@ -147,7 +148,8 @@ def test_a_gpu_is_checked_on_both_sides_of_each_change_of_kernels(monkeypatch):
     assert few <= 16 and 132 <= some <= 512 and full >= 4 * 132
 
 
-@pytest.mark.parametrize("name", ["given", pytest.param("solids", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["given", "solids"])
 def test_the_estimate_of_warps_own_memory_covers_what_it_allocates(name, monkeypatch):
     model, envs, allocated = MODEL if name == "given" else zoo.model(name), test_given.COUNT, []
     physics = WarpPhysics(model, 1)

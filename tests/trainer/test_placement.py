@@ -77,6 +77,12 @@ def test_a_command_takes_warp_then_mjx_then_simd_then_c(errors, driver, wrong, s
     assert settled(**settings) == taken
 
 
+def test_auto_passes_over_a_warp_that_leaves_most_steps_to_c(errors, driver, monkeypatch):
+    monkeypatch.setattr(verification, "verdict", lambda *_: Verdict(0, "qvel", redone=0.6))
+    with pytest.warns(UserWarning, match="using `mjx` physics.*`warp` leaves 60% of this model's steps"):
+        assert settled() == ("gpu", "mjx")
+
+
 def test_a_warp_that_the_driver_cannot_run_is_not_tried(errors, driver):
     driver(550)
     assert settled() == ("gpu", "mjx")
