@@ -59,6 +59,8 @@ def document(plan: Plan) -> dict[str, Any]:
 
 def check_storable(plan: Plan) -> None:
     """Warns of each setting that the folder cannot hold, and refuses a config.yaml that could not be read again."""
+    for population in plan.populations:
+        population.setup()  # What is wrong with an env is no fault of the file's.
     try:
         values = _settings(sources.from_yaml(config_text(document(plan)).encode()))
     except ConfigError as error:
