@@ -1,6 +1,7 @@
 """`jaxrl eval` scores one member of a saved run, or scores and ranks them all."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from jaxrl.cli import parsing, words
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 HELP = """\
 usage: jaxrl eval DIR [key=value ...]
 
-Scores a run's policy over deterministic episodes.
+Scores a run's policy over deterministic episodes, and gives their lengths, their endings and the env's metrics.
 
   env=NAME          another env with the same spaces, such as gymnasium/Hopper-v5; by default the run's own
   env.KEY=VALUE     a setting of the env
@@ -23,8 +24,8 @@ Scores a run's policy over deterministic episodes.
   checkpoint=last   the `last` policy, or the `best` of those evaluated during training
   eval_episodes=30  how many episodes
   seed=N            decides the episodes; by default the member's, which repeats those of its own evaluation
-  device=auto       auto, cpu, gpu, tpu
-  physics=auto      auto, simd, mujoco, mjx, warp"""
+  device=NAME       auto, cpu, gpu, tpu; by default the run's
+  physics=NAME      auto, simd, mujoco, mjx, warp; by default the run's"""
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -48,11 +49,21 @@ def main(arguments: Sequence[str]) -> int:
     print(_heading(score))
     if member != "all" or record.overrides:
         print(f"Member {record.member}: {record.label}")
-    spread = f"lowest {score.returns.min():,.1f}, highest {score.returns.max():,.1f}"
-    print(f"Mean return: {score.mean:,.1f} ({spread}){words.cut_note(score.cut)}")
-    if score.ci:
-        print(f"IQM: {score.iqm:,.1f}, 95% interval over episodes [{score.ci[0]:,.1f}, {score.ci[1]:,.1f}]")
+    print(*_figures(score), sep="\n")
     return 0
+
+
+def _figures(score: "Score") -> Iterator[str]:
+    spread = f" (lowest {score.returns.min():,.1f}, highest {score.returns.max():,.1f})" * math.isfinite(score.mean)
+    yield f"Mean return: {words.score(score.mean)}{spread}{words.fault_notes(score.cut, score.nonfinite)}"
+    if score.ci:
+        yield f"IQM: {score.iqm:,.1f}, 95% interval over episodes [{score.ci[0]:,.1f}, {score.ci[1]:,.1f}]"
+    lengths = score.lengths
+    yield f"Mean length: {lengths.mean():,.1f} steps (shortest {lengths.min():,}, longest {lengths.max():,})"
+    yield f"Terminated: {score.terminated.sum():,} of {counted(len(lengths), 'episode')} ({_share(score)})"
+    if score.metrics:
+        rows = [[_mean(score.metrics[name]), _mean(score.final_metrics[name]), name] for name in score.metrics]
+        yield from words.table([["mean over steps", "final step", "metric"], *rows])
 
 
 def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
@@ -62,15 +73,41 @@ def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
     # Where no member has such a policy, the first one says why.
     scores = {member: scorer.score_member(run, member) for member in list(filter(run.has_policy, records)) or [0]}
     print(*dict.fromkeys(map(_heading, scores.values())), sep="\n")
-    rows, members = [["member", "seed", "mean return", "setting"]], []
+    names = list(dict.fromkeys(name for score in scores.values() for name in score.metrics))
+    rows, members = [["member", "seed", "mean return", "length", "terminated", "setting"]], []
     for number, record in records.items():
-        mean, cut = (scores[number].mean, scores[number].cut) if number in scores else (None, 0)
-        members.append({**record.summary(), "member": number, "eval_return": mean, "eval_cut": cut})
-        shown = f"{mean:,.1f}" if mean is not None else "diverged" if record.diverged else "no policy"
-        rows.append([str(number), str(record.seed), shown, (label(record.overrides) or "-") + words.cut_note(cut)])
-    print(*words.table(rows), *words.rankings(ranking.rankings(members), members), sep="\n")
+        entry = {**record.summary(), "member": number, "eval_return": None, "eval_cut": 0, "eval_nonfinite": 0}
+        shown = ["diverged" if record.diverged else "no policy", "-", "-"]
+        if score := scores.get(number):
+            mean = score.mean if math.isfinite(score.mean) else None
+            entry |= {"eval_return": mean, "eval_cut": score.cut, "eval_nonfinite": score.nonfinite}
+            shown = [words.score(mean), f"{score.lengths.mean():,.1f}", _share(score)]
+        notes = words.fault_notes(score.cut, score.nonfinite) if score else ""
+        members.append(entry)
+        rows.append([str(number), str(record.seed), *shown, (label(record.overrides) or "-") + notes])
+    print(*words.table(rows), sep="\n")
+    if names:
+        rows = [
+            [str(number), _mean(score.metrics[name]), _mean(score.final_metrics[name]), name]
+            for name in names
+            for number, score in scores.items()
+            if name in score.metrics
+        ]
+        print("", *words.table([["member", "mean over steps", "final step", "metric"], *rows]), sep="\n")
+    print(*words.rankings(ranking.rankings(members), members), sep="\n")
 
 
 def _heading(score: "Score") -> str:
     episodes = counted(len(score.returns), "deterministic episode")
-    return f"{score.env}: device {score.device}, physics {score.physics or 'built into the env'}, {episodes}"
+    env = f"{score.env}, whose model was edited after the run" if score.edits else score.env
+    return f"{env}: device {score.device}, physics {score.physics or 'built into the env'}, {episodes}"
+
+
+def _share(score: "Score") -> str:
+    return f"{100 * score.terminated.mean():.4g}%"
+
+
+def _mean(values: Iterable[float]) -> str:
+    """Averages a metric over the episodes that gave it."""
+    given = [value for value in values if not math.isnan(value)]
+    return f"{sum(given) / len(given):.4g}" if given else "-"

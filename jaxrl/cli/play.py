@@ -28,8 +28,8 @@ Films one deterministic episode of a run's policy, in real time. It needs no dis
   member=N          of a sweep; by default the first seed of the best setting
   checkpoint=last   the `last` policy, or the `best` of those evaluated during training
   seed=N            decides the episode; by default the member's, which gives the first of its own evaluation
-  device=auto       auto, cpu, gpu, tpu
-  physics=auto      auto, simd, mujoco, mjx, warp"""
+  device=NAME       auto, cpu, gpu, tpu; by default the run's
+  physics=NAME      auto, simd, mujoco, mjx, warp; by default the run's"""
 _SHARED = ("member", "checkpoint", "seed", "device", "physics")
 
 
@@ -58,7 +58,6 @@ def main(arguments: Sequence[str]) -> int:
     opengl.check_choice()
 
     from jaxrl.cli import quiet, xla_cache
-    from jaxrl.loop import evaluation
     from jaxrl.storage.stored import StoredRun
     from jaxrl.tools.evaluate import Scorer
     from jaxrl.tools.play.clip import film
@@ -73,8 +72,10 @@ def main(arguments: Sequence[str]) -> int:
     clip = film(player, suffix, (own.width, own.height), own.seconds)
     replace(out, clip.data)
     length = counted(clip.steps, "step")
-    if clip.steps == evaluation.MAX_EPISODE_STEPS:
+    if not clip.ended:
         length += ", the most that an episode is played for"
+    elif clip.nonfinite:
+        length += ", when the episode blew up: that is the return of the steps before"
     print(f"{player.request.env}: return {clip.total_reward:,.1f} in {length}")
     part, size = "the first " if clip.cut else "", f"{own.width}x{own.height}, {1 / clip.interval:.3g} frames/s"
     print(f"Wrote {out}: {part}{clip.frames * clip.interval:,.1f} s, {size}, {len(clip.data) / 1000:,.0f} kB")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli import devices, words
 from jaxrl.config import paths, sources
+from jaxrl.config.errors import counted
 from jaxrl.config.request import Request
 from jaxrl.storage.folder import default_path, destination
 
@@ -99,9 +100,11 @@ def _report(summary: dict[str, Any], groups: Sequence["GroupRecord"], out: Path)
         f" {summary['train_seconds']:.1f} s ({summary['steps_per_second']:,.0f} steps/s),"
         f" after {summary['compile_seconds']:.1f} s of compiling"
     )
+    if redone := summary.get("redone_steps"):
+        print(f"Redone in C MuJoCo, as they were past what the vector physics can do: {counted(redone, 'env step')}")
     if len(members) == 1:
         _report_scores(members[0], steps)
-    elif any(member["eval_return"] is not None for member in members):
+    elif any(member["eval_return"] is not None or member.get("eval_nonfinite") for member in members):
         print(*words.rankings(summary["rankings"], members), "", sep="\n")
     if "seconds_to_target" in summary and not summary["interrupted"]:
         print(words.target(members))
@@ -127,11 +130,11 @@ def _report_saving(groups: Sequence["GroupRecord"], out: Path, interrupted: bool
 
 
 def _report_scores(member: dict[str, Any], steps: int) -> None:
-    if member["eval_return"] is not None:
-        cut = words.cut_note(member.get("eval_cut", 0))
-        print(f"Return of the deterministic policy: {member['eval_return']:,.1f}{cut}")
+    if member["eval_return"] is not None or member.get("eval_nonfinite"):
+        notes = words.fault_notes(member.get("eval_cut", 0), member.get("eval_nonfinite", 0))
+        print(f"Return of the deterministic policy: {words.score(member['eval_return'])}{notes}")
     if member["best_step"] is not None and (member["best_step"] != steps or member["eval_return"] is None):
         print(
             f"The best evaluation was {member['best_return']:,.1f}, at step {member['best_step']:,} (checkpoint=best)"
-            + words.cut_note(member.get("best_cut", 0))
+            + words.fault_notes(member.get("best_cut", 0), member.get("best_nonfinite", 0))
         )

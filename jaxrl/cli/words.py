@@ -1,6 +1,7 @@
 """Makes the lines and tables that say what a run is and how it came out."""
 
 import datetime
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,16 @@ def cut_note(episodes: int) -> str:
     return f" ({subject} cut at {evaluation.MAX_EPISODE_STEPS:,} steps)"
 
 
+def score(value: float | None) -> str:
+    """Returns a score as text. Episodes that blew up may have left none, as None or as −∞."""
+    return "none" if value is None or not math.isfinite(value) else f"{value:,.1f}"
+
+
+def fault_notes(cut: int, nonfinite: int) -> str:
+    """Returns the notes that follow a score, for its episodes that were cut short and for those that blew up."""
+    return cut_note(cut) + (f" ({counted(nonfinite, 'episode')} blew up)" if nonfinite else "")
+
+
 def target(scored: Sequence[Mapping[str, Any]]) -> str:
     """Says whether and when a summary's `members` reached `target_return`."""
     times = sorted(member["seconds_to_target"] for member in scored if member["seconds_to_target"] is not None)
@@ -79,7 +90,7 @@ def describe_hardware(hardware: Mapping[str, Any]) -> str:
 
 def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     """Yields a table and a verdict for each of a summary's `rankings`. `scored` are the summary's `members`."""
-    from jaxrl.storage.ranking import swept_values
+    from jaxrl.storage.ranking import failures, swept_values
 
     numbers: dict[str, list[int]] = {}
     for number, member in enumerate(scored):
@@ -98,8 +109,8 @@ def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, A
             iqm = "-" if setting["iqm"] is None else f"{setting['iqm']:,.{digits}f}"
             interval = "[{:,.{d}f}, {:,.{d}f}]".format(*setting["ci"], d=digits) if setting["ci"] else "-"
             count = str(setting["scored"])
-            if setting["diverged"]:
-                count += f" ({setting['diverged']} diverged)"
+            if failed := ", ".join(f"{seeds} {how}" for how, seeds in failures(setting).items()):
+                count += f" ({failed})"
             which = members(own).split()[1] if own else "-"
             rows.append([str(rank), iqm, interval, count, which, label(setting["overrides"]) or "-"])
         yield from table(rows)
@@ -109,6 +120,8 @@ def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, A
             yield _verdict(ranking)
     if cut := sum(member.get("eval_cut", 0) for member in scored):
         yield f"Some of these returns are of episodes that had not ended{cut_note(cut)}."
+    if nonfinite := sum(member.get("eval_nonfinite", 0) for member in scored):
+        yield f"{counted(nonfinite, 'evaluation episode')} blew up: none counts for more than the worst whole one."
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -118,10 +131,12 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def _verdict(ranking: Mapping[str, Any]) -> str:
+    from jaxrl.storage.ranking import fewer_failures
+
     first, second = ranking["settings"][:2]
     winner, runner_up = label(first["overrides"]), label(second["overrides"])
-    if first["diverged"] != second["diverged"]:
-        return f"{winner} ranks above {runner_up} because fewer of its seeds diverged."
+    if how := fewer_failures(first, second):
+        return f"{winner} ranks above {runner_up} because fewer of its seeds {how}."
     if ranking["p_value"] is None:
         return (
             f"Whether {winner} is distinguishable from {runner_up} cannot be told: each needs scores of several seeds."

@@ -8,6 +8,7 @@ from flax import struct
 from gymnasium import spaces
 
 from jaxrl.configurable import Configurable
+from jaxrl.envs import ending
 
 
 class TimeStep(struct.PyTreeNode):
@@ -18,7 +19,7 @@ class TimeStep(struct.PyTreeNode):
         reward: A scalar.
         terminated: The task itself ended, so nothing more can be earned.
         truncated: The episode was cut short, as by a time limit, so its last state still has a value.
-        metrics: Scalars to log, as `env/NAME`, averaged over steps.
+        metrics: Scalars to log: as `env/NAME`, averaged over steps, and as `episode/NAME`, at an episode's last step.
     """
 
     obs: Any
@@ -26,6 +27,12 @@ class TimeStep(struct.PyTreeNode):
     terminated: jax.Array
     truncated: jax.Array
     metrics: dict[str, jax.Array] = struct.field(default_factory=dict)
+
+
+class RepeatedStep(TimeStep):
+    """Several of an env's steps as one. Its `metrics` are their means, and `last_metrics` are those of the last."""
+
+    last_metrics: dict[str, jax.Array] = struct.field(default_factory=dict)
 
 
 class Env(Configurable, abc.ABC):
@@ -55,4 +62,5 @@ class Env(Configurable, abc.ABC):
 
     def _next_episode(self, key: jax.Array, state: Any) -> tuple[Any, Any]:
         """Resets after an episode that ended in `state`. An env with a curriculum overrides it to keep its level."""
-        return self.reset(key)
+        with ending.after(state):  # A task inside this env finds its own last state there.
+            return self.reset(key)

@@ -9,7 +9,7 @@ from flax import struct
 
 from jaxrl.configurable.tracing import explained, is_ours
 from jaxrl.envs import soundness
-from jaxrl.envs.base import Env, TimeStep
+from jaxrl.envs.base import Env, RepeatedStep, TimeStep
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.simulated import Simulated
 from jaxrl.envs.wrapped import bare
@@ -30,6 +30,11 @@ class Episodes(struct.PyTreeNode):
     total_reward: jax.Array
     length: jax.Array
     nonfinite: jax.Array
+    """Whether the step was not finite. Its episode is then not whole."""
+    metrics: dict[str, jax.Array]
+    """All that is logged of the step, in float32. It is zero where `nonfinite`."""
+    last_metrics: dict[str, jax.Array]
+    """The metrics of the env's own latest step, also where no episode ended. They mean nothing where `nonfinite`."""
     nonfinite_start: jax.Array
     """Whether the next episode's first observation was not finite, so that the last one stands in for it."""
     strays: dict[str, jax.Array]
@@ -50,6 +55,14 @@ class Batched(struct.PyTreeNode, abc.ABC):
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
         """Returns the next states, the time steps, and the states and observations that would start new episodes."""
 
+    def _return_after(self, state: BatchState, timestep: TimeStep) -> jax.Array:
+        """Returns each episode's return with this step, as `_step` gave it."""
+        return state.episode_return + timestep.reward.astype(jnp.float32)
+
+    def _metrics(self, timestep: TimeStep) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        """Returns the metrics of a step as `_step` gave it, and those of the last of the env's own steps in it."""
+        return timestep.metrics, timestep.last_metrics if isinstance(timestep, RepeatedStep) else timestep.metrics
+
     @property
     def limits(self) -> soundness.Limits:
         return soundness.Limits.create(self.env.observation_space, isinstance(bare(self.env), Simulated))
@@ -67,15 +80,17 @@ class Batched(struct.PyTreeNode, abc.ABC):
         given, limits = timestep.obs, self.limits
         obs = self._cast(given)
         sound = limits.allow(obs, timestep.reward.astype(jnp.float32))
+        episode_return = jnp.where(sound, self._return_after(state, timestep), state.episode_return)
+        metrics, last_metrics = self._metrics(timestep)
         timestep = TimeStep(
             obs=where_each(sound, obs, state.obs),
             reward=jnp.where(sound, timestep.reward, 0).astype(jnp.float32),
             terminated=jnp.logical_and(timestep.terminated, sound),
             truncated=jnp.logical_or(timestep.truncated, ~sound),
-            metrics={name: jnp.where(sound, value, 0) for name, value in timestep.metrics.items()},
+            metrics=zero_unless(sound, timestep.metrics),
         )
         done = timestep.terminated | timestep.truncated
-        going = BatchState(inner, timestep.obs, state.episode_return + timestep.reward, state.episode_length + 1)
+        going = BatchState(inner, timestep.obs, episode_return, state.episode_length + 1)
         fresh, nonfinite_start, strays = self._fresh(*restart), jnp.zeros_like(done), {}
         # Built-in envs are spared the time that this takes.
         if not (isinstance(self.env, Env) and is_ours(bare(self.env))):
@@ -83,7 +98,8 @@ class Batched(struct.PyTreeNode, abc.ABC):
             fresh = fresh.replace(obs=where_each(nonfinite_start, going.obs, fresh.obs))
             strays = self._strays(state.obs, given)
         totals = jnp.where(done, going.episode_return, 0), jnp.where(done, going.episode_length, 0)
-        return where_each(done, fresh, going), timestep, Episodes(*totals, ~sound, nonfinite_start, strays)
+        ended = Episodes(*totals, ~sound, zero_unless(sound, metrics), last_metrics, nonfinite_start, strays)
+        return where_each(done, fresh, going), timestep, ended
 
     def _strays(self, acted_on: Any, given: Any) -> dict[str, jax.Array]:
         """Finds values outside the space. An episode's last observation may be, since nothing acts on it."""
@@ -124,6 +140,14 @@ class AutoReset(Batched):
 def strongly_typed(tree: Any) -> Any:
     """Makes every leaf an array of a definite type. A weak type that turns strong in a loop costs a second compile."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def zero_unless(mask: jax.Array, metrics: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    """Returns the metrics in float32, and 0 where the mask is false. A metric may have axes after the mask's."""
+    return {
+        name: jnp.where(jnp.expand_dims(mask, range(mask.ndim, jnp.ndim(value))), value, 0).astype(jnp.float32)
+        for name, value in metrics.items()
+    }
 
 
 def where_each(mask: jax.Array, chosen: Any, otherwise: Any) -> Any:

@@ -49,4 +49,4 @@ def chunk(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[Train
     start = [leaf[0] if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
     (leaves, _), metrics = repeat(jax.vmap(one, ((axes, 0),), ((axes, 0), 0)), (start, frozen), count)
     leaves = [jnp.full(len(frozen), leaf) if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
-    return jax.tree.unflatten(structure, leaves), jax.tree.map(jnp.transpose, metrics)
+    return jax.tree.unflatten(structure, leaves), jax.tree.map(lambda log: log.swapaxes(0, 1), metrics)

@@ -13,11 +13,13 @@ import numpy as np
 
 from jaxrl.algorithms.base import Algorithm, Metrics
 from jaxrl.algorithms.policy import Policy
+from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import is_ours
+from jaxrl.envs.adapters.host_env import HostEnv
 from jaxrl.envs.batched import Batched
 from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
-from jaxrl.envs.soundness import describe_strays
-from jaxrl.loop import drift, hosts, population
+from jaxrl.envs.soundness import describe_strays, is_lost
+from jaxrl.loop import drift, hosts, population, scoring
 from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play
 from jaxrl.loop.rollout import STRAY
 from jaxrl.loop.sharding import EVERYWHERE, Spread
@@ -79,6 +81,8 @@ class Programs:
         self._watch = Watch(starts[0].algo, starts[0].envs)
         self.cut_episodes = np.zeros(len(starts), int)
         """This counts, for each member, the episodes of the latest `score` that were cut at the limit on steps."""
+        self.nonfinite_episodes = np.zeros(len(starts), int)
+        """This counts those that a step which was not finite ended."""
 
     def with_starts(self, starts: Sequence[Start]) -> Self:
         """Returns these compiled programs for other members, which differ only in traced settings and seeds."""
@@ -165,12 +169,12 @@ class Programs:
         return state, {name: values for name, values in metrics.items() if not name.startswith(STRAY)}
 
     def score(self, state: TrainState) -> np.ndarray:
-        """Returns each member's mean return over the evaluation episodes."""
+        """Returns each member's mean return over the evaluation episodes, or −∞ where blow-ups leave it with none."""
         played = self._fetch(self._finished(self._score[0], state.agent.policy, *self._score_arguments))
         played.warn()
         self._watch.check_strays(played.strays, early=False)
-        self.cut_episodes = played.cut.sum(axis=1)
-        return played.returns.astype(np.float64).mean(axis=1)
+        self.cut_episodes, self.nonfinite_episodes = played.cut.sum(axis=1), played.nonfinite.sum(axis=1)
+        return scoring.returns(played).mean(axis=1)
 
     def policies(self, state: TrainState) -> Policy:
         """Returns a copy of the members' policies, because the next chunk uses up the arrays in a state."""
@@ -243,16 +247,18 @@ class Programs:
         return result
 
 
-def play_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> Played:
+def play_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> scoring.Episodes:
     """Plays the episodes that a run with this seed is evaluated on."""
     with on(device):
         arguments = (jax.device_get(policy), batch(env, episodes, for_evaluation=True), np.int32(seed))
         played = jax.device_get(_jit(_score, device.platform)(Spread((device,)), *arguments))
     settle(env)
     played.warn()
-    for words in describe_strays(env.observation_space, played.strays).values():
+    for part, words in describe_strays(env.observation_space, played.strays).items():
+        if part.kind != "discrete" and is_lost(part, played.strays[part.name]):
+            raise ConfigError(words)
         warnings.warn(words, stacklevel=1)
-    return played._replace(returns=played.returns.astype(np.float64))
+    return scoring.episodes(played, env.host.info_columns if isinstance(env, HostEnv) else None)
 
 
 def _put(array: np.ndarray, sharding: Any) -> jax.Array:

@@ -11,14 +11,21 @@ from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Metrics, Transition
 from jaxrl.algorithms.parts import shards
 from jaxrl.configurable.tracing import explained
+from jaxrl.envs.adapters import infos
+from jaxrl.envs.batched import zero_unless
 from jaxrl.loop.state import TrainState
 
 STRAY = "stray/"
 """A metric whose name starts with this holds an observed value outside its space. It is checked, and not logged."""
+INFO_MEANS, INFO_SUMS = f"env/{infos.TABLE}", f"episode/{infos.TABLE}_sum"
+"""These metrics hold the numbers in a Gymnasium env's infos, which only the host can name."""
 
 
 def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, Metrics]:
-    """Acts for `rollout_steps` steps. Returns the state after them, the steps [time, envs], and their metrics."""
+    """Acts for `rollout_steps` steps. Returns the state after them, the steps [time, envs], and their metrics.
+
+    The sums under `whole/` and `episode/` leave out the episodes that a step which was not finite ended.
+    """
 
     def one_step(carry: tuple[Any, Any], keys: jax.Array) -> tuple[Any, Any]:
         before, memory = carry
@@ -30,20 +37,32 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
         )
         if memory is not None:
             memory = jnp.where(transition.done[:, None], 0, memory)
-        return (after, memory), (transition, ended, timestep.metrics)
+        return (after, memory), (transition, ended)
 
     keys = jax.random.split(key, (state.algo.rollout_steps, 2))
-    (env_state, memory), (rollout, ended, env_metrics) = jax.lax.scan(one_step, (state.env_state, state.memory), keys)
-    sums = {
+    (env_state, memory), (rollout, ended) = jax.lax.scan(one_step, (state.env_state, state.memory), keys)
+    whole = rollout.done & ~ended.nonfinite
+    finals = {episode_sum(name): last.sum((0, 1)) for name, last in zero_unless(whole, ended.last_metrics).items()}
+    sums = finals | {
         "train/episodes": rollout.done.sum(),
         "train/return_sum": ended.total_reward.sum(),
         "train/length_sum": ended.length.sum(dtype=jnp.float32),
+        "whole/episodes": whole.sum(),
+        "whole/return_sum": ended.total_reward.sum(where=whole),
+        "episode/terminated_sum": rollout.terminated.sum(),
         "env/nonfinite": (ended.nonfinite | ended.nonfinite_start).sum(),
     }
-    means = prefixed("env/", {name: value.mean() for name, value in env_metrics.items()}, ["nonfinite"])
+    sound_steps = jnp.maximum((~ended.nonfinite).sum(), 1)
+    means = {name: values.sum((0, 1)) / sound_steps for name, values in ended.metrics.items()}
+    means = prefixed("env/", means, ["nonfinite"])
     strays = {STRAY + name: values.max() for name, values in ended.strays.items()}
     metrics = shards.device_sum(sums) | shards.device_mean(means) | shards.device_max(strays)
     return state.replace(env_state=env_state, memory=memory), rollout, metrics
+
+
+def episode_sum(name: str) -> str:
+    """Returns the name for the sum of an env's metric over the last steps of episodes."""
+    return "episode/own_terminated_sum" if name == "terminated" else f"episode/{name}_sum"
 
 
 def prefixed(prefix: str, metrics: Metrics, taken: Collection[str]) -> Metrics:

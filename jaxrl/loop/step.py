@@ -11,7 +11,7 @@ from jaxrl.algorithms.base import Metrics
 from jaxrl.algorithms.parts import shards
 from jaxrl.algorithms.schedules.counting import metrics_of_schedule
 from jaxrl.configurable.tracing import explained
-from jaxrl.loop.rollout import STRAY, collect, prefixed
+from jaxrl.loop.rollout import INFO_MEANS, INFO_SUMS, STRAY, collect, prefixed
 from jaxrl.loop.state import TrainState
 
 T = TypeVar("T")
@@ -27,12 +27,14 @@ _TRAINERS_OWN = ("episodes", "episode_length", "length_sum", "return", "return_s
 def step(state: TrainState) -> tuple[TrainState, Metrics]:
     """Runs one iteration: a rollout, and then an update."""
     state, metrics = watched_step(state)
-    return state, {name: value for name, value in metrics.items() if not name.startswith(STRAY)}
+    return state, {
+        name: value for name, value in metrics.items() if not name.startswith((STRAY, INFO_MEANS, INFO_SUMS))
+    }
 
 
 @jax.jit
 def watched_step(state: TrainState) -> tuple[TrainState, Metrics]:
-    """Runs `step`, and also returns the metrics by which a run checks its env."""
+    """Runs `step`, and also returns the metrics by which a run checks its env, and a Gymnasium env's infos."""
     rollout_key, update_key = jax.random.split(shards.device_key(jax.random.fold_in(state.key, state.iteration)))
     state, rollout, metrics = collect(state, rollout_key)
     progress = jnp.minimum(state.iteration / state.total_iterations, 1).astype(jnp.float32)

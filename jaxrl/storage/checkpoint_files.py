@@ -105,9 +105,8 @@ def read(path: Path, with_state: bool = False) -> Checkpoint:
         if with_state and description["state"]:
             arrays = checked("state")
             state = {name: arrays[str(index)] for index, (name, _) in enumerate(description["state"])}
-        return Checkpoint(
-            GroupRecord.from_json(description["books"]), last, policy("best"), state, dict(description["state"])
-        )
+        record = GroupRecord.from_json(description["books"], description["format"])
+        return Checkpoint(record, last, policy("best"), state, dict(description["state"]))
     except (ConfigError, MemoryError, PermissionError):
         raise
     except Exception as error:  # Orbax and TensorStore raise many types, plain Exception among them.

@@ -38,17 +38,21 @@ class TrainedMembers:
             raise ConfigError(f"there is no member {number}: this run has trained members 0 to {max(records)}")
         return int(number)
 
+    def group_of(self, member: int) -> Checkpoint:
+        return self.checkpoints[max(first for first in self.checkpoints if first <= member)]
+
     def policy(self, checkpoint: str, member: int) -> Policy:
         """Returns the member's `last` or `best` policy, or raises NoPolicy."""
-        first = max(first for first in self.checkpoints if first <= member)
-        group, record = self.checkpoints[first], self.records[member]
+        group, record = self.group_of(member), self.records[member]
+        first = group.record.members[0].member
         who = f"member {member}" if len(self.records) > 1 else "the run"
         if checkpoint == "last" and record.diverged:
             other = "" if record.best_step is None else ": use checkpoint=best"
             raise NoPolicy(f"{who} diverged at step {record.steps:,}, so it has no last policy{other}")
         if checkpoint == "best" and record.best_step is None:
             other = "" if record.diverged else ": use checkpoint=last"
-            raise NoPolicy(f"{who} was never evaluated, so it has no best policy{other}")
+            why = "got no score from its evaluations" if record.eval_nonfinite else "was never evaluated"
+            raise NoPolicy(f"{who} {why}, so it has no best policy{other}")
         return policies.one_of(group.last if checkpoint == "last" else group.best, member - first)
 
 

@@ -11,8 +11,12 @@ import numpy as np
 
 Row = dict[str, Any]
 
+GIVEN = "given/"
+"""Before the name of a metric that some steps lack, this names the metric by which its total is divided."""
 _COUNTS = ("train/episodes", "train/updates", "env/nonfinite")
 _EPISODE_SUMS = {"train/return_sum": "train/return", "train/length_sum": "train/episode_length"}
+_WHOLE = ("whole/episodes", "whole/return_sum")
+"""These are of the episodes that did not blow up. A window that was stored before format 4 lacks them."""
 
 
 @dataclasses.dataclass
@@ -33,10 +37,29 @@ class Window:
             self.counts[name] = self.counts.get(name, 0) + len(values)
 
     def row(self, member: int, step: int, wall_seconds: float) -> Row:
-        """Returns the row: counts as sums, returns and lengths as means over episodes, and the rest over iterations."""
+        """Returns the row: counts as sums, figures of episodes as means over those, and the rest over iterations."""
         totals = dict(self.totals)
         row: Row = {"member": member, "step": step, "wall_seconds": round(wall_seconds, 3)}
         row |= {name: totals.pop(sums) / (totals["train/episodes"] or math.nan) for sums, name in _EPISODE_SUMS.items()}
+        if totals.get("env/nonfinite") and "whole/episodes" in totals:
+            row["train/return"] = _unraised(row["train/return"], *(totals[name] for name in _WHOLE))
         for name, total in totals.items():
-            row[name] = int(total) if name in _COUNTS else total / (self.counts[name] or math.nan)
+            if not name.startswith((GIVEN, *_WHOLE)):
+                logged = name.removesuffix("_sum") if name.startswith("episode/") else name
+                row[logged] = int(total) if name in _COUNTS else total / (self._divisor(name) or math.nan)
         return {name: value if math.isfinite(value) else None for name, value in row.items()}
+
+    def _divisor(self, name: str) -> float:
+        """A flag in a Gymnasium env's info may first appear in the middle of a row, and was false until then."""
+        if GIVEN + name in self.totals:
+            return self.totals[GIVEN + name]
+        if name.startswith("episode/"):
+            return self.totals["whole/episodes"]
+        return self.counts["env/nonfinite" if name.startswith("env/") else name]
+
+
+def _unraised(mean: float, whole_episodes: float, whole_sum: float) -> float:
+    """Holds the mean return to that of the whole episodes. With none, only a gain stands: a cost may be dodged."""
+    if whole_episodes:
+        return min(mean, whole_sum / whole_episodes)
+    return mean if mean > 0 else math.nan

@@ -46,11 +46,23 @@ def rankings(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
     return found
 
 
+def failures(setting: Mapping[str, Any]) -> dict[str, int]:
+    """Returns how many seeds of a ranking's setting failed in each way that some did, by the words for that way."""
+    counts = {"diverged": setting["diverged"], "blew up": setting.get("blew_up", 0)}
+    return {words: count for words, count in counts.items() if count}
+
+
+def fewer_failures(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    """Returns what fewer seeds of a ranking's first setting did than of its second, if that decided their order."""
+    ours, theirs = failures(first), failures(second)
+    return " or ".join(theirs) if sum(ours.values()) != sum(theirs.values()) else None
+
+
 def best_member(members: Sequence[MemberSummary]) -> int:
-    """Returns the index of the best setting's first seed that did not diverge, on the first task."""
+    """Returns the index of the best setting's first seed that did not fail, on the first task."""
     task = grouped(members, _task)[0]
     best = min(grouped(task, _setting), key=_order)
-    return members.index(next((member for member in best if member["status"] == "ok"), best[0]))
+    return members.index(next((member for member in best if not _failed([member])), best[0]))
 
 
 def _ranking(members: Sequence[MemberSummary]) -> dict[str, Any]:
@@ -61,19 +73,20 @@ def _ranking(members: Sequence[MemberSummary]) -> dict[str, Any]:
             **_estimate([_scores(stratum) for stratum in grouped(seeds, _task)]),
             "scored": len(_scores(seeds)),
             "diverged": _diverged(seeds),
+            **({"blew_up": _blew_up(seeds)} if _blew_up(seeds) else {}),
         }
         for seeds in ranked
     ]
     p_value = None
-    if len(ranked) > 1 and _diverged(ranked[0]) == _diverged(ranked[1]):
+    if len(ranked) > 1 and _failed(ranked[0]) == _failed(ranked[1]):
         p_value = statistics.p_value(*map(_score_of_each_seed, ranked[:2]))
     return {"settings": settings, "p_value": p_value, "distinguishable": None if p_value is None else p_value < LEVEL}
 
 
 def _order(seeds: Sequence[MemberSummary]) -> tuple[int, float]:
-    """Puts fewer diverged seeds first, because the IQM of the survivors would flatter a setting that blows up."""
+    """Puts fewer failed seeds first, because the IQM of the survivors would flatter a setting that blows up."""
     scores = _scores(seeds)
-    return _diverged(seeds), -float(statistics.iqm(scores)) if scores else np.inf
+    return _failed(seeds), -float(statistics.iqm(scores)) if scores else np.inf
 
 
 def _estimate(strata: Sequence[list[float]]) -> dict[str, Any]:
@@ -104,6 +117,15 @@ def _scores(members: Iterable[MemberSummary]) -> list[float]:
 
 def _diverged(members: Iterable[MemberSummary]) -> int:
     return sum(member["status"] == "diverged" for member in members)
+
+
+def _blew_up(members: Iterable[MemberSummary]) -> int:
+    """Counts the members that have no score because their evaluation's episodes blew up."""
+    return sum(member["eval_return"] is None and bool(member.get("eval_nonfinite")) for member in members)
+
+
+def _failed(members: Sequence[MemberSummary]) -> int:
+    return _diverged(members) + _blew_up(members)
 
 
 def _task(member: MemberSummary) -> dict[str, Any]:

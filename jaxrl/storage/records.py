@@ -30,6 +30,9 @@ class MemberRecord:
     eval_cut: int = 0
     best_cut: int = 0
     """This and `eval_cut` count the episodes of the best and of the last evaluation that the step limit cut short."""
+    eval_nonfinite: int | None = 0
+    best_nonfinite: int = 0
+    """This and `eval_nonfinite` count their episodes that blew up. Before format 4 they were not counted."""
     seconds_to_target: float | None = None
     """The wall time at the evaluation that reached `target_return`. The member has held still since."""
     schedule: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -38,6 +41,11 @@ class MemberRecord:
     @property
     def reached_target(self) -> bool:
         return self.seconds_to_target is not None
+
+    @property
+    def is_evaluated(self) -> bool:
+        """Whether its last policy has been evaluated. Episodes that blew up may have left that without a score."""
+        return self.eval_return is not None or bool(self.eval_nonfinite)
 
     @property
     def is_live(self) -> bool:
@@ -63,7 +71,9 @@ class MemberRecord:
     def summary(self) -> dict[str, Any]:
         """Returns the member's entry in summary.json."""
         found = {key: getattr(self, key) for key in ("seed", "overrides", "eval_return", "best_return", "best_step")}
-        found |= {key: count for key in ("eval_cut", "best_cut") if (count := getattr(self, key))}
+        found |= {key: count for key in ("eval_cut", "best_cut", "best_nonfinite") if (count := getattr(self, key))}
+        if self.eval_nonfinite is not None:
+            found["eval_nonfinite"] = self.eval_nonfinite
         if self.schedule:
             found |= {"settings": self.settings, "schedule": self.schedule}
         return found | {"status": "diverged" if self.diverged else "ok"}
@@ -81,15 +91,21 @@ class GroupRecord:
     train_seconds: float = 0.0
     wall_seconds: float = 0.0
     """The time since the whole run began, and not only this group."""
+    redone_steps: int = 0
+    """This many of its env steps in this process were past the vector physics, and were redone in C MuJoCo."""
+    models: list[dict[str, list[float]]] | None = None
+    """The fingerprint of each MuJoCo model in the env that it last trained on. Before format 4 there were none."""
 
     def to_json(self) -> dict[str, Any]:
         return {_STORED_KEYS.get(name, name): value for name, value in dataclasses.asdict(self).items()}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+    def from_json(cls, stored: Mapping[str, Any], format_: int) -> Self:
         names = {key: name for name, key in _STORED_KEYS.items()}
         record = {names.get(key, key): value for key, value in stored.items()}
         record["members"] = [MemberRecord(**{**one, "window": Window(**one["window"])}) for one in record["members"]]
+        for member in record["members"] if format_ < 4 else ():
+            member.eval_nonfinite = None
         return cls(**record)
 
     @property

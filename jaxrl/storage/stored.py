@@ -88,6 +88,15 @@ class StoredRun:
         record = self.members.records[member]
         return not record.diverged if self._checkpoint == "last" else record.best_step is not None
 
+    def score(self, member: int) -> float | None:
+        """Returns what the run itself scored with this policy, if all its episodes were whole and scored as today."""
+        record = self.members.records[member]
+        if self.members.group_of(member).record.models is None:  # Before format 4, a return may be a normalised one.
+            return None
+        if self._checkpoint == "last":
+            return None if record.eval_nonfinite else record.eval_return
+        return None if record.best_nonfinite else record.best_return
+
     def weights(self, member: int) -> Policy:
         """Returns the member's policy without importing anything, so a user's own network is only its import path."""
         try:

@@ -13,6 +13,7 @@ from jaxrl.envs import loading
 from jaxrl.loop import hosts, memory
 from jaxrl.loop.programs import Programs
 from jaxrl.loop.state import TrainState
+from jaxrl.physics import redoing
 from jaxrl.storage.checkpoint_files import Checkpoint
 from jaxrl.storage.checkpoints import WriteError
 from jaxrl.storage.metrics import Row
@@ -55,6 +56,8 @@ class Group:
         With `saving` but no `saver`, this process only hands its part of the state to the one that writes.
         """
         self._saver, self._saving = saver, saving
+        if saving and not self._recorder.trained:
+            self._recorder.record_models()
         try:
             self._train(received, callback)
         except BaseException as error:
@@ -74,11 +77,13 @@ class Group:
             signals.wait_for("the env's steps to end" if loading.on_host(programs.env) else "the update to end")
             count, before = int(hosts.gather(recorder.next_chunk()).min()), time.perf_counter()
             self._state_is_whole, frozen = False, [not member.is_live for member in self._record.members]
+            redone = redoing.redone_steps()
             self.state, metrics = programs.train(self.state, frozen, count)
             loading.settle(programs.env)  # The chunk in which an env failed is dropped, with what it learned.
             seconds, self._last = time.perf_counter() - before, programs.policies(self.state)
             steps = self._record.steps
             recorder.add(metrics, count, seconds)
+            self._record.redone_steps += redoing.redone_steps() - redone
             if metrics["train/updates"][:, 0].any():
                 self._learning_steps += self._record.steps - steps
                 self._learning_seconds += seconds
@@ -101,7 +106,8 @@ class Group:
             if hosts.signalled(received):
                 return False
             scores, replacing = self._programs.score(self.state), recorder.replacement_due
-            self._best = recorder.add_scores(scores, self._programs.cut_episodes, self._last, self._best)
+            faults = self._programs.cut_episodes, self._programs.nonfinite_episodes
+            self._best = recorder.add_scores(scores, *faults, self._last, self._best)
             if self._evolution and replacing and not recorder.trained:
                 recorder.log_due()  # These rows are of the members as they were.
                 self._replace_worst(self._evolution, scores)

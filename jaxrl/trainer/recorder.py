@@ -9,10 +9,12 @@ import numpy as np
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.settings import checkpoint_interval
+from jaxrl.envs.adapters.host_env import HostEnv
 from jaxrl.loop.step import MAX_CHUNK
 from jaxrl.storage.log import Log
 from jaxrl.storage.metrics import Row, Window
 from jaxrl.storage.records import GroupRecord, MemberRecord
+from jaxrl.trainer import edits, info_metrics
 from jaxrl.trainer.plan import Population
 
 _LOG_POINTS = 100
@@ -42,7 +44,7 @@ class Recorder:
                 member.seconds_to_target = None
         if not self.trained:  # A run that is extended has a new last policy to score.
             for member in record.live:
-                member.eval_return, member.eval_cut = None, 0
+                member.eval_return, member.eval_cut, member.eval_nonfinite = None, 0, 0
 
     @property
     def trained(self) -> bool:
@@ -58,7 +60,7 @@ class Recorder:
     def evaluation_due(self) -> bool:
         if not (self._settings.eval_episodes and self.record.live):
             return False
-        return self.record.live[0].eval_return is None if self.trained else self._iterations == self._next_evaluation
+        return not self.record.live[0].is_evaluated if self.trained else self._iterations == self._next_evaluation
 
     @property
     def finished(self) -> bool:
@@ -68,6 +70,10 @@ class Recorder:
     def checkpoint_due(self) -> bool:
         late = 0 < self._checkpoint_seconds <= time.perf_counter() - self._last_checkpoint
         return not self.trained and (late or self._iterations == self._next_checkpoint)
+
+    def record_models(self) -> None:
+        """Notes the models that the group is about to train on."""
+        self.record.models = edits.fingerprints(self._population.env)
 
     def record_wall_time(self) -> None:
         self.record.wall_seconds = self._clock()
@@ -88,6 +94,8 @@ class Recorder:
         """Records a chunk's metrics, each [members, iterations], up to the iteration in which a member diverged."""
         self._iteration_seconds = seconds / count
         self.record.train_seconds += seconds
+        if isinstance(env := self._population.env, HostEnv):
+            metrics = info_metrics.named(metrics, env.host.info_columns)
         for index, member in enumerate(self.record.members):
             if member.is_live:
                 diverged = metrics["diverged"][index, :count]
@@ -97,8 +105,13 @@ class Recorder:
                 member.steps += taken * self._iteration_steps
                 member.nonfinite_steps += int(metrics["env/nonfinite"][index, :taken].sum())
 
-    def add_scores(self, scores: np.ndarray, cut: np.ndarray, policies: Policy, best: Policy) -> Policy:
-        """Records an evaluation, and returns each member's best policy so far. `cut` counts its unfinished episodes."""
+    def add_scores(
+        self, scores: np.ndarray, cut: np.ndarray, nonfinite: np.ndarray, policies: Policy, best: Policy
+    ) -> Policy:
+        """Records an evaluation, and returns each member's best policy so far.
+
+        `cut` and `nonfinite` count its episodes that were unfinished and that blew up. A score of −∞ is none.
+        """
         improved, members = np.zeros(len(scores), bool), self.record.members
         self._schedule_evaluation(self.record.steps)
         live = [index for index, member in enumerate(members) if member.is_live]
@@ -107,12 +120,15 @@ class Recorder:
                 members[index].seconds_to_target = round(self._clock(), 3)
         trained = self.trained
         for index in live:
-            member, score, count = members[index], float(scores[index]), int(cut[index])
-            self._scores[member.member] = {"eval/return": score} | ({"eval/cut_episodes": count} if count else {})
-            member.eval_return, member.eval_cut = (score, count) if trained or member.reached_target else (None, 0)
-            if member.best_return is None or score >= member.best_return:
+            member, counts = members[index], (int(cut[index]), int(nonfinite[index]))
+            score = float(scores[index]) if np.isfinite(scores[index]) else None
+            faults = zip(("eval/cut_episodes", "eval/nonfinite_episodes"), counts, strict=True)
+            self._scores[member.member] = {"eval/return": score} | {name: count for name, count in faults if count}
+            if trained or member.reached_target:
+                member.eval_return, (member.eval_cut, member.eval_nonfinite) = score, counts
+            if score is not None and (member.best_return is None or score >= member.best_return):
                 member.best_return, member.best_step, improved[index] = score, member.steps, True
-                member.best_cut = count
+                member.best_cut, member.best_nonfinite = counts
         return jax.tree.map(lambda new, old: np.where(improved, new.T, old.T).T, policies, best)
 
     def log_due(self) -> None:

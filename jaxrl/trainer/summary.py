@@ -19,7 +19,7 @@ def summarize(plan: Plan, trained: TrainedMembers) -> dict[str, Any]:
     arrived = [one for one in plan.populations if one.has_reached_target([records[own.number] for own in one.members])]
     # A run counts as interrupted until every member that is still training has had its last evaluation too.
     interrupted = any(
-        record.steps < population.total_steps or (population.settings.eval_episodes and record.eval_return is None)
+        record.steps < population.total_steps or (population.settings.eval_episodes and not record.is_evaluated)
         for population in plan.populations
         for record in (records[member.number] for member in population.members)
         if record.is_live and population not in arrived
@@ -38,6 +38,7 @@ def summarize(plan: Plan, trained: TrainedMembers) -> dict[str, Any]:
         "steps": max(one.steps for one in records),
         "interrupted": interrupted,
         "nonfinite_steps": sum(one.nonfinite_steps for one in records),
+        "redone_steps": sum(one.redone_steps for one in groups),
         "compile_seconds": sum(one.compile_seconds for one in groups),
         "train_seconds": train_seconds,
         "wall_seconds": max(one.wall_seconds for one in groups),

@@ -1,5 +1,6 @@
 """Envs that break their own spaces or Gymnasium's protocol, and what their authors are told."""
 
+import contextlib
 import types
 
 import gymnasium
@@ -77,6 +78,8 @@ def test_instances_may_write_their_observations_to_one_buffer():
         (Scripted(Dict(goal=ONE), start=({"gaol": [0]}, {})), r"reset gave no obs\.goal.*gaol"),
         (Scripted(Discrete(2), start=(0.5, {})), "the value 0.5, and its space has only whole numbers"),
         (Scripted(Discrete(2), start=(np.nan, {})), "not finite"),
+        (Scripted(BYTES, start=(np.full((5, 5), 0.5), {})), "not whole numbers from 0 to 255, such as 0.5"),
+        (Scripted(BYTES, (BYTES.low, {}), (np.full((5, 5), 256), 0, False, False, {})), "such as 256"),
     ],
 )
 def test_what_a_gymnasium_env_returns_is_checked(env, message):
@@ -87,8 +90,6 @@ def test_what_a_gymnasium_env_returns_is_checked(env, message):
 @pytest.mark.parametrize(
     ("space", "obs", "message"),
     [
-        (BYTES, np.full((5, 5), 0.5), "pixels that are not whole numbers"),
-        (BYTES, np.full((5, 5), 256), "pixels that are not whole numbers"),
         (Dict(a=ONE), {"a": [0], "b": [0]}, r"gives obs\.b, which the policy will not see"),
         (Tuple([ONE]), ([0], [0]), r"gives obs\.1, which the policy will not see"),
     ],
@@ -99,13 +100,31 @@ def test_what_would_be_lost_of_an_observation_draws_a_warning(space, obs, messag
 
 
 def test_one_object_cannot_be_several_instances():
-    env, holders = Scripted(), (Scripted(), Scripted())
+    env = Scripted()
     for envs in ([env, env], [env, Scripted(), env], [gymnasium.wrappers.TimeLimit(env, 3) for _ in range(2)]):
         with pytest.raises(jaxrl.ConfigError, match="the same object more than once"):
             stepped(*envs)
-    holders[0].inner = holders[1].inner = env
-    with pytest.warns(UserWarning, match="hold the same object, another env, as `inner`"):
-        stepped(*holders)
+
+
+@pytest.mark.parametrize("held", [lambda env: env, lambda env: [gymnasium.wrappers.TimeLimit(env, 3)]])
+def test_instances_may_hold_one_env_but_not_step_it(held):
+    shared = Scripted()
+
+    class Holder(Scripted):
+        def __init__(self, steps_it):
+            super().__init__()
+            self.inner, self.steps_it = held(shared), steps_it
+
+        def step(self, action):
+            return shared.step(action) if self.steps_it else self.result
+
+    for steps_it in (False, True):
+        instances = Instances(lambda steps_it=steps_it: Holder(steps_it), Layout.from_space(ONE))
+        instances.reset([0, 1, 2], np.zeros(3))
+        refused = pytest.raises(jaxrl.ConfigError, match="hold the same object, another env, as `inner`, and step it")
+        with contextlib.closing(instances), refused if steps_it else contextlib.nullcontext():
+            instances.step([0, 1, 2], np.zeros(3, int))
+        assert shared.step(0) == shared.result
 
 
 @pytest.mark.filterwarnings("ignore:the run folder cannot store env")
@@ -200,11 +219,11 @@ def test_a_box_that_is_left_draws_one_warning():
     assert len(told) == 1
 
 
-def test_a_discrete_space_that_is_left_late_costs_no_run():
+def test_a_discrete_space_that_is_left_late_is_refused_too():
     watch = Watch(jaxrl.A2C(rollout_steps=500), AutoReset(Counting(), 1))
     watch.check_start({"count": np.zeros((1, 1), np.int32), "level": np.zeros((1, 1))})
     strays = np.float32([[soundness.NO_STRAY, soundness.NO_STRAY, 7]])
-    with pytest.warns(UserWarning, match="the value 7"):
+    with pytest.raises(jaxrl.ConfigError, match="the value 7"):
         watch.check_chunk({"stray/obs.count": strays, "env/nonfinite": np.zeros((1, 3))}, 3, [False])
 
 
@@ -212,7 +231,7 @@ def test_first_observations_must_be_finite_and_large_ones_normalised():
     watch = Watch(jaxrl.A2C(normalize_obs=False), AutoReset(Steady(), 1))
     with pytest.raises(jaxrl.ConfigError, match="reset gave obs the value nan"):
         watch.check_start(np.full((1, 1, 1), np.nan))
-    with pytest.warns(UserWarning, match=r"as large as 2e\+10.*algo\.normalize_obs=true"):
+    with pytest.raises(jaxrl.ConfigError, match=r"as large as 2e\+10.*algo\.normalize_obs=true"):
         watch.check_start(np.full((1, 1, 1), 2e10))
 
 

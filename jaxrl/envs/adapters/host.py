@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.actions import for_gymnasium
+from jaxrl.envs.adapters.infos import Columns
 from jaxrl.envs.adapters.instances import Instances
 from jaxrl.envs.adapters.workers import Worker
 from jaxrl.envs.observations import Layout
@@ -32,6 +33,7 @@ class Host:
         self.make, self.layout = make, Layout.from_space(self.observation_space)
         self._here = Instances(make, self.layout)
         self.worker_count = workers
+        self.info_columns = Columns()
         self._workers: list[Worker] = []
         self._turns: dict[int, int] = {}
         self._spares_taken = 0
@@ -52,13 +54,18 @@ class Host:
         self._call("reset", [-1], np.zeros(1, np.uint32))
 
     def step(self, handles: np.ndarray, actions: np.ndarray) -> tuple[Any, ...]:
+        """Returns the next handles, the observations, the figures, the observations to go on from, and the infos.
+
+        The figures are each env's reward, both end flags and raw return so far. XLA pays for each array that it takes.
+        """
         for slot, turn in handles.tolist():
             if self._turns.get(slot) != turn:
                 raise RuntimeError("a Gymnasium env cannot go back: step each state once, and not after its run")
             self._turns[slot] = (turn + 1) % 2**31
         slots = handles[:, 0].tolist()
-        results = self._call("step", slots, for_gymnasium(self.action_space, actions))
-        return np.array([[slot, self._turns[slot]] for slot in slots], np.int32), *results
+        obs, *figures, (going, returns, infos) = self._call("step", slots, for_gymnasium(self.action_space, actions))
+        handles = np.array([[slot, self._turns[slot]] for slot in slots], np.int32)
+        return handles, obs, np.array([*figures, returns], np.float32).T, going, self.info_columns.table(infos)
 
     def guarded(self, function: Callable[[], Any], stand_in: Callable[[], Any]) -> Any:
         """Runs a callback. In a `session`, an exception is kept for `settle`, and the program gets stand-ins.
@@ -84,7 +91,8 @@ class Host:
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
         """Spans a run. It keeps exceptions for `settle`, and at the end closes every instance and worker."""
-        self._deferring = True
+        # Processes would each meet the infos' keys in an order of their own.
+        self._deferring, self.info_columns = True, Columns(fixed=jax.process_count() > 1)
         try:
             yield
         finally:

@@ -13,11 +13,14 @@ from jax.experimental import io_callback
 
 from jaxrl.config.fields import internal
 from jaxrl.configurable import Configurable
+from jaxrl.envs.adapters import infos
 from jaxrl.envs.adapters.host import Host
 from jaxrl.envs.base import TimeStep
-from jaxrl.envs.batched import Batched
+from jaxrl.envs.batched import Batched, BatchState
 
 _HANDLE = jax.ShapeDtypeStruct((2,), np.int32)
+_FIGURES = jax.ShapeDtypeStruct((4,), np.float32)
+_INFOS = jax.ShapeDtypeStruct((2, infos.WIDTH), np.float32)
 
 
 class HostEnv(Configurable):
@@ -34,6 +37,11 @@ class HostEnv(Configurable):
         return self.host.action_space
 
 
+class _HostStep(TimeStep):
+    raw_return: Any = None
+    info_table: Any = None
+
+
 class HostBatch(Batched):
     """Steps and resets a batch of envs on the host. With `spare`, it uses the instances that evaluation keeps."""
 
@@ -44,10 +52,17 @@ class HostBatch(Batched):
         return self._on_host(functools.partial(self.env.host.reset, self.spare), (_HANDLE, self._obs()), seeds)
 
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
-        reward, flag = jax.ShapeDtypeStruct((), np.float32), jax.ShapeDtypeStruct((), np.bool_)
-        types = (_HANDLE, self._obs(), reward, flag, flag, self._obs())
-        handles, *timestep, going = self._on_host(self.env.host.step, types, inner, action)
-        return handles, TimeStep(*timestep), (handles, going)
+        types = (_HANDLE, self._obs(), _FIGURES, self._obs(), _INFOS)
+        handles, obs, figures, going, table = self._on_host(self.env.host.step, types, inner, action)
+        reward, terminated, truncated, raw_return = figures.T
+        timestep = _HostStep(obs, reward, terminated > 0, truncated > 0, {}, raw_return, table)
+        return handles, timestep, (handles, going)
+
+    def _return_after(self, state: BatchState, timestep: Any) -> jax.Array:
+        return timestep.raw_return
+
+    def _metrics(self, timestep: Any) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        return {infos.TABLE: timestep.info_table}, {infos.TABLE: timestep.info_table}
 
     def _obs(self) -> Any:
         return self.env.host.layout.map(lambda part: jax.ShapeDtypeStruct(part.shape, np.dtype(part.dtype)))

@@ -41,7 +41,7 @@ class HostWrapper(gymnasium.Wrapper):
             if not left or step.terminated or step.truncated or not self._is_sound(step):
                 break
         self._frames.append(self._nested(step.obs))
-        return self.stacking.join(list(self._frames), np), total, step.terminated, step.truncated, result[4]
+        return self.stacking.join(list(self._frames), np), total, step.terminated, step.truncated, step.info
 
     def _nested(self, arrays: readings.Arrays) -> Any:
         layout = self.stacking.layout

@@ -1,7 +1,6 @@
 """Turns what one Gymnasium env returns into arrays, or says what is wrong with it. Workers import this."""
 
 import reprlib
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ class Step(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
+    info: Any
 
 
 def of_reset(layout: Layout, result: Any) -> Arrays:
@@ -30,13 +30,13 @@ def of_reset(layout: Layout, result: Any) -> Arrays:
 
 def of_step(layout: Layout, result: Any) -> Step:
     try:
-        obs, reward, terminated, truncated, _ = result
+        obs, earned, terminated, truncated, info = result
     except (TypeError, ValueError):
         raise ConfigError(
             f"the env's step must return (observation, reward, terminated, truncated, info), and gave {_shown(result)}"
         ) from None
     arrays = [_array(part, obs, "step") for part in layout.parts]
-    return Step(arrays, _reward(reward), _flag("terminated", terminated), _flag("truncated", truncated))
+    return Step(arrays, reward(earned), _flag("terminated", terminated), _flag("truncated", truncated), info)
 
 
 def stacked(layout: Layout, observations: Sequence[Arrays]) -> Any:
@@ -76,7 +76,7 @@ def _array(part: Part, obs: Any, source: str) -> np.ndarray:
     )
 
 
-def _reward(value: Any) -> float:
+def reward(value: Any) -> float:
     if isinstance(value, float):
         return value
     if (array := _numbers(value)) is None or array.size != 1:
@@ -110,10 +110,9 @@ def _cast(part: Part, array: np.ndarray) -> np.ndarray:
     if not np.can_cast(array.dtype, part.dtype) and (value := altered(array, part, np)) != NO_STRAY:
         if part.kind == "discrete":
             raise ConfigError(f"the env gave {part.name} the value {value:g}, and its space has only whole numbers")
-        warnings.warn(
-            f"the env gave {part.name} pixels that are not whole numbers from 0 to 255, and its space has bytes: give"
-            " bytes, or declare a Box of floats",
-            stacklevel=1,
+        raise ConfigError(
+            f"the env gave {part.name} pixels that are not whole numbers from 0 to 255, such as {value:g}, and its"
+            " space has bytes (uint8): give bytes, or declare a Box of floats"
         )
     return array.astype(part.dtype, copy=False)
 

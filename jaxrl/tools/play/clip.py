@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from jaxrl.loop.evaluation import MAX_EPISODE_STEPS
+from jaxrl.loop.evaluation import step_limit
 from jaxrl.loop.programs import on
 from jaxrl.tools.evaluate import Player
 from jaxrl.tools.play import encoding
@@ -22,6 +22,8 @@ class Clip:
     cut: bool = False
     steps: int = 0
     total_reward: float = 0.0
+    ended: bool = False  # An episode that has not ended stopped at an evaluation's limit on steps.
+    nonfinite: bool = False
     data: bytes = b""
 
 
@@ -30,17 +32,18 @@ def film(player: Player, suffix: str, size: Size, seconds: float) -> Clip:
     with on(player.device), filmable(player, size) as (moments, dt, frames):
         stride = max(1, round(1 / (_FRAMES_PER_SECOND * dt)))
         clip = Clip(stride * dt)
-        most = max(1, round(seconds / clip.interval))
+        most, limit = max(1, round(seconds / clip.interval)), step_limit(player.env)
 
         def chosen() -> Iterator[Moment]:
             for clip.steps, moment in enumerate(moments):
                 clip.total_reward += moment.reward
+                clip.ended, clip.nonfinite = moment.last, moment.nonfinite
                 if clip.steps % stride == 0 or moment.last:
                     clip.cut = clip.frames == most
                     if not clip.cut:
                         clip.frames += 1
                         yield moment
-                if moment.last or clip.steps == MAX_EPISODE_STEPS:
+                if moment.last or clip.steps == limit:
                     return
 
         clip.data = (encoding.mp4 if suffix == ".mp4" else encoding.gif)(frames(chosen()), clip.interval)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.actions import for_gymnasium
 from jaxrl.envs.adapters import readings
+from jaxrl.envs.adapters.raw_return import RawReturn
 from jaxrl.envs.batched import Batched, BatchState
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.soundness import Limits
@@ -24,42 +25,48 @@ class Moment(NamedTuple):
     obs: Any
     reward: float = 0.0
     last: bool = False
+    nonfinite: bool = False
 
 
 def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
     """Plays one JAX env. The episode's last step resets the env, so the last moment repeats the state before it."""
     reset_key, step_key = _keys(seed)
     state, memory = jax.jit(type(envs).reset)(envs, reset_key), policy.first_memory(1)
+    limit = evaluation.step_limit(envs.env)
     yield (moment := Moment(*_only((state.inner, state.obs))))
     for time in itertools.count():
-        state, memory, timestep = _step(policy, envs, step_key, time, state, memory)
-        inner, timestep = _only((state.inner, timestep))
+        state, memory, timestep, ended = _step(policy, envs, step_key, time, state, memory)
+        inner, timestep, nonfinite = _only((state.inner, timestep, ended.nonfinite))
         last = bool(timestep.terminated | timestep.truncated)
-        _warn_if_cut(time + 1, last)
-        yield (moment := Moment(moment.state if last else inner, timestep.obs, float(timestep.reward), last))
+        _warn_if_cut(time + 1, limit, last)
+        moment = Moment(moment.state if last else inner, timestep.obs, float(timestep.reward), last, bool(nonfinite))
+        yield moment
 
 
 def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Moment]:
     """Plays a Gymnasium env. The env itself holds the state, so the moments have none."""
     layout, limits = Layout.from_space(env.observation_space), Limits.create(env.observation_space)
+    limit, raw_return = evaluation.step_limit(env), RawReturn(env)
     start = env.reset(seed=int(jax.random.bits(_keys(seed)[0], (1,), np.uint32)[0]))
     obs, memory = _only(readings.stacked(layout, [readings.of_reset(layout, start)])), None
+    raw_return.restart()
     yield Moment(None, obs)
     for steps in itertools.count(1):
         action, memory = policy.step(obs, memory)
         step = readings.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
         after = readings.stacked(layout, [step.obs])
-        sound = limits.allow(after, readings.as_float32([step.reward]))[0]
-        obs, reward = (_only(after), step.reward) if sound else (obs, 0.0)
+        before, total = raw_return.total, raw_return.add(step)
+        sound = np.isfinite(total) and limits.allow(after, readings.as_float32([step.reward]))[0]
+        obs, reward = (_only(after), total - before) if sound else (obs, 0.0)
         last = step.terminated or step.truncated or not sound
-        _warn_if_cut(steps, last)
-        yield Moment(None, obs, float(reward), last)
+        _warn_if_cut(steps, limit, last)
+        yield Moment(None, obs, float(reward), last, not sound)
 
 
-def _warn_if_cut(steps: int, ended: bool) -> None:
+def _warn_if_cut(steps: int, limit: int, ended: bool) -> None:
     """Warns if the episode has reached an evaluation's limit on steps, where a film stops too."""
-    if steps == evaluation.MAX_EPISODE_STEPS and not ended:
-        evaluation.warn_of_cut()
+    if steps == limit and not ended:
+        evaluation.warn_of_cut(steps)
 
 
 def _keys(seed: int) -> jax.Array:
@@ -70,8 +77,8 @@ def _keys(seed: int) -> jax.Array:
 @jax.jit
 def _step(policy: Policy, envs: Batched, key: jax.Array, time: int, state: BatchState, memory: Any) -> Any:
     action, memory = policy.step(state.obs, memory)
-    state, timestep, _ = envs.step(jax.random.fold_in(key, time), state, action)
-    return state, memory, timestep
+    state, timestep, ended = envs.step(jax.random.fold_in(key, time), state, action)
+    return state, memory, timestep, ended
 
 
 def _only(batch: Any) -> Any:

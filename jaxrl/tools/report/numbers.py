@@ -44,7 +44,8 @@ def _members(combinations: Sequence[pooling.Combination]) -> Iterator[Row]:
     for combination in combinations:
         for one in combination.members:
             who = {"folder": one.folder, "member": one.number, "seed": one.seed, **_settings(combination)}
-            yield who | {"status": one.status, "steps": one.steps, "eval_return": one.score}
+            scores = {"eval_return": one.score} | ({"eval_nonfinite": one.nonfinite} if one.nonfinite else {})
+            yield who | {"status": one.status, "steps": one.steps} | scores
 
 
 def _ranking(combinations: Sequence[pooling.Combination]) -> Iterator[Row]:
@@ -52,7 +53,8 @@ def _ranking(combinations: Sequence[pooling.Combination]) -> Iterator[Row]:
         for rank, row in enumerate(ranking["settings"], 1):
             low, high = row["ci"] or (None, None)
             figures = {"rank": rank if row["scored"] else None, "iqm": row["iqm"], "ci_low": low, "ci_high": high}
-            yield _settings(row["combination"]) | figures | {key: row[key] for key in ("scored", "diverged")}
+            counts = {key: row[key] for key in ("scored", "diverged", "blew_up") if key in row}
+            yield _settings(row["combination"]) | figures | counts
 
 
 def _curves(combinations: Sequence[pooling.Combination]) -> Iterator[Row]:

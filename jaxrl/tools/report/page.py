@@ -82,7 +82,10 @@ def _env_section(tasks: list[dict[str, Any]]) -> _EnvSection:
     rows = [row for place in itertools.zip_longest(*(task["settings"] for task in tasks)) for row in place if row]
     drawn = [row["combination"] for row in rows[:_MOST_DRAWN]]
     logged = {name for one in drawn for member in one.members for name in member.columns if "/" in name}
-    order = [*_FIRST, *sorted(logged, key=lambda name: (not name.startswith("train/"), name))]
+    order = [
+        *_FIRST,
+        *sorted(logged, key=lambda name: (not name.startswith("episode/"), not name.startswith("train/"), name)),
+    ]
     metrics = [name for name in dict.fromkeys(order) if name in logged]
     return _EnvSection(drawn[0].values["env"], tasks, rows, drawn, metrics)
 

@@ -58,6 +58,7 @@ def rankings(combinations: Sequence[Combination]) -> list[dict[str, Any]]:
     """
     members = [
         {"seed": member.seed, "overrides": one.overrides, "eval_return": member.score, "status": member.status}
+        | {"eval_nonfinite": member.nonfinite}
         for one in combinations
         for member in one.members
     ]

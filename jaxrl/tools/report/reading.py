@@ -25,6 +25,7 @@ class LoggedMember:
     score: float | None = None
     number: int = 0
     cut: int = 0  # This many episodes of its score had not ended at the limit on their steps.
+    nonfinite: int = 0  # This many episodes of its last evaluation blew up, which may have left it without a score.
 
     @property
     def steps(self) -> int:
@@ -91,10 +92,13 @@ def _read(folder: RunFolder) -> LoggedRun:
         values = _values(config, stored["overrides"])
         score, status = stored.get("eval_return"), "diverged" if stored.get("status") == "diverged" else "ok"
         member = LoggedMember(name, int(stored["seed"]), values, logged.get(number, {}), status, number=number)
+        member.nonfinite = int(stored.get("eval_nonfinite", 0))
         if values["total_steps"] > planned.get(number, math.inf):  # That score is of the shorter run.
-            score, extended = None, True
+            score, member.nonfinite, extended = None, 0, True
         if score is None and status == "ok" and member.steps >= values["total_steps"]:
             score = member.columns.get("eval/return", [None])[-1]
+            logged_nonfinite = member.columns.get("eval/nonfinite_episodes", [math.nan])[-1]
+            member.nonfinite = int(logged_nonfinite) if math.isfinite(logged_nonfinite) else member.nonfinite
         member.score = None if score is None or not math.isfinite(score) else float(score)
         member.cut = 0 if member.score is None else int(stored.get("eval_cut", 0))
         members.append(member)

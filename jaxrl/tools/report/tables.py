@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element
 
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label, typed
+from jaxrl.storage.ranking import failures, fewer_failures
 from jaxrl.tools.report import pooling
 from jaxrl.tools.report.markup import add, table
 from jaxrl.tools.report.pooling import Combination
@@ -24,8 +25,8 @@ def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Combin
     ranks = itertools.count(1)
     for row in rows:
         combination = row.get("combination")  # The ranking over all tasks has none.
-        unscored = len(combination.members) - row["scored"] - row["diverged"] if combination else 0
-        others = [f"{count} {what}" for what, count in (("diverged", row["diverged"]), ("unscored", unscored)) if count]
+        unscored = len(combination.members) - row["scored"] - sum(failures(row).values()) if combination else 0
+        others = [f"{count} {what}" for what, count in (failures(row) | {"unscored": unscored}).items() if count]
         lines.append(
             [
                 str(next(ranks)) if row["scored"] else "-",
@@ -45,6 +46,9 @@ def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Combin
         if combination and (cut := sum(member.cut for member in combination.members)):
             about = f"its scores include {counted(cut, 'episode')} that the limit on steps cut short."
             add(parent, "p", f"{combination.name}: {about}", "note")
+        if combination and (nonfinite := sum(member.nonfinite for member in combination.members)):
+            about = "blew up, and none counts for more than the worst whole one."
+            add(parent, "p", f"{combination.name}: {counted(nonfinite, 'evaluation episode')} {about}", "note")
     if len(rows) > 1 and rows[0]["scored"]:
         add(parent, "p", _verdict(ranking))
 
@@ -97,8 +101,8 @@ def findings(parent: Element, runs: Sequence[LoggedRun]) -> None:
 
 def _verdict(ranking: Mapping[str, Any]) -> str:
     first, second = ranking["settings"][:2]
-    if first["diverged"] != second["diverged"]:
-        return "The first ranks above the second because fewer of its seeds diverged."
+    if how := fewer_failures(first, second):
+        return f"The first ranks above the second because fewer of its seeds {how}."
     if ranking["p_value"] is None:
         return (
             "Whether the first is distinguishable from the second cannot be told: each needs scores of several seeds."

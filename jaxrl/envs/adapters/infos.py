@@ -1,0 +1,68 @@
+"""Turns the numbers in a Gymnasium env's `info` into metrics. Workers import this, so it needs no JAX.
+
+A key may first appear at any step, such as an episode's last, when the program has long been compiled. So the program
+carries a table of a fixed size, and only the host knows which column has which name.
+"""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl.envs.soundness import LARGEST
+
+TABLE = "<info>"
+"""The name of the one metric of a Gymnasium env, which is [2, WIDTH]: the values, and 1 for each that was given."""
+WIDTH = 64
+_SUCCESS = ("is_success", "success")
+
+Numbers = dict[str, bool | float]
+
+
+def numbers(info: Any) -> Numbers:
+    """Returns the entries that are one finite number or a flag."""
+    found: Numbers = {}
+    for key, given in info.items() if isinstance(info, Mapping) else ():
+        value = given.item() if isinstance(given, np.generic | np.ndarray) and given.size == 1 else given
+        if isinstance(key, str) and isinstance(value, int | float) and abs(value) < LARGEST:
+            found[key] = value
+    return found
+
+
+class Columns:
+    """Gives each key a column when it is first seen. With `fixed`, only the keys for success have one."""
+
+    def __init__(self, fixed: bool = False) -> None:
+        self._fixed = fixed
+        self._columns = {name: column for column, name in enumerate(_SUCCESS)}
+        self._is_flag: dict[str, bool] = {}
+        """It has each key that was seen. A step that leaves a flag out counts as false."""
+
+    def table(self, infos: Sequence[Numbers]) -> np.ndarray:
+        """Returns the metric TABLE for each env."""
+        table = np.zeros((len(infos), 2, WIDTH), np.float32)
+        for (values, given), info in zip(table, infos, strict=True) if any(infos) else ():
+            for key, value in info.items():
+                if key in self._is_flag or self._add(key, value):
+                    column = self._columns[key]
+                    values[column], given[column] = value, 1
+        return table
+
+    def named(self, table: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray | None]]:
+        """Splits tables, or sums of them, into each key, its values, and how often it was given unless it is a flag."""
+        for key, is_flag in self._is_flag.items():
+            column = self._columns[key]
+            yield key, table[..., 0, column], None if is_flag else table[..., 1, column]
+
+    def _add(self, key: str, value: bool | float) -> bool:
+        if key not in self._columns:
+            if self._fixed:
+                return False
+            if len(self._columns) == WIDTH:
+                warnings.warn(f"the env's info has more numbers than the {WIDTH} that are logged", stacklevel=1)
+                self._fixed = True
+                return False
+            self._columns[key] = len(self._columns)
+        self._is_flag[key] = isinstance(value, bool) or key in _SUCCESS
+        return True
