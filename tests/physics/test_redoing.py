@@ -102,7 +102,8 @@ def test_only_the_doubtful_envs_are_redone_with_their_reads_at_any_depth_of_vmap
 
 
 def test_a_foot_that_fills_the_collider_of_a_height_field_is_redone():
-    spec = mujoco.MjSpec.from_string("""<mujoco><asset><hfield name="h" nrow="41" ncol="41" size=".5 .5 .01 .1"/></asset>
+    spec = mujoco.MjSpec.from_string("""<mujoco>
+      <asset><hfield name="h" nrow="41" ncol="41" size=".5 .5 .01 .1"/></asset>
       <worldbody><geom type="hfield" hfield="h"/><body><freejoint/><geom type="box" size=".1 .07 .02"/></body>
       </worldbody></mujoco>""")
     spec.hfield("h").userdata = np.eye(1, 41 * 41).ravel()

@@ -11,7 +11,6 @@ from jaxrl.physics.vector.doubts import Doubts
 from jaxrl.physics.vector.forces.totals import Forces
 from jaxrl.physics.vector.kinematics import WORLD, Pose
 from jaxrl.physics.vector.parameters import Data
-from jaxrl.physics.vector.solver import conditioning
 from jaxrl.physics.vector.solver.contacts import Contact, Contacts
 from jaxrl.physics.vector.solver.linear_step import Entries
 from jaxrl.physics.vector.solver.newton import Solver
@@ -32,7 +31,6 @@ class Evaluation:
         self._contacts = Contacts(candidates, self.velocities) if candidates.pairs else None
         solver = Solver(pose, self.inertias, forces.inertia, forces.rows, self._contacts)
         self.qacc = solver.solve(self.qfrc_smooth, data.qacc_warmstart, doubts)
-        conditioning.check(m, solver.growth, self.qacc, self.qacc, doubts)
 
     def _applied(self) -> list[Array]:
         """Returns `xfrc_applied` as a wrench on each link."""

@@ -16,7 +16,6 @@ from jaxrl.physics.vector.evaluation import Evaluation, times
 from jaxrl.physics.vector.forces import actuation
 from jaxrl.physics.vector.kinematics import BALL, FREE
 from jaxrl.physics.vector.parameters import Data, Parameters
-from jaxrl.physics.vector.solver import conditioning
 from jaxrl.physics.vector.solver.newton import Solver
 
 
@@ -51,9 +50,7 @@ def _damped(now: Evaluation) -> Array:
     extra = {dofs: now.forces.inertia.get(dofs, 0.0) + damping.get(dofs, 0.0) for dofs in now.forces.inertia | damping}
     lost, change = times(damping, now.qacc), zeros(m.nv)
     if damping:
-        solver = Solver(now.pose, now.inertias, extra, [])
-        change = solver.solve(lost, zeros(m.nv), now.doubts)
-        conditioning.check(m, solver.growth, change, now.qacc - change, now.doubts)
+        change = Solver(now.pose, now.inertias, extra, []).unconstrained(lost)
     if m.source.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
         # A free body with no joint below it also has its gyroscopic forces treated implicitly.
         for first in m.jnt_dofadr[m.jnt_type == FREE]:

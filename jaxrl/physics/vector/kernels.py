@@ -100,6 +100,10 @@ def _program(
         for name, variable in state.items():
             variable.value = getattr(data, name)
     result = {name: state[name].value for name in state} | {name: outputs.read(0, name) for name in reads}
-    total = sum(np.ravel(values).sum() for values in result.values())
-    doubts.note(Cause.BLOW_UP, negate(abs(total) < _LARGEST))
+    if substeps:  # A larger change of velocity turns a joint by over a radian, or moves it a metre, in one substep.
+        change = result["qvel"] - start.qvel
+        is_sound = change @ change * m.opt.timestep**2 < 1
+    else:
+        is_sound = abs(sum(np.ravel(result[name]).sum() for name in reads)) < _LARGEST
+    doubts.note(Cause.BLOW_UP, negate(is_sound))
     return result, doubts.cause

@@ -7,13 +7,14 @@ sums' size over the pivot is the solve's *growth*, and the pivot's relative erro
 
 from collections.abc import Callable
 
+import mujoco
 import numpy as np
 
 from jaxrl.compiler.lanes import GRAPH, Array, Scalar, is_zero, largest, negate, smallest, zeros
 from jaxrl.physics.vector.doubts import Cause, Doubts
 from jaxrl.physics.vector.inertia import Inertia
 from jaxrl.physics.vector.kinematics import WORLD, Pose
-from jaxrl.physics.vector.parameters import Parameters
+from jaxrl.physics.vector.parameters import Parameters, tidied
 
 _HOPELESS = 0.05
 """With pivots that may be off by this share, not even the size of the accelerations can be trusted."""
@@ -21,18 +22,28 @@ _ALLOWED = 3e-3
 """The estimate of a step's error that is allowed. Against C, the true error is a third of it or far less."""
 
 
-def sums(pose: Pose, inertias: list[Inertia], of_contacts: Callable[[int], tuple[Scalar, Scalar]]) -> Array:
+def sums(pose: Pose, inertias: list[Inertia], of_contacts: Callable[[int], Array]) -> Array:
     """Returns the size of what is summed into each pivot. `of_contacts` gives a link's linear and angular stiffness."""
     linear, angular, sizes = zeros(len(inertias)), zeros(len(inertias)), zeros(len(inertias))
+    slides, reaches = [is_zero(dof.axis[:3]) for dof in pose.dofs], _reaches(pose.m.source)
     for link, dof in reversed(list(enumerate(pose.dofs))):
         pushing, turning = of_contacts(link)
         linear[link] += inertias[link].mass + pushing
         angular[link] += inertias[link].spread + turning
-        sizes[link] = linear[link] if is_zero(dof.axis[:3]) else angular[link]
+        sizes[link] = linear[link] if slides[link] else angular[link]
         if dof.parent != WORLD:
             linear[dof.parent] += linear[link]
-            angular[dof.parent] += angular[link] + linear[link] * (dof.offset @ dof.offset)
+            reach = dof.offset @ dof.offset if slides[link] or slides[dof.parent] else reaches[link]
+            angular[dof.parent] += angular[link] + linear[link] * reach
     return sizes
+
+
+def _reaches(model: mujoco.MjModel) -> np.ndarray:
+    """Returns the squared distance of each joint from its parent, which only a slide changes."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    anchors = data.xanchor[model.dof_jntid]
+    return tidied(((anchors - anchors[model.dof_parentid]) ** 2).sum(axis=1))
 
 
 def growth(sizes: Array, mobilities: Array) -> Scalar:
@@ -44,16 +55,17 @@ def is_usable(growth: Scalar) -> Scalar:
     return growth < _HOPELESS / _rounding()
 
 
-def check(m: Parameters, growth: Scalar, solved: Array, net: Array, doubts: Doubts) -> None:
-    """Doubts the lanes in which the error in the `solved` accelerations would show in a step with the `net` ones.
+def check(m: Parameters, growth: Scalar, acceleration: Scalar, doubts: Doubts) -> None:
+    """Doubts the lanes in which rounding would show in a step, given the largest `acceleration` of each.
 
     As in `physics/reference.py`, an error counts against one plus the largest change of a velocity. Bodies that are
     lighter than the model's get less, since the constraints toss them about and so magnify it in the next substeps.
     """
-    error, change = (largest(abs(values)) * m.opt.timestep for values in (solved, net))
-    is_accurate = growth * error < (1 + change) * (lightness(m) * (_ALLOWED / _rounding()))
+    change = acceleration * m.opt.timestep
+    is_accurate = growth * change < (1 + change) * (lightness(m) * (_ALLOWED / _rounding()))
+    # Implicit damping may take nearly all of a huge change back, and leave its last digit.
+    is_accurate &= change < _ALLOWED / 10 / _rounding()
     doubts.note(Cause.CONDITIONING, negate(is_usable(growth) & is_accurate))
-    doubts.note(Cause.BLOW_UP, change * m.opt.timestep > 1)  # From rest, a radian or a metre in one step.
 
 
 def lightness(m: Parameters) -> Scalar:

@@ -55,12 +55,14 @@ class Contacts:
         self._links = sorted({link for both in link_pairs for link in both})
         self._members = Table([[self._links.index(link) for link in both] for both in link_pairs])
         self._origins = Table([self.pose.origin(link) for link in self._links])
-        self._sums = Records(len(link_pairs), stiffness=Field((21,)), wrench=Field((6,)))
+        self._sums = Records(len(link_pairs), stiffness=Field((21,)), wrench=Field((6,)), sizes=Field((2,)))
         for number in count(len(self._grounded)):
-            self._sums.write(number, stiffness=0.0, wrench=0.0)
-        self._sizes = Records(len(self._links), **dict.fromkeys(("linear", "angular"), Field(changing=True)))
-        for number in count(len(self._links)):
-            self._sizes.write(number, linear=0.0, angular=0.0)
+            self._sums.write(number, stiffness=0.0, wrench=0.0, sizes=0.0)
+        self._joined = {link for both in link_pairs if WORLD not in both for link in both}
+        self._mutual = Records(len(self._links), sizes=Field((2,), changing=True))
+        """For each link, the `contact_terms.sizes` of its contacts with other moving links."""
+        for number in count(len(self._links) if self._joined else 0):
+            self._mutual[number].sizes = 0.0
         self._constraints = {
             condim: contact_terms.records(self.slots.capacity, condim) for condim in candidates.condims
         }
@@ -113,28 +115,25 @@ class Contacts:
                         sizes.value += contact_terms.sizes(self.m, terms, self.slots.contacts[slot].pos - origin)
                         if condim in coupling:
                             coupled.value |= terms["active"] & (pair >= len(self._grounded))
-                self._add_sizes(pair, *sizes.value)
+                self._keep_sizes(pair, sizes.value)
                 stop = [counter.value for counter in self._counts.values()]
                 self._touching.write(self._touching_count.value, pair=pair, start=list(start.values()), stop=stop)
                 self._touching_count.value += 1
         return coupled.value if coupling else False
 
-    def _add_sizes(self, pair: Scalar, linear: Scalar, angular: Scalar) -> None:
-        low, high = self._members[pair]
-        self._sizes[high].linear += linear
-        self._sizes[high].angular += angular
-        if len(self._grounded) < len(self.candidates.link_pairs):
+    def _keep_sizes(self, pair: Scalar, sizes: Array) -> None:
+        self._sums[pair].sizes = sizes
+        if self._joined:
             with when(pair >= len(self._grounded)):
+                low, high = self._members[pair]
                 between = self._origins[high] - self._origins[low]
-                self._sizes[low].linear += linear
-                self._sizes[low].angular += angular + linear * (between @ between)
+                self._mutual[high].sizes += sizes
+                self._mutual[low].sizes += sizes + array([0.0, sizes[0] * (between @ between)])
 
-    def sizes_on(self, link: int) -> tuple[Scalar, Scalar]:
+    def sizes_on(self, link: int) -> Array:
         """Returns about how stiff all of a link's contacts are, against moving it and against turning it."""
-        if link not in self._links:
-            return 0.0, 0.0
-        sizes = self._sizes[self._links.index(link)]
-        return sizes.linear, sizes.angular
+        sizes = self._sums[self._grounded[link]].sizes if link in self._grounded else zeros(2)
+        return sizes + self._mutual[self._links.index(link)].sizes if link in self._joined else sizes
 
     def _of_pair(self, number: Scalar) -> Iterator[tuple[Any, laws.Law]]:
         for side, (condim, records) in enumerate(self._constraints.items()):

@@ -34,7 +34,7 @@ class LinearStep:
         self, pose: Pose, inertias: list[Inertia], extra: Entries, lists: list[RowList], contacts: Contacts | None
     ) -> None:
         self.pose, self.inertias, self.extra, self.contacts = pose, inertias, extra, contacts
-        self._sums = conditioning.sums(pose, inertias, contacts.sizes_on if contacts else lambda _: (0.0, 0.0))
+        self._sums = conditioning.sums(pose, inertias, contacts.sizes_on if contacts else lambda _: zeros(2))
         self.growth = Variable(0.0)
         """The growth of each lane's last solve, as `conditioning` defines it."""
         self.lists = [rows for rows in lists if rows.width > 1]

@@ -41,27 +41,32 @@ class Solver:
         self.contacts = contacts
         self.lists = row_lists.sorted_into_lists([row for row in rows if row.jacobian and not is_zero(row.active)])
         self.linear = LinearStep(pose, inertias, extra, self.lists, contacts)
+        self._largest = Variable(0.0)
+        """The largest acceleration at the last measuring."""
         self._lightness = conditioning.lightness(pose.m)
         """A misfit is a force times an `invweight` of the model. That force moves a lighter env further."""
 
-    @property
-    def growth(self) -> Scalar:
-        return self.linear.growth.value
+    def unconstrained(self, force: Array) -> Array:
+        qacc = Buffer(len(force))
+        self.linear.solve(lambda dof: (0.0, force[dof]), True, qacc)
+        return array([qacc[dof] for dof in range(len(force))])
 
     def solve(self, force: Array, guess: Array, doubts: Doubts) -> Array:
         """Returns qacc. The first round takes the constraints as they would be at the accelerations `guess`.
 
-        Lanes that are in doubt already take no rounds. The caller gives `growth` to `conditioning.check`.
+        Lanes that are in doubt already take no rounds.
         """
+        m, growth = self.linear.pose.m, self.linear.growth
+        if not self.lists and not self.contacts:
+            free = self.unconstrained(force)
+            conditioning.check(m, growth.value, largest(abs(free)), doubts)
+            return free
         if self.contacts:
             doubts.note(Cause.ROOM, self.contacts.slots.overflowed.value)
         size = len(force)
         qacc, diagonal, forces = Buffer(size), Buffer(size), Buffer(size)
         for dof in range(size):
             qacc[dof] = guess[dof]
-        if not self.lists and not self.contacts:
-            self.linear.solve(lambda dof: (0.0, force[dof]), True, qacc)
-            return array([qacc[dof] for dof in range(size)])
         on_rows = {dof for rows in self.lists for dofs in rows.couplings for dof in dofs}
 
         def on_joint(dof: int) -> tuple[Scalar, Scalar]:
@@ -71,7 +76,7 @@ class Solver:
         unsolved = Variable(doubts.is_sound)
         for number in count(MOST_ROUNDS):
             going = unsolved.value & ((number == 0) | self._misfits(qacc, size, number))
-            unsolved.value = going = going & conditioning.is_usable(self.growth)
+            unsolved.value = going = going & conditioning.is_usable(growth.value)
             leave_unless(going)
             if self.contacts:
                 with when(number == 0):
@@ -90,6 +95,7 @@ class Solver:
         if self.contacts:
             self.contacts.remember()
         doubts.note(Cause.CONVERGENCE, unsolved.value)
+        conditioning.check(m, growth.value, self._largest.value, doubts)
         return array([qacc[dof] for dof in range(size)])
 
     def _misfits(self, qacc: Buffer, size: int, number: Scalar) -> Scalar:
@@ -102,7 +108,8 @@ class Solver:
         first = _TOLERANCE_IN_DOUBLE if GRAPH.get().double else _TOLERANCE
         tens = number * 0.1
         share = clip(first * tens * tens * tens, first, _LOOSEST)
-        return misfit.value > share * self._lightness * (1 + largest(abs(values)))
+        self._largest.value = largest(abs(values))
+        return misfit.value > share * self._lightness * (1 + self._largest.value)
 
     def _each(self) -> Iterator[tuple[Any, laws.Law]]:
         for rows in self.lists:
