@@ -16,7 +16,7 @@ from gymnasium import spaces
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import setting
 from jaxrl.configurable.tracing import explained
-from jaxrl.envs import actions, centring, hooks, task_fields
+from jaxrl.envs import actions, centring, ending, hooks, soundness, task_fields
 from jaxrl.envs.base import TimeStep
 from jaxrl.envs.randomized import Randomized
 from jaxrl.envs.task_data import Data, Delay, Notes, TaskState, names_in
@@ -112,7 +112,14 @@ class MujocoTask(Randomized, hooks.Hooks):
         return spaces.Box(*limits.T.astype(np.float32))
 
     def reset(self, key: jax.Array) -> tuple[TaskState, Any]:
-        return self._begin(key, vars(self).get(_LAST))
+        return self._begin(key, vars(self)[_LAST] if _LAST in vars(self) else self.__last_in_a_wrapper())
+
+    def __last_in_a_wrapper(self) -> Data | None:
+        """Returns the data with which the episode of an env around this task ended, if it is shaped as this task's."""
+        if not (hooks.is_overridden(self, "first_notes") and (state := ending.last(TaskState))):
+            return None
+        ours, theirs = (jax.tree.map(jnp.shape, (data.qpos, data.notes)) for data in (self.__blank_data(), state.data))
+        return state.data if ours == theirs else None
 
     def step(self, key: jax.Array, state: TaskState, action: jax.Array) -> tuple[TaskState, TimeStep]:
         push_key, notes_key, noise_key = jax.random.split(key, 3)
@@ -139,6 +146,10 @@ class MujocoTask(Randomized, hooks.Hooks):
         # `start` gets the key itself and may split it. Splits equal the first folds, so these take the last folds.
         variation_key, notes_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**31 - 1), 3)
         variation, notes = self._variation(variation_key), self._first_notes(notes_key, last)
+        if last is not None and notes:  # What an episode that blew up leaves behind would spoil all later ones.
+            sound = (abs(jnp.concatenate([last.qpos, last.qvel])) < soundness.BLOWN_UP).all()
+            sound &= ~jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(notes)]).any()
+            notes = jax.tree.map(lambda *pair: jnp.where(sound, *pair), notes, self._first_notes(notes_key, None))
         qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start(key))
         physics = rest(self.model, self.reads)._replace(qpos=self._placed(qpos, notes), qvel=qvel)
         backend = self.physics  # Asked for in any case, since that is how a run finds a task inside a wrapper.
