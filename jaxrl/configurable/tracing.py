@@ -1,9 +1,8 @@
 """Explains what goes wrong when a user's env or algorithm treats a traced array as a Python value."""
 
-import contextlib
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -58,32 +57,20 @@ def explained(what: str, owner: Any, call: Callable[[Any], T]) -> T:
 
 def shapes_without_leaks(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Returns what `jax.eval_shape` does, and refuses a function that uses a traced array from an earlier trace."""
-    with _naming_leaks(what):
+    try:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    refuse_leaks(what, traced.consts)
-    return shapes
-
-
-def refuse_leaks(what: str, constants: Iterable[Any]) -> None:
-    """Refuses a traced program that has, among its constants, an array from a trace that has ended."""
-    with _naming_leaks(what):
-        for constant in constants:
+        for constant in traced.consts:
             if isinstance(constant, jax.core.Tracer):
                 # Tracing takes such an array for a constant. Only computing with it makes JAX say where it is from.
                 with jax.core.eval_context():
                     jax.lax.broadcast(constant, (1,))
-
-
-@contextlib.contextmanager
-def _naming_leaks(what: str) -> Iterator[None]:
-    try:
-        yield
     except jax.errors.UnexpectedTracerError as error:
         origin = "".join(f" {line.strip()}" for line in str(error).splitlines() if "created on line" in line)
         raise ConfigError(
             f"{what} uses a leaked tracer: a JAX array that was made in one call and kept for another, as in a cache,"
             f" an attribute or a global.{origin} Make it with NumPy, or in every call, or keep it in the state"
         ) from error
+    return shapes
 
 
 def _causes(error: Exception, owner: Any, call: Callable[[Any], Any]) -> list[str]:

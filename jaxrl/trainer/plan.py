@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm, Spec
 from jaxrl.algorithms.schedules.schedule import Schedule
@@ -18,6 +20,7 @@ from jaxrl.config.request import Request, section
 from jaxrl.config.settings import NO_TARGET, RunSettings
 from jaxrl.config.sweeps import LISTED, candidates
 from jaxrl.configurable import subclasses
+from jaxrl.configurable.tracing import shapes_without_leaks
 from jaxrl.envs import loading, wrapped
 from jaxrl.envs.interface import check_own
 from jaxrl.envs.observations import Layout
@@ -106,6 +109,9 @@ class Population:
         with on(self.device):
             lr_given = "algo.lr" in asked or isinstance(self.algo.lr, Schedule)
             self.algo.check_network_and_optimizer(self.spec, lr_given=lr_given)
+            if getattr(self.algo, "network", None) or getattr(self.algo, "critic", None):
+                # That has traced the user's module once, so what it has left in a cache shows now.
+                shapes_without_leaks("the network", lambda: self.algo.init(jax.random.key(0), self.spec))
         for overrides, seeds in combinations:
             changes = {key: value for key, value in overrides.items() if not equality.same(value, chosen[0][key])}
             algo = self.algo.replace(**section("algo.", changes))

@@ -5,6 +5,7 @@ import functools
 import shutil
 from pathlib import Path
 
+import flax.linen as nn
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -253,6 +254,17 @@ def test_a_leaked_tracer_is_named_before_the_env_compiles(entry, method):
     with compiles() as names, pytest.raises(jaxrl.ConfigError, match=r"leaked tracer.*test_idle\.py:\d+"):
         entry(Leaks())
     assert not names
+
+
+def test_so_is_one_of_a_network():
+    table = functools.cache(lambda: 2 * jnp.arange(4.0))
+
+    class Leaks(nn.Module):
+        @nn.compact
+        def __call__(self, obs):
+            return jaxrl.Categorical(nn.Dense(2)(obs + table())), nn.Dense(1)(obs)[:, 0]
+
+    refused("the network uses a leaked tracer", "cartpole", jaxrl.PPO(network=Leaks()))
 
 
 class Faint(Steady):
