@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from jaxrl.config.fields import internal
 from jaxrl.config.settings import WrapperSettings
-from jaxrl.envs.base import Env, TimeStep
+from jaxrl.envs.base import Env, RepeatedStep, TimeStep
 from jaxrl.envs.simulated import Simulated
 from jaxrl.envs.soundness import Limits
 from jaxrl.envs.stacking import Stacking
@@ -88,7 +88,8 @@ class Wrapped(Env):
         count = taken.sum()
         last = jax.tree.map(lambda leaf: leaf[count - 1], timesteps)
         metrics = {name: total(values) / count for name, values in timesteps.metrics.items()}
-        return state, last.replace(reward=total(timesteps.reward), metrics=metrics)
+        reward = total(timesteps.reward)
+        return state, RepeatedStep(last.obs, reward, last.terminated, last.truncated, metrics, last.metrics)
 
 
 def bare(env: Any) -> Any:

@@ -24,7 +24,7 @@ from jaxrl.storage.loggers import LoggedMember, Loggers
 from jaxrl.storage.members import TrainedMembers
 from jaxrl.storage.records import GroupRecord
 from jaxrl.storage.saver import Saver
-from jaxrl.trainer import blas, fitting, resuming, signals, stored_config
+from jaxrl.trainer import blas, edits, fitting, resuming, signals, stored_config
 from jaxrl.trainer.group import Group, saving_after
 from jaxrl.trainer.inheritance import Inheritance
 from jaxrl.trainer.pbt import Evolution
@@ -63,6 +63,7 @@ class Run:
             for checkpoints, checkpoint in resuming.latest(plan, folder, self.changes):
                 self._checkpoint_folders[checkpoints.members[0]] = checkpoints
                 self.members.add(checkpoint)
+            edits.warn_on_resume(plan, folder, self.members)
         self._idle_since = earlier = max((record.wall_seconds for record in self.members.group_records), default=0.0)
         self._clock = lambda: earlier + time.perf_counter() - started
         self._evolutions = {one: Evolution(one) for one in plan.populations if one.pbt.every}
