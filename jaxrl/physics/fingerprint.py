@@ -4,6 +4,7 @@ Unlike `models.digest`, it leaves out how the model looks and what MuJoCo derive
 rounding. So the same source has the same fingerprint on any machine.
 """
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -43,6 +44,7 @@ _TENSORS = ("body_inertia", "geom_mesh")
 _MOST_VALUES, _BLOCKS = 4096, 256
 """A longer field is stored as weighted sums of this many blocks, under its name with `_SUMS` after it."""
 _SUMS = " sums"
+_NOT_FINITE = 1e30  # JSON has no such number.
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-9
 
 
@@ -50,11 +52,11 @@ def of(model: mujoco.MjModel, substeps: int) -> Fingerprint:
     """Returns the fingerprint of a model that takes this many steps in each of its env's."""
     found = {}
     for name, field in _fields(model, substeps).items():
-        values = np.nan_to_num(np.asarray(field, np.float64).ravel(), posinf=1e30, neginf=-1e30)
+        values = np.ravel(field)
         if values.size > _MOST_VALUES:
-            weighted = values * (1 + np.arange(values.size) * np.sqrt(2) % 1)
-            name, values = name + _SUMS, np.array([block.sum() for block in np.array_split(weighted, _BLOCKS)])
-        found[name] = [float(f"{value:.8g}") for value in values]
+            blocks = np.pad(values, (0, -values.size % _BLOCKS)).reshape(_BLOCKS, -1)
+            name, values = name + _SUMS, np.einsum("ij,j", blocks, 1 + np.arange(blocks.shape[1]) * np.sqrt(2) % 1)
+        found[name] = [float(f"{value:.8g}") if math.isfinite(value) else _NOT_FINITE for value in values.tolist()]
     return found
 
 

@@ -85,6 +85,13 @@ def test_metrics_are_logged_and_printed_at_the_last_step_too(tmp_path, capsys):
     assert ["Mean", "length:", f"{score.lengths.mean():.1f}"] in [line[:3] for line in lines]
 
 
+def test_a_repeated_action_ends_on_the_metrics_of_the_envs_own_last_step():
+    policy = small_trainer(Steady()).init(jax.random.key(0)).agent.policy
+    score = jaxrl.evaluate(policy, Race(), **{"env.action_repeat": 3})
+    np.testing.assert_array_equal(score.final_metrics["is_success"], score.terminated)
+    np.testing.assert_array_equal(score.final_metrics["time"], np.where(score.terminated, 5, 8))
+
+
 def test_a_gymnasium_sweep_logs_its_infos_and_its_raw_return(tmp_path):
     result = small_trainer(normalised_race, total_steps=1024, num_seeds=2).run(tmp_path)
     check_race(result.metrics)

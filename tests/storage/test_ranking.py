@@ -66,3 +66,14 @@ def test_several_tasks_are_ranked_apart_and_then_by_normalised_scores():
 def test_the_default_member_is_the_first_sound_seed_of_the_best_setting():
     assert ranking.best_member(members(({"algo.lr": 1}, [1, 9, 2]), ({"algo.lr": 2}, [4, 5, 6]))) == 3
     assert ranking.best_member(members(({"algo.lr": 1}, [None, None]), ({"algo.lr": 2}, [None, 5]))) == 3
+
+
+def test_a_seed_whose_episodes_blew_up_counts_against_its_setting():
+    def member(seed, rate, score):
+        scores = {"eval_return": score, "eval_nonfinite": 0 if score else 30}
+        return {"seed": seed, "overrides": {"algo.lr": rate}, "status": "ok", **scores}
+
+    entries = [member(0, 1.0, None), member(1, 1.0, -1.0), member(0, 0.1, -5.0), member(1, 0.1, -6.0)]
+    first, second = ranking.rankings(entries)[0]["settings"]
+    assert (first["overrides"], ranking.fewer_failures(first, second)) == ({"algo.lr": 0.1}, "blew up")
+    assert (ranking.best_member(entries), ranking.best_member(entries[:2])) == (2, 1)

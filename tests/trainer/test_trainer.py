@@ -193,7 +193,7 @@ def test_a_run_that_is_cut_short_is_saved(tmp_path, monkeypatch, stop, raised):
 
 def test_a_run_that_diverges_stops_and_gives_no_result(tmp_path):
     result = small_trainer(Aim(), {"lr": 1e30}).run(tmp_path)
-    scores = dict.fromkeys(["eval_return", "best_return", "best_step"])
+    scores = dict.fromkeys(["eval_return", "best_return", "best_step"]) | {"eval_nonfinite": 0}
     assert result.summary["members"] == [{"seed": 0, "overrides": {}, **scores, "status": "diverged"}]
     assert (result.summary["steps"], result.summary["interrupted"]) == (256, False)
     assert rows_of(tmp_path)[-1]["train/policy_loss"] is None

@@ -5,7 +5,7 @@ carries a table of a fixed size, and only the host knows which column has which 
 """
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ TABLE = "<info>"
 """The name of the one metric of a Gymnasium env, which is [2, WIDTH]: the values, and 1 for each that was given."""
 WIDTH = 64
 _SUCCESS = ("is_success", "success")
+_ARRAYS, _NUMBERS = (np.generic, np.ndarray), (float, int)
 
 Numbers = dict[str, bool | float]
 
@@ -23,9 +24,10 @@ Numbers = dict[str, bool | float]
 def numbers(info: Any) -> Numbers:
     """Returns the entries that are one finite number or a flag."""
     found: Numbers = {}
-    for key, given in info.items() if isinstance(info, Mapping) else ():
-        value = given.item() if isinstance(given, np.generic | np.ndarray) and given.size == 1 else given
-        if isinstance(key, str) and isinstance(value, int | float) and abs(value) < LARGEST:
+    for key, value in info.items() if isinstance(info, dict) else ():
+        if not isinstance(value, float) and isinstance(value, _ARRAYS) and value.size == 1:
+            value = value.item()
+        if isinstance(value, _NUMBERS) and -LARGEST < value < LARGEST and isinstance(key, str):
             found[key] = value
     return found
 
@@ -41,12 +43,15 @@ class Columns:
 
     def table(self, infos: Sequence[Numbers]) -> np.ndarray:
         """Returns the metric TABLE for each env."""
-        table = np.zeros((len(infos), 2, WIDTH), np.float32)
-        for (values, given), info in zip(table, infos, strict=True) if any(infos) else ():
+        table, places, values = np.zeros((len(infos), 2, WIDTH), np.float32), [], []
+        for index, info in enumerate(infos):
             for key, value in info.items():
                 if key in self._is_flag or self._add(key, value):
-                    column = self._columns[key]
-                    values[column], given[column] = value, 1
+                    places.append(index * 2 * WIDTH + self._columns[key])
+                    values.append(value)
+        if places:
+            table.put(places, values)
+            table.put(np.add(places, WIDTH), 1)
         return table
 
     def named(self, table: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray | None]]:
