@@ -15,16 +15,19 @@ The example in each part's docstring starts from these names:
 
 from jaxrl.algorithms.base import Metrics, Spec, Transition, UpdateSizes
 from jaxrl.algorithms.parts.gradient_algorithm import GradientAlgorithm
+from jaxrl.algorithms.parts.loops import learn_until
 from jaxrl.algorithms.parts.masks import greedy_value, random_actions
 from jaxrl.algorithms.parts.minibatches import OnPolicyMinibatch, RolloutSamples, shuffled_minibatches
 from jaxrl.algorithms.parts.normalizers import Moments, RewardScaler, standardize
 from jaxrl.algorithms.parts.off_policy import OffPolicy, OffPolicyState
 from jaxrl.algorithms.parts.on_policy import OnPolicy, OnPolicyState, rollout_values
 from jaxrl.algorithms.parts.optimizers import adapt_lr_to_kl, gradient_step, move_target
+from jaxrl.algorithms.parts.outliers import RewardCap
 from jaxrl.algorithms.parts.preconditioning import preconditioned
 from jaxrl.algorithms.parts.replay import ReplayBuffer, ReplayMinibatch
 from jaxrl.algorithms.parts.returns import gae, lambda_returns
 from jaxrl.algorithms.parts.roles import counter_field, learned_field, per_env_field
+from jaxrl.algorithms.parts.sequences import with_memory_for
 from jaxrl.algorithms.parts.shards import device_count, device_mean
 from jaxrl.algorithms.parts.symmetry import Symmetry
 from jaxrl.algorithms.parts.with_critics import OffPolicyWithCritics
@@ -38,12 +41,12 @@ __all__ = [  # noqa: RUF022  # Each line has one subject.
     "GradientAlgorithm", "OnPolicy", "OnPolicyState", "OffPolicy", "OffPolicyState", "OffPolicyWithCritics",
     "Spec", "Transition", "Metrics", "UpdateSizes",
     "gae", "lambda_returns", "rollout_values",
-    "RolloutSamples", "OnPolicyMinibatch", "shuffled_minibatches",
+    "RolloutSamples", "OnPolicyMinibatch", "shuffled_minibatches", "with_memory_for",
     "ReplayBuffer", "ReplayMinibatch",
     "random_actions", "greedy_value",
-    "Moments", "RewardScaler", "standardize",
+    "Moments", "RewardScaler", "RewardCap", "standardize",
     "Symmetry",
-    "gradient_step", "adapt_lr_to_kl", "preconditioned", "move_target", "ManagedNetwork",
+    "gradient_step", "learn_until", "adapt_lr_to_kl", "preconditioned", "move_target", "ManagedNetwork",
     "MLP", "GaussianActor", "DeterministicActor", "TwinCritic", "QNetwork", "use_kernels",
     "device_mean", "device_count",
     "setting", "per_env_field", "counter_field", "learned_field",

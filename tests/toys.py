@@ -90,8 +90,8 @@ class Aim(Steady):
 
 def small_trainer(env, algo=None, **settings):
     """One set of shapes for most tests, so that they share compiled code. Plain Adam magnifies no rounding."""
-    sizes = {"rollout_steps": 16, "batch_size": 64, "epochs": 2, "hidden": (16,)}
-    algo = jaxrl.PPO(**{**sizes, "precondition": False, **(algo or {})})
+    sizes = {"rollout_steps": 16, "batch_size": 64, "epochs": 2, "precondition": False}
+    algo = jaxrl.PPO(**sizes | ({} if "network" in (algo or {}) else {"hidden": (16,)}) | (algo or {}))
     return jaxrl.Trainer(env, algo, **{"num_envs": 16, "total_steps": 5120, "eval_episodes": 4, **settings})
 
 

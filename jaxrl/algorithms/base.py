@@ -17,6 +17,7 @@ from jaxrl.configurable import Configurable
 from jaxrl.envs import actions
 from jaxrl.envs.mirror import Declaration, declared
 from jaxrl.envs.observations import Layout
+from jaxrl.networks.policy_network import MASK
 
 Metrics = dict[str, jax.Array]
 
@@ -62,6 +63,15 @@ class Spec(_SpecFields):
     def action_choices(self) -> tuple[int, ...]:
         """Returns how many values each entry of a discrete action can take, and () for continuous actions."""
         return actions.choices(self.action_space)
+
+    @property
+    def has_action_mask(self) -> bool:
+        space = self.observation_space
+        return bool(self.action_choices) and isinstance(space, spaces.Dict) and MASK in space.spaces
+
+    def observes(self, kind: str) -> bool:
+        """Returns whether the observation has a `vector`, an `image` or a `discrete` part, as `kind` names it."""
+        return any(part.kind == kind for part in Layout.from_space(self.observation_space).parts)
 
     def require_discrete_actions(self, algo_name: str) -> None:
         """Raises ConfigError unless the action space is `Discrete`."""
@@ -134,6 +144,7 @@ class Algorithm(Configurable, abc.ABC):
     hidden: tuple[int, ...] = setting((64, 64), "layer widths of each network", minimum=1)
     rollout_steps: int = setting(1, "steps of each env between updates", minimum=1)
     normalize_obs: bool = setting(False, "standardise each dimension of the observation")
+    cap_outliers: bool = setting(True, "cap rare, huge observations and rewards, and ignore constant entries")
     use_action_mask: bool = setting(True, "choose only among the discrete actions that obs.action_mask allows, if any")
 
     averages_over_devices: ClassVar[bool] = False
@@ -163,9 +174,8 @@ class Algorithm(Configurable, abc.ABC):
         """Returns a policy with new weights. With `scale_actions`, its actions of ±1 stand for the env's bounds."""
         to_env = actions.ActionMap.create(spec.action_space, scale_actions, self.rounds_integer_actions)
         maskable = spec.action_choices if self.use_action_mask and to_env.kind == "count" else ()
-        return Policy.create(
-            key, network, Layout.from_space(spec.observation_space), to_env, self.normalize_obs, maskable
-        )
+        layout = Layout.from_space(spec.observation_space)
+        return Policy.create(key, network, layout, to_env, self.normalize_obs, maskable, self.cap_outliers)
 
     def check(self, spec: Spec) -> None:
         """Raises ConfigError if these settings cannot work on this problem. It is called for each member."""
@@ -175,6 +185,19 @@ class Algorithm(Configurable, abc.ABC):
 
         It is called once for each population, so it may trace. `lr_given` says whether the user set `lr`.
         """
+
+    def idle_settings_on(self, spec: Spec) -> dict[str, str]:
+        """Returns the settings that have no effect on this problem. A run refuses those that the user has given.
+
+        Each has the words that complete "algo.NAME has no effect". A switch that is off asks for nothing, so it is not
+        among them. What does not depend on the problem can go in `idle_settings`.
+        """
+        idle = self.idle_settings()
+        if self.normalize_obs and not spec.observes("vector"):
+            idle["normalize_obs"] = "on images and discrete observations, which are not standardised: remove it"
+        if self.use_action_mask and not spec.has_action_mask:
+            idle["use_action_mask"] = f"without discrete actions and a Dict observation with the key {MASK}: remove it"
+        return idle
 
     def sizes_of_update(self) -> UpdateSizes:
         return UpdateSizes()

@@ -39,6 +39,15 @@ class DQN(parts.OffPolicy):
     def check(self, spec: Spec) -> None:
         spec.require_discrete_actions("DQN")
 
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if self.epsilon_start == self.epsilon_end:
+            idle["exploration_fraction"] = "while algo.epsilon_start equals algo.epsilon_end: change one, or remove it"
+        if self.gamma == 0:
+            names = ["target_interval", *(["double_q"] if self.double_q else [])]
+            idle |= dict.fromkeys(names, "while algo.gamma is 0, since no target network is read: remove it")
+        return idle
+
     def loss(
         self, params: Any, network: nn.Module, batch: ReplayMinibatch, target: jax.Array
     ) -> tuple[jax.Array, Metrics]:

@@ -1,7 +1,6 @@
 """The policy, which holds all that it takes to turn raw observations into actions."""
 
 import math
-import warnings
 from typing import Any, Self
 
 import flax.linen as nn
@@ -11,6 +10,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl.algorithms.parts.normalizers import Moments
+from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import is_ours
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part, channels_first
@@ -33,7 +33,7 @@ class Policy(struct.PyTreeNode):
     params: Any
     """These are all the module's variables: its weights under `params`, and any state, such as `batch_stats`."""
     obs_moments: Any
-    """This is nested as the observation is, with `Moments` for each standardised array and None for the others."""
+    """This is nested as the observation is, with `Moments` for each array that is standardised or capped, or None."""
     to_env: ActionMap
     masked_choices: tuple[int, ...] = struct.field(pytree_node=False, default=(), kw_only=True)
     """If the policy obeys the observation's `action_mask`, this counts the choices of each entry of an action."""
@@ -47,23 +47,25 @@ class Policy(struct.PyTreeNode):
         to_env: ActionMap,
         normalize: bool,
         maskable_choices: tuple[int, ...] = (),
+        cap_outliers: bool = False,
     ) -> Self:
         """Returns a policy with new weights. It obeys an `action_mask` over `maskable_choices`, if it observes one."""
         masked = maskable_choices if maskable_choices and _has_mask(layout, sum(maskable_choices)) else ()
 
         def moments(part: Part) -> Moments | None:
             is_mask = masked and part.path == (MASK,)
-            return Moments.create(part.shape) if normalize and part.kind == "vector" and not is_mask else None
+            if part.kind != "vector" or is_mask or not (normalize or cap_outliers):
+                return None
+            return Moments.create(part.shape, cap_outliers).replace(standardizes=normalize)
 
         module = unwrapped(network)
         policy = cls(module, layout, None, layout.map(moments), to_env, masked_choices=masked)
         maker = module if is_ours(module) and not takes_train(module) else ManagedNetwork(module)
         policy = policy.replace(params=maker.init(key, *policy._inputs()))
         if masked and not is_ours(module) and not hasattr(policy._distribution_of(module), "with_mask"):
-            warnings.warn(
-                f"the distribution of {type(module).__name__} has no with_mask(mask), so obs.{MASK} is not applied to"
-                " it: add that method, or set algo.use_action_mask=false if your network applies the mask itself",
-                stacklevel=1,
+            raise ConfigError(
+                f"the distribution of {type(module).__name__} has no with_mask(mask), so it could choose actions that"
+                f" obs.{MASK} forbids: add that method. If your network applies the mask itself, let it return self"
             )
         return policy.with_network(module)
 
@@ -87,6 +89,15 @@ class Policy(struct.PyTreeNode):
         keys = getattr(self.network, "actor_obs", ())
         keys = (*keys, MASK) if keys and self.masked_choices else keys
         return Layout(tuple(part for part in self.layout.parts if not keys or part.path[0] in keys))
+
+    @property
+    def standardized_parts(self) -> list[Part]:
+        return [part for part in self.layout.parts if (own := part.of(self.obs_moments)) and own.standardizes]
+
+    @property
+    def has_modes(self) -> bool:
+        """Returns whether the network may do otherwise in a loss than when it acts, as with dropout or BatchNorm."""
+        return has_modes(unwrapped(self.network), self.params)
 
     def action_mask(self, obs: Any) -> jax.Array | None:
         """Returns which actions are allowed, [..., choices], or None. `obs` may be raw or normalised."""
@@ -168,16 +179,14 @@ class Policy(struct.PyTreeNode):
 
 
 def _has_mask(layout: Layout, choices: int) -> bool:
-    """Returns whether the observation has an action mask. One that does not fit the choices draws a warning."""
+    """Returns whether the observation has an action mask. Raises ConfigError if it does not fit the choices."""
     found = [part for part in layout.parts if part.path[:1] == (MASK,)]
     if found and [(part.path, part.kind, part.shape) for part in found] != [((MASK,), "vector", (choices,))]:
-        warnings.warn(
-            f"obs.{MASK} is not applied. It must be a Box or a MultiBinary of shape ({choices},), with a flag for each"
-            f" choice of each entry of the action in turn, and this env has {Layout(tuple(found))}: reshape it, or set"
-            " algo.use_action_mask=false if it is no such mask",
-            stacklevel=1,
+        raise ConfigError(
+            f"obs.{MASK} must be a Box or a MultiBinary of shape ({choices},), with a flag for each choice of each"
+            f" entry of the action in turn, and this env has {Layout(tuple(found))}: reshape it, or set"
+            " algo.use_action_mask=false if it is no such mask"
         )
-        return False
     return bool(found)
 
 

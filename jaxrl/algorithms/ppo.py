@@ -24,6 +24,9 @@ class PPO(parts.OnPolicy):
     action_penalty: float = setting(0.0, "weight of the squared length of actions, before they are clipped", minimum=0)
     adapt_lr: bool = setting(False, "after each gradient step, move the rate to hold the KL near kl_target")
     kl_target: float = setting(0.01, "for adapt_lr: the KL divergence from the rollout's policy", above=0)
+    target_kl: float = setting(
+        None, "end an update early once the KL divergence passes 1.5 times this", above=0, optional=True
+    )  # type: ignore[assignment]
     symmetry: str = setting(
         "auto", "use the env's mirror to tie weights or to double the data", choices=("auto", "weights", "data", "off")
     )
@@ -61,19 +64,27 @@ class PPO(parts.OnPolicy):
             return (result[0] + self.loss(params, *mirrored.take(indices, key))[0]) / 2, result[1]
 
         def learn(carry: tuple[Any, Any, Any], step: Any) -> tuple[tuple[Any, Any, Any], Metrics]:
-            (weights, optimizer_state, rate), (indices, key) = carry, step
+            (before, optimizer_state, rate), (indices, key) = carry, step
             optimizer = tied(self.optimizer_at_rate(self.lr_at_progress(progress, rate)))
             weights, optimizer_state, metrics = parts.gradient_step(
-                loss, optimizer, weights, optimizer_state, indices, key, key=key
+                loss, optimizer, before, optimizer_state, indices, key, key=key
             )
+            if policy.has_modes and (self.adapt_lr or self.target_kl is not None):
+                # Dropout's noise is no change of the policy, so the KL is measured as the network acts.
+                metrics |= {"approx_kl": parts.device_mean(_kl(loss(before, indices, key)[1]))}
             if self.adapt_lr:
-                if "approx_kl" not in metrics:
-                    raise ConfigError("algo.adapt_lr needs the metric approx_kl: return that from your loss")
-                rate = parts.adapt_lr_to_kl(rate, metrics["approx_kl"], self.kl_target)
+                rate = parts.adapt_lr_to_kl(rate, _kl(metrics), self.kl_target)
             return (weights, optimizer_state, rate), metrics
 
-        start = weights, state.optimizer, state.rate
-        (weights, optimizer_state, rate), metrics = jax.lax.scan(learn, start, (minibatches, keys))
+        start, steps = (weights, state.optimizer, state.rate), (minibatches, keys)
+        if self.target_kl is None:
+            learned, metrics = jax.lax.scan(learn, start, steps)
+            updates = jnp.int32(len(minibatches))
+        else:
+            learned, metrics, updates = parts.learn_until(
+                lambda metrics: _kl(metrics) > 1.5 * self.target_kl, learn, start, steps
+            )
+        weights, optimizer_state, rate = learned
 
         # 4. Only now move the observation statistics, so that the loss saw the observations as the rollout did.
         policy = policy.replace(params=unflatten(weights)).observe(rollout.obs)
@@ -84,7 +95,7 @@ class PPO(parts.OnPolicy):
             "explained_variance": samples.explained_variance(),
             **jax.tree.map(jnp.mean, metrics),
             **self.metrics_of_lr(self.lr_at_progress(progress, rate)),
-            "updates": jnp.int32(len(minibatches)),
+            "updates": updates,
         }
 
     def loss(self, params: Any, network: nn.Module, batch: OnPolicyMinibatch) -> tuple[jax.Array, Metrics]:
@@ -138,6 +149,18 @@ class PPO(parts.OnPolicy):
             self.check(spec)
             jax.eval_shape(lambda: self.init(jax.random.key(0), spec))
 
+    def idle_settings_on(self, spec: Spec) -> dict[str, str]:
+        idle = super().idle_settings_on(spec)
+        if not self.adapt_lr:
+            idle["kl_target"] = "without algo.adapt_lr=true: add that, or use algo.target_kl to end an update early"
+        if self.normalize_advantage and self.batch_size == 1:
+            idle["normalize_advantage"] = "on a minibatch of one sample: raise algo.batch_size, or remove it"
+        steps = self.epochs * (spec.num_envs * self.rollout_steps // self.batch_size)
+        if steps == 1 and not (self.network or spec.mirror):  # Dropout and mirror images have ratios other than 1.
+            names = ["clip_range", *(name for name in ("clip_value", "target_kl") if getattr(self, name))]
+            idle |= dict.fromkeys(names, "on the only gradient step of an update: raise algo.epochs, or remove it")
+        return idle
+
     def builtin_optimizer(self, lr: Any) -> optax.GradientTransformation:
         if self.precondition:  # Along most of its axes the gradients are far below 1e-5.
             return super().builtin_optimizer(lr)
@@ -162,6 +185,12 @@ class PPO(parts.OnPolicy):
             raise ConfigError(
                 f"algo.batch_size={self.batch_size} must be a multiple of algo.sequence_steps={self.steps_in_sequence}"
             )
+
+
+def _kl(metrics: Metrics) -> jax.Array:
+    if "approx_kl" not in metrics:
+        raise ConfigError("algo.adapt_lr and algo.target_kl need the metric approx_kl: return that from your loss")
+    return metrics["approx_kl"]
 
 
 def _mean_square(distribution: Any) -> jax.Array:

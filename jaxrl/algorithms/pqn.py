@@ -19,6 +19,7 @@ class State(struct.PyTreeNode):
     optimizer: optax.OptState
     epsilon: jax.Array
     variant: Any = None
+    reward_cap: parts.RewardCap | None = None
 
 
 class PQN(parts.GradientAlgorithm):
@@ -38,7 +39,9 @@ class PQN(parts.GradientAlgorithm):
 
     def init(self, key: jax.Array, spec: Spec) -> State:
         policy = self.own_or_builtin_policy(key, spec, self.builtin_network)
-        return State(policy, self.optimizer_at_rate(self.lr).init(policy.params), jnp.asarray(self.epsilon_start))
+        optimizer = self.optimizer_at_rate(self.lr).init(policy.params)
+        cap = parts.RewardCap.create() if self.cap_outliers else None
+        return State(policy, optimizer, jnp.asarray(self.epsilon_start), reward_cap=cap)
 
     @parts.use_kernels()
     def act(self, state: State, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, None]:
@@ -49,7 +52,10 @@ class PQN(parts.GradientAlgorithm):
 
     @parts.use_kernels()
     def update(self, state: State, rollout: Transition, key: jax.Array, progress: jax.Array) -> tuple[State, Metrics]:
-        policy, lr = state.policy, self.lr_at_progress(progress)
+        policy, cap, lr = state.policy, state.reward_cap, self.lr_at_progress(progress)
+        if cap is not None:
+            cap = cap.update(rollout.reward, rollout.done)
+            rollout = rollout.replace(reward=cap(rollout.reward, rollout.terminated))
 
         # 1. The targets are the λ-returns of the rollout, from the network that played it.
         def best_value(obs: Any) -> jax.Array:
@@ -78,7 +84,7 @@ class PQN(parts.GradientAlgorithm):
         fallen = jnp.minimum(progress / self.exploration_fraction, 1)
         epsilon = self.epsilon_start + fallen * (self.epsilon_end - self.epsilon_start)
         policy = policy.replace(params=params).observe(rollout.obs)
-        return state.replace(policy=policy, optimizer=optimizer, epsilon=epsilon), {
+        return state.replace(policy=policy, optimizer=optimizer, epsilon=epsilon, reward_cap=cap), {
             **jax.tree.map(jnp.mean, metrics),
             **self.metrics_of_lr(lr),
             "epsilon": state.epsilon,
@@ -110,6 +116,14 @@ class PQN(parts.GradientAlgorithm):
                 f"algo.batch_size={self.batch_size} is larger than the rollout of {spec.num_envs * self.rollout_steps}"
                 " samples: lower it, or raise num_envs or algo.rollout_steps"
             )
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if self.epsilon_start == self.epsilon_end:
+            idle["exploration_fraction"] = "while algo.epsilon_start equals algo.epsilon_end: change one, or remove it"
+        if self.rollout_steps == 1 or self.gamma == 0:
+            idle["q_lambda"] = "while algo.rollout_steps is 1 or algo.gamma is 0: raise that, or remove it"
+        return idle
 
     def sizes_of_update(self) -> parts.UpdateSizes:
         return parts.UpdateSizes(self.batch_size, epochs=self.epochs)

@@ -43,6 +43,12 @@ class SAC(parts.OffPolicyWithCritics):
     def check(self, spec: Spec) -> None:
         spec.require_bounded_actions("SAC")
 
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if not self.tune_temperature:
+            idle["target_entropy_per_dim"] = "with algo.tune_temperature=false: turn that on, or remove it"
+        return idle
+
     def critic_loss(
         self, params: Any, network: nn.Module, batch: ReplayMinibatch, target: jax.Array
     ) -> tuple[jax.Array, Metrics]:

@@ -40,6 +40,14 @@ class TD3(parts.OffPolicyWithCritics):
     def check(self, spec: Spec) -> None:
         spec.require_bounded_actions("TD3")
 
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if self.target_noise == 0 and self.target_noise_clip > 0:
+            idle["target_noise_clip"] = "while algo.target_noise is 0: raise that, or remove it"
+        if self.target_noise > 0 and (self.target_noise_clip == 0 or self.gamma == 0):
+            idle["target_noise"] = "while algo.target_noise_clip or algo.gamma is 0: raise that, or remove it"
+        return idle
+
     def critic_loss(
         self, params: Any, network: nn.Module, batch: ReplayMinibatch, target: jax.Array
     ) -> tuple[jax.Array, Metrics]:

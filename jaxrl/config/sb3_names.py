@@ -35,7 +35,7 @@ OURS = {
 _OF_THE_ALGORITHM = (
     *("lr", "gamma", "batch_size", "buffer_size", "learning_starts", "gae_lambda", "clip_range", "tau"),
     *("max_grad_norm", "gradient_steps", "exploration_fraction", "normalize_advantage", "policy_delay"),
-    "target_noise_clip",
+    *("target_noise_clip", "target_kl"),
 )
 _OF_THE_ZOO = {
     "normalize": "algo.normalize_obs and algo.normalize_reward",

@@ -8,7 +8,7 @@ from flax import struct
 
 from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Algorithm, Spec
-from jaxrl.algorithms.parts import roles, shards
+from jaxrl.algorithms.parts import outliers, roles, shards
 from jaxrl.configurable.tracing import explained
 from jaxrl.envs.batched import Batched, BatchState, strongly_typed
 
@@ -39,7 +39,8 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
     agent_key, env_key, loop_key = jax.random.split(key, 3)
     algo, envs = strongly_typed((algo, envs))
     spec = Spec.of(envs.env, envs.num_envs)
-    agent = explained("the algorithm", algo, lambda algo: algo.init(agent_key, spec))
+    with outliers.capping(algo.cap_outliers):
+        agent = explained("the algorithm", algo, lambda algo: algo.init(agent_key, spec))
     agent = strongly_typed(contract.first_state(agent))
     return TrainState(
         algo=algo,
@@ -71,6 +72,11 @@ def named(tree: Any) -> dict[str, Any]:
 def came_later(name: str) -> bool:
     """Returns whether a checkpoint may lack this leaf. Version 0.1.0 left out C MuJoCo's delays and plug-in state."""
     return name.startswith("env_state.") and name.endswith(".physics.engine")
+
+
+def starts_at_zero(name: str) -> bool:
+    """Returns whether format 4 added this leaf, for which zeros continue an older checkpoint exactly."""
+    return name.startswith("env_state.") and name.endswith(".time_rest")
 
 
 def stored(state: TrainState) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -53,20 +52,15 @@ class ManagedNetwork:
     def apply(self, variables: Mapping[str, Any], *inputs: Any, **options: Any) -> Any:
         """Returns the module's outputs. `options` go to flax's `apply`, and `train`, `rngs` or `mutable` there wins."""
         name, step, method = type(unwrapped(self)).__name__, training.current(), options.get("method")
-        home = step.find(variables, name) if step and has_modes(self.module, variables, method) else None
+        # A caller who picks the mode of a network without state leaves nothing to the step that a copy could lose.
+        is_picked = "train" in options or not self._mode(True, inputs, method)
+        needs_step = bool(training.state_of(variables)) or not is_picked
+        home = step.find(variables, name, needs_step) if step and has_modes(self.module, variables, method) else None
         if step is None or home is None:
             return self._run(variables, *inputs, **self._mode(False, inputs, method) | options)
-        variables, given = step.latest(home, variables), options
+        variables = step.latest(home, variables)
         options = {"rngs": step.rngs()} | self._mode(True, inputs, method) | options
         collections = list(training.state_of(variables))
-        if not collections and not options["rngs"] and "train" not in given:
-            try:
-                return self._run(variables, *inputs, **options)
-            except ConfigError as error:  # Without state it still learns, only as it acts.
-                if not isinstance(error.__cause__, flax.errors.InvalidRngError):
-                    raise
-                warnings.warn(f"{error}. Until then it gets train=False", stacklevel=1)
-                options |= self._mode(False, inputs, method)
         if not collections or "mutable" in options or options.get("train") is False:
             return self._run(variables, *inputs, **options)
         outputs, state = self._run(variables, *inputs, **options, mutable=collections)

@@ -6,7 +6,6 @@ opens a `Training` around the loss, and a network finds out from it whether its 
 
 import contextlib
 import contextvars
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -45,7 +44,7 @@ class Training:
         self._key, self._draws = key, 0
         self._trace = get_opaque_trace_state()
         self._served = False
-        self._copied: tuple[str, bool] | None = None
+        self._copied: str | None = None
         self._state_kept: dict[str, bool] = {}
 
     @contextlib.contextmanager
@@ -57,22 +56,22 @@ class Training:
         finally:
             _OPEN.reset(token)
         if self._copied and not self._served:
-            name, has_state = self._copied
-            problem = (
-                f"the loss applies {name} only to a copy of its weights, so it never gets train=True: pass on the very"
-                " `params` that the loss was given, not through jax.jit, jax.checkpoint or jax.tree.map"
+            raise ConfigError(
+                f"the loss applies {self._copied} only to a copy of its weights, so it never gets train=True: pass on"
+                " the very `params` that the loss was given, not through jax.jit, jax.checkpoint or jax.tree.map. A"
+                " network without state may instead be given train= and rngs= in the call"
             )
-            if has_state:
-                raise ConfigError(problem)
-            warnings.warn(problem, stacklevel=1)  # Without state it still learns, only as it acts.
         if lost := [name for name, kept in self._state_kept.items() if not kept]:
             raise ConfigError(
                 f"the loss applies {lost[0]} only inside a transformation such as jax.vmap or jax.lax.scan, from which"
                 " its new state cannot come out: apply it to the whole batch, or pass train=False"
             )
 
-    def find(self, variables: Mapping[str, Any], name: str) -> Path | None:
-        """Returns where a network's variables are in the trained pytree, or None if they are other weights."""
+    def find(self, variables: Mapping[str, Any], name: str, needs_step: bool) -> Path | None:
+        """Returns where a network's variables are in the trained pytree, or None if they are other weights.
+
+        If it `needs_step` for its mode or its state, a copy of the trained weights is noted as a possible mistake.
+        """
         for path, leaf in jax.tree.leaves_with_path({"params": variables.get("params")}):
             if (whole := self._paths.get(id(leaf))) is not None:
                 home, state = whole[: -len(path)], jax.tree.leaves_with_path(state_of(variables))
@@ -81,8 +80,8 @@ class Training:
                 self.state = {(*home, *place): array for place, array in state} | self.state
                 self._served = True
                 return home
-        if _size(variables) == _size(list(self._leaves.values())):
-            self._copied = name, bool(state_of(variables))
+        if needs_step and _size(variables) == _size(list(self._leaves.values())):
+            self._copied = name
         return None
 
     def latest(self, home: Path, variables: Mapping[str, Any]) -> dict[str, Any]:

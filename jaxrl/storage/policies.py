@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.algorithms.parts.normalizers import Moments
+from jaxrl.algorithms.parts.outliers import Fence
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config import references
 from jaxrl.envs.actions import NO_BOUND, ActionMap
@@ -25,6 +26,7 @@ _NETWORKS: dict[str, Any] = {
     "deterministic_actor": DeterministicActor,
     "q_network": QNetwork,
 }
+_STATISTICS = ("mean", "var", "batches")
 
 
 def describe(policy: Policy) -> dict[str, Any]:
@@ -40,6 +42,8 @@ def describe(policy: Policy) -> dict[str, Any]:
         description["integer_type"] = policy.to_env.integer_type
     if policy.masked_choices:
         description["masked_choices"] = policy.masked_choices
+    if jax.tree.leaves(policy.obs_moments) and not policy.standardized_parts:
+        description["only_capped"] = True
     return description
 
 
@@ -47,7 +51,8 @@ def arrays_of(policy: Policy) -> dict[str, Any]:
     arrays = {"params": policy.params, "action_bounds": {"low": policy.to_env.low, "high": policy.to_env.high}}
     for index, part in enumerate(policy.layout.parts):
         if moments := part.of(policy.obs_moments):
-            arrays[f"obs_moments_{index}"] = dict(vars(moments))
+            fence = {"fence": dict(vars(moments.fence))} if moments.fence else {}
+            arrays[f"obs_moments_{index}"] = {name: getattr(moments, name) for name in _STATISTICS} | fence
     return arrays
 
 
@@ -58,8 +63,11 @@ def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy
     layout = Layout(tuple(Part(**_with_tuples(part)) for part in description["observation"]))
 
     def moments(part: Part) -> Moments | None:
-        stored = arrays.get(f"obs_moments_{layout.parts.index(part)}")
-        return stored and Moments(**stored)
+        if not (stored := arrays.get(f"obs_moments_{layout.parts.index(part)}")):
+            return None
+        fence = Fence(**stored["fence"]) if "fence" in stored else None
+        statistics = {name: stored[name] for name in _STATISTICS}
+        return Moments(**statistics, fence=fence, standardizes=not description.get("only_capped"))
 
     to_env = ActionMap(description["action"], **arrays["action_bounds"], integer_type=description.get("integer_type"))
     if to_env.kind == "scale" and max(-np.min(to_env.low), np.max(to_env.high)) >= NO_BOUND:

@@ -7,9 +7,11 @@ import jax
 import numpy as np
 
 from jaxrl.algorithms.parts import roles
+from jaxrl.algorithms.parts.normalizers import Moments
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
+from jaxrl.envs.observations import Part
 from jaxrl.loop.state import named
 from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.networks.managed import unwrapped
@@ -40,6 +42,9 @@ class Inheritance:
         self._check(policy, agent.policy)
         policy = policy.replace(to_env=agent.policy.to_env)  # The bounds are the new env's.
         policy = policy.replace(masked_choices=agent.policy.masked_choices)
+        policy = policy.replace(
+            obs_moments=policy.layout.map(_taken_over, policy.obs_moments, agent.policy.obs_moments)
+        )
         leaves = named({"agent": population.algo.state_with_policy(agent, policy)})
         found = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
         for name, learned in zip(leaves, roles.marks(agent, "learned"), strict=True):
@@ -72,11 +77,9 @@ class Inheritance:
                 "the memory: use its algo.memory_size": memory_size(network),
                 **{f"the network's {name}: use its algo.{name}": getattr(network, name, None) for name in OPTIONS},
                 "the scaling of actions: use its algo.scale_actions": unit or policy.to_env.kind,
-                "the normalising of observations: use its algo.normalize_obs": bool(
-                    jax.tree.leaves(policy.obs_moments)
-                ),
+                "the normalising of observations: use its algo.normalize_obs": bool(policy.standardized_parts),
                 "the normalising of obs.action_mask: use its algo.use_action_mask": any(
-                    part.path == (MASK,) and part.of(policy.obs_moments) for part in policy.layout.parts
+                    part.path == (MASK,) for part in policy.standardized_parts
                 ),
             }
 
@@ -84,3 +87,10 @@ class Inheritance:
             if theirs != ours:
                 what, fix = about.split(": ")
                 raise ConfigError(f"cannot start from {self}, which differs in {what} ({theirs}, not {ours}): {fix}")
+
+
+def _taken_over(_: Part, stored: Moments | None, new: Moments | None) -> Moments | None:
+    """Returns the stored statistics in the form that the new run's `algo.cap_outliers` gives them."""
+    if stored is None or new is None:
+        return new
+    return stored.replace(fence=new.fence and (stored.fence or new.fence))

@@ -168,21 +168,22 @@ def test_a_stored_policy_takes_the_mask_that_its_actor_does_not_see(tmp_path):
     assert model.run(None, given)[0].tolist() == [[2, 0], [1, 1]]
 
 
-def test_a_mask_that_does_not_fit_is_left_out_with_a_warning():
+def test_a_mask_that_does_not_fit_is_refused():
     def is_masked(algo, size):
         return bool(jax.eval_shape(lambda: algo.init(KEY, parts.Spec.of(Menu(size=size), 1))).policy.masked_choices)
 
-    with pytest.warns(UserWarning, match=r"of shape \(4,\).* has obs.action_mask \(5,\).*use_action_mask=false"):
-        assert not is_masked(jaxrl.PPO(), 5)
+    with pytest.raises(jaxrl.ConfigError, match=r"of shape \(4,\).* has obs.action_mask \(5,\).*use_action_mask=false"):
+        jaxrl.Trainer(Menu(size=5))
+    assert not is_masked(jaxrl.PPO(use_action_mask=False), 5)
     assert is_masked(jaxrl.PPO(), 4) and not is_masked(jaxrl.PPO(use_action_mask=False), 4)
 
 
-def test_a_distribution_that_cannot_be_masked_draws_a_warning():
+def test_a_distribution_that_cannot_be_masked_is_refused():
     class Pointing(nn.Module):
         def __call__(self, obs):
             return jaxrl.Point(obs["action_mask"].argmax(axis=1)), obs["action_mask"]
 
-    with pytest.warns(UserWarning, match="Pointing has no with_mask"):
+    with pytest.raises(jaxrl.ConfigError, match="Pointing has no with_mask"):
         jaxrl.Trainer(Menu(), jaxrl.DQN(network=Pointing()))
 
 

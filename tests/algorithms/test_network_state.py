@@ -275,7 +275,7 @@ def test_mistakes_in_a_critic_are_named_before_compiling(algo, message):
 
 
 @pytest.mark.parametrize(("wrap", "message"), [(lambda same: same, "give gradient_step a key"), (jax.jit, "a copy")])
-def test_dropout_without_state_that_cannot_be_trained_is_left_out_with_a_warning(wrap, message):
+def test_dropout_without_state_that_cannot_be_trained_is_refused(wrap, message):
     class Dropping(nn.Module):
         @nn.compact
         def __call__(self, x, train=False):
@@ -283,6 +283,11 @@ def test_dropout_without_state_that_cannot_be_trained_is_left_out_with_a_warning
 
     network, sgd = parts.ManagedNetwork(Dropping()), optax.sgd(1.0)
     params = network.init(KEY, X)
-    with pytest.warns(UserWarning, match=message):
-        moved = parts.gradient_step(lambda own: (wrap(network.apply)(own, X).sum(), {}), sgd, params, sgd.init(params))
+    with pytest.raises(jaxrl.ConfigError, match=message):
+        parts.gradient_step(lambda own: (wrap(network.apply)(own, X).sum(), {}), sgd, params, sgd.init(params))
+
+    def without_dropout(own):
+        return wrap(lambda own: network.apply(own, X, train=False))(own).sum(), {}
+
+    moved = parts.gradient_step(without_dropout, sgd, params, sgd.init(params))
     np.testing.assert_allclose(moved[0]["params"]["scale"], 1 - X.sum(), rtol=1e-6)

@@ -159,7 +159,8 @@ def test_mistakes_are_named_before_compiling(algo, message):
 def test_off_policy_algorithms_take_a_network_and_a_finished_optimiser(env, algo):
     """This optimiser only halves the weights, whatever the gradient."""
     halving = optax.stateless(lambda _, params: jax.tree.map(lambda weights: -weights / 2, params))
-    sizes = {"hidden": (4,), "buffer_size": 64, "batch_size": 4, "learning_starts": 0, "gradient_steps": 1}
+    sizes = {"buffer_size": 64, "batch_size": 4, "learning_starts": 0, "gradient_steps": 1}
+    sizes |= {"hidden": (4,)} if algo.uses_builtin_layers else {}
     trainer = jaxrl.Trainer(env, algo.replace(optimizer=halving, **sizes), num_envs=1, preset="sb3")
     before = trainer.init(jax.random.key(0))
     after, metrics = trainer.step(before)
@@ -210,5 +211,5 @@ def test_layer_norm_reaches_every_hidden_layer_of_the_built_in_networks(name):
 
 
 def test_layer_norm_is_refused_where_no_network_is_built_in():
-    with pytest.raises(jaxrl.ConfigError, match="layer_norm is for the built-in network"):
+    with pytest.raises(jaxrl.ConfigError, match="layer_norm has no effect on a network of your own"):
         jaxrl.Trainer("cartpole", jaxrl.DQN(network=Giving(lambda x: (jaxrl.Categorical(x), x)), layer_norm=True))

@@ -2,7 +2,9 @@
 
 import re
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -76,3 +78,24 @@ def test_the_action_penalty_holds_the_spread_where_it_balances_the_entropy_bonus
 def test_the_action_penalty_is_refused_for_choices():
     with pytest.raises(jaxrl.ConfigError, match="action_penalty is for continuous actions"):
         jaxrl.Trainer("cartpole", jaxrl.PPO(action_penalty=0.1))
+
+
+class Dropping(nn.Module):
+    @nn.compact
+    def __call__(self, obs, train):
+        x = nn.Dropout(0.5, deterministic=not train)(nn.Dense(8)(obs))
+        return jaxrl.Gaussian(nn.Dense(1)(x), jnp.zeros(1)), nn.Dense(1)(x)[:, 0]
+
+
+def test_each_member_of_a_sweep_stops_at_its_own_target_kl():
+    sweep = {"algo.target_kl": [1e-9, 1e3]}
+    assert len(small_trainer(Steady(), sweep={"algo.target_kl": [None, 1e-9, 1e3]})._plan.populations) == 2
+    updates = small_trainer(Steady(), sweep=sweep, total_steps=512, eval_episodes=0).run().metrics["train/updates"]
+    assert updates.tolist() == [[1, 1], [8, 8]]
+
+
+def test_dropout_is_not_taken_for_a_change_of_the_policy():
+    algo = jaxrl.PPO(network=Dropping(), lr=0, target_kl=1e-6, rollout_steps=8, batch_size=8, epochs=2)
+    trainer = jaxrl.Trainer(Steady(), algo, num_envs=2)
+    metrics = trainer.step(trainer.init(jax.random.key(0)))[1]
+    assert metrics["train/updates"] == 4 and metrics["train/approx_kl"] < 1e-7 < metrics["train/clip_fraction"]

@@ -31,10 +31,11 @@ def test_sequences_are_consecutive_steps_of_one_env():
 class Probing(jaxrl.PPO):
     def loss(self, params, network, batch):
         loss, metrics = super().loss(params, network, batch)
-        distribution, value = network.apply(params, batch.obs + 0)
-        # Only the first is the batch's own array.
-        forms = batch.next_obs, jax.lax.stop_gradient(batch.next_obs), batch.next_obs + 1e-7
-        next_value = jnp.stack([network.apply(params, form)[1] for form in forms])
+        now, ahead = (jaxrl.parts.with_memory_for(network, which) for which in ("obs", "next_obs"))
+        distribution, value = now.apply(params, batch.obs + 0)
+        next_value = jnp.stack([network.apply(params, batch.next_obs)[1], ahead.apply(params, batch.next_obs + 0)[1]])
+        with pytest.raises(jaxrl.ConfigError, match="must say which memory"):
+            network.apply(params, jax.lax.stop_gradient(batch.next_obs + 0))
         with pytest.raises(jaxrl.ConfigError, match="replays whole sequences"):
             network.apply(params, jnp.concatenate([batch.obs, batch.next_obs]))
         return loss, {

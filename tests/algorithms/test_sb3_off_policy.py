@@ -74,7 +74,7 @@ def test_the_sb3_preset_is_sb3s_defaults(name):
     defaults = inspect.signature(getattr(sb3, name)).parameters
     for ours, theirs in (SHARED | OWN[name]).items():
         assert getattr(algo, ours) == defaults[theirs].default, ours
-    assert algo == getattr(jaxrl, name)(**({"exploration_noise": 0} if name == "TD3" else {}))
+    assert algo == getattr(jaxrl, name)(cap_outliers=False, **({"exploration_noise": 0} if name == "TD3" else {}))
     _, state, model = pair(name)
     params, others = weights_of(model)
     mine = state.policy.params, {field: getattr(state.learner, field) for field in others}

@@ -24,7 +24,7 @@ def test_the_sb3_preset_is_sb3s_defaults(algo, own):
     names = {"lr": "learning_rate", "rollout_steps": "n_steps", "entropy_coef": "ent_coef", "value_coef": "vf_coef"}
     for name in (*names, "gamma", "gae_lambda", "max_grad_norm", "normalize_advantage", *own):
         assert getattr(ours.algo, name) == defaults[{**names, "epochs": "n_epochs"}.get(name, name)], name
-    assert ours.algo == getattr(jaxrl, algo)()
+    assert ours.algo == getattr(jaxrl, algo)(cap_outliers=False)
     state = ours.init(jax.random.key(0))
     assert state.envs.num_envs == theirs.n_envs
     # Orthogonal weights are known by their singular values, which are all the layer's gain.
@@ -68,12 +68,12 @@ class Recorded(gymnasium.Wrapper):
         return result
 
 
-@pytest.mark.parametrize("name", ["PPO", "A2C"])
+@pytest.mark.parametrize(("name", "stop"), [("PPO", {}), ("PPO", {"target_kl": 0.004}), ("A2C", {})])
 @pytest.mark.parametrize(("ours", "theirs"), [("hopper", "Hopper-v5"), ("cartpole", "CartPole-v1")])
-def test_an_update_agrees_with_sb3s(name, ours, theirs):
+def test_an_update_agrees_with_sb3s(name, stop, ours, theirs):
     # One batch holds the whole rollout, so the order of the samples cannot matter.
     env = Recorded(gymnasium.make(theirs, max_episode_steps=20))
-    batches = {"batch_size": 256} if name == "PPO" else {}
+    batches = {"batch_size": 256, **stop} if name == "PPO" else {}
     model = getattr(sb3, name)("MlpPolicy", env, 3e-3, n_steps=256, ent_coef=0.01, seed=0, device="cpu", **batches)
     before = weights_of(model)
     model.learn(256)
@@ -94,6 +94,8 @@ def test_an_update_agrees_with_sb3s(name, ours, theirs):
     assert metrics["policy_loss"] == pytest.approx(policy_loss, rel=1e-3)
     assert metrics["value_loss"] == pytest.approx(logged["train/value_loss"], rel=1e-5)
     assert metrics["entropy"] == pytest.approx(-logged["train/entropy_loss"], rel=1e-5)
+    if stop:  # SB3 also counts the epoch that it stops in.
+        assert 1 <= metrics["updates"] == logged["train/n_updates"] - 1 < 9
     if name == "PPO":
         assert 0 < metrics["clip_fraction"] == pytest.approx(logged["train/clip_fraction"], abs=1e-3)
     for mine, other in zip(jax.tree.leaves(state.policy.params), jax.tree.leaves(weights_of(model)), strict=True):

@@ -18,7 +18,6 @@ from jaxrl.algorithms.schedules.schedule import Schedule
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import setting
 from jaxrl.networks import own
-from jaxrl.networks.policy_network import MASK
 from jaxrl.networks.recurrent import memory_size
 
 
@@ -87,14 +86,28 @@ class GradientAlgorithm(Algorithm):
         """
         return {} if isinstance(lr, Schedule) or optimizers.has_own_rate(self.optimizer) else {"lr": lr}
 
+    @property
+    def uses_builtin_layers(self) -> bool:
+        """Returns whether any network is a built-in one, which `hidden` and `layer_norm` shape."""
+        return not self.network
+
+    def idle_settings_on(self, spec: Spec) -> dict[str, str]:
+        idle = super().idle_settings_on(spec)
+        if not self.uses_builtin_layers:
+            idle["hidden"] = "on a network of your own: remove it, and give the widths to that"
+            if self.layer_norm:
+                idle["layer_norm"] = "on a network of your own: remove it, and use nn.LayerNorm in that"
+        elif self.layer_norm and not (self.hidden or spec.observes("image")):
+            idle["layer_norm"] = "without hidden layers: remove it, or give algo.hidden some"
+        if self.anneal_lr and optimizers.has_own_rate(self.optimizer):
+            idle["anneal_lr"] = "on a finished optimiser: give a function of the rate, such as optax.adamw"
+        return idle
+
     def check_network_and_optimizer(self, spec: Spec, lr_given: bool) -> None:
         if self.network and self.actor_obs:
             raise ConfigError(
                 "algo.actor_obs is for the built-in network: set algo.actor_obs=[], and pick keys in yours"
             )
-        # With built-in critics the setting still has an effect, and where it is on by default nobody asked for it.
-        if self.network and self.layer_norm and not (hasattr(self, "critic") or type(self).layer_norm):
-            raise ConfigError("algo.layer_norm is for the built-in network: remove it, and use nn.LayerNorm in yours")
         space = spec.observation_space
         for name in ("actor_obs", "critic_obs"):
             for key in getattr(self, name, ()):  # Only an algorithm that has a critic declares critic_obs.
@@ -106,6 +119,5 @@ class GradientAlgorithm(Algorithm):
             raise ConfigError(
                 "algo.lr has no effect on a finished optimiser: give a function of the rate, such as optax.adamw"
             )
-        has_mask = spec.action_choices and isinstance(space, spaces.Dict) and MASK in space.spaces
-        if self.network or self.optimizer or has_mask:
+        if self.network or self.optimizer or spec.has_action_mask:
             jax.eval_shape(lambda: self.init(jax.random.key(0), spec))

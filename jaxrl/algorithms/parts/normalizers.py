@@ -1,4 +1,7 @@
-"""Normalises observations, rewards and advantages, with the constants of Stable-Baselines3's VecNormalize."""
+"""Normalises observations, rewards and advantages, by the formulas of Stable-Baselines3's VecNormalize.
+
+Unless `cap_outliers` is off, outliers are capped before they enter the statistics.
+"""
 
 from typing import Self
 
@@ -8,17 +11,26 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
-from jaxrl.algorithms.parts import roles, shards
+from jaxrl.algorithms.parts import outliers, roles, shards
+from jaxrl.algorithms.parts.loops import once_if
+from jaxrl.algorithms.parts.outliers import FEWEST_SAMPLES, Fence, RewardCap
 from jaxrl.algorithms.parts.returns import running_returns
 
 _EPSILON = 1e-8
 _CLIP = 10.0
+_HUGE = 1e15
+"""Squares of this still add up within float32."""
+_MOST_SORTED = 256
+_SPOILT = 8
+"""Statistics start again once they hold a reward that is more than this many times today's limit."""
 
 
 class Moments(struct.PyTreeNode):
     """Keeps the mean and variance, for each dimension, of all the batches so far on all the devices.
 
-    Every batch has the same weight, so they must all be of one size.
+    Every batch has the same weight, so they must all be of one size. With `cap_outliers`, a value counts as at most 20
+    standard deviations from the mean, and an entry that has been constant is normalised to 0. By default that follows
+    the setting of the algorithm whose `init` is running.
 
     >>> moments = parts.Moments.create(shape=()).update(jnp.array([1.0, 5.0]))
     >>> moments.mean.item(), moments.var.item(), round(moments.normalize(7.0).item(), 3)
@@ -29,33 +41,86 @@ class Moments(struct.PyTreeNode):
     var: jax.Array
     batches: jax.Array
     """Batches are counted because a count of samples would wrap an int32, or stall a float32 at 16.7 million."""
+    fence: Fence | None = None
+    standardizes: bool = struct.field(pytree_node=False, default=True)
+    """If it is False, `normalize` only caps outliers."""
 
     @classmethod
-    def create(cls, shape: tuple[int, ...]) -> Self:
-        return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), jnp.int32(0))
+    def create(cls, shape: tuple[int, ...], cap_outliers: bool | None = None) -> Self:
+        fence = Fence.create(shape) if outliers.is_capping(cap_outliers) else None
+        return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), jnp.int32(0), fence)
 
     def update(self, batch: jax.Array) -> Self:
-        """Merges in `batch`, which is [samples, *shape] (Chan, Golub and LeVeque's pairwise formula)."""
+        """Merges in `batch`, which is [samples, *shape]."""
         chex.assert_shape(batch, (None, *self.mean.shape))
-        weight = 1 / (self.batches.astype(jnp.float32) + 1)
-        batch_mean, batch_var = shards.moments(batch)
-        shift = batch_mean - self.mean
-        var = (1 - weight) * (self.var + weight * shift**2) + weight * batch_var
-        return self.replace(mean=self.mean + weight * shift, var=var, batches=self.batches + 1)
+        if self.fence is None:
+            batch_mean, batch_var = shards.moments(batch)
+            return self._merged(batch_mean - self.mean, batch_var)
+        batch = jnp.clip(jnp.asarray(batch, jnp.float32), -_HUGE, _HUGE)
+        if len(batch) * shards.device_count() < FEWEST_SAMPLES:
+            return self._with_few(shards.gathered(batch), self.fence)
+        # The first batch has no past to be judged by. An odd stride does not keep to the same few envs.
+        stride = (len(batch) // _MOST_SORTED) | 1
+        start = once_if(
+            self.batches == 0, lambda _: outliers.bulk(shards.gathered(batch[::stride])), (self.mean, self.var)
+        )
+        return self.replace(mean=start[0], var=start[1])._with_capped(batch, self.fence, shards.device_count())
 
     def normalize(self, x: jax.Array) -> jax.Array:
         """Returns (x − mean) / √(var + 1e-8), clipped to ±10."""
-        return self.scale(x - self.mean)
+        if not self.standardizes:
+            limit = jnp.where(self.batches > 0, outliers.raw_limit(self.mean, self.var), _HUGE)
+            return jnp.clip(x, self.mean - limit, self.mean + limit)
+        scaled = self.scale(x - self.mean)
+        return scaled if self.fence is None else jnp.where(outliers.is_constant(self.mean, self.var), 0, scaled)
 
     def scale(self, x: jax.Array) -> jax.Array:
         """Returns x / √(var + 1e-8), clipped to ±10."""
         return jnp.clip(x * jax.lax.rsqrt(self.var + _EPSILON), -_CLIP, _CLIP)
 
+    def _merged(self, shift: jax.Array, batch_var: jax.Array) -> Self:
+        """Merges in a batch whose mean lies `shift` from ours (Chan, Golub and LeVeque's pairwise formula)."""
+        weight = 1 / (self.batches.astype(jnp.float32) + 1)
+        var = (1 - weight) * (self.var + weight * shift**2) + weight * batch_var
+        return self.replace(mean=self.mean + weight * shift, var=var, batches=self.batches + 1)
+
+    def _with_capped(self, batch: jax.Array, fence: Fence, shares: int = 1) -> Self:
+        """Merges in a batch with its outliers capped. It is one of `shares` that the devices hold."""
+        limit = fence.limit(self.mean, self.var) if self.standardizes else outliers.raw_limit(self.mean, self.var)
+        distance = batch - self.mean  # That of a constant entry is exactly 0, which the mean of its values is not.
+        kept = jnp.clip(distance, -limit, limit)
+        farthest, capped = shards.device_max(abs(kept).max(axis=0)), (kept != distance).sum(dtype=jnp.int32)
+        fence = fence.replace(
+            reach=jnp.where(outliers.is_constant(self.mean, self.var), farthest, fence.reach),
+            capped=fence.capped + (shards.device_sum(capped) if shares > 1 else capped),
+        )
+        return self._merged(*shards.moments(kept)).replace(fence=fence)
+
+    def _with_few(self, batch: jax.Array, fence: Fence) -> Self:
+        """Takes the first batches as they come, and once they have enough samples, starts again from all of them."""
+        needed = -(-FEWEST_SAMPLES // len(batch))
+        is_early = self.batches < needed
+        fence = fence.replace(
+            first=jnp.where(is_early, jnp.concatenate([batch, fence.first])[: len(fence.first)], fence.first)
+        )
+        trusting = self._merged(batch.mean(axis=0) - self.mean, batch.var(axis=0)).replace(fence=fence)
+        merged = jax.tree.map(lambda *pair: jnp.where(is_early, *pair), trusting, self._with_capped(batch, fence))
+
+        def start_again(_: Self) -> Self:
+            first = fence.first[: needed * len(batch)]
+            mean, var = outliers.bulk(first)
+            anew = self.replace(mean=mean, var=var, batches=jnp.int32(0))._with_capped(first, fence)
+            return anew.replace(batches=merged.batches)
+
+        result: Self = once_if(merged.batches == needed, start_again, merged)
+        return result
+
 
 class RewardScaler(struct.PyTreeNode):
     """Divides rewards by the spread of the discounted return, which keeps values near 1 whatever the task pays.
 
-    With G_t = γ G_{t−1} + r_t in each episode, a reward becomes r_t / √(Var G + 1e-8), clipped to ±10.
+    With G_t = γ G_{t−1} + r_t in each episode, a reward becomes r_t / √(Var G + 1e-8), clipped to ±10. With
+    `cap_outliers`, whose default is as in `Moments`, G sums the rewards within a `RewardCap`'s limit.
 
     >>> reward, done = jnp.array([[10.0], [30.0]]), jnp.ones((2, 1), bool)
     >>> scaler, scaled = parts.RewardScaler.create(num_envs=1)(reward, done, gamma=0.99)
@@ -65,16 +130,38 @@ class RewardScaler(struct.PyTreeNode):
 
     moments: Moments = roles.learned_field()
     returns: jax.Array = roles.per_env_field(0)
+    cap: RewardCap | None = None
+    largest: jax.Array | None = None
+    """The size of the largest reward in the statistics, if there is a cap."""
 
     @classmethod
-    def create(cls, num_envs: int) -> Self:
-        return cls(Moments.create(()), jnp.zeros(num_envs, jnp.float32))
+    def create(cls, num_envs: int, cap_outliers: bool | None = None) -> Self:
+        plain = cls(Moments.create((), cap_outliers=False), jnp.zeros(num_envs, jnp.float32))
+        if not outliers.is_capping(cap_outliers):
+            return plain
+        return plain.replace(cap=RewardCap.create(least=0), largest=jnp.float32(0))
 
     def __call__(self, reward: jax.Array, done: jax.Array, gamma: ArrayLike) -> tuple[Self, jax.Array]:
         """Takes rewards [time, envs] into the statistics, and returns the new scaler and those rewards scaled."""
-        carried, returns = running_returns(self.returns, reward, done, gamma)
-        moments = self.moments.update(returns.ravel())
-        return self.replace(moments=moments, returns=carried), moments.scale(reward)
+        scaler, capped = self._capping(reward, done)
+        carried, returns = running_returns(scaler.returns, capped, done, gamma)
+        moments = scaler.moments.update(returns.ravel())
+        return scaler.replace(moments=moments, returns=carried), moments.scale(reward)
+
+    def _capping(self, reward: jax.Array, done: jax.Array) -> tuple[Self, jax.Array]:
+        """Returns the scaler with its new limit, and the rewards within that.
+
+        An outlier among zeros passes for a sparse reward. Once the real ones show it up, it is forgotten.
+        """
+        if self.cap is None or self.largest is None:
+            return self, reward
+        cap = self.cap.update(reward, done)
+        is_spoilt, capped = self.largest > _SPOILT * cap.limit, jnp.clip(reward, -cap.limit, cap.limit)
+        moments, returns, largest = jax.tree.map(
+            lambda leaf: jnp.where(is_spoilt, 0, leaf), (self.moments, self.returns, self.largest)
+        )
+        largest = jnp.maximum(largest, shards.device_max(abs(capped).max()))
+        return self.replace(moments=moments, returns=returns, cap=cap, largest=largest), capped
 
 
 def standardize(x: jax.Array) -> jax.Array:

@@ -14,7 +14,9 @@ from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Metrics, Spec, Transition, UpdateSizes
 from jaxrl.algorithms.parts import optimizers, roles, shards
 from jaxrl.algorithms.parts.gradient_algorithm import GradientAlgorithm
+from jaxrl.algorithms.parts.loops import shapes_of
 from jaxrl.algorithms.parts.masks import random_actions
+from jaxrl.algorithms.parts.outliers import RewardCap
 from jaxrl.algorithms.parts.replay import ReplayBuffer, ReplayMinibatch
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.schedules.counting import scheduled
@@ -36,6 +38,7 @@ class OffPolicyState(struct.PyTreeNode):
     learner: Any
     replay: ReplayBuffer
     warm_up: jax.Array = roles.counter_field()
+    reward_cap: RewardCap | None = struct.field(default=None, kw_only=True)
     variant: Any = struct.field(default=None, kw_only=True)
     """Any pytree that a subclass keeps. `update` passes it on unchanged."""
 
@@ -94,7 +97,8 @@ class OffPolicy(GradientAlgorithm):
         policy = self.own_or_builtin_policy(policy_key, spec, self.builtin_network, self.distribution_methods)
         replay = ReplayBuffer.create(Transition.zeros(policy, self.rollout_steps, spec.num_envs), self.buffer_size)
         learner = self.initial_learner(learner_key, policy)
-        return OffPolicyState(policy, learner, replay, jnp.int32(self.learning_starts))
+        cap = RewardCap.create() if self.cap_outliers else None
+        return OffPolicyState(policy, learner, replay, jnp.int32(self.learning_starts), reward_cap=cap)
 
     @use_kernels()
     def act(self, state: OffPolicyState, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, None]:
@@ -109,11 +113,12 @@ class OffPolicy(GradientAlgorithm):
     ) -> tuple[OffPolicyState, Metrics]:
         replay, policy, lr = state.replay.add(rollout), state.policy.observe(rollout.obs), self.lr_at_progress(progress)
         warm_up = jnp.maximum(state.warm_up - rollout.reward.size * shards.device_count(), -1)
+        cap = state.reward_cap and state.reward_cap.update(rollout.reward, rollout.done)
 
         @jax.jit  # This lets one trace serve both for the metrics' shapes and for the loop.
         def learn(index: jax.Array, params: Any, learner: Any) -> tuple[Any, Any, Metrics]:
             sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
-            batch = replay.sample(sample_key, self.batch_size, self.n_steps, self.gamma)
+            batch = replay.sample(sample_key, self.batch_size, self.n_steps, self.gamma, cap)
             batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
             batch = batch.replace(reward=self.replay_reward_scale * batch.reward)
             params, learner, metrics = self.learn_from_minibatch(
@@ -127,12 +132,10 @@ class OffPolicy(GradientAlgorithm):
 
         # The warm-up is a loop of no steps. A `cond` would run both of its branches under `vmap`.
         updates, start = jnp.where(warm_up < 0, self.gradient_steps, 0), (policy.params, state.learner)
-        # Without `jit` it is really called, so that a breakpoint in it never meets traced values.
-        shapes = learn if jax.config.jax_disable_jit else learn.eval_shape  # type: ignore[attr-defined]
-        zeros = jax.tree.map(lambda _: jnp.float32(0), shapes(jnp.int32(0), *start)[2])
+        zeros = jax.tree.map(lambda _: jnp.float32(0), shapes_of(learn, jnp.int32(0), *start)[2])
         params, learner, metrics = jax.lax.fori_loop(jnp.int32(0), updates, add_up, (*start, zeros))
         state = state.replace(policy=policy.replace(params=params), learner=learner, replay=replay, warm_up=warm_up)
-        return state, {**metrics, **self.metrics_of_lr(lr), "updates": updates}
+        return state.replace(reward_cap=cap), {**metrics, **self.metrics_of_lr(lr), "updates": updates}
 
     def optimizer_at_rate(self, lr: Any) -> optax.GradientTransformation:
         if isinstance(lr, Schedule):
@@ -141,6 +144,14 @@ class OffPolicy(GradientAlgorithm):
         return optimizers.with_kernel_decay(
             super().optimizer_at_rate(lr), rate * self.kernel_decay, self.decay_last_layer
         )
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if self.kernel_decay == 0:
+            idle["decay_last_layer"] = "without algo.kernel_decay: add that, or remove it"
+        if self.gamma == 0:
+            idle |= dict.fromkeys(["n_steps", "tau"], "while algo.gamma is 0, since nothing later counts: remove it")
+        return idle
 
     def sizes_of_update(self) -> UpdateSizes:
         return UpdateSizes(self.batch_size, gradient_steps=self.gradient_steps, buffer_size=self.buffer_size)

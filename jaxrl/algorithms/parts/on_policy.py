@@ -85,7 +85,7 @@ class OnPolicy(GradientAlgorithm):
         elif not spec.action_choices:
             weights = policy.params["params"]
             weights.get("heads", weights)["log_std"] += self.log_std_init
-        scaler = RewardScaler.create(spec.num_envs) if self.normalize_reward else None
+        scaler = RewardScaler.create(spec.num_envs, self.cap_outliers) if self.normalize_reward else None
         return OnPolicyState(policy, self.optimizer_at_rate(self.lr).init(policy.params), scaler)
 
     @use_kernels()
@@ -125,6 +125,27 @@ class OnPolicy(GradientAlgorithm):
             raise ConfigError(
                 f"algo.rollout_steps={self.rollout_steps} must be a multiple of algo.sequence_steps={steps}"
             )
+
+    def idle_settings_on(self, spec: Spec) -> dict[str, str]:
+        idle = super().idle_settings_on(spec)
+        if self.network:
+            names = ("activation", "log_std_init", *(["center_images"] if self.center_images else []))
+            idle |= dict.fromkeys(names, "on a network of your own: remove it, and build it into that")
+        elif not self.hidden:
+            idle["activation"] = "without hidden layers: remove it, or give algo.hidden some"
+        if self.center_images and not spec.observes("image"):
+            idle["center_images"] = "on an observation without images: remove it"
+        if spec.action_choices:
+            idle["log_std_init"] = "on discrete actions: remove it, and use algo.entropy_coef to explore more"
+        if self.scale_actions and actions.ActionMap.create(spec.action_space, scale=True).kind != "scale":
+            idle["scale_actions"] = "unless the actions are continuous, and all their bounds finite: remove it"
+        if not (memory_size(own.resolve(self.network)) if self.network else self.memory_size):
+            idle["sequence_steps"] = "without a recurrent network: add algo.memory_size, or remove it"
+        if self.rollout_steps == 1 or self.gamma == 0:
+            idle["gae_lambda"] = "while algo.rollout_steps is 1 or algo.gamma is 0: raise that, or remove it"
+        if self.cap_outliers and not (self.normalize_reward or spec.observes("vector")):
+            idle["cap_outliers"] = "on images and discrete observations: add algo.normalize_reward=true, or remove it"
+        return idle
 
     def state_after_restart(self, state: OnPolicyState) -> OnPolicyState:
         scaler = state.reward_scaler

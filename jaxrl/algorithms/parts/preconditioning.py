@@ -5,7 +5,7 @@ weights that read them, so the directions that matter are mixtures of weights. T
 axes along which they are uncorrelated lets Adam scale those directions.
 """
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import jax
@@ -13,12 +13,16 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.algorithms.parts.loops import once_if
+
 MOST_WIDTH = 512
 """The longest side of a matrix that is turned. Its memory grows as the square, and its time as the cube."""
 _STEPS_PER_SAMPLE, _STEPS_PER_TURN = 4, 20
 _DECAY = 0.95
 _RIDGE = 1e-7
 """This share of the covariance's trace is added to its diagonal, so that axes that no gradient has used stay put."""
+_product = functools.partial(jnp.matmul, precision="highest")
+"""A GPU's usual products keep 10 bits. The small eigenvalues drown in that, and their axes flip between turns."""
 
 
 class _Side(struct.PyTreeNode):
@@ -61,8 +65,8 @@ def preconditioned(optimizer: optax.GradientTransformation) -> optax.GradientTra
         def turned(sides: Any) -> Any:
             return [tuple(side and _nearer_to_eigenvectors(side) for side in pair) for pair in sides]
 
-        sides = _once_if(state.steps % _STEPS_PER_SAMPLE == 0, sampled, state.sides)
-        sides = _once_if(state.steps == 0, turned, sides)
+        sides = once_if(state.steps % _STEPS_PER_SAMPLE == 0, sampled, state.sides)
+        sides = once_if(state.steps == 0, turned, sides)
         updates, inner = optimizer.update(
             _rotated(gradients, sides), state.inner, None if params is None else _rotated(params, sides)
         )
@@ -71,12 +75,6 @@ def preconditioned(optimizer: optax.GradientTransformation) -> optax.GradientTra
         )
 
     return optax.GradientTransformation(init, update)
-
-
-def _once_if(wanted: jax.Array, change: Callable[[Any], Any], value: Any) -> Any:
-    """Returns `change(value)` if it is wanted. Under `vmap` a `cond` would always pay for it, and a loop does not."""
-    never_again = jnp.array(False)
-    return jax.lax.while_loop(lambda carry: carry[0], lambda carry: (never_again, change(carry[1])), (wanted, value))[1]
 
 
 def _first_sides(weights: jax.Array) -> tuple[_Side | None, _Side | None]:
@@ -90,7 +88,7 @@ def _first_sides(weights: jax.Array) -> tuple[_Side | None, _Side | None]:
 
 def _sampled(sides: tuple[_Side | None, _Side | None], gradient: jax.Array) -> tuple[_Side | None, _Side | None]:
     def with_rows(side: _Side | None, rows: jax.Array) -> _Side | None:
-        return side and side.replace(covariance=_DECAY * side.covariance + rows @ rows.T)
+        return side and side.replace(covariance=_DECAY * side.covariance + _product(rows, rows.T))
 
     return with_rows(sides[0], gradient), with_rows(sides[1], gradient.T)
 
@@ -100,7 +98,7 @@ def _sampled(sides: tuple[_Side | None, _Side | None], gradient: jax.Array) -> t
 def _nearer_to_eigenvectors(side: _Side) -> _Side:
     """Takes one step of orthogonal iteration. The axes move little and keep their signs, so momentum stays valid."""
     covariance = side.covariance / (jnp.trace(side.covariance) + 1e-30)
-    axes, triangle = jnp.linalg.qr(covariance @ side.axes + _RIDGE * side.axes)
+    axes, triangle = jnp.linalg.qr(_product(covariance, side.axes) + _RIDGE * side.axes)
     return side.replace(axes=jnp.where(jnp.diagonal(triangle) < 0, -axes, axes))
 
 
@@ -108,9 +106,9 @@ def _rotated(tree: Any, sides: Any, back: bool = False) -> Any:
     def rotate(matrix: jax.Array, rows: _Side | None, columns: _Side | None) -> jax.Array:
         result = matrix
         if rows:
-            result = (rows.axes if back else rows.axes.T) @ result
+            result = _product(rows.axes if back else rows.axes.T, result)
         if columns:
-            result = result @ (columns.axes.T if back else columns.axes)
+            result = _product(result, columns.axes.T if back else columns.axes)
         return result.astype(matrix.dtype)
 
     leaves, structure = jax.tree.flatten(tree)

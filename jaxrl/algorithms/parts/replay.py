@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxrl.algorithms.base import Transition
 from jaxrl.algorithms.parts import roles, shards
 from jaxrl.algorithms.parts.keyed import Keyed
+from jaxrl.algorithms.parts.outliers import RewardCap
 
 
 class ReplayMinibatch(Keyed):
@@ -72,10 +73,13 @@ class ReplayBuffer(struct.PyTreeNode):
         """Marks the newest row as the end of its episodes, so that no return runs on into the next."""
         return self.replace(steps=self.steps.replace(truncated=self.steps.truncated.at[self.cursor - 1].set(True)))
 
-    def sample(self, key: jax.Array, size: int, n_steps: int, gamma: ArrayLike) -> ReplayMinibatch:
+    def sample(
+        self, key: jax.Array, size: int, n_steps: int, gamma: ArrayLike, cap: RewardCap | None = None
+    ) -> ReplayMinibatch:
         """Draws this device's share of `size` steps, uniformly and with replacement. The observations are raw.
 
-        Each is followed for up to `n_steps` steps, but not past the end of its episode or the newest row.
+        Each is followed for up to `n_steps` steps, but not past the end of its episode or the newest row. A `cap`
+        is applied to each reward now, so one that has since become common counts in full.
         """
         steps, (count, num_envs) = self.steps, self.steps.reward.shape
         row, env = jnp.divmod(jax.random.randint(key, (shards.share(size),), 0, self.filled * num_envs), num_envs)
@@ -84,10 +88,11 @@ class ReplayBuffer(struct.PyTreeNode):
         stops = steps.terminated[rows, env] | steps.truncated[rows, env] | (rows == (self.cursor - 1) % count)
         taken = jnp.where(stops, ahead + 1, n_steps).min(axis=0) if n_steps > 1 else jnp.ones_like(row)
         last = (row + taken - 1) % count
+        rewards = steps.reward[rows, env] if cap is None else cap(steps.reward[rows, env], steps.terminated[rows, env])
         return ReplayMinibatch(
             obs=jax.tree.map(lambda leaf: leaf[row, env], steps.obs),
             action=steps.action[row, env],
-            reward=jnp.where(ahead < taken, jnp.power(gamma, ahead) * steps.reward[rows, env], 0).sum(axis=0),
+            reward=jnp.where(ahead < taken, jnp.power(gamma, ahead) * rewards, 0).sum(axis=0),
             discount=jnp.where(steps.terminated[last, env], 0, jnp.power(gamma, taken)),
             next_obs=jax.tree.map(lambda leaf: leaf[last, env], steps.next_obs),
         ).with_key(key)

@@ -6,7 +6,25 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.config.errors import ConfigError
+from jaxrl.config.errors import ConfigError, unknown
+
+_STEPS = ("obs", "next_obs")
+
+
+def with_memory_for(network: Any, which: str) -> Any:
+    """Returns a loss's network for a changed copy of `batch.obs` or of `batch.next_obs`, as `which` names it.
+
+    A recurrent network meets `obs` with the memory from before its step, which it replays from the copy. It meets
+    `next_obs` with the memory that the step left, also where that ended the episode. Any other is returned as it is.
+
+    >>> samples = parts.RolloutSamples(policy, rollout, advantage=rollout.reward, target=rollout.reward)
+    >>> network, batch = samples.take(samples.all_indices())
+    >>> parts.with_memory_for(network, "next_obs").apply(policy.params, batch.next_obs + 0.1)[1].shape
+    (16,)
+    """
+    if which not in _STEPS:
+        raise unknown("part of a minibatch", which, _STEPS)
+    return network._replace(which=which) if isinstance(network, Unrolled) else network
 
 
 def samples_of(sequences: jax.Array, length: int, num_envs: int) -> jax.Array:
@@ -27,40 +45,32 @@ class Unrolled(NamedTuple):
     next_obs: Any
     first_memory: jax.Array
     ended: jax.Array
+    which: str | None = None
+    """Whether `apply` is given `obs` or `next_obs`. Until that is said, it takes only those two arrays themselves."""
 
     def apply(self, params: Any, obs: Any, **options: Any) -> Any:
-        """Finds the memories step by step, and then the outputs from all of them at once.
-
-        `obs` is the batch's observations or its next ones, as they are or changed. A next observation meets the memory
-        that its own step left, also where that step ended the episode.
-        """
+        """Finds the memories step by step, and then the outputs from all of them at once."""
         if jax.tree.map(jnp.shape, obs) != jax.tree.map(jnp.shape, self.obs):
             raise ConfigError(
                 "a recurrent network replays whole sequences: apply it to all of batch.obs or of batch.next_obs, one"
                 " at a time, and slice or join the outputs"
             )
+        ahead = (self.which or self._name_of(obs)) == "next_obs"
 
         def step(memory: jax.Array, inputs: tuple[Any, jax.Array]) -> tuple[jax.Array, jax.Array]:
             after = self.network.apply(params, inputs[0], memory, **options)[1]
-            return jnp.where(inputs[1][:, None], 0, after), jnp.where(ahead, after, memory)
+            return jnp.where(inputs[1][:, None], 0, after), after if ahead else memory
 
-        def in_sequences(own: jax.Array, given: jax.Array) -> jax.Array:
-            return jnp.where(ahead, own, given).reshape(self.ended.shape + own.shape[1:])
-
-        ahead = self._is_ahead(obs)
-        history = jax.tree.map(in_sequences, self.obs, obs)
+        history = jax.tree.map(lambda leaf: leaf.reshape(self.ended.shape + leaf.shape[1:]), self.obs if ahead else obs)
         memories = jax.lax.scan(step, self.first_memory, (history, self.ended))[1]
         return self.network.apply(params, obs, jax.lax.collapse(memories, 0, 2), **options)[0]
 
-    def _is_ahead(self, obs: Any) -> Any:
-        """Returns whether `obs` stems from the next observations, judged by which of the two it is nearer to.
-
-        The batch's own arrays need no comparing. That saves time, and settles a batch in which no observation changes.
-        """
-        leaves = jax.tree.leaves(obs)
-        distances = []
-        for ahead, source in ((False, jax.tree.leaves(self.obs)), (True, jax.tree.leaves(self.next_obs))):
-            if all(map(operator.is_, leaves, source)):
-                return ahead
-            distances.append(sum(jnp.square(a - b).sum() for a, b in zip(leaves, source, strict=True)))
-        return distances[1] < distances[0]
+    def _name_of(self, obs: Any) -> str:
+        for name in _STEPS:
+            if all(map(operator.is_, jax.tree.leaves(obs), jax.tree.leaves(getattr(self, name)))):
+                return name
+        raise ConfigError(
+            "the loss applies a recurrent network to a copy of its observations, and must say which memory goes with"
+            ' it: use parts.with_memory_for(network, "obs") or parts.with_memory_for(network, "next_obs") as the'
+            " network"
+        )

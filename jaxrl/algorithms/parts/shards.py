@@ -44,6 +44,11 @@ def device_max(tree: T) -> T:
     return tree if device_count() == 1 else jax.lax.pmax(tree, AXIS)
 
 
+def gathered(batch: jax.Array) -> jax.Array:
+    """Returns the batches of all the devices, joined along the first axis."""
+    return batch if device_count() == 1 else jax.lax.all_gather(batch, AXIS, tiled=True)
+
+
 def device_key(key: jax.Array) -> jax.Array:
     """Returns a key that differs from device to device."""
     return key if device_count() == 1 else jax.random.fold_in(key, jax.lax.axis_index(AXIS))

@@ -60,6 +60,10 @@ class OffPolicyWithCritics(OffPolicy):
         """Combines the critics' values into the one, [batch], that the actor climbs. It is the lowest."""
         return functools.reduce(jnp.minimum, values)
 
+    @property
+    def uses_builtin_layers(self) -> bool:
+        return not (self.network and self.critic)
+
     def check_network_and_optimizer(self, spec: Spec, lr_given: bool) -> None:
         if self.critic and self.critic_obs:
             raise ConfigError("algo.critic_obs is for the built-in critic: set algo.critic_obs=[], and pick in yours")

@@ -1,4 +1,7 @@
 # Stable-Baselines3's defaults. Stored results depend on these values: never change them.
+any:
+  "*":
+    algo: {cap_outliers: false}
 ppo:
   "*":
     num_envs: 1

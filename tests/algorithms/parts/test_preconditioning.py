@@ -134,3 +134,10 @@ def test_a_run_from_before_the_setting_goes_on_without_it_whatever_the_preset_sa
     with pytest.raises(jaxrl.ConfigError, match=r"algo\.precondition=true"):
         jaxrl.Trainer(resume=tmp_path, total_steps=128, **{"algo.precondition": True}).run()
     assert jaxrl.Trainer(resume=tmp_path, total_steps=128).run().summary["steps"] == 128
+
+
+def test_preconditioning_multiplies_at_full_precision():
+    optimizer, weights = parts.preconditioned(optax.sgd(0.5)), jnp.ones((3, 2))
+    text = jax.jit(optimizer.update).lower(weights, optimizer.init(weights), weights).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert len(products) >= 8 and all("HIGHEST" in line for line in products)

@@ -1,0 +1,155 @@
+"""Tells rare, huge values from the usual ones, so that one glitch of an env cannot spoil a run.
+
+An outlier is capped and never dropped. It stays the largest value in sight, and the cap rises if it becomes common.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.typing import ArrayLike
+
+from jaxrl.algorithms.parts import shards
+
+_SPREADS = 20.0
+"""An entry is capped this many standard deviations from its mean. Its variance grows if 1 value in 20² is that far."""
+_ROOM = 10.0
+"""An entry that has no spread to be judged by may move this far, or this many times its own size if that is more."""
+_ROUNDING = 2e-6
+"""A smaller spread is rounding, and so is one below a unit in the last place of the mean."""
+FEWEST_SAMPLES = 8
+"""It takes this many samples to tell that one of them is an outlier."""
+
+_SIZES = np.float32(2.0) ** np.arange(-28, 36, dtype=np.float32)
+_HEADROOM = 128.0
+"""A reward is an outlier beyond this multiple of the greatest of the `_SIZES` that rewards commonly reach."""
+_MEMORIES = np.array([1e7, 1e5])
+"""The env steps over which rewards are counted. The long count remembers a size, and the short one soon sees a new."""
+_FEWEST_REWARDS = 16
+
+_CAPPING = contextvars.ContextVar("capping", default=True)
+
+
+@contextlib.contextmanager
+def capping(enabled: bool) -> Iterator[None]:
+    """Surrounds an algorithm's `init`, so that each normaliser that it creates follows `algo.cap_outliers`."""
+    token = _CAPPING.set(enabled)
+    try:
+        yield
+    finally:
+        _CAPPING.reset(token)
+
+
+def is_capping(asked: bool | None) -> bool:
+    return _CAPPING.get() if asked is None else asked
+
+
+def is_constant(mean: jax.Array, var: jax.Array) -> jax.Array:
+    return var < jnp.square(_ROUNDING + np.finfo(np.float32).eps * abs(mean))
+
+
+def room(mean: jax.Array) -> jax.Array:
+    return _ROOM * jnp.maximum(abs(mean), 1)
+
+
+def bulk(samples: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns for each entry the median of samples [count, ...], and a variance without their outer eighths."""
+    ordered, outer = jnp.sort(samples, axis=0), len(samples) // FEWEST_SAMPLES
+    return ordered[len(samples) // 2], jnp.square((ordered[-1 - outer] - ordered[outer]) / 2)
+
+
+def raw_limit(mean: jax.Array, var: jax.Array) -> jax.Array:
+    """Returns how far an entry that is not standardised may lie from its mean. A small number harms no network."""
+    return jnp.maximum(_SPREADS * jnp.sqrt(var), room(mean))
+
+
+class Fence(struct.PyTreeNode):
+    """Holds what `Moments` needs to keep outliers out of its statistics."""
+
+    reach: jax.Array
+    """How far each entry moved when it first left a constant value. A flag that is seldom set may go there again."""
+    first: jax.Array
+    """The first samples, if a batch has too few to judge them by itself."""
+    capped: jax.Array
+    """How many values have been capped. It may wrap, since only its differences are read."""
+
+    @classmethod
+    def create(cls, shape: tuple[int, ...]) -> Self:
+        first = jnp.zeros((2 * (FEWEST_SAMPLES - 1), *shape), jnp.float32)
+        return cls(jnp.zeros(shape, jnp.float32), first, jnp.int32(0))
+
+    def limit(self, mean: jax.Array, var: jax.Array) -> jax.Array:
+        """Returns how far each entry may lie from its mean."""
+        return jnp.where(is_constant(mean, var), room(mean), jnp.maximum(_SPREADS * jnp.sqrt(var), self.reach))
+
+
+class RewardCap(struct.PyTreeNode):
+    """Counts how often rewards reach each power of two, and from that gives the `limit` beyond which one is an outlier.
+
+    A size is common if it comes in 1 step of 200, or in every other episode, or if most of the rewards that are not
+    zero reach it. So a sparse reward among zeros is never capped. The limit is 128 times the greatest common size, and
+    at least `least`, which by default leaves alone any reward that a network can learn unscaled.
+
+    >>> reward = jnp.ones((100, 1)).at[7].set(-1e4)
+    >>> cap = parts.RewardCap.create().update(reward, done=reward < 0)
+    >>> cap(reward, terminated=True).min().item(), cap.capped.item()
+    (-128.0, 1)
+    """
+
+    reached: jax.Array
+    """For each of the two memories, how many rewards have reached each size."""
+    steps: jax.Array
+    episodes: jax.Array
+    limit: jax.Array
+    capped: jax.Array
+    """How many rewards were beyond the limit when they came. It may wrap, since only its differences are read."""
+    least: float = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, least: float = 100.0) -> Self:
+        reached, totals = jnp.zeros((len(_MEMORIES), len(_SIZES)), jnp.float32), jnp.zeros(len(_MEMORIES), jnp.float32)
+        return cls(reached, totals, totals, jnp.float32(_HEADROOM * _SIZES[-1]), jnp.int32(0), least)
+
+    def update(self, reward: jax.Array, done: jax.Array) -> Self:
+        """Counts the rewards [time, envs] of all the devices."""
+        size, new_steps = abs(reward).ravel(), reward.size * shards.device_count()
+        new = (size >= _SIZES[:, None]).sum(axis=1, dtype=jnp.float32), done.sum(dtype=jnp.float32)
+        (new_reached, new_episodes), kept = shards.device_sum(new), np.float32(np.exp(-new_steps / _MEMORIES))
+        reached = kept[:, None] * self.reached + new_reached
+        steps, episodes = kept * self.steps + new_steps, kept * self.episodes + new_episodes
+
+        rare = jnp.maximum(jnp.clip(episodes / 2, steps / 2000, steps / 200), _FEWEST_REWARDS)
+        is_common = (reached > rare[:, None]).any(axis=0) | (reached[0] > 0.6 * reached[0, 0])
+        limit = jnp.maximum(_HEADROOM * jnp.where(is_common, _SIZES, _SIZES[0]).max(), self.least)
+        capped = self.capped + shards.device_sum((size > limit).sum(dtype=jnp.int32))
+        return self.replace(reached=reached, steps=steps, episodes=episodes, limit=limit, capped=capped)
+
+    def __call__(self, reward: jax.Array, terminated: ArrayLike) -> jax.Array:
+        """Returns the rewards, with each outlier as ±`limit` if it ends its episode, and else as a quarter of that.
+
+        A last reward may have to outweigh all that the episode could still have earned. Any other feeds on itself in
+        a critic, whose value after it is much like its value before. A reward that is 256 times past the limit is
+        taken for a blow-up, and gets the quarter in any case.
+        """
+        is_outcome = terminated & (abs(reward) < 256 * self.limit)
+        capped = jnp.sign(reward) * jnp.where(is_outcome, self.limit, self.limit / 4)
+        return jnp.where(abs(reward) > self.limit, capped, reward)
+
+
+def counted(before: Any, after: Any) -> dict[str, jax.Array]:
+    """Returns as metrics how much was capped between two states of an algorithm, if it caps anything."""
+
+    def counts(tree: Any, kind: type) -> list[jax.Array]:
+        nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+        return [node.capped for node in nodes if isinstance(node, kind)]  # type: ignore[attr-defined]
+
+    pairs = {
+        "capped_obs": [counts(state.policy, Fence) for state in (before, after)],
+        "capped_rewards": [counts(state, RewardCap) for state in (before, after)],
+    }
+    return {name: jnp.sum(jnp.stack(new) - jnp.stack(old)) for name, (old, new) in pairs.items() if new}
