@@ -30,7 +30,7 @@ def check(population: Population, programs: Programs | None = None) -> None:
     memory.check(population.device, population.shapes, working, width / memories, _outside_jax(population))
     if programs:
         envs = width * population.settings.num_envs // programs.num_devices
-        placement.check_batch(population.env, population.device, envs, kept=False)
+        placement.check_batch(population.env, population.device, envs, population.keeps_physics)
 
 
 def members_that_fit(population: Population, working_bytes: int = 0) -> int:

@@ -66,9 +66,10 @@ def test_timing_both_devices_leaves_the_run_as_it_would_have_been(monkeypatch):
     monkeypatch.setattr(timing, "_SECONDS", 0.01)
     results = [jaxrl.Trainer("cartpole", "a2c", total_steps=100, **TINY).run()]
     monkeypatch.setattr(measuring, "doubt", lambda *_: "it is doubtful")
+    monkeypatch.setattr(measuring, "_START_SECONDS", {None: -math.inf})
     trainer = jaxrl.Trainer("cartpole", "a2c", total_steps=100, **TINY)
     results += [trainer.run()]
-    assert trainer._planner.device_choice
+    assert len(trainer._planner.device_choice.paces) == 2
     assert_same(*(result.policy() for result in results))
 
 
