@@ -161,7 +161,8 @@ def test_a_box_whose_sides_are_parallel_to_the_walls_of_the_prisms(ground):
     assert outcome.left_to_c.mean() < 0.5
 
 
-def test_more_contacts_with_a_height_field_than_c_has_room_for_give_nan():
+@pytest.mark.redoes(1)
+def test_more_contacts_with_a_height_field_than_c_has_room_for_are_left_to_c():
     model = poses.model('type="hfield" hfield="ground"', 'type="cylinder" size=".25 .05"', 0, "steps")
     model.hfield_data = 0
     qpos = np.float32([[0.01, 0.02, 0.049, 1, 0, 0, 0], [0.01, 0.02, 0.249, 0.7, 0.7, 0, 0]])
@@ -171,8 +172,7 @@ def test_more_contacts_with_a_height_field_than_c_has_room_for_give_nan():
     still, none = np.zeros((2, 6), np.float32), qpos[:, :0]
     states = {"qpos": qpos, "qvel": still, "qacc_warmstart": still, "act": none, "ctrl": none}
     qvel = jax.vmap(kernels.build(model, (), (), 1))(states)["qvel"]
-    assert np.isnan(qvel[0]).all()
-    assert np.isfinite(qvel[1]).all()
+    np.testing.assert_allclose(qvel, reference.Reference(reference.converged(model), 1).step(states)["qvel"], atol=1e-4)
 
 
 def test_a_box_on_a_height_field_has_one_contact_for_each_prism_without_multiccd():
