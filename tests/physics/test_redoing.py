@@ -17,7 +17,7 @@ from jaxrl.physics.vector.collision import slots
 from jaxrl.physics.vector.doubts import Cause
 from jaxrl.physics.vector.solver import newton
 from jaxrl.tasks import hook
-from tests.physics import play
+from tests.physics import play, zoo
 
 pytestmark = pytest.mark.redoes(np.inf)
 
@@ -83,6 +83,14 @@ def test_low_friction_and_small_masses_give_the_step_of_c(factors):
 
 def test_usual_randomisation_stays_in_vector_code():
     assert not causes_in(sled(), sled_states(from_powers(-0.5, 0.3), from_powers(-0.2, 0.2)))
+
+
+def test_the_solver_does_not_stop_early_under_accelerations_that_damping_takes_back():
+    model = zoo.model("joints")
+    states = probes.sample(model).states
+    damping = np.tile(np.float32(model.dof_damping), (len(states["qpos"]), 1))
+    damping[:, 2] = 20
+    causes_in(SimdPhysics(model, 2, given=("dof_damping",)), states | {"dof_damping": damping})
 
 
 def test_only_the_doubtful_envs_are_redone_with_their_reads_at_any_depth_of_vmap():

@@ -19,7 +19,7 @@ from jaxrl.physics.vector.parameters import Parameters, tidied
 _HOPELESS = 0.05
 """With pivots that may be off by this share, not even the size of the accelerations can be trusted."""
 _ALLOWED = 3e-3
-"""The estimate of a step's error that is allowed. Against C, the true error is a third of it or far less."""
+"""The estimate of a step's error that is allowed. The true error is mostly under a tenth of the estimate."""
 
 
 def sums(pose: Pose, inertias: list[Inertia], of_contacts: Callable[[int], Array]) -> Array:

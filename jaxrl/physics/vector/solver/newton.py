@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxrl.compiler.control import count, leave_unless, when
-from jaxrl.compiler.lanes import GRAPH, Array, Scalar, array, clip, is_zero, largest, where
+from jaxrl.compiler.lanes import GRAPH, Array, Scalar, array, clip, is_zero, largest, minimum, where
 from jaxrl.compiler.memory import Buffer, Variable
 from jaxrl.physics.vector.doubts import Cause, Doubts
 from jaxrl.physics.vector.inertia import Inertia
@@ -30,6 +30,8 @@ _WHOLE_STEPS, _WHOLE_STEPS_WITH_CONES = 8, 2
 _TOLERANCE, _TOLERANCE_IN_DOUBLE, _LOOSEST = 1e-5, 1e-8, 1e-3
 """The misfit that is allowed, as a share of the largest acceleration. Rounding can make a constraint that barely pushes
 look wrong both ways, so the share grows over the late rounds."""
+_LARGEST_CHANGE = 10.0
+"""No acceleration counts for more than this change of velocity in a step. Implicit damping may take the rest back."""
 
 
 class Solver:
@@ -109,7 +111,8 @@ class Solver:
         tens = number * 0.1
         share = clip(first * tens * tens * tens, first, _LOOSEST)
         self._largest.value = largest(abs(values))
-        return misfit.value > share * self._lightness * (1 + self._largest.value)
+        scale = 1 + minimum(self._largest.value, _LARGEST_CHANGE / self.linear.pose.m.opt.timestep)
+        return misfit.value > share * self._lightness * scale
 
     def _each(self) -> Iterator[tuple[Any, laws.Law]]:
         for rows in self.lists:
