@@ -23,7 +23,7 @@ from jaxrl.loop import drift, hosts, population, scoring
 from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play
 from jaxrl.loop.rollout import STRAY
 from jaxrl.loop.sharding import EVERYWHERE, Spread
-from jaxrl.loop.state import TrainState, came_later, init, named, restart, stored
+from jaxrl.loop.state import TrainState, came_later, init, named, restart, starts_at_zero, stored
 from jaxrl.loop.step import repeat, watched_step
 from jaxrl.loop.watch import Watch
 
@@ -148,8 +148,10 @@ class Programs:
         start = self._start
         given = {name: array[self._picks] if self._spread.stacked else array for name, array in arrays.items()}
         given |= named({"algo": start.algo, "envs": start.envs, "total_iterations": start.iterations})
-        # Episodes whose state is not all there cannot go on, so new ones begin.
         shapes = named(self._shapes)
+        added = {name: shapes[name] for name in shapes.keys() - given if starts_at_zero(name)}
+        given |= {name: np.zeros(shape.shape, shape.dtype) for name, shape in added.items()}
+        # Episodes whose state is not all there cannot go on, so new ones begin.
         lacking = {name: np.zeros(shapes[name].shape, np.uint32) for name in shapes.keys() - given if came_later(name)}
         state = self._assembled(given | lacking, {})
         if not (on_host(self.env) or lacking):

@@ -13,7 +13,7 @@ Row = dict[str, Any]
 
 GIVEN = "given/"
 """Before the name of a metric that some steps lack, this names the metric by which its total is divided."""
-_COUNTS = ("train/episodes", "train/updates", "env/nonfinite")
+_COUNTS = ("train/episodes", "train/updates", "train/capped_obs", "train/capped_rewards", "env/nonfinite")
 _EPISODE_SUMS = {"train/return_sum": "train/return", "train/length_sum": "train/episode_length"}
 _WHOLE = ("whole/episodes", "whole/return_sum")
 """These are of the episodes that did not blow up. A window that was stored before format 4 lacks them."""

@@ -17,7 +17,7 @@ def as_the_run(env: AnyEnv, request: Request, run: Request | None, same_task: bo
     What `auto` chose for the run is chosen again on another kind of machine, and its physics also unless this is the
     `same_task`. What the run named and this machine lacks draws a warning.
     """
-    given = {key: request.values[key] for key in ("device", "physics") if key in request.values}
+    given: dict[str, Any] = {key: request.values[key] for key in ("device", "physics") if key in request.values}
     if run is None:
         return settle(env, Request(given))
     chosen, again = automatic.stored_settings(run), automatic.chosen_again(run)

@@ -175,6 +175,14 @@ def test_a_setting_that_an_older_run_lacks_had_its_default(algo):
     assert len(report("old", "other").ranked()) == 2
 
 
+def test_an_older_run_capped_no_outliers():
+    write("old", [10])
+    write("same", [20], {"algo.cap_outliers": False}, seed=1)
+    write("other", [90], {"algo.cap_outliers": True}, seed=2)
+    expected = [("algo.cap_outliers=true", "90.0", "1"), ("algo.cap_outliers=false", "15.0", "2")]
+    assert report("old", "same", "other").ranked() == expected
+
+
 def test_tasks_are_ranked_apart():
     write("a", [100, 300], swept=("algo.lr", [0.1, 0.2]))
     write("b", [-9, -1], {"env.name": "pendulum"}, swept=("algo.lr", [0.1, 0.2]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl.config import sources
 from jaxrl.config.fields import literal, settings_of
-from jaxrl.config.registry import ALGORITHMS
+from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import PINNED_BY
 from jaxrl.config.sweeps import label
 from jaxrl.storage import ranking
@@ -113,4 +113,11 @@ def _fill_in_later_settings(members: Sequence[LoggedMember]) -> None:
             given = [member.values[key] for member in alike if key in member.values]
             for default in [default for default in defaults if ours or default in given][:1]:
                 for member in alike:
-                    member.values.setdefault(key, default)
+                    member.values.setdefault(key, False if _was_off(key, member) else default)
+
+
+def _was_off(key: str, member: LoggedMember) -> bool:
+    """Returns whether a run from before this setting learned as with it off. Our own tasks have no mask to use."""
+    from jaxrl.trainer.stored_config import MASKING, OFF_IN_OLDER_RUNS
+
+    return key in OFF_IN_OLDER_RUNS and not (key == MASKING and member.values["env"] in ENVS.entries)
