@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm
 from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import is_ours
@@ -45,7 +46,8 @@ class Watch:
                     f"the env's {part.name} is as large as {sizes.max():g}, and a network learns badly from that: set"
                     " algo.normalize_obs=true, or scale it down"
                 )
-                if is_ours(self._algo) and not getattr(self._algo, "network", None):  # A user's own may scale it.
+                # A user's own algorithm or network may scale it.
+                if is_ours(self._algo) and not configurable.settings(self._algo).get("network"):
                     raise ConfigError(words)
                 self._warn(f"size of {part.name}", words)
         self.check_strays(soundness.strays(self._space, obs, np), early=True)

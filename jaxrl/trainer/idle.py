@@ -145,7 +145,7 @@ def _idle_in(env: configurable.Configurable) -> dict[str, str]:
 def in_algo(algo: Algorithm, spec: Spec) -> dict[str, str]:
     """Returns an algorithm's idle settings, but for those of ours that the methods of a user's subclass name."""
     ours = settings_of(subclasses.nearest_of_ours(type(algo)))
-    idle = algo.idle_settings_on(spec) if hasattr(algo, "idle_settings_on") else algo.idle_settings()
+    idle = algo.idle_settings_on(spec)
     return {
         name: reason for name, reason in idle.items() if name not in ours or not subclasses.mentions(type(algo), name)
     }

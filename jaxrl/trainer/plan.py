@@ -109,7 +109,7 @@ class Population:
         with on(self.device):
             lr_given = "algo.lr" in asked or isinstance(self.algo.lr, Schedule)
             self.algo.check_network_and_optimizer(self.spec, lr_given=lr_given)
-            if getattr(self.algo, "network", None) or getattr(self.algo, "critic", None):
+            if any(map(configurable.settings(self.algo).get, ("network", "critic"))):
                 # That has traced the user's module once, so what it has left in a cache shows now.
                 shapes_without_leaks("the network", lambda: self.algo.init(jax.random.key(0), self.spec))
         for overrides, seeds in combinations:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm
-from jaxrl.algorithms.parts.off_policy import OffPolicy
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.config.settings import RunSettings
@@ -23,9 +23,10 @@ def shortened(request: Request, settings: RunSettings, algo_values: Mapping[str,
 
 def check(members: Sequence[tuple[Algorithm, int]]) -> None:
     """Takes each member's algorithm and env steps, and refuses a run in which none would get to an update."""
-    if all(isinstance(algo, OffPolicy) and algo.learning_starts >= steps for algo, steps in members):
-        algo, steps = members[0]
+    lengths = [(configurable.settings(algo).get(_NAME, 0), steps) for algo, steps in members]
+    if all(warm_up >= steps for warm_up, steps in lengths):
+        warm_up, steps = lengths[0]
         raise ConfigError(
-            f"{KEY}={getattr(algo, _NAME)} would end this run of {steps:,} steps before its first update: lower it, or"
-            " raise total_steps"
+            f"{KEY}={warm_up} would end this run of {steps:,} steps before its first update: lower it, or raise"
+            " total_steps"
         )
