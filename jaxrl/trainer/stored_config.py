@@ -22,7 +22,8 @@ _FIXED = (
     *("algo.hidden", "algo.symmetry", *(f"algo.{name}" for name in OPTIONS)),
 )
 """A resume cannot change these or a swept setting: they say which members there are, and what their weights mean."""
-OFF_IN_OLDER_RUNS = ("algo.use_action_mask", "algo.cap_outliers")
+MASKING = "algo.use_action_mask"
+OFF_IN_OLDER_RUNS = (MASKING, "algo.cap_outliers")
 """A run that does not store one of these was trained without it."""
 
 
