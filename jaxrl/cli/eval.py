@@ -1,7 +1,7 @@
 """`jaxrl eval` scores one member of a saved run, or scores and ranks them all."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from jaxrl.cli import parsing, words
@@ -73,28 +73,34 @@ def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
     # Where no member has such a policy, the first one says why.
     scores = {member: scorer.score_member(run, member) for member in list(filter(run.has_policy, records)) or [0]}
     print(*dict.fromkeys(map(_heading, scores.values())), sep="\n")
-    names = list(dict.fromkeys(name for score in scores.values() for name in score.metrics))
-    rows, members = [["member", "seed", "mean return", "length", "terminated", "setting"]], []
+    rows, members = [["member", "seed", "mean return", "setting"]], []
     for number, record in records.items():
         entry = {**record.summary(), "member": number, "eval_return": None, "eval_cut": 0, "eval_nonfinite": 0}
-        shown = ["diverged" if record.diverged else "no policy", "-", "-"]
+        shown = "diverged" if record.diverged else "no policy"
         if score := scores.get(number):
             mean = score.mean if math.isfinite(score.mean) else None
             entry |= {"eval_return": mean, "eval_cut": score.cut, "eval_nonfinite": score.nonfinite}
-            shown = [words.score(mean), f"{score.lengths.mean():,.1f}", _share(score)]
+            shown = words.score(mean)
         notes = words.fault_notes(score.cut, score.nonfinite) if score else ""
         members.append(entry)
-        rows.append([str(number), str(record.seed), *shown, (label(record.overrides) or "-") + notes])
-    print(*words.table(rows), sep="\n")
-    if names:
-        rows = [
-            [str(number), _mean(score.metrics[name]), _mean(score.final_metrics[name]), name]
-            for name in names
-            for number, score in scores.items()
-            if name in score.metrics
-        ]
-        print("", *words.table([["member", "mean over steps", "final step", "metric"], *rows]), sep="\n")
+        rows.append([str(number), str(record.seed), shown, (label(record.overrides) or "-") + notes])
+    print(*words.table(rows), *_episodes_of_all(scores), sep="\n")
     print(*words.rankings(ranking.rankings(members), members), sep="\n")
+
+
+def _episodes_of_all(scores: Mapping[int, "Score"]) -> Iterator[str]:
+    """Yields a table of each member's lengths and endings, and one of its metrics."""
+    rows = [[str(number), f"{score.lengths.mean():,.1f}", _share(score)] for number, score in scores.items()]
+    yield from ("", *words.table([["member", "mean length", "terminated"], *rows]))
+    names = dict.fromkeys(name for score in scores.values() for name in score.metrics)
+    rows = [
+        [str(number), _mean(score.metrics[name]), _mean(score.final_metrics[name]), name]
+        for name in names
+        for number, score in scores.items()
+        if name in score.metrics
+    ]
+    if rows:
+        yield from ("", *words.table([["member", "mean over steps", "final step", "metric"], *rows]))
 
 
 def _heading(score: "Score") -> str:

@@ -212,6 +212,7 @@ def test_blowing_up_raises_no_score_or_curve_and_reaches_no_target(tmp_path, cap
     np.testing.assert_array_equal(score.final_metrics["time"], np.where(score.blew_up, 2, 10))
     assert main(["eval", str(tmp_path), "eval_episodes=16"]) == 0
     assert "env.fragility=1.0 (16 episodes blew up)" in (out := capsys.readouterr().out) and "0 (1 blew up)" in out
+    assert {("0", "10.0", "0%"), ("0", "5.5", "10", "time")} <= {tuple(line.split()) for line in out.splitlines()}
     assert main(["report", str(tmp_path), f"out={tmp_path / 'page.html'}"]) == 0
     assert "0 (1 blew up)" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
