@@ -84,10 +84,14 @@ def _report(summary: dict[str, Any], out: Path) -> int:
     if reasons := [trial["reason"] for trial in summary["trials"] if trial["status"] == "refused"]:
         print(f"warning: some trials were refused, the first because {reasons[0]}", file=sys.stderr)
     if summary["interrupted"]:
+        if summary["best"]:
+            print(outcome.winner(summary), outcome.verdict(summary), sep="\n")
         print(f"Saved in {out}: go on with jaxrl tune {paths.word('resume', out)}")
         return 0
     if not summary["best"]:
-        print(f"error: no trial got to its end. Try a lower range of algo.lr. The trials are in {out}", file=sys.stderr)
+        blew_up = any(trial.get("eval_nonfinite") for trial in summary["trials"])
+        fix = "Their evaluations blew up: run jaxrl.check_env on the env" if blew_up else "Try a lower range of algo.lr"
+        print(f"error: no trial got to its end. {fix}. The trials are in {out}", file=sys.stderr)
         return 1
     if summary["importances"]:
         print("What mattered: " + ", ".join(f"{key} {share:.0%}" for key, share in summary["importances"].items()))

@@ -2,14 +2,17 @@
 
 import csv
 import json
+import shutil
 import signal
 import subprocess
 import sys
+import time
 import types
 
 import numpy as np
 import optuna
 import pytest
+import yaml
 from scipy import stats
 
 import jaxrl
@@ -17,7 +20,7 @@ from jaxrl.cli.main import main
 from jaxrl.config.ranges import Range, is_range
 from jaxrl.loop.programs import Programs
 from jaxrl.storage import statistics, tables
-from jaxrl.tools.tune import halving, outcome, study, workshop
+from jaxrl.tools.tune import halving, outcome, search, study, workshop
 from tests.toys import Aim, compiles
 
 SMALL = {"algo.rollout_steps": 16, "algo.batch_size": 64, "algo.epochs": 2, "algo.hidden": [16], "num_envs": 16}
@@ -93,7 +96,12 @@ def test_the_verdict_is_of_new_seeds_that_a_plain_run_repeats(searched):
         "best": jaxrl.Trainer(config=folder / "best.yaml", seed=seed),
         "baseline": jaxrl.Trainer(Aim(), seed=seed, total_steps=4608, **SMALL, **{"algo.gamma": 0.9}),
     }
-    assert again["best"].algo == jaxrl.Trainer(Aim(), **SMALL, **result.best, **{"algo.gamma": 0.9}).algo
+    assert again["best"].algo == jaxrl.Trainer(Aim(), **result.best).algo
+    assert (
+        result.best
+        == {**SMALL, "algo.hidden": (16,), "algo.gamma": 0.9, "total_steps": 4608} | summary["best"]["settings"]
+    )
+    assert summary["fixed"] == SMALL | {"algo.gamma": 0.9} and jaxrl.tune(resume=folder).best == result.best
     for side, trainer in again.items():
         score = trainer.run().summary["members"][0]["eval_return"]
         assert score == pytest.approx(summary[side]["scores"][1], abs=2e-3)
@@ -216,6 +224,101 @@ def test_a_third_of_the_random_trials_go_on_however_well_the_guided_ones_start(c
     assert len(went_on) > 30 and 0.2 < np.mean(went_on) < 0.5
 
 
+def test_the_winner_has_what_objects_and_stored_runs_held_and_nothing_that_would_be_refused(
+    clock, monkeypatch, tmp_path
+):
+    score_by_rate(clock, monkeypatch, lambda rate, _: rate)
+    fixed = {"algo.kl_target": 0.03, "env.frame_stack": 2, "algo.action_penalty": 0.5, "total_steps": 4608}
+    space = {"algo.adapt_lr": "choice(false,true)"}
+    found = jaxrl.tune(Aim(), jaxrl.PPO(clip_range=0.1), budget=12, out=tmp_path, space=space, **SMALL, **fixed)
+    trainers = [jaxrl.Trainer("tests.toys:Aim", "ppo", **found.best), jaxrl.Trainer(config=tmp_path / "best.yaml")]
+    for trainer in trainers:
+        assert (trainer.algo.clip_range, trainer.env.wrapping.frame_stack) == (0.1, 2)
+    assert ("algo.kl_target" in found.best) == found.best["algo.adapt_lr"]
+    assert trainers[0].algo.replace(kl_target=0.03) == trainers[1].algo
+
+    # A search of format 3 does not list what was fixed, and its trials capped no outliers.
+    summary, config = dict(found.summary), yaml.safe_load((tmp_path / "search.yaml").read_text())
+    del summary["fixed"], summary["tested_with"], config["algo"]["cap_outliers"]
+    (tmp_path / "summary.json").write_text(json.dumps(summary | {"format": 3}))
+    (tmp_path / "search.yaml").write_text(yaml.safe_dump(config | {"format": 3}))
+    again = jaxrl.Trainer("tests.toys:Aim", **jaxrl.tune(resume=tmp_path).best)
+    assert again.algo == trainers[0].algo.replace(cap_outliers=False) and again.env == trainers[0].env
+
+
+def test_a_range_for_a_setting_that_starts_as_none_is_applied_in_one_program(clock, monkeypatch):
+    applied = []
+
+    def train(self, attempts, total_steps, progress, goes_on):
+        clock.now += 18 * ITERATION * (progress - attempts[0].progress)
+        for one in attempts:
+            one.progress, one.score = progress, 0.0
+            applied.append((one.settings["algo.target_kl"], self.member(one.settings).algo.target_kl, self))
+        return True
+
+    monkeypatch.setattr(workshop.Program, "train", train)
+    tune(budget=20, **{"algo.target_kl": "log(1e-3,1e-1)"})
+    assert all(asked == given for asked, given, _ in applied)
+    assert len({asked for asked, *_ in applied}) > 4 and len({program for *_, program in applied}) == 2
+
+
+def test_a_trial_whose_evaluation_blew_up_cannot_win(clock, monkeypatch):
+    score_by_rate(clock, monkeypatch, lambda rate, _: rate)
+    scored = workshop.Program.train
+
+    def train(self, attempts, *rest):
+        for one in attempts:
+            one.nonfinite = int(one.settings["algo.lr"] > 3e-3)
+        return scored(self, attempts, *rest)
+
+    monkeypatch.setattr(workshop.Program, "train", train)
+    summary = tune(budget=30).summary
+    blown_up = [one for one in summary["trials"] if one.get("eval_nonfinite") and one["status"] == "complete"]
+    assert blown_up and summary["best"]["settings"]["algo.lr"] <= 3e-3 and summary["best"]["eval_nonfinite"] == 0
+
+
+def test_an_extension_that_is_stopped_keeps_the_verdict(clock, searched, tmp_path, ctrl_c, capsys):
+    folder, before = shutil.copytree(searched[0], tmp_path / "search"), searched[1].summary
+    clock.alarm = clock.now + 5, lambda: signal.raise_signal(signal.SIGINT)
+    assert main(["tune", f"resume={folder}", "budget=80"]) == 130
+    assert "The winner is better" in (said := capsys.readouterr().out) and "extension has not finished" in said
+    after = json.loads((folder / "summary.json").read_text())
+    assert after["interrupted"] and len(after["trials"]) > len(before["trials"])
+    assert all(after[key] == before[key] for key in ("verdict", "best", "baseline", "seeds", "difference"))
+    assert (folder / "best.yaml").read_bytes() == (searched[0] / "best.yaml").read_bytes()
+    assert jaxrl.tune(resume=folder, budget=40).summary == after  # This gives the extension up.
+    assert main(["report", str(folder), f"out={tmp_path / 'r.html'}"]) == 0
+
+
+@pytest.mark.parametrize("room", [100, 30_000, 120_000])
+def test_a_full_disk_stops_a_search_with_one_line_and_it_resumes(clock, monkeypatch, tmp_path, capsys, room):
+    """No file may grow past `room` bytes. That ends the search at search.yaml, at the study's tables, or at a trial."""
+    resource = pytest.importorskip("resource")
+    score_by_rate(clock, monkeypatch, lambda rate, _: rate)
+    monkeypatch.setattr(time, "sleep", pytest.fail)
+    usual, prepare = resource.getrlimit(resource.RLIMIT_FSIZE), search.Search._prepare
+
+    def filling(self):
+        prepare(self)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+
+    words = [f"{key}={value}" for key, value in SMALL.items()]
+    words += ["env=tests.toys:Aim", "total_steps=4608", "budget=20", f"out={tmp_path}", "resume=auto"]
+    with monkeypatch.context() as patch:
+        patch.setattr(search.Search, "_prepare", filling)
+        try:
+            status = main(["tune", *words])
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert status == 1 and "cannot write to" in line and ("resume=" in line) == (room > 100)
+    summary = tmp_path / "summary.json"
+    before = json.loads(summary.read_text())["trials"] if summary.exists() else []
+    finished = [one for one in before if one["status"] in ("complete", "stopped")]
+    assert main(["tune", *words]) == 0 and bool(finished) == (room > 100_000)
+    assert all(one in json.loads(summary.read_text())["trials"] for one in finished)
+
+
 def test_no_more_states_wait_than_three_batches_hold(clock, monkeypatch):
     held, judge = [], halving.Halving._judge
 
@@ -249,6 +352,9 @@ def test_no_more_states_wait_than_three_batches_hold(clock, monkeypatch):
         ("algo.anneal_lr=uniform(0,1)", "list its values in choice"),
         ("algo.anneal_lr=uniform(no,yes)", "list its values in choice"),
         ("algo.log_std_init=uniform(-1,0)", "has no effect"),
+        ("algo.kl_target=log(1e-3,1)", "has no effect"),
+        ("algo.kl_target=0.02", "has no effect"),
+        ("algo.use_action_mask=choice(true,false)", "has no effect"),
         ("env.gravity=uniform(1,2)", "cannot be searched"),
         ("total_steps=log(1e3,1e6)", "cannot be searched"),
         ("algo=ppo,a2c", "run a search for each"),
@@ -264,6 +370,11 @@ def test_bad_input_is_refused_before_any_compile(word, words, tmp_path, capsys, 
     monkeypatch.setattr(Programs, "compile", pytest.fail)
     assert main(["tune", "env=cartpole", f"out={tmp_path / 'search'}", word]) == 2
     assert words in capsys.readouterr().err and not (tmp_path / "search").exists()
+
+
+def test_trials_that_would_end_within_their_warm_up_are_refused():
+    with pytest.raises(jaxrl.ConfigError, match="before its first update"):
+        jaxrl.tune("pendulum", "sac", total_steps=2000, **{"algo.learning_starts": 5000})
 
 
 def test_a_bad_budget_or_range_is_refused_without_jax():

@@ -2,7 +2,8 @@
 
 `request` reads the settings, and `space` settles the ranges. `workshop` trains trials side by side, `halving` decides
 which of them go on, and `finals` picks the winner and tests it. `study` keeps the trials in Optuna, `outcome` makes the
-summary, and `search` puts these together. Importing this package imports neither JAX nor Optuna.
+summary, `held` lists what was not searched, and `search` puts these together. Importing this package imports neither
+JAX nor Optuna.
 """
 
 import dataclasses
@@ -19,7 +20,8 @@ class Tuning:
     summary: dict[str, Any]
     """The same contents as the search's summary.json."""
     best: dict[str, Any] | None
-    """The winner's searched settings and its `total_steps`, for `Trainer(env, algo, **best)`. None if all diverged."""
+    """All that `Trainer(env, algo, **best)` needs to train the winner: the settings that were searched, those that were
+    held fixed, and `total_steps`. It is None if all trials diverged."""
 
 
 def tune(
@@ -44,6 +46,7 @@ def tune(
 
     Raises:
         ConfigError: A setting cannot work, or the budget is too small.
+        OSError: The folder cannot be written, as on a full disk. The search can be resumed from what it holds.
     """
     started = time.perf_counter()
     from jaxrl.config.registry import ALGORITHMS, ENVS
@@ -57,6 +60,6 @@ def tune(
 
     from jaxrl.tools.tune.search import Search
 
-    summary = Search(request, UserObjects(given_env, given_algo), started).run()
-    best = summary["best"] and {**summary["best"]["settings"], "total_steps": summary["total_steps"]}
-    return Tuning(summary, best)
+    search = Search(request, UserObjects(given_env, given_algo), started)
+    summary = search.run()
+    return Tuning(summary, search.winning_settings(summary))

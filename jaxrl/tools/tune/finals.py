@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxrl.tools.tune.request import LEAST_SEEDS, MOST_SEEDS, SearchSettings
+from jaxrl.tools.tune.study import Completed
 from jaxrl.tools.tune.workshop import Attempt, Workshop
 
 _RACE_SHARE, _TEST_SHARE = 0.2, 0.25
@@ -25,6 +26,8 @@ class Entrant:
     trial: int | None
     settings: dict[str, Any]
     scores: list[float | None]
+    nonfinite: int = 0
+    """The evaluation episodes, over all its seeds, that blew up."""
 
 
 class Finals:
@@ -50,16 +53,14 @@ class Finals:
         race = min(_RACE_SHARE * self._time, _MOST_RACE_RUNS / self._workshop.width * self._batch_seconds(leader))
         return self._left() - self._test_seconds(leader, least) - (0 if least else race)
 
-    def race(
-        self, completed: Sequence[tuple[int, dict[str, Any], float]], seed: int, goes_on: Callable[[], bool]
-    ) -> None:
+    def race(self, completed: Sequence[Completed], seed: int, goes_on: Callable[[], bool]) -> None:
         """Trains the best trials on more seeds, halving them after each, since the best of many scores is lucky."""
-        width, leader = self._workshop.width, completed[0][1]
+        width, leader = self._workshop.width, completed[0].settings
         runs = (self._left() - self._test_seconds(leader)) / self._batch_seconds(leader) * width
         count = min(max(2 * int(runs / 5), 2), _MOST_FINALISTS)  # Halving them takes about twice as many runs.
-        first = [trial for trial in completed[count:] if trial[0] == FIRST_TRIAL]
+        first = [trial for trial in completed[count:] if trial.number == FIRST_TRIAL]
         chosen = [*completed[: count - len(first)], *first]
-        racing = self.finalists = [Entrant(number, settings, [score]) for number, settings, score in chosen]
+        racing = self.finalists = [Entrant(one.number, one.settings, [one.score], one.nonfinite) for one in chosen]
         while len(racing) > 1:
             seeds = range(seed, seed + max(width // len(racing), 1))
             needed = self._round_seconds([entrant.settings for entrant in racing], len(seeds))
@@ -109,12 +110,13 @@ class Finals:
                     return False
         for entrant, own in zip(entrants, attempts, strict=True):
             entrant.scores += [attempt.score for attempt in own]
+            entrant.nonfinite += sum(attempt.nonfinite for attempt in own)
         return True
 
     def _merit(self, entrant: Entrant) -> tuple[float, ...]:
         scores = [score for score in entrant.scores if score is not None]
         judged = min(scores) if self._asked.objective == "worst" else statistics.fmean(scores)
-        return -entrant.scores.count(None), judged
+        return -entrant.scores.count(None), not entrant.nonfinite, judged
 
     def _batch_seconds(self, settings: dict[str, Any]) -> float:
         return self._workshop.seconds(settings, self.total_steps)

@@ -37,7 +37,7 @@ class Halving:
         self._numbers: dict[Attempt, int] = {}
         self._latest = space.starting_values
         """The settings of the latest new trial."""
-        self._leader = next((settings for _, settings, _ in study.completed()), None)
+        self._leader = next((trial.settings for trial in study.completed()), None)
         self._refusals, self._has_begun = 0, False
 
     def run(self, goes_on: Callable[[], bool]) -> None:
@@ -110,9 +110,9 @@ class Halving:
         workshop, ranges = self._workshop, self._space.ranges
         latest = workshop.static_part(self._latest)
         nearest = {key: ranges[key].nearest(value) for key, value in latest.items()}
-        if workshop.is_compiled(latest) and nearest == latest:
-            program = workshop.program(latest)
-            spare = self._finals.spare_seconds(self._leader or latest) - program.seconds(self._finals.total_steps)
+        if workshop.is_compiled(self._latest) and nearest == latest:
+            program = workshop.program(self._latest)
+            spare = self._finals.spare_seconds(self._leader or self._latest) - program.seconds(self._finals.total_steps)
             if program.train_seconds < program.compile_seconds or spare < 2 * program.compile_seconds:
                 return latest
         untried = ({key: one} for key in latest if ranges[key].kind == "choice" for one in self._study.untried(key))
@@ -148,6 +148,7 @@ class Halving:
             else:
                 self._waiting[self._workshop.choice(attempt.settings), stage].append(attempt)
                 continue
-            self._study.end(self._numbers.pop(attempt), status, attempt.score, seed=attempt.seed)
+            blown_up = {"eval_nonfinite": attempt.nonfinite} if attempt.nonfinite else {}
+            self._study.end(self._numbers.pop(attempt), status, attempt.score, seed=attempt.seed, **blown_up)
         if stage == 1:
-            self._leader = next((settings for _, settings, _ in self._study.completed()), None)
+            self._leader = next((trial.settings for trial in self._study.completed()), None)

@@ -38,7 +38,11 @@ def comparison(best: Sequence[float | None], baseline: Sequence[float | None]) -
 
 
 def verdict(summary: Mapping[str, Any]) -> str:
-    """Says in a sentence or two whether the winner is really better than the starting settings."""
+    """Says in a few sentences whether the winner is really better than the starting settings."""
+    return f"{_judgement(summary)} {_caveats(summary)}".rstrip()
+
+
+def _judgement(summary: Mapping[str, Any]) -> str:
     best, baseline, difference = summary["best"], summary["baseline"], summary["difference"]
     if best["settings"] == baseline["settings"]:
         return "No trial beat the starting settings: they are the winner."
@@ -65,7 +69,19 @@ def tally(summary: Mapping[str, Any]) -> str:
 def winner(summary: Mapping[str, Any]) -> str:
     settings = summary["best"]["settings"]
     rounded = {key: float(f"{value:.4g}") if type(value) is float else value for key, value in settings.items()}
-    return f"The winner is trial {summary['best']['trial']}: {sweeps.label(rounded)}"
+    fixed = f", with the fixed {sweeps.label(summary['fixed'])}" if summary.get("fixed") else ""
+    return f"The winner is trial {summary['best']['trial']}: {sweeps.label(rounded)}{fixed}"
+
+
+def _caveats(summary: Mapping[str, Any]) -> str:
+    """Says what a reader of the verdict must know, or is empty."""
+    said = []
+    if summary["interrupted"]:
+        said.append("This verdict is from before the search was extended, and the extension has not finished.")
+    for key, name in zip(SIDES, ("winner's", "starting settings'"), strict=True):
+        if count := summary[key].get("eval_nonfinite"):
+            said.append(f"{count:,} of the {name} evaluation episodes blew up.")
+    return " ".join(said)
 
 
 def untried(summary: Mapping[str, Any]) -> str:
@@ -94,7 +110,11 @@ def sides_table(summary: Mapping[str, Any]) -> list[list[str]]:
 def trial_rows(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
     columns = ("trial", "status", "seed", "steps", "score")
     return [
-        {**{key: trial.get(key) for key in columns}, **trial["settings"], "reason": trial.get("reason")}
+        {
+            **{key: trial.get(key) for key in columns},
+            **trial["settings"],
+            **{key: trial.get(key) for key in ("reason", "eval_nonfinite")},
+        }
         for trial in summary["trials"]
     ]
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from jaxrl.config import extras, paths, ranges, sources, sweeps
+from jaxrl.config import extras, former, paths, ranges, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Rule, Setting, parse_all, setting, settings_of
 from jaxrl.config.ranges import Range
@@ -61,6 +61,8 @@ class SearchRequest:
     folder: RunFolder | None
     stored: sources.Flat | None
     """The contents of the folder's search.yaml, if the search is resumed."""
+    implied: sources.Flat
+    """The settings that came after the format of that file, with the values that its trials had in effect."""
 
     @classmethod
     def read(
@@ -79,13 +81,16 @@ class SearchRequest:
         out = values.pop("out", out)
         if not isinstance(out, str | os.PathLike | None):
             raise ConfigError(f"out takes the path of one folder, not {out!r}")
-        request = Request.read(values)
+        request = dataclasses.replace(Request.read(values), typed=frozenset(plain))
         fixed = frozenset(plain if request.origins else request.values)
         if launching and out is None and not request.get("resume"):
             out = default_path(f"tune-{request.env}", request.algo)
-        folder, stored = _destination(request.get("resume"), out)
-        if folder and stored is not None:
-            before, stored_ranges = _without_ranges(stored)
+        folder, config = _destination(request.get("resume"), out)
+        stored, implied = config and config.values, {}
+        if folder and config:
+            if int(config.format) < 4:
+                implied = former.settings(config.format) | {"algo.cap_outliers": False}
+            before, stored_ranges = _without_ranges(implied | config.values)
             own = {key: before.pop(key) for key in settings_of(SearchSettings) if key in before} | own
             request, found = request.over(Request.read(before), folder.path), stored_ranges | found
             found = {key: one for key, one in found.items() if key in given_ranges or key not in plain}
@@ -95,7 +100,7 @@ class SearchRequest:
             raise ConfigError("a search needs episodes to score its trials: raise eval_episodes from 0")
         check_one_of_each(request)
         extras.require("tune", "searching for settings")
-        return cls(request, settings, found, fixed, folder, stored)
+        return cls(request, settings, found, fixed, folder, stored, implied)
 
 
 def check_one_of_each(request: Request) -> None:
@@ -141,7 +146,7 @@ def _only_what_a_search_takes(values: sources.Flat, given: Mapping[str, Any]) ->
     return {key: value for key, value in values.items() if key not in of_a_run}
 
 
-def _destination(resume: str, out: str | os.PathLike[str] | None) -> tuple[RunFolder | None, sources.Flat | None]:
+def _destination(resume: str, out: str | os.PathLike[str] | None) -> tuple[RunFolder | None, sources.ConfigFile | None]:
     """Returns the search's folder, and its stored settings if it is to be resumed."""
     folder = named_folder(resume, out, "search")
     if folder is None:
@@ -151,7 +156,7 @@ def _destination(resume: str, out: str | os.PathLike[str] | None) -> tuple[RunFo
             hint = f": for a run, use `jaxrl train {paths.word('resume', folder.path)}`" if folder.holds_run else ""
             raise ConfigError(f"{folder} holds no search, since it has no {SEARCH}{hint}")
         folder.check(new=False)
-        return folder, sources.from_file(folder.path / SEARCH)
+        return folder, sources.read(folder.path / SEARCH)
     folder.check(new=True)
     folder.check_free(STUDY, BEST, TRIALS, COMPARISON)
     return folder, None

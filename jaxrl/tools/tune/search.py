@@ -2,15 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
+import json
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
 from jaxrl import configurable
+from jaxrl.algorithms.parts.off_policy import OffPolicy
 from jaxrl.config import options, sources, spelling
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import section
@@ -18,13 +22,14 @@ from jaxrl.machine.hardware import versions
 from jaxrl.storage import tables
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import SEARCH, config_text
-from jaxrl.tools.tune import outcome, study
+from jaxrl.tools.tune import full_disk, outcome, study
 from jaxrl.tools.tune.finals import Entrant, Finals
 from jaxrl.tools.tune.halving import Halving
+from jaxrl.tools.tune.held import Held
 from jaxrl.tools.tune.request import BEST, COMPARISON, STUDY, TRIALS, SearchRequest, check_one_of_each
 from jaxrl.tools.tune.space import Space
 from jaxrl.tools.tune.workshop import Workshop
-from jaxrl.trainer import signals, stored_config
+from jaxrl.trainer import idle, measuring, signals, stored_config, warm_up
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Plan, Population
 
@@ -35,6 +40,10 @@ _SEEDS_APART = 2**24
 _SEEDS_OF_A_LAUNCH = 2**16
 _SECONDS_BETWEEN_SAVES = 1.0
 _MAY_CHANGE = ("budget", "objective", "num_seeds", "parallel", "device", "num_devices", "physics")
+_OF_THE_VERDICT = (
+    *("best", "baseline", "seeds", "finalists", "tested_with"),
+    *("verdict", "difference", "p_value", "probability_of_improvement"),
+)
 
 
 class Search:
@@ -43,7 +52,7 @@ class Search:
     def __init__(self, asked: SearchRequest, objects: UserObjects, started: float) -> None:
         """`started` is the moment, by `time.perf_counter`, from which the budget counts."""
         self._asked, self._objects, self._started, self._folder = asked, objects, started, asked.folder
-        self._plan = Plan(asked.request, objects)
+        self._request, self._plan = measuring.untimed_plan(asked.request, objects)
         check_one_of_each(self._plan.request)
         self.start: Population = self._plan.populations[0]
         self.space = Space(asked, self.start)
@@ -52,12 +61,37 @@ class Search:
         """The summary that a resumed search had got to."""
         if self._folder and asked.stored is not None:
             self._check_unchanged(asked.stored)
-            self._earlier = _stored_summary(self._folder.summary())
+            self._earlier = _stored_summary(self._folder.summary(), asked.stored)
+        else:
+            self._refuse_idle()
         self._next_save = 0.0
 
     @property
     def elapsed(self) -> float:
         return float(self._earlier.get("wall_seconds", 0) + time.perf_counter() - self._started)
+
+    def _refuse_idle(self) -> None:
+        """Refuses a fixed setting that no trial has a use for, and a range of the env's that the env ignores."""
+        request, space = self._plan.request, self.space
+        fixed = request.values.keys() - space.ranges.keys()
+        used = {key for key in fixed if space.why_idle_at_start(key) and space.gives_effect_to(key)}
+        idle.check(self._plan, request, fixed - used)
+        if warm_up.KEY not in space.ranges:  # No setting has an effect on a trial that never learns.
+            warm_up.check([(self.start.algo, self.start.total_steps)])
+        for key in [key for key in space.ranges if key.startswith("env.")]:
+            other = dataclasses.replace(request.overridden({key: max(space.ranges[key].items)}), typed=None)
+            idle.check(Plan(other, self._objects), other, [key])
+
+    def winning_settings(self, summary: dict[str, Any]) -> dict[str, Any] | None:
+        """Returns all that `Trainer` needs beside the env and the algorithm to train the winner, if there is one."""
+        best = summary["best"]
+        return best and self._held.beside(best["settings"]) | {"total_steps": summary["total_steps"]}
+
+    @functools.cached_property
+    def _held(self) -> Held:
+        named = {*self._asked.fixed, *self._earlier.get("fixed", ())}
+        unused = self._asked.implied.keys() - sources.flatten(self.start.config()).keys()
+        return Held(self._plan, named, {*self.space.ranges, *unused, *(self._plan.automatic - named)})
 
     def run(
         self, planned: Callable[[], None] = lambda: None, progressed: Callable[[dict[str, Any]], None] = lambda _: None
@@ -66,19 +100,23 @@ class Search:
         asked, folder, self._progressed = self._asked, self._folder, progressed
         if self._is_finished:
             return self._earlier
-        with contextlib.ExitStack() as held:
+        with contextlib.ExitStack() as stack:
             if folder and asked.stored is not None:
-                held.enter_context(folder.locked())
+                with full_disk.explained(folder.path):
+                    stack.enter_context(folder.locked())
             self._prepare()
-            self._received = held.enter_context(signals.deferred())
+            self._received = stack.enter_context(signals.deferred())
             signals.wait_for("the trials' update to end")
-            if folder and asked.stored is None:
-                held.enter_context(folder.locked())
-                folder.check(new=True)
             if folder:
-                replace(folder.path / SEARCH, config_text(self._document()))
+                with full_disk.explained(folder.path):
+                    if asked.stored is None:
+                        stack.enter_context(folder.locked())
+                        folder.check(new=True)
+                    elif self._earlier.get("verdict"):  # An older summary does not say what its verdict was asked for.
+                        folder.write_summary(self._earlier)
+                    replace(folder.path / SEARCH, config_text(self._document()))
             path, seed = folder.path / STUDY if folder else None, asked.request.get("seed")
-            self._study = held.enter_context(study.opened(path, self.space.ranges, seed))
+            self._study = stack.enter_context(study.opened(path, self.space.ranges, seed))
             planned()
             finished = False
             try:
@@ -91,11 +129,16 @@ class Search:
     @property
     def _is_finished(self) -> bool:
         """Whether a resumed search has its verdict, and is asked neither for more time nor for other finals."""
-        if not (self._asked.stored and self._earlier.get("verdict")):
+        if not self._earlier.get("verdict"):
             return False
-        now = self._document()
-        same_finals = all(str(now[key]) == self._asked.stored.get(key) for key in ("objective", "num_seeds"))
-        return bool(same_finals and self._earlier["budget_seconds"] >= self._asked.settings.seconds)
+        then, now = self._earlier["tested_with"], self._tested_with
+        same_finals = all(str(now[key]) == str(then[key]) for key in ("objective", "num_seeds"))
+        return bool(same_finals and then["budget_seconds"] >= now["budget_seconds"])
+
+    @property
+    def _tested_with(self) -> dict[str, Any]:
+        asked = self._asked.settings
+        return {"budget_seconds": asked.seconds, "objective": asked.objective, "num_seeds": asked.num_seeds or "auto"}
 
     def _prepare(self) -> None:
         """Compiles and times the starting settings, and from that settles the length of a trial."""
@@ -109,15 +152,15 @@ class Search:
         if self._folder:
             stored_config.check_storable(self._plan)
         self.space.leave_out_unread()
-        self._workshop = Workshop(asked.request, self._objects, self.start, self.space.static, settings.parallel)
+        self._workshop = Workshop(self._request, self._objects, self.start, self.space, settings.parallel)
         self.width, baseline = self._workshop.width, self.space.starting_values
         program = self._workshop.program(baseline)
         left, one_batch = settings.seconds - self.elapsed, program.seconds(self.total_steps)
         if "total_steps" not in asked.request.values and one_batch <= left:
             share = (left / _LEAST_BATCHES - program.seconds(0)) / program.seconds(self.total_steps, stops=0)
-            iterations = max(
-                math.floor(share * self.start.iterations), math.ceil(self.start.iterations / _LEAST_BATCHES)
-            )
+            warming_up = self.start.algo.learning_starts if isinstance(self.start.algo, OffPolicy) else 0
+            least = max(self.start.iterations / _LEAST_BATCHES, 2 * warming_up / self.start.iteration_steps)
+            iterations = max(math.floor(share * self.start.iterations), math.ceil(least))
             self.total_steps = min(iterations * self.start.iteration_steps, self.total_steps)
         self._finals = Finals(
             self._workshop, baseline, settings, self.total_steps, lambda: settings.seconds - self.elapsed
@@ -143,6 +186,7 @@ class Search:
 
     def _goes_on(self) -> bool:
         """Is called between chunks of training. It also keeps the summary fresh, for a search that gets killed."""
+        self._study.check_stored()
         if self.elapsed >= self._next_save:
             before = self.elapsed
             self._progressed(self._save(finished=False))
@@ -152,12 +196,13 @@ class Search:
     def _save(self, finished: bool, last: bool = False) -> dict[str, Any]:
         summary, winner = self._summary(finished, last), self._finals.winner
         if self._folder:
-            path = self._folder.path
-            replace(path / TRIALS, tables.as_csv(outcome.trial_rows(summary), first=["trial"]))
+            texts: dict[str, str | bytes] = {TRIALS: tables.as_csv(outcome.trial_rows(summary), first=["trial"])}
             if finished and winner:
-                replace(path / COMPARISON, tables.as_csv(outcome.comparison_rows(summary)))
-                replace(path / BEST, yaml.safe_dump(self._config(winner.settings), sort_keys=False))
-            self._folder.write_summary(summary)
+                texts[COMPARISON] = tables.as_csv(outcome.comparison_rows(summary))
+                texts[BEST] = yaml.safe_dump(self._config(winner.settings), sort_keys=False)
+            texts["summary.json"] = json.dumps(summary, indent=2, allow_nan=False) + "\n"
+            with full_disk.explained(self._folder.path):
+                _replace_together(self._folder.path, texts)
         return summary
 
     def _summary(self, finished: bool, last: bool) -> dict[str, Any]:
@@ -167,13 +212,17 @@ class Search:
             settings = {
                 key: spelling.plain(self.start.members[0].as_stored(key, one)) for key, one in entrant.settings.items()
             }
-            return {"trial": entrant.trial, "settings": settings, **outcome.side(entrant.scores)}
+            figures = outcome.side(entrant.scores) | {"eval_nonfinite": entrant.nonfinite}
+            return {"trial": entrant.trial, "settings": settings, **figures}
 
-        result: dict[str, Any] = dict.fromkeys(("best", "baseline", "verdict"))
+        # A search that is extended keeps its verdict until it has a new one.
+        result = dict.fromkeys(("best", "baseline", "verdict"))
+        result |= {key: self._earlier[key] for key in _OF_THE_VERDICT if key in self._earlier}
         if finished and finals.winner:
             result = {"best": described(finals.winner), "baseline": described(finals.baseline), "seeds": finals.seeds}
             result |= outcome.comparison(finals.winner.scores, finals.baseline.scores)
             result["finalists"] = [{"trial": one.trial, "scores": one.scores} for one in finals.finalists]
+            result["tested_with"] = self._tested_with
         return {
             "format": sources.FORMAT,
             "versions": versions(),
@@ -182,7 +231,8 @@ class Search:
             "interrupted": not finished,
             **result,
             "space": {key: str(one) for key, one in self.space.ranges.items()},
-            "importances": self._study.importances() if last else {},
+            "fixed": self._held.as_json,
+            "importances": self._study.importances() if last else self._earlier.get("importances", {}),
             "budget_seconds": self._asked.settings.seconds,
             "compile_seconds": self._earlier.get("compile_seconds", 0) + self._workshop.compile_seconds,
             "trials": self._study.rows(),
@@ -214,6 +264,7 @@ class Search:
     def _check_unchanged(self, stored: sources.Flat) -> None:
         now = sources.from_yaml(config_text(self._document()).encode())
         given = {*self._asked.request.values, *(f"space.{key}" for key in self.space.ranges)}
+        given -= {key for key, value in self._asked.implied.items() if self._asked.request.values[key] is value}
         for key in sorted(given | {f"space.{key}" for key in section("space.", stored)}):
             if key not in _MAY_CHANGE and not stored_config.agree(key, stored.get(key), now.get(key)):
                 raise ConfigError(
@@ -223,8 +274,25 @@ class Search:
                 )
 
 
-def _stored_summary(summary: Any) -> dict[str, Any]:
+def _stored_summary(summary: Any, stored: sources.Flat) -> dict[str, Any]:
     """Returns a search's summary, or nothing if it was killed before it wrote one. The study has the trials."""
     times = ("wall_seconds", "compile_seconds", "budget_seconds")
-    is_whole = isinstance(summary, dict) and all(isinstance(summary.get(key), int | float) for key in times)
-    return summary if is_whole else {}
+    if not (isinstance(summary, dict) and all(isinstance(summary.get(key), int | float) for key in times)):
+        return {}
+    if summary.get("verdict") and "tested_with" not in summary:  # Up to format 3, a verdict was of the latest launch.
+        finals = {key: stored.get(key) for key in ("objective", "num_seeds")}
+        summary["tested_with"] = {"budget_seconds": summary["budget_seconds"], **finals}
+    return summary
+
+
+def _replace_together(folder: Path, texts: dict[str, str | bytes]) -> None:
+    """Writes all the files before any gets its name, so that a full disk leaves no winner beside another's verdict."""
+    waiting = {name: folder / f".{name}.next" for name in texts}
+    try:
+        for name, text in texts.items():
+            replace(waiting[name], text)
+        for name, path in waiting.items():
+            path.replace(folder / name)
+    finally:
+        for path in waiting.values():
+            path.unlink(missing_ok=True)

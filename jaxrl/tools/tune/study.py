@@ -4,7 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
@@ -21,6 +21,14 @@ _FEWEST_FOR_IMPORTANCES = 10
 _RANDOM_AT_FIRST, _RANDOM_EVERY = 10, 3
 """The first trials are drawn at random, and then one in every few, as in BOHB (Falkner et al. 2018). TPE alone settles
 on a choice that was lucky in the first ones, and then never learns of the others."""
+
+
+class Completed(NamedTuple):
+    number: int
+    settings: dict[str, Any]
+    score: float
+    nonfinite: int
+    """The episodes of its last evaluation that blew up."""
 
 
 class Study:
@@ -62,6 +70,11 @@ class Study:
         if self._file:
             self._file.keep(self._trials, number)
 
+    def check_stored(self) -> None:
+        """Raises OSError if a trial could not be written."""
+        if self._file:
+            self._file.check()
+
     @property
     def is_empty(self) -> bool:
         return not self._trials
@@ -84,9 +97,12 @@ class Study:
         tried = {trial.params.get(key) for trial in self._trials}
         return [item for item in self._ranges[key].items if _param(item) not in tried]
 
-    def completed(self) -> list[tuple[int, dict[str, Any], float]]:
-        """Returns the number, settings and score of each complete trial. The best, and then the quickest, is first."""
-        return [(one.number, self._settings(one.params), one.value or 0.0) for one in self._best_first]
+    def completed(self) -> list[Completed]:
+        """Returns each complete trial. The best, and then the quickest, is first, and those that blew up are last."""
+        return [
+            Completed(one.number, self._settings(one.params), one.value or 0.0, _nonfinite(one))
+            for one in self._best_first
+        ]
 
     def scores_of_the_best(self, count: int, steps: int) -> list[float]:
         """Returns what the best complete trials had scored after these steps."""
@@ -136,7 +152,7 @@ class Study:
     @property
     def _best_first(self) -> list[FrozenTrial]:
         complete = (one for one in self._trials if one.value is not None and _status(one) == COMPLETE)
-        return sorted(complete, key=_merit)[::-1]
+        return sorted(complete, key=lambda one: (not _nonfinite(one), *_merit(one)))[::-1]
 
     def _settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
         def value(key: str, searched: Range) -> Any:
@@ -177,6 +193,10 @@ def _status(trial: FrozenTrial) -> str:
     usual = "running" if trial.state in (TrialState.RUNNING, TrialState.WAITING) else UNFINISHED
     noted = trial.user_attrs.get("outcome", {}).get("status", usual)
     return usual if trial.state not in (TrialState.COMPLETE, TrialState.PRUNED) else str(noted)
+
+
+def _nonfinite(trial: FrozenTrial) -> int:
+    return int(trial.user_attrs.get("outcome", {}).get("eval_nonfinite", 0))
 
 
 def _is_judged(trial: FrozenTrial) -> bool:

@@ -6,7 +6,7 @@ disk, which last as long as a short trial trains.
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,12 +15,13 @@ from optuna.trial import FrozenTrial, TrialState
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.storage import files
+from jaxrl.tools.tune import full_disk
 
 NAME = "jaxrl"
 
 
 class StudyFile:
-    def __init__(self, storage: optuna.storages.RDBStorage, writer: ThreadPoolExecutor) -> None:
+    def __init__(self, folder: Path, storage: optuna.storages.RDBStorage, writer: ThreadPoolExecutor) -> None:
         """Trials that a killed search left running are marked as failed."""
         study = optuna.create_study(storage=storage, study_name=NAME, direction="maximize", load_if_exists=True)
         for trial in study.get_trials(states=[TrialState.RUNNING]):
@@ -30,20 +31,36 @@ class StudyFile:
         study.set_user_attr("launches", self.launch + 1)
         self._storage, self._study_id = storage, storage.get_study_id_from_name(NAME)
         self._writer, self._count = writer, len(self.earlier_trials)
-        self._writes: list[Future[None]] = []
+        self._folder, self._writes = folder, list[Future[None]]()
+        self._failure: Exception | None = None
 
     def keep(self, trials: Sequence[FrozenTrial], ended: int) -> None:
         """Stores the trial with the number `ended`. Those before it that still run go in too, to hold their numbers."""
         if ended < self._count:
-            self._writes.append(self._writer.submit(self._finish, trials[ended]))
+            self._writes.append(self._writer.submit(self._write, self._finish, trials[ended]))
         for trial in trials[self._count : ended + 1]:
-            self._writes.append(self._writer.submit(self._add, trial))
+            self._writes.append(self._writer.submit(self._write, self._add, trial))
             self._count += 1
 
     def wait(self) -> None:
         """Returns when all that was kept is on the disk, and raises what a write raised."""
         while self._writes:
             self._writes.pop(0).result()
+        self.check()
+
+    def check(self) -> None:
+        """Raises what a write has raised so far."""
+        if self._failure:
+            with full_disk.explained(self._folder):
+                raise self._failure
+
+    def _write(self, write: Callable[[FrozenTrial], None], trial: FrozenTrial) -> None:
+        """Nothing is written after a failure, since the next trial would take the number of the one that is missing."""
+        try:
+            if not self._failure:
+                write(trial)
+        except Exception as error:
+            self._failure = error
 
     def _add(self, trial: FrozenTrial) -> None:
         self._storage.create_new_trial(self._study_id, trial)
@@ -62,19 +79,21 @@ class StudyFile:
 def opened(path: Path) -> Iterator[StudyFile]:
     for name in (path.name, f"{path.name}-journal"):
         files.check_own(path.with_name(name))
-    files.appending(path).close()
-    try:
-        with contextlib.closing(sqlite3.connect(path)) as connection:
-            connection.execute("PRAGMA quick_check")
-    except sqlite3.DatabaseError as error:
-        raise ConfigError(f"cannot open {str(path)!r} ({error}): copy the whole folder again") from None
-    # The connection is made here, because a URL cannot hold every path.
-    creator = {"creator": lambda: sqlite3.connect(path, timeout=60, check_same_thread=False)}
-    storage = optuna.storages.RDBStorage(f"sqlite:///{path.name}", engine_kwargs=creator)
-    try:
-        with ThreadPoolExecutor(1) as writer:
-            yield (file := StudyFile(storage, writer))
-            file.wait()
-    finally:
-        storage.remove_session()
-        storage.engine.dispose()
+
+    def connect() -> sqlite3.Connection:  # The connection is made here, because a URL cannot hold every path.
+        return sqlite3.connect(path, timeout=60, check_same_thread=False, factory=full_disk.Connection)
+
+    with contextlib.ExitStack() as held:
+        with full_disk.explained(path.parent):
+            files.appending(path).close()
+            try:
+                with contextlib.closing(connect()) as connection:
+                    connection.cursor().execute("PRAGMA quick_check")
+            except sqlite3.DatabaseError as error:
+                raise ConfigError(f"cannot open {str(path)!r} ({error}): copy the whole folder again") from None
+            storage = optuna.storages.RDBStorage(f"sqlite:///{path.name}", engine_kwargs={"creator": connect})
+            held.callback(storage.engine.dispose)
+            held.callback(storage.remove_session)
+            file = StudyFile(path.parent, storage, held.enter_context(ThreadPoolExecutor(1)))
+        yield file
+        file.wait()

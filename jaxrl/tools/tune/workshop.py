@@ -12,9 +12,9 @@ import numpy as np
 from jaxrl import configurable
 from jaxrl.config.request import Request, section
 from jaxrl.envs import loading
-from jaxrl.loop import memory
 from jaxrl.loop.programs import Programs
 from jaxrl.loop.step import MAX_CHUNK
+from jaxrl.tools.tune.space import Space
 from jaxrl.trainer import blas, fitting, signals
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Member, Plan, Population
@@ -38,7 +38,9 @@ class Attempt:
     """The share of `total_steps` that it has trained for."""
     state: dict[str, np.ndarray] | None = None
     score: float | None = None
-    """The mean return at its `progress`. It is None if the attempt has diverged."""
+    """The mean return at its `progress`. It is None if the attempt has diverged, or blow-ups left it no score."""
+    nonfinite: int = 0
+    """The episodes of that evaluation that blew up."""
     has_learned: bool = False
     """Whether it has got past an off-policy warm-up, before which its score says nothing of its settings."""
 
@@ -96,6 +98,7 @@ class Program:
             own = index if len(population.members) > 1 else ...
             attempt.state = arrays and {name: np.array(array[own]) for name, array in arrays.items()}
             attempt.progress = progress
+            attempt.nonfinite = 0 if diverged[index] else int(programs.nonfinite_episodes[index])
             attempt.score = float(scores[index]) if np.isfinite(scores[index]) and not diverged[index] else None
         self.train_seconds += time.perf_counter() - started
         # A better policy's episodes last longer, so a slow stop counts at once and a quick one by degrees.
@@ -125,9 +128,10 @@ class Program:
 class Workshop:
     """Has a program for each choice of the static settings that is in use. All of them are equally wide."""
 
-    def __init__(self, request: Request, objects: UserObjects, start: Population, static: Sequence[str], width: int):
+    def __init__(self, request: Request, objects: UserObjects, start: Population, space: Space, width: int):
         """`start` has the starting settings, and a `width` of 0 asks for one that suits the device."""
-        self._request, self._objects, self._static = request, objects, static
+        self._request, self._objects, self._static = request, objects, space.static
+        self._not_traced_at_start = space.not_traced_at_start
         self.width = width or _usual_width(start)
         self._programs: dict[str, Program] = {}
         self._first_choice: str | None = None
@@ -135,7 +139,11 @@ class Workshop:
 
     def choice(self, settings: Mapping[str, Any]) -> str:
         """Returns a text that is the same for settings which share a program."""
-        return repr(self.static_part(settings))
+        return repr((self.static_part(settings), list(self._newly_traced(settings))))
+
+    def _newly_traced(self, settings: Mapping[str, Any]) -> dict[str, float]:
+        """Returns the numbers that stand where the starting settings have a schedule or None. Any share a program."""
+        return {key: settings[key] for key in self._not_traced_at_start if type(settings[key]) is float}
 
     def static_part(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {key: settings[key] for key in self._static}
@@ -145,7 +153,8 @@ class Workshop:
         choice = self.choice(settings)
         program = self._programs.pop(choice, None)
         if program is None:
-            request = self._request.overridden({**self.static_part(settings), "num_seeds": self.width})
+            own = self.static_part(settings) | self._newly_traced(settings)
+            request = self._request.overridden({**own, "num_seeds": self.width})
             population = Plan(request, self._objects).populations[0]
             if self._programs:
                 signals.wait_for("the compile to end")
@@ -171,4 +180,4 @@ def _usual_width(start: Population) -> int:
     """One member nearly fills a CPU's core, and an accelerator takes many. Waiting trials need memory too."""
     devices = len(jax.devices(start.device.platform)[: start.settings.num_devices or None])
     wanted = devices * _WIDTH_ON_AN_ACCELERATOR if start.device.platform != "cpu" else max(devices, 2)
-    return max(min(wanted, memory.members_that_fit(start.device, start.shapes) // 2), 1)
+    return max(min(wanted, fitting.members_that_fit(start) // 2), 1)
