@@ -3,7 +3,6 @@
 import html.parser
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import mujoco
@@ -59,10 +58,10 @@ def limits_of(ends: Sequence[float], limited: Any) -> Limits:
     return (float(ends[0]), float(ends[1])) if holds else NO_LIMITS
 
 
-def note_transmissions(spec: mujoco.MjSpec, urdf: Path) -> None:
+def note_transmissions(spec: mujoco.MjSpec, urdf: str) -> None:
     """Notes on each joint of a URDF whether a `<transmission>` or `<ros2_control>` drives it. MuJoCo skips both."""
     read = _Transmissions()
-    read.feed(urdf.read_text("utf-8", "replace"))
+    read.feed(urdf)
     joints = hinges_and_slides(spec)
     is_told = any(joint.name in read.driven for joint in joints)
     for joint in joints:

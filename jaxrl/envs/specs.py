@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import driven, former_actuators
-from jaxrl.physics import models
+from jaxrl.physics import model_text, models
 
 
 def package_file(package: str, path: str) -> Path:
@@ -32,8 +32,8 @@ def read_spec(path: str | os.PathLike[str]) -> mujoco.MjSpec:
     there to be seen, and its body is sketched instead.
     """
     spec = models.spec_of(Path(path))
-    if models.is_urdf(Path(path)):
-        driven.note_transmissions(spec, Path(path))
+    if model_text.is_urdf(Path(path)):
+        driven.note_transmissions(spec, model_text.of(Path(path)))
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
     bare: dict[str, Any] = {}
     lacking = models.lacking_meshes(spec)
@@ -166,12 +166,17 @@ def _drive(
         raise ConfigError(f"max_force must be above 0, not {max_force}")
 
     def install(spec: mujoco.MjSpec, plan: driven.Plan) -> None:
+        targets = {old.name: old.target for old in plan.replaced}
         for old in plan.replaced:
             spec.delete(old)
         for key in spec.keys:
             key.ctrl, key.act = [], []
         for drive in plan.drives:
             configure(_actuator(spec, drive.part), drive)
+        successors = {new.target: new.name for new in spec.actuators}
+        for sensor in spec.sensors:
+            if sensor.objtype == mujoco.mjtObj.mjOBJ_ACTUATOR and not spec.actuator(sensor.objname):
+                sensor.objname = successors.get(targets.get(sensor.objname), sensor.objname)
 
     if joints is None:
         former_actuators.drive(spec, max_force, install)

@@ -17,9 +17,11 @@ import numpy as np
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
-from jaxrl.physics import mesh_files
+from jaxrl.physics import mesh_files, model_text
 
-_LOCK = threading.RLock()
+_LOCK = threading.Lock()
+_HANDLERS: list[Any] = []
+"""For each block that is within `quietly`, the handler that MuJoCo had before the first of them."""
 
 
 class Revision(NamedTuple):
@@ -73,31 +75,30 @@ def revision(path: Path) -> Revision:
 def at(revision: Revision) -> mujoco.MjModel:
     """Returns the model of a revision. It is read on the first call, and stays as it was if its files change later."""
     path = revision.path
-    if path.suffix.lower() == ".mjb":
-        with _reading(path):
+    with _reading(path):
+        if path.suffix.lower() == ".mjb":
             return mujoco.MjModel.from_binary_path(str(path))
-    _check_encoding(path)
-    with contextlib.suppress(ValueError), quietly():  # The spec finds more meshes, or says what is wrong.
-        return mujoco.MjModel.from_xml_path(str(path))
+        model_text.included(path)
+        with contextlib.suppress(ValueError):  # The spec finds more meshes, or says what is wrong.
+            return mujoco.MjModel.from_xml_path(str(path))
     return _compiled(spec_of(path), f"cannot load the model {str(path)!r}")
-
-
-def is_urdf(path: Path) -> bool:
-    """Returns whether a model file is a URDF, whatever its name ends in."""
-    root = re.search(rb"<(\w+)", _without_comments(path))
-    return root is not None and root[1] == b"robot"
 
 
 def spec_of(path: Path) -> mujoco.MjSpec:
     """Reads an MJCF or URDF file. A mesh that is named as ROS does gets the path of its file, if that is found."""
-    _check_encoding(path)
+
+    def from_text(text: str) -> mujoco.MjSpec:
+        spec = mujoco.MjSpec.from_string(text, include={name: file.read_bytes() for name, file in included.items()})
+        spec.modelfiledir = f"{path.parent}{os.sep}"
+        return spec
+
     with _reading(path):
-        spec, urdf = mujoco.MjSpec.from_file(str(path)), is_urdf(path)
+        included, urdf = model_text.included(path), model_text.is_urdf(path)
+        is_misnamed = model_text.is_xml(path) and path.suffix not in (".xml", ".urdf")  # MuJoCo goes by the name.
+        spec = from_text(model_text.of(path)) if is_misnamed else mujoco.MjSpec.from_file(str(path))
         if urdf and spec.strippath and lacking_meshes(spec):
             # With only their last names, meshes in sub-folders are lost, and those of one name are taken for one.
-            text = re.sub(rb"""strippath\s*=\s*["']true["']""", b"", _without_comments(path)).decode("utf-8-sig")
-            folder, spec = spec.modelfiledir, mujoco.MjSpec.from_string(text)
-            spec.modelfiledir = folder
+            spec = from_text(re.sub(r"""strippath\s*=\s*["']true["']""", "", model_text.of(path)))
     if sought := [mesh for mesh in lacking_meshes(spec) if urdf or mesh_files.is_address(mesh.file)]:
         files = mesh_files.locate({mesh.file for mesh in spec.meshes if mesh.file}, path, path.parent / spec.meshdir)
         for mesh in sought:
@@ -130,32 +131,11 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         with quietly():
             yield
+    except ConfigError:
+        raise
     except (ValueError, OSError) as error:
-        raise ConfigError(f"cannot load the model {str(path)!r}: {' '.join(str(error).split())}") from None
-
-
-def _check_encoding(path: Path) -> None:
-    """Refuses a model, or a file that it includes, that is not UTF-8. MuJoCo would pass on unreadable names."""
-    files = [path]
-    for file in files:
-        try:
-            text = _without_comments(file).decode()
-        except OSError:
-            continue  # Loading it says so.
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise ConfigError(
-                f"cannot load the model {str(file)!r}: its encoding is not UTF-8 (line {line} has the byte"
-                f" {error.object[error.start]:#x}): save it as UTF-8, in place of Latin-1, UTF-16 or the like"
-            ) from None
-        names = re.findall(r"""<(?:include|model)\s[^>]*?file\s*=\s*["']([^"'\0]+)""", text)
-        included = {(one.parent / name).resolve() for name in names for one in (path, file)}
-        files += sorted(one for one in included - set(files) if one.suffix.lower() in (".xml", ".mjcf", ".urdf"))
-
-
-def _without_comments(path: Path) -> bytes:
-    """Returns an XML file with only the line breaks of its comments."""
-    return re.sub(rb"<!--.*?-->", lambda comment: b"\n" * comment[0].count(b"\n"), path.read_bytes(), flags=re.DOTALL)
+        problem = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise ConfigError(f"cannot load the model {str(path)!r}: {problem}") from None
 
 
 def _stamp(file: str) -> tuple[int, ...] | None:
@@ -189,12 +169,16 @@ def robot_model(module: str, path: str) -> Path:
 def quietly() -> Iterator[None]:
     """Keeps MuJoCo from printing its warnings and appending them to MUJOCO_LOG.TXT in the current folder.
 
-    The handler that does so is global, so one thread is let in at a time.
+    The handler that does so is global, so the last block to end, on any thread, puts the old one back.
     """
     with _LOCK:
-        previous = mujoco.get_mju_user_warning()
-        mujoco.set_mju_user_warning(lambda _: None)
-        try:
-            yield
-        finally:
-            mujoco.set_mju_user_warning(previous)
+        _HANDLERS.append(_HANDLERS[0] if _HANDLERS else mujoco.get_mju_user_warning())
+        if len(_HANDLERS) == 1:
+            mujoco.set_mju_user_warning(lambda _: None)
+    try:
+        yield
+    finally:
+        with _LOCK:
+            previous = _HANDLERS.pop()
+            if not _HANDLERS:
+                mujoco.set_mju_user_warning(previous)

@@ -1,5 +1,7 @@
 """Robots' files: which joints get actuators, how strong those are, where meshes are found, and other encodings."""
 
+import threading
+
 import mujoco
 import numpy as np
 import pytest
@@ -259,3 +261,36 @@ def test_a_file_in_another_encoding_is_refused_by_name(tmp_path, encoding):
                 read(file)
     path.write_bytes(text.encode("utf-8-sig") + "<!-- 90° -->".encode("latin-1"))
     assert models.compiled(path).body(1).name == tasks.read_spec(path).bodies[1].name == "Fuß"
+
+
+@pytest.mark.parametrize("name", ["ARM.XML", "arm.mjcf"])
+def test_a_files_name_may_end_in_anything(tmp_path, name):
+    tetrahedron(tmp_path / "m.obj", 2)
+    (tmp_path / "part.xml").write_text('<mujoco><asset><mesh file="m.obj"/></asset></mujoco>')
+    text = '<mujoco><include file="part.xml"/><worldbody><geom type="mesh" mesh="m"/></worldbody></mujoco>'
+    (path := tmp_path / name).write_text(text)
+    assert sizes(tasks.read_spec(path).compile()) == pytest.approx([2])
+    path.write_text(text.replace("geom", "gem"))
+    with pytest.raises(jaxrl.ConfigError, match="gem"):
+        models.compiled(path)
+
+
+def test_a_sensor_of_a_replaced_actuator_reads_the_new_one():
+    more = '<actuator><motor name="m" joint="b"/></actuator><sensor><actuatorfrc actuator="m"/></sensor>'
+    data = mujoco.MjData(model := tasks.add_servos(chain("", "", more=more), 10, 0).compile())
+    data.ctrl = 0.3
+    mujoco.mj_forward(model, data)
+    assert data.sensordata == pytest.approx([3])
+
+
+def test_threads_keep_mujoco_quiet_without_waiting_for_each_other():
+    def enter():
+        with models.quietly():
+            pass
+
+    before, other = mujoco.get_mju_user_warning(), threading.Thread(target=enter, daemon=True)
+    with models.quietly():
+        other.start()
+        other.join(10)
+        assert not other.is_alive() and mujoco.get_mju_user_warning() is not before
+    assert mujoco.get_mju_user_warning() is before
