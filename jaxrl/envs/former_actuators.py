@@ -83,7 +83,7 @@ def _restored(env: Any) -> Any:
         return env if is_ours(env) else _restored_task(env)
     if not isinstance(env, Env):
         return env
-    fields = {field.name: getattr(env, field.name) for field in dataclasses.fields(env)}  # type: ignore[arg-type]
+    fields = {field.name: getattr(env, field.name) for field in dataclasses.fields(env)}
     shared = {name: one for cls in type(env).__mro__[::-1] for name, one in vars(cls).items() if name not in fields}
     fields, shared = (
         {name: former for name, one in held.items() if (former := _restored(one)) is not one}
@@ -95,7 +95,7 @@ def _restored(env: Any) -> Any:
 
 def _restored_task(task: MujocoTask) -> MujocoTask:
     today = None
-    with contextlib.suppress(ConfigError, AttributeError, LookupError, ValueError):  # It may count on the former ones.
+    with contextlib.suppress(Exception):  # Its code may count on the former actuators. Any other fault recurs below.
         today = models.digest(task.model)
     former = _as(_building_formerly(type(task)), task)
     if models.digest(former.model) != today:

@@ -54,6 +54,7 @@ def make_vec(
         return SyncVectorEnv(
             [functools.partial(guarded, made.host.make)] * request.get("num_envs"), autoreset_mode=mode
         )
+    placed: Any
     placed, device, _ = settle(made, request)
     with on(device):
         check_own(placed)

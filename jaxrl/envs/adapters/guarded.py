@@ -35,9 +35,9 @@ class _Guarded(gymnasium.Wrapper):
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, *rest = self.env.step(action)
+        obs, reward, terminated, truncated, info = self.env.step(action)
         as_batch = self._layout.map(lambda part, leaf: np.reshape(leaf, (1, *part.shape)), obs)
-        if not self._limits.allow(as_batch, np.reshape(reward, 1))[0]:
+        if not self._limits.allow(as_batch, np.asarray(reward).reshape(1))[0]:
             return self._last, 0.0, False, True, {"nonfinite": True}
         self._last = copy.deepcopy(obs)
-        return obs, reward, *rest
+        return obs, reward, terminated, truncated, info
