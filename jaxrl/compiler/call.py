@@ -39,7 +39,6 @@ class Kernel:
     ) -> None:
         """Links `code`. `arguments` and `result` are pytrees with the shapes and dtypes that it was compiled for."""
         self.code = code
-        self._name: str
         self._arguments, self._result, self._redoes = tuple(arguments), result, redo is not None
         # The name is all that enters XLA's program. As a hash of the code, it keeps XLA's own disk cache valid.
         used = {symbol: found for symbol, found in (imports or {}).items() if symbol.encode() in code}
@@ -61,9 +60,10 @@ class Kernel:
         buffers = [jax.ShapeDtypeStruct(type_.shape, _stored(type_.dtype)) for type_ in types if type_.size]
         call = jax.ffi.ffi_call(self._name, buffers, vmap_method="broadcast_all")
         results = iter(call(*(leaf.astype(_stored(leaf.dtype)) for leaf in leaves if leaf.size)))
-        result = structure.unflatten(
+        leaves = [
             next(results).astype(type_.dtype) if type_.size else jnp.zeros(type_.shape, type_.dtype) for type_ in types
-        )
+        ]
+        result = jax.tree.unflatten(structure, leaves)
         return result[0] if self._redoes else result
 
 

@@ -89,7 +89,8 @@ def _views(frame: int, side: str, rows: int, types: Any) -> Any:
         if not type_.size:
             return np.zeros(shape, dtype)
         data = _pointer(_pointer(next(buffers)), "Buffer.data")
-        return np.frombuffer((ctypes.c_char * (4 * math.prod(shape))).from_address(data), dtype).reshape(shape)
+        words = (ctypes.c_uint32 * math.prod(shape)).from_address(data)
+        return np.asarray(words).view(dtype).reshape(shape)
 
     return jax.tree.unflatten(structure, map(view, leaves))
 

@@ -80,17 +80,18 @@ class MujocoPhysics(Physics):
         derived = {name: results.pop(name) for name in reads}
         return PhysicsState(**results), derived
 
-    def advance(self, substeps: int, reads: tuple[str, ...], inputs: Arrays, room: int = 0) -> Arrays:
+    def advance(self, substeps: int, reads: tuple[str, ...], inputs: Arrays, count_varies: bool = False) -> Arrays:
         """Steps NumPy arrays with a row for each env: from the state, `ctrl` and `given` to the state and `reads`.
 
-        The simulations are kept for the next call with as many envs, or with the same `room` for more.
+        Simulations are kept for each number of envs, or if that `count_varies`, for the next power of two.
         """
         inputs, count = dict(inputs), len(inputs["qpos"])
         carried = inputs.pop("engine", None)
         # MuJoCo takes a NaN control for zero, and leaves a simulation that fails where it was.
         failed = ~np.isfinite(np.hstack([value.reshape(count, -1) for value in inputs.values()])).all(axis=1)
         with self._lock, models.quietly(), np.errstate(all="ignore"):
-            sims, ids = self._batch(max(count, room), substeps > 0, reads), np.arange(count) if room > count else None
+            room = 1 << (count - 1).bit_length() if count_varies else count
+            sims, ids = self._batch(room, substeps > 0, reads), np.arange(count) if room > count else None
             engine = [sims.bind(name).reshape(sims.nsim, -1)[:count] for name in _ENGINE_FIELDS]
             self._load(sims, engine, carried, inputs)
             fields = {name: sims.bind(name) for name in (*STATE, *reads) if name not in _ON_REQUEST}

@@ -7,7 +7,8 @@ import functools
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -29,14 +30,21 @@ _ADVICE = {
     Cause.BLOW_UP: "they blow up. A shorter timestep, or more damping or armature, would help",
 }
 
-_LOCK = threading.Lock()
+_LOCK = threading.RLock()
 _COUNTS: collections.Counter[Cause] = collections.Counter()
 _TRIALS: list[collections.Counter[Cause]] = []
 
 
 def redone_steps() -> int:
-    """Returns how many steps of single envs `simd` has left to C MuJoCo in this process, of all models together."""
+    """Returns how many steps of single envs `simd` and `warp` have left to C MuJoCo in this process, of all models together."""
     return _COUNTS.total()
+
+
+def count(causes: Mapping[Cause, Any]) -> bool:
+    """Counts env steps that were left to C. Returns whether they are the user's, and not those of a trial."""
+    with _LOCK:
+        (_TRIALS[-1] if _TRIALS else _COUNTS).update({cause: int(steps) for cause, steps in causes.items()})
+    return not _TRIALS
 
 
 @contextlib.contextmanager
@@ -63,11 +71,10 @@ class InC:
 
     def __call__(self, marks: np.ndarray, inputs: Arrays) -> Arrays:
         with _LOCK:
-            started, room = time.perf_counter(), 1 << (len(marks) - 1).bit_length()
-            results = self._physics.advance(self._substeps, self._reads, inputs, room)
+            started = time.perf_counter()
+            results = self._physics.advance(self._substeps, self._reads, inputs, count_varies=True)
             causes = collections.Counter(map(Cause, marks.astype(int).tolist()))
-            (_TRIALS[-1] if _TRIALS else _COUNTS).update(causes)
-            if not _TRIALS and not self._has_warned:
+            if count(causes) and not self._has_warned:
                 self._watch(causes, started)
         return results
 

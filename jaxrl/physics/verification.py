@@ -136,8 +136,7 @@ class _Stepper:
         If a block holds the states many times, the results come from all over it.
         """
         count, blocks = len(states["qpos"]), self.blocks(states)
-        on_trial: Any = getattr(self.physics, "on_trial", redoing.on_trial)
-        with on_trial() as redone:
+        with redoing.on_trial() as redone:
             stepped = jax.device_get(self.compiled(blocks))
         copies = max((self._width or count) // count, 1)
         picks = np.arange(count) + count * (np.arange(count) % copies)

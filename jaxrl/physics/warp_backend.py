@@ -1,9 +1,7 @@
 """The `warp` back end: MuJoCo Warp's kernels, which MJX calls from inside the compiled step."""
 
-import collections
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
@@ -12,7 +10,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import mjx_model, mjx_private, support, warp_buffers, warp_host, warp_model
+from jaxrl.physics import mjx_model, mjx_private, redoing, support, warp_buffers, warp_host, warp_model
 from jaxrl.physics.base import (
     INPUTS,
     STATE,
@@ -27,6 +25,7 @@ from jaxrl.physics.base import (
 )
 from jaxrl.physics.mjx_private import mjx
 from jaxrl.physics.mujoco_backend import MujocoPhysics
+from jaxrl.physics.redoing import Cause
 from jaxrl.physics.warp_buffers import Room
 
 _PLACE_GEOMS = {"body_pos", "body_quat", "geom_pos", "geom_quat"}
@@ -70,15 +69,6 @@ class WarpPhysics(Physics):
         """Numbers of envs for which Warp picks different kernels on a GPU: a few, a few hundred, and a full device."""
         device = self._warp.device
         return (16, 256, max(1024, _ENVS_THAT_FILL_A_PROCESSOR * device.sm_count)) if device.is_cuda else ()
-
-    @contextlib.contextmanager
-    def on_trial(self) -> Iterator[collections.Counter[str]]:
-        """Keeps the calls in the block out of the run's counts. After it, what it yields has the steps left to C."""
-        usual, self.buffers, in_c = self.buffers, self.buffers.uncounted(), collections.Counter[str]()
-        try:
-            yield in_c
-        finally:
-            in_c["in C"], self.buffers = self.buffers.redone["in C"], usual
 
     def scratch_bytes(self, envs: int) -> int:
         """Estimates the memory that a call with this many envs takes outside JAX's own."""
@@ -138,13 +128,14 @@ class WarpPhysics(Physics):
         self, substeps: int, reads: tuple[str, ...], inputs: Any, stepped: Any, first: np.ndarray, left: np.ndarray
     ) -> Any:
         """Counts the envs that were redone, and has C MuJoCo step those that still have a flag `left`."""
-        self.buffers.count(first, left)
+        cramped = np.count_nonzero(left & warp_buffers.OUT_OF_ROOM)
+        if redoing.count({Cause.ROOM: cramped, Cause.CONDITIONING: np.count_nonzero(left) - cramped}):
+            self.buffers.count(first, left)
         if (envs := np.flatnonzero(left)).size:
             state, ctrl, given = jax.tree.map(lambda leaf: leaf[envs], inputs)
             arguments = {name: getattr(state, name) for name in STATE} | {"ctrl": ctrl} | given
             results = {name: getattr(stepped[0], name) for name in STATE} | stepped[1]
-            room = 1 << (envs.size - 1).bit_length()  # C keeps a batch for each size that it meets.
-            for name, values in self._in_c.advance(substeps, reads, arguments, room).items():
+            for name, values in self._in_c.advance(substeps, reads, arguments, count_varies=True).items():
                 results[name][envs] = values
         return stepped
 

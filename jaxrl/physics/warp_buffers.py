@@ -1,7 +1,6 @@
 """Sizes MuJoCo Warp's buffers of contacts and constraints for a model, and counts the steps that outgrow them."""
 
 import collections
-import copy
 import warnings
 from typing import Any, NamedTuple
 
@@ -51,12 +50,6 @@ class Buffers:
         self.redone: collections.Counter[str] = collections.Counter()
         """The env steps of this process that were taken again, with "more room" and "in C"."""
         self._calls = 0
-
-    def uncounted(self) -> "Buffers":
-        """Returns buffers of the same sizes, whose counts begin at zero."""
-        other = copy.copy(self)
-        other.redone, other._calls = collections.Counter(), 0
-        return other
 
     def count(self, first: np.ndarray, left: np.ndarray) -> None:
         """Counts a call from each env's flags after its first step, and those that more room did not clear.

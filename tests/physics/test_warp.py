@@ -13,7 +13,7 @@ import pytest
 import warp
 
 import jaxrl
-from jaxrl.physics import Simulator, backends, mjx_model, probes, variables, warp_buffers, warp_model
+from jaxrl.physics import Simulator, backends, mjx_model, probes, redoing, variables, warp_buffers, warp_model
 from jaxrl.physics.base import READABLE, PhysicsState
 from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.warp_backend import WarpPhysics
@@ -64,15 +64,16 @@ def test_envs_that_overflow_get_more_room_in_a_program_that_xla_can_cache(argume
             jax.block_until_ready(step(*arguments, {}))
 
 
+@pytest.mark.redoes(test_given.COUNT)
 def test_c_steps_an_env_that_outgrows_the_larger_buffers_or_is_given_almost_no_friction(arguments):
     physics = WarpPhysics(MODEL, 2, given=("geom_friction",))
     physics.buffers.first, physics.buffers.grown = (physics.buffers.first._replace(rows=rows) for rows in (8, 10))
     friction = np.tile(np.float32(MODEL.geom_friction), (test_given.COUNT, 1, 1))
-    step = jax.jit(jax.vmap(physics.step))
+    step, before = jax.jit(jax.vmap(physics.step)), redoing.redone_steps()
     assert_follows_c(step, arguments, {"geom_friction": friction})
     too_large = physics.buffers.redone["in C"]
-    assert 0 < too_large < test_given.COUNT
-    with physics.on_trial() as redone:
+    assert redoing.redone_steps() - before == too_large and 0 < too_large < test_given.COUNT
+    with redoing.on_trial() as redone:
         assert_follows_c(step, arguments, {"geom_friction": 1e-4 * friction})
     assert redone.total() == test_given.COUNT and physics.buffers.redone["in C"] == too_large
 
