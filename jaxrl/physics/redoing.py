@@ -36,7 +36,7 @@ _TRIALS: list[collections.Counter[Cause]] = []
 
 
 def redone_steps() -> int:
-    """Returns how many steps of single envs `simd` and `warp` have left to C MuJoCo in this process, of all models together."""
+    """Returns how many steps of single envs `simd` and `warp` have left to C MuJoCo in this process."""
     return _COUNTS.total()
 
 

@@ -152,7 +152,7 @@ def test_the_program_has_no_host_callback():
 
 
 def test_an_error_while_redoing_is_raised(monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise MemoryError("no room")
 
     monkeypatch.setattr(redoing.MujocoPhysics, "advance", fail)
