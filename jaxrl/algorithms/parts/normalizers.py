@@ -3,7 +3,7 @@
 Unless `cap_outliers` is off, outliers are capped before they enter the statistics.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import chex
 import jax
@@ -56,14 +56,12 @@ class Moments(struct.PyTreeNode):
         if self.fence is None:
             batch_mean, batch_var = shards.moments(batch)
             return self._merged(batch_mean - self.mean, batch_var)
-        batch = jnp.clip(jnp.asarray(batch, jnp.float32), -_HUGE, _HUGE)
+        batch = jnp.asarray(batch, jnp.float32)
         if len(batch) * shards.device_count() < FEWEST_SAMPLES:
-            return self._with_few(shards.gathered(batch), self.fence)
+            return self._with_few(_pooled(batch), self.fence)
         # The first batch has no past to be judged by. An odd stride does not keep to the same few envs.
         stride = (len(batch) // _MOST_SORTED) | 1
-        start = once_if(
-            self.batches == 0, lambda _: outliers.bulk(shards.gathered(batch[::stride])), (self.mean, self.var)
-        )
+        start = once_if(self.batches == 0, lambda _: outliers.bulk(_pooled(batch[::stride])), (self.mean, self.var))
         return self.replace(mean=start[0], var=start[1])._with_capped(batch, self.fence, shards.device_count())
 
     def normalize(self, x: jax.Array) -> jax.Array:
@@ -87,14 +85,21 @@ class Moments(struct.PyTreeNode):
     def _with_capped(self, batch: jax.Array, fence: Fence, shares: int = 1) -> Self:
         """Merges in a batch with its outliers capped. It is one of `shares` that the devices hold."""
         limit = fence.limit(self.mean, self.var) if self.standardizes else outliers.raw_limit(self.mean, self.var)
-        distance = batch - self.mean  # That of a constant entry is exactly 0, which the mean of its values is not.
-        kept = jnp.clip(distance, -limit, limit)
-        farthest, capped = shards.device_max(abs(kept).max(axis=0)), (kept != distance).sum(dtype=jnp.int32)
-        fence = fence.replace(
-            reach=jnp.where(outliers.is_constant(self.mean, self.var), farthest, fence.reach),
-            capped=fence.capped + (shards.device_sum(capped) if shares > 1 else capped),
-        )
-        return self._merged(*shards.moments(kept)).replace(fence=fence)
+        mean = self.mean
+        # Distances are summed, since those of a constant entry are exactly 0, and a sum of its values is rounded.
+        farthest = shards.device_max(abs(batch - mean).max(axis=0))
+
+        def means(kept: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return shards.device_mean((kept.mean(axis=0), jnp.square(kept).mean(axis=0)))
+
+        def with_caps(_: Any) -> tuple[Any, jax.Array]:
+            capped = (abs(batch - mean) > limit).sum(dtype=jnp.int32)
+            return means(jnp.clip(batch - mean, -limit, limit)), shards.device_sum(capped) if shares > 1 else capped
+
+        (shift, square), capped = once_if((farthest > limit).any(), with_caps, (means(batch - mean), jnp.int32(0)))
+        reach = jnp.where(outliers.is_constant(self.mean, self.var), jnp.minimum(farthest, limit), fence.reach)
+        fence = fence.replace(reach=reach, capped=fence.capped + capped)
+        return self._merged(shift, jnp.maximum(square - shift**2, 0)).replace(fence=fence)
 
     def _with_few(self, batch: jax.Array, fence: Fence) -> Self:
         """Takes the first batches as they come, and once they have enough samples, starts again from all of them."""
@@ -114,6 +119,11 @@ class Moments(struct.PyTreeNode):
 
         result: Self = once_if(merged.batches == needed, start_again, merged)
         return result
+
+
+def _pooled(batch: jax.Array) -> jax.Array:
+    """Returns the samples of all the devices, small enough to be squared."""
+    return jnp.clip(shards.gathered(batch), -_HUGE, _HUGE)
 
 
 class RewardScaler(struct.PyTreeNode):
