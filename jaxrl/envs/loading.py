@@ -69,7 +69,8 @@ def swallowed(name: str, values: Mapping[str, Any], given: Any, env: AnyEnv, key
     (env, wrappers), ours = wrapping.taken_apart(env), settings_of(WrapperSettings)
     ones = [key for key in ours if literal(values.get(key)) == 1]  # These ask for nothing.
     values = {key: value for key, value in values.items() if key not in ("workers", _FORMER, *wrappers, *ones)}
-    make = env.host.make if isinstance(env, HostEnv) else functools.partial(function, **options.typed(values, function))
+    typed = {} if isinstance(env, HostEnv) else options.typed(values, function)
+    make = functools.partial(env.host.make if isinstance(env, HostEnv) else function, **typed)
     found = {}
     for key in filter(values.__contains__, keys):
         (argument,) = options.typed({key: None}, function)

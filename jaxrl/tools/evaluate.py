@@ -16,8 +16,9 @@ from jaxrl.config.registry import ENVS
 from jaxrl.config.request import AUTOMATIC, Request, section
 from jaxrl.config.settings import EVALUATION_KEYS
 from jaxrl.config.sweeps import Sweep
-from jaxrl.envs import loading
+from jaxrl.envs import loading, wrapped
 from jaxrl.envs.interface import check_own
+from jaxrl.envs.mujoco_task import MujocoTask
 from jaxrl.envs.observations import Layout
 from jaxrl.loop.programs import on, play_once
 from jaxrl.storage import statistics, trust
@@ -242,4 +243,7 @@ def _check_spaces(policy: Policy, env: loading.AnyEnv, name: str) -> None:
         )
     if not policy.to_env.fits(env.action_space):
         low, high = np.array([policy.to_env.low, policy.to_env.high]).tolist()
-        raise ConfigError(f"the policy acts from {low} to {high}, and {name} takes {env.action_space}: {fix}")
+        older = f". A run of format 3 or before may need {former.ACTUATORS}=true" * isinstance(
+            wrapped.bare(env), MujocoTask
+        )
+        raise ConfigError(f"the policy acts from {low} to {high}, and {name} takes {env.action_space}: {fix}{older}")

@@ -212,6 +212,24 @@ def test_a_setting_that_kwargs_carry_to_its_use_is_taken(registered):
     assert passing.env.observation_space.shape == (3, 1)
 
 
+@pytest.mark.parametrize(
+    ("make", "key"),
+    [
+        (lambda **options: wrappers.TimeLimit(Lax(), 5) if options.get("short") is True else Lax(), "short"),
+        (lambda **options: Steady(length=2) if "short" in options else Steady(), "short"),
+        (lambda **options: gymnasium.make("CartPole-v1", **options), "disable_env_checker"),
+    ],
+)
+def test_a_setting_that_is_only_looked_up_in_kwargs_is_taken(make, key):
+    jaxrl.Trainer(make, **{f"env.{key}": True})
+    jaxrl.Trainer(functools.partial(make, **{key: True}))
+
+
+def test_pbt_that_would_come_after_the_end_is_refused():
+    with pytest.raises(jaxrl.ConfigError, match=r"pbt\.every has no effect on a run of only"):
+        jaxrl.Trainer(Steady, total_steps=1e4, **{"pbt.every": 1e6, "algo.lr": "1e-3,1e-4"})
+
+
 def test_a_stored_run_keeps_the_env_that_swallowed_its_stack(tmp_path):
     (tmp_path / "config.yaml").write_text(f"format: 3\nenv: {{name: '{__name__}:careless', frame_stack: 4}}")
     (tmp_path / "metrics.jsonl").touch()
