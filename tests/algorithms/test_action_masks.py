@@ -234,3 +234,24 @@ def test_a_run_from_before_masks_acts_and_resumes_as_it_did(tmp_path):
     assert jaxrl.Trainer(resume=tmp_path, total_steps=40).run().policy()(OBS).tolist() == [1] * 4
     with pytest.raises(jaxrl.ConfigError, match=r"use its algo\.use_action_mask"):
         jaxrl.Trainer(Menu(), algo.replace(use_action_mask=True), init_from=tmp_path).run()
+
+
+class Misfit(Menu):
+    size: int = 1
+
+    def reset(self, key):
+        return 0, {"action_mask": jnp.ones(1, bool), "x": jnp.zeros(1)}
+
+    def step(self, key, state, action):
+        return state, jaxrl.TimeStep(self.reset(key)[1], 1.0, True, False)
+
+
+def test_an_older_run_that_passed_over_its_mask_resumes_without_it(tmp_path):
+    algo = jaxrl.A2C(hidden=(), use_action_mask=False, cap_outliers=False, rollout_steps=2)
+    jaxrl.Trainer(Misfit(), algo, num_envs=2, total_steps=4, eval_episodes=0).run(tmp_path)
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace("use_action_mask: false", "use_action_mask: true"))
+    with pytest.raises(jaxrl.ConfigError, match=r"of shape \(4,\)"):
+        jaxrl.Trainer(resume=tmp_path)
+    config.write_text(re.sub(r"format: \d+", "format: 3", config.read_text()))
+    assert jaxrl.Trainer(resume=tmp_path, total_steps=8).run().summary["steps"] == 8
