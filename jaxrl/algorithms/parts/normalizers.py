@@ -130,7 +130,8 @@ class RewardScaler(struct.PyTreeNode):
     """Divides rewards by the spread of the discounted return, which keeps values near 1 whatever the task pays.
 
     With G_t = γ G_{t−1} + r_t in each episode, a reward becomes r_t / √(Var G + 1e-8), clipped to ±10. With
-    `cap_outliers`, whose default is as in `Moments`, G sums the rewards within a `RewardCap`'s limit.
+    `cap_outliers`, whose default is as in `Moments`, G sums the rewards within a `RewardCap`'s limit, and a
+    blow-up becomes ±2.5.
 
     >>> reward, done = jnp.array([[10.0], [30.0]]), jnp.ones((2, 1), bool)
     >>> scaler, scaled = parts.RewardScaler.create(num_envs=1)(reward, done, gamma=0.99)
@@ -156,7 +157,10 @@ class RewardScaler(struct.PyTreeNode):
         scaler, capped = self._capping(reward, done)
         carried, returns = running_returns(scaler.returns, capped, done, gamma)
         moments = scaler.moments.update(returns.ravel())
-        return scaler.replace(moments=moments, returns=carried), moments.scale(reward)
+        scaled = moments.scale(reward)
+        if scaler.cap is not None:  # Even ±10 throws an algorithm that takes one step on each small batch.
+            scaled = jnp.where(scaler.cap.is_blow_up(reward), scaled / 4, scaled)
+        return scaler.replace(moments=moments, returns=carried), scaled
 
     def _capping(self, reward: jax.Array, done: jax.Array) -> tuple[Self, jax.Array]:
         """Returns the scaler with its new limit, and the rewards within that.

@@ -31,6 +31,9 @@ _HEADROOM = 128.0
 _MEMORIES = np.array([1e7, 1e5])
 """The env steps over which rewards are counted. The long count remembers a size, and the short one soon sees a new."""
 _FEWEST_REWARDS = 16
+_LEARNABLE = 100.0
+"""A network can learn rewards up to this size without scaling."""
+_BLOW_UP = 256.0
 
 _CAPPING = contextvars.ContextVar("capping", default=True)
 
@@ -111,7 +114,7 @@ class RewardCap(struct.PyTreeNode):
     least: float = struct.field(pytree_node=False)
 
     @classmethod
-    def create(cls, least: float = 100.0) -> Self:
+    def create(cls, least: float = _LEARNABLE) -> Self:
         reached, totals = jnp.zeros((len(_MEMORIES), len(_SIZES)), jnp.float32), jnp.zeros(len(_MEMORIES), jnp.float32)
         return cls(reached, totals, totals, jnp.float32(_HEADROOM * _SIZES[-1]), jnp.int32(0), least)
 
@@ -133,12 +136,15 @@ class RewardCap(struct.PyTreeNode):
         """Returns the rewards, with each outlier as ±`limit` if it ends its episode, and else as a quarter of that.
 
         A last reward may have to outweigh all that the episode could still have earned. Any other feeds on itself in
-        a critic, whose value after it is much like its value before. A reward that is 256 times past the limit is
-        taken for a blow-up, and gets the quarter in any case.
+        a critic, whose value after it is much like its value before. A blow-up gets the quarter in any case.
         """
-        is_outcome = terminated & (abs(reward) < 256 * self.limit)
+        is_outcome = terminated & ~self.is_blow_up(reward)
         capped = jnp.sign(reward) * jnp.where(is_outcome, self.limit, self.limit / 4)
         return jnp.where(abs(reward) > self.limit, capped, reward)
+
+    def is_blow_up(self, reward: jax.Array) -> jax.Array:
+        """Returns whether each reward is so far beyond the limit, and so large, that it is hardly a bonus."""
+        return abs(reward) > _BLOW_UP * jnp.maximum(self.limit, _LEARNABLE)
 
 
 def counted(before: Any, after: Any) -> dict[str, jax.Array]:

@@ -86,7 +86,7 @@ def test_a_spike_hardly_moves_the_scale_of_rewards():
             data[batch, 3, 2] = spike
             found, rewards = jax.jit(scaled)(data)
             assert found.moments.var < 1.5 * usual.moments.var and found.cap.capped == 1
-            assert rewards[batch, 3, 2] == 10 * np.sign(spike)
+            assert rewards[batch, 3, 2] == (10 if spike == 1e4 else 2.5) * np.sign(spike)
 
 
 @pytest.mark.parametrize("size", [1e-3, 1, 1e6])
