@@ -122,7 +122,7 @@ class RewardCap(struct.PyTreeNode):
         """Counts the rewards [time, envs] of all the devices."""
         size, new_steps = abs(reward).ravel(), reward.size * shards.device_count()
         new = (size >= _SIZES[:, None]).sum(axis=1, dtype=jnp.float32), done.sum(dtype=jnp.float32)
-        (new_reached, new_episodes), kept = shards.device_sum(new), np.float32(np.exp(-new_steps / _MEMORIES))
+        (new_reached, new_episodes), kept = shards.device_sum(new), np.exp(-new_steps / _MEMORIES).astype("float32")
         reached = kept[:, None] * self.reached + new_reached
         steps, episodes = kept * self.steps + new_steps, kept * self.episodes + new_episodes
 
