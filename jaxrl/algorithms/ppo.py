@@ -153,6 +153,8 @@ class PPO(parts.OnPolicy):
         idle = super().idle_settings_on(spec)
         if not self.adapt_lr:
             idle["kl_target"] = "without algo.adapt_lr=true: add that, or use algo.target_kl to end an update early"
+        if self.clip_value and self.value_coef == 0:
+            idle["clip_value"] = "while algo.value_coef is 0: raise that, or remove it"
         if self.normalize_advantage and self.batch_size == 1:
             idle["normalize_advantage"] = "on a minibatch of one sample: raise algo.batch_size, or remove it"
         steps = self.epochs * (spec.num_envs * self.rollout_steps // self.batch_size)

@@ -54,7 +54,7 @@ class PQN(parts.GradientAlgorithm):
     def update(self, state: State, rollout: Transition, key: jax.Array, progress: jax.Array) -> tuple[State, Metrics]:
         policy, cap, lr = state.policy, state.reward_cap, self.lr_at_progress(progress)
         if cap is not None:
-            cap = cap.update(rollout.reward, rollout.done)
+            cap = cap.update(rollout.reward, rollout.done, rollout.terminated)
             rollout = rollout.replace(reward=cap(rollout.reward, rollout.terminated))
 
         # 1. The targets are the λ-returns of the rollout, from the network that played it.

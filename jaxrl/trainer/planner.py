@@ -38,10 +38,11 @@ class Planner:
             self._make_plan(resumed)
             if self._request.get("resume") and not resumed:
                 idle.check(self.plan, self._request)
+            lengths = [(member.algo, one.total_steps) for one in self.plan.populations for member in one.members]
             if self.plan.request.gave(warm_up.KEY) and not (resumed or self._request.get("init_from")):
-                warm_up.check(
-                    [(member.algo, one.total_steps) for one in self.plan.populations for member in one.members]
-                )
+                warm_up.check(lengths)
+            if self.plan.request.gave(warm_up.TARGET_KEY) and not (resumed or self._request.get("debug")):
+                warm_up.check_target(lengths)
             if not folder:
                 idle.warn_without_folder(self._request)
             self.choose_device(resumed)

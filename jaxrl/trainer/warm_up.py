@@ -1,4 +1,4 @@
-"""Keeps an off-policy run from ending within its warm-up of random actions, with a policy that has learned nothing."""
+"""Keeps an off-policy run from ending within its warm-up of random actions, or before its target network moves."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from jaxrl.config.settings import RunSettings
 
 _NAME = "learning_starts"
 KEY = f"algo.{_NAME}"
+TARGET_KEY = "algo.target_interval"
 
 
 def shortened(request: Request, settings: RunSettings, algo_values: Mapping[str, Any]) -> dict[str, int]:
@@ -29,4 +30,15 @@ def check(members: Sequence[tuple[Algorithm, int]]) -> None:
         raise ConfigError(
             f"{KEY}={warm_up} would end this run of {steps:,} steps before its first update: lower it, or raise"
             " total_steps"
+        )
+
+
+def check_target(members: Sequence[tuple[Algorithm, int]]) -> None:
+    """Takes what `check` does, and refuses a run in which no member's target network would ever move."""
+    lengths = [(configurable.settings(algo).get("target_interval", 0), steps) for algo, steps in members]
+    if all(interval > steps for interval, steps in lengths):
+        interval, steps = lengths[0]
+        raise ConfigError(
+            f"{TARGET_KEY}={interval} would never move the target network in this run of {steps:,} steps: lower it, or"
+            " raise total_steps"
         )

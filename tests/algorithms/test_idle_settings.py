@@ -29,6 +29,7 @@ IDLE = [  # The algorithm, the env, a setting with its value, the settings besid
     ("PPO", Steady(), "sequence_steps", 8, {}, {"memory_size": 4}),
     ("PPO", Steady(), "clip_range", 0.1, ONE_STEP, {"epochs": 2}),
     ("PPO", Steady(), "clip_value", True, ONE_STEP, {"epochs": 2}),
+    ("PPO", Steady(), "clip_value", True, {"value_coef": 0}, {"value_coef": 1}),
     ("PPO", Steady(), "target_kl", 0.1, ONE_STEP, {"epochs": 2}),
     ("PPO", Steady(), "normalize_advantage", True, {"batch_size": 1}, {"batch_size": 2}),
     ("PPO", Steady(), "hidden", (8,), {"network": Dropping()}, {"network": ""}),
@@ -72,6 +73,11 @@ def test_a_setting_that_one_member_uses_is_not_refused():
     jaxrl.Trainer(Steady(), **{"algo.adapt_lr": "true,false", "algo.kl_target": 0.02})
     with pytest.raises(jaxrl.ConfigError, match=r"algo\.target_kl"):
         jaxrl.Trainer(Steady(), **{"algo.kl_target": "0.01,0.02"})
+
+
+def test_a_target_network_that_would_never_move_is_refused():
+    with pytest.raises(jaxrl.ConfigError, match=r"algo\.target_interval=1000000 would never move"):
+        jaxrl.Trainer(Choosing(), jaxrl.DQN(target_interval=10**6), total_steps=1e4).run()
 
 
 def test_a_users_algorithm_declares_its_own():

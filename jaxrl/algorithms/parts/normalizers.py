@@ -22,7 +22,7 @@ _HUGE = 1e15
 """Squares of this still add up within float32."""
 _MOST_SORTED = 256
 _SPOILT = 8
-"""Statistics start again once they hold a reward that is more than this many times today's limit."""
+"""Statistics start again once they hold a reward that is this many times what would pass today."""
 
 
 class Moments(struct.PyTreeNode):
@@ -69,8 +69,12 @@ class Moments(struct.PyTreeNode):
         if not self.standardizes:
             limit = jnp.where(self.batches > 0, outliers.raw_limit(self.mean, self.var), _HUGE)
             return jnp.clip(x, self.mean - limit, self.mean + limit)
-        scaled = self.scale(x - self.mean)
-        return scaled if self.fence is None else jnp.where(outliers.is_constant(self.mean, self.var), 0, scaled)
+        if self.fence is None:
+            return self.scale(x - self.mean)
+        # The usual 1e-8 would drown an array that is in tiny units.
+        epsilon = jnp.clip(self.var.max(initial=0) / 100, _HUGE**-2, _EPSILON)
+        gain = jnp.where(outliers.is_constant(self.mean, self.var), 0, jax.lax.rsqrt(self.var + epsilon))
+        return jnp.clip((x - self.mean) * gain, -_CLIP, _CLIP)
 
     def scale(self, x: jax.Array) -> jax.Array:
         """Returns x / √(var + 1e-8), clipped to ±10."""
@@ -130,7 +134,7 @@ class RewardScaler(struct.PyTreeNode):
     """Divides rewards by the spread of the discounted return, which keeps values near 1 whatever the task pays.
 
     With G_t = γ G_{t−1} + r_t in each episode, a reward becomes r_t / √(Var G + 1e-8), clipped to ±10. With
-    `cap_outliers`, whose default is as in `Moments`, G sums the rewards within a `RewardCap`'s limit, and a
+    `cap_outliers`, whose default is as in `Moments`, G sums the rewards that a `RewardCap` has capped, and a
     blow-up becomes ±2.5.
 
     >>> reward, done = jnp.array([[10.0], [30.0]]), jnp.ones((2, 1), bool)
@@ -143,14 +147,14 @@ class RewardScaler(struct.PyTreeNode):
     returns: jax.Array = roles.per_env_field(0)
     cap: RewardCap | None = None
     largest: jax.Array | None = None
-    """The size of the largest reward in the statistics, if there is a cap."""
+    """If there is a cap, the sizes of the largest rewards in the statistics: within an episode, and at its end."""
 
     @classmethod
     def create(cls, num_envs: int, cap_outliers: bool | None = None) -> Self:
         plain = cls(Moments.create((), cap_outliers=False), jnp.zeros(num_envs, jnp.float32))
         if not outliers.is_capping(cap_outliers):
             return plain
-        return plain.replace(cap=RewardCap.create(least=0), largest=jnp.float32(0))
+        return plain.replace(cap=RewardCap.create(least=0), largest=jnp.zeros(2, jnp.float32))
 
     def __call__(self, reward: jax.Array, done: jax.Array, gamma: ArrayLike) -> tuple[Self, jax.Array]:
         """Takes rewards [time, envs] into the statistics, and returns the new scaler and those rewards scaled."""
@@ -163,18 +167,20 @@ class RewardScaler(struct.PyTreeNode):
         return scaler.replace(moments=moments, returns=carried), scaled
 
     def _capping(self, reward: jax.Array, done: jax.Array) -> tuple[Self, jax.Array]:
-        """Returns the scaler with its new limit, and the rewards within that.
+        """Returns the scaler with its new limit, and the capped rewards.
 
         An outlier among zeros passes for a sparse reward. Once the real ones show it up, it is forgotten.
         """
         if self.cap is None or self.largest is None:
             return self, reward
-        cap = self.cap.update(reward, done)
-        is_spoilt, capped = self.largest > _SPOILT * cap.limit, jnp.clip(reward, -cap.limit, cap.limit)
+        cap = self.cap.update(reward, done, done)
+        within, last = self.largest / _SPOILT
+        is_spoilt, capped = (within > cap.limit) | cap.is_blow_up(last), cap(reward, done)
         moments, returns, largest = jax.tree.map(
             lambda leaf: jnp.where(is_spoilt, 0, leaf), (self.moments, self.returns, self.largest)
         )
-        largest = jnp.maximum(largest, shards.device_max(abs(capped).max()))
+        sizes = jnp.stack([abs(capped).max(where=chosen, initial=0) for chosen in (~done, done)])
+        largest = jnp.maximum(largest, shards.device_max(sizes))
         return self.replace(moments=moments, returns=returns, cap=cap, largest=largest), capped
 
 

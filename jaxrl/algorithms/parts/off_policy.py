@@ -113,7 +113,7 @@ class OffPolicy(GradientAlgorithm):
     ) -> tuple[OffPolicyState, Metrics]:
         replay, policy, lr = state.replay.add(rollout), state.policy.observe(rollout.obs), self.lr_at_progress(progress)
         warm_up = jnp.maximum(state.warm_up - rollout.reward.size * shards.device_count(), -1)
-        cap = state.reward_cap and state.reward_cap.update(rollout.reward, rollout.done)
+        cap = state.reward_cap and state.reward_cap.update(rollout.reward, rollout.done, rollout.terminated)
 
         @jax.jit  # This lets one trace serve both for the metrics' shapes and for the loop.
         def learn(index: jax.Array, params: Any, learner: Any) -> tuple[Any, Any, Metrics]:

@@ -56,5 +56,5 @@ class Held:
         if kind != "algo":
             return getattr(start.settings, key), getattr(run, key)
         if setting := settings_of(cls).get(name):
-            return getattr(start.algo, name), preset.get(name, setting.default)
+            return configurable.settings(start.algo)[name], preset.get(name, setting.default)
         return (request.values[key],)

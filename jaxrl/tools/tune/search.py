@@ -14,7 +14,6 @@ import numpy as np
 import yaml
 
 from jaxrl import configurable
-from jaxrl.algorithms.parts.off_policy import OffPolicy
 from jaxrl.config import options, sources, spelling
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import section
@@ -158,7 +157,7 @@ class Search:
         left, one_batch = settings.seconds - self.elapsed, program.seconds(self.total_steps)
         if "total_steps" not in asked.request.values and one_batch <= left:
             share = (left / _LEAST_BATCHES - program.seconds(0)) / program.seconds(self.total_steps, stops=0)
-            warming_up = self.start.algo.learning_starts if isinstance(self.start.algo, OffPolicy) else 0
+            warming_up = configurable.settings(self.start.algo).get("learning_starts", 0)
             least = max(self.start.iterations / _LEAST_BATCHES, 2 * warming_up / self.start.iteration_steps)
             iterations = max(math.floor(share * self.start.iterations), math.ceil(least))
             self.total_steps = min(iterations * self.start.iteration_steps, self.total_steps)

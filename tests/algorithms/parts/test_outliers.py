@@ -112,18 +112,40 @@ def test_the_scale_of_rewards_follows_a_real_change():
     assert jax.jit(scaled)(data)[0].moments.var == pytest.approx(scaled(data, False)[0].moments.var.item(), rel=0.05)
 
 
-def test_a_large_reward_counts_in_full_once_most_episodes_have_it():
-    reward, done = jnp.full((1000, 8), -0.01), jnp.zeros((1000, 8), bool).at[-1].set(True)
-    update, won = jax.jit(parts.RewardCap.update), reward.at[-1].set(1000)
-    cap = parts.RewardCap.create()
-    for _ in range(200):
-        cap = update(cap, reward, done)
-    assert cap(jnp.array([100.0, 1000, 1000, 1e6]), jnp.array([False, True, False, True])).tolist() == [
-        100,
-        100,
-        25,
-        25,
-    ]
-    for _ in range(20):
-        cap = update(cap, won, done)
-    assert cap(1000.0, False) == 1000
+@jax.jit
+def cap_after(cap, rewards):
+    """Takes rewards [episodes, steps]."""
+    done = jnp.zeros(rewards.shape[1], bool).at[-1].set(True)
+    return jax.lax.scan(lambda cap, reward: (cap.update(reward, done, done), None), cap, rewards)[0]
+
+
+def test_a_reward_that_ends_its_episode_counts_in_full_unless_it_is_a_blow_up():
+    rewards = np.ones((300, 200), np.float32)
+    rewards[[5, 250], -1] = -2000
+    cap = cap_after(parts.RewardCap.create(), rewards)
+    found = cap(jnp.array([100.0, -2000, -2000, 1e6]), jnp.array([False, True, False, True]))
+    assert found.tolist() == [100, -2000, -32, 32] and cap.capped == 0
+    batches = rewards.reshape(75, 4, 200)[..., -50:].swapaxes(1, 2)
+    np.testing.assert_allclose(scaled(batches)[1], scaled(batches, False)[1], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "often", "seldom"), [(-2000, 40, 400), (1e6, 3, 20)])
+def test_a_size_that_keeps_coming_back_counts_in_full_also_once_it_is_rare(size, often, seldom):
+    def with_one_in(episodes):
+        rewards = np.ones((10_000, 50), np.float32)
+        rewards[7::episodes, 20] = size
+        return rewards
+
+    assert abs(cap_after(parts.RewardCap.create(), with_one_in(seldom))(size, False)) == 32
+    cap = cap_after(parts.RewardCap.create(), with_one_in(often))
+    for _ in range(5):
+        assert cap(size, False) == size
+        cap = cap_after(cap, with_one_in(10_000))
+
+
+def test_an_array_in_tiny_units_is_standardised():
+    data = np.concatenate([3e-7 * normal(20, 64, 2), np.full((20, 64, 1), 0.3, np.float32)], axis=2)
+    np.testing.assert_allclose(moments_of(data).normalize(data[0] + np.float32([0, 0, 1])).std(0), [1, 1, 0], atol=0.2)
+    data[..., 0] = normal(20, 64)
+    data[..., 1] *= 10
+    assert moments_of(data).normalize(data[0])[:, 1].std() == pytest.approx(3e-6 / 1e-4, rel=0.3)
