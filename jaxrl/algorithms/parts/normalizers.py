@@ -8,6 +8,7 @@ from typing import Any, Self
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
@@ -74,7 +75,9 @@ class Moments(struct.PyTreeNode):
         # The usual 1e-8 would drown an array that is in tiny units.
         epsilon = jnp.clip(self.var.max(initial=0) / 100, _HUGE**-2, _EPSILON)
         gain = jnp.where(outliers.is_constant(self.mean, self.var), 0, jax.lax.rsqrt(self.var + epsilon))
-        return jnp.clip((x - self.mean) * gain, -_CLIP, _CLIP)
+        # An entry that only jittered is as good as constant, once it is far from all that was seen.
+        seen = jnp.where(self.var < epsilon, self.fence.limit(self.mean, self.var), np.inf)
+        return jnp.where(abs(x - self.mean) > seen, 0, jnp.clip((x - self.mean) * gain, -_CLIP, _CLIP))
 
     def scale(self, x: jax.Array) -> jax.Array:
         """Returns x / √(var + 1e-8), clipped to ±10."""

@@ -56,7 +56,9 @@ def test_a_constant_entry_is_ignored_until_it_moves_and_a_rare_flag_is_no_outlie
     found = moments_of(data)
     np.testing.assert_array_equal(found.normalize(data[0, 0] + 0.001)[:3], 0)
     np.testing.assert_allclose(found.var[3:], data.astype(float).var((0, 1))[3:], rtol=1e-3)
-    assert (found.normalize(data[0, 0] + 1)[3:] == 10).all() and found.fence.capped == 0
+    assert found.normalize(data[0, 0] + 1)[4] == 10 and found.fence.capped == 0
+    jittering = [float(found.normalize(np.float32([0, 0, 0, value, 0]))[3]) for value in (3e-5, 1e-3)]
+    assert jittering == [pytest.approx(0.3, rel=0.05), 0]
 
 
 def test_a_spike_on_one_device_is_capped_on_all():
