@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import ConfigError
+from jaxrl.loop import programs
 from jaxrl.physics import Simulator
 
 XML = """
@@ -152,6 +153,18 @@ class Swing(jaxrl.Env):
 
     def observe(self, data):
         return jnp.stack([data.qpos[-1], data.qvel[-1], data.act[0] / 30])
+
+
+def test_a_checkpoint_from_before_time_rest_goes_on_with_its_episodes(tmp_path, monkeypatch):
+    def run(steps, out=None, **more):
+        algo = jaxrl.A2C(hidden=(), rollout_steps=4, anneal_lr=False)
+        return jaxrl.Trainer(Swing(), algo, total_steps=steps, num_envs=2, eval_episodes=0, **more).run(out)
+
+    with monkeypatch.context() as older:
+        stored = programs.stored
+        older.setattr(programs, "stored", lambda state: {k: v for k, v in stored(state).items() if "_rest" not in k})
+        run(8, tmp_path)
+    np.testing.assert_allclose(run(16, resume=tmp_path).state.env_state.inner.time, 0.08, rtol=1e-6)
 
 
 @pytest.mark.slow

@@ -54,6 +54,18 @@ def test_format_3_opens_and_resumes_with_each_members_settings(tmp_path):
     assert (result.summary["steps"], result.summary["interrupted"]) == (640, False)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", ["format-4-ppo", "format-4-sac"])
+def test_format_4_opens_and_resumes_with_its_caps_and_its_fingerprint(name, tmp_path):
+    """Both are finished runs on Hopper."""
+    run = shutil.copytree(STORED / name, tmp_path / name)
+    expected = json.loads((STORED / "format-4-actions.json").read_text())[name]
+    np.testing.assert_allclose(jaxrl.load(run)(np.eye(11)), expected, atol=1e-6)
+    before, result = rows_of(run), jaxrl.Trainer(resume=run, total_steps=512).run()
+    assert rows_of(run)[: len(before)] == before and "train/capped_rewards" in rows_of(run)[-1]
+    assert (result.summary["steps"], result.summary["interrupted"], result.diverged) == (512, False, False)
+
+
 def test_a_command_or_a_stored_run_may_name_a_module_by_the_path_that_it_had(tmp_path):
     old = "jaxrl.envs.lab.cartpole:CartpoleForce"
     assert jaxrl.Trainer(old)._first.config() == jaxrl.Trainer("cartpole-force")._first.config()
