@@ -55,12 +55,17 @@ def warn_of_cut(steps: int) -> None:
     )
 
 
-def step_limit(env: Any) -> int:
-    """Returns the most steps that an episode of this env is played for."""
+def stated_limit(env: Any) -> int:
+    """Returns the time limit that an env states as `max_episode_steps`, or 0."""
     env = env.host.example if isinstance(env, HostEnv) else bare(env)
     owners = [env.spec, env.unwrapped] if isinstance(env, gymnasium.Env) else [env]
     stated = [getattr(owner, "max_episode_steps", None) for owner in owners]
-    return min(max([MAX_EPISODE_STEPS, *(steps for steps in stated if isinstance(steps, int))]), 2**31 - 1)
+    return max([0, *(steps for steps in stated if isinstance(steps, int))])
+
+
+def step_limit(env: Any) -> int:
+    """Returns the most steps that an episode of this env is played for."""
+    return min(max(MAX_EPISODE_STEPS, stated_limit(env)), 2**31 - 1)
 
 
 def key_of(seed: Any) -> jax.Array:

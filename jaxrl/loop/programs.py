@@ -20,7 +20,7 @@ from jaxrl.envs.batched import Batched
 from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
 from jaxrl.envs.soundness import describe_strays, is_lost
 from jaxrl.loop import drift, hosts, population, scoring
-from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play
+from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play, stated_limit
 from jaxrl.loop.rollout import STRAY
 from jaxrl.loop.sharding import EVERYWHERE, Spread
 from jaxrl.loop.state import TrainState, came_later, init, named, restart, starts_at_zero, stored
@@ -176,7 +176,7 @@ class Programs:
         played.warn()
         self._watch.check_strays(played.strays, early=False)
         self.cut_episodes, self.nonfinite_episodes = played.cut.sum(axis=1), played.nonfinite.sum(axis=1)
-        return scoring.returns(played).mean(axis=1)
+        return scoring.returns(played, stated_limit(self.env)).mean(axis=1)
 
     def policies(self, state: TrainState) -> Policy:
         """Returns a copy of the members' policies, because the next chunk uses up the arrays in a state."""
@@ -260,7 +260,7 @@ def play_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int
         if part.kind != "discrete" and is_lost(part, played.strays[part.name]):
             raise ConfigError(words)
         warnings.warn(words, stacklevel=1)
-    return scoring.episodes(played, env.host.info_columns if isinstance(env, HostEnv) else None)
+    return scoring.episodes(played, stated_limit(env), env.host.info_columns if isinstance(env, HostEnv) else None)
 
 
 def _put(array: np.ndarray, sharding: Any) -> jax.Array:

@@ -21,12 +21,13 @@ class Episodes(NamedTuple):
     final_metrics: dict[str, np.ndarray]
 
 
-def returns(played: Played) -> np.ndarray:
+def returns(played: Played, stated_limit: int) -> np.ndarray:
     """Returns what each episode counts for. The last axis has the episodes of one evaluation.
 
     One that blew up must gain nothing by it. So it counts for no more than the worst whole episode, and where steps
     cost something it also pays for those that it missed, up to the time limit and at the worst rate of any episode.
-    It counts for −∞ if no episode is whole, or if it must pay and the whole ones do not show the time limit.
+    That limit is the one that the whole episodes show, or else the `stated_limit`. It counts for −∞ if no episode is
+    whole, or if it must pay and there is neither.
     """
     earned, lengths, whole = played.returns.astype(np.float64), played.lengths, ~played.nonfinite
     steps = lengths - played.nonfinite
@@ -37,16 +38,20 @@ def returns(played: Played) -> np.ndarray:
     count = whole.sum(axis=-1, keepdims=True)
     all_alike = (ran_longest.sum(axis=-1, keepdims=True) == count) & (count > 1)
     shows_limit = all_alike | (ran_longest & ~played.terminated).any(axis=-1, keepdims=True)
-    bound = np.minimum(earned + rate * (longest - steps), worst)
-    return np.where(whole, earned, np.where((count > 0) & (shows_limit | (rate == 0)), bound, -np.inf))
+    limit = np.where(shows_limit, longest, np.maximum(longest, stated_limit))
+    bound = np.minimum(earned + rate * (limit - steps), worst)
+    is_bounded = shows_limit | (rate == 0) | bool(stated_limit)
+    return np.where(whole, earned, np.where((count > 0) & is_bounded, bound, -np.inf))
 
 
-def episodes(played: Played, columns: infos.Columns | None) -> Episodes:
+def episodes(played: Played, stated_limit: int, columns: infos.Columns | None) -> Episodes:
     """Returns the figures of one member's episodes. `columns` names the metrics of a Gymnasium env."""
     steps = played.lengths - played.nonfinite
     metrics, final = _means(played.metric_sums, steps, columns), _means(played.final_metrics, steps > 0, columns)
     terminated, cut, nonfinite = map(np.array, (played.terminated, played.cut, played.nonfinite))
-    return Episodes(returns(played), played.lengths.astype(np.int64), terminated, cut, nonfinite, metrics, final)
+    return Episodes(
+        returns(played, stated_limit), played.lengths.astype(np.int64), terminated, cut, nonfinite, metrics, final
+    )
 
 
 def _means(sums: Mapping[str, np.ndarray], steps: np.ndarray, columns: infos.Columns | None) -> dict[str, np.ndarray]:

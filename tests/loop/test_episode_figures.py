@@ -12,6 +12,7 @@ from gymnasium import spaces, wrappers
 
 import jaxrl
 from jaxrl.cli.main import main
+from jaxrl.envs import loading
 from jaxrl.envs.adapters import infos
 from jaxrl.envs.adapters.instances import Instances
 from jaxrl.envs.observations import Layout
@@ -158,11 +159,11 @@ def test_the_return_is_that_below_the_wrappers_that_only_help_learning(wrap, eac
             length, episodes = 0, episodes + 1
 
 
-def counted_as(*episodes):
+def counted_as(*episodes, stated_limit=0):
     """Each episode is its return, its length, and how it ended: at the `limit`, at its `goal`, or by a `fault`."""
     returns, lengths, ends = map(np.array, zip(*episodes, strict=True))
     played = evaluation.Played(returns, lengths, ends == "goal", ends == "cut", ends == "fault", {}, {}, {})
-    return scoring.returns(played).tolist()
+    return scoring.returns(played, stated_limit).tolist()
 
 
 @pytest.mark.parametrize(
@@ -181,6 +182,12 @@ def test_an_episode_gains_nothing_by_blowing_up(episodes, expected):
     *others, last = counted_as(*episodes)
     assert last == expected
     assert all(value == one[0] for value, one in zip(others, episodes, strict=False) if one[2] != "fault")
+
+
+def test_where_every_whole_episode_reaches_its_goal_one_that_blew_up_pays_up_to_the_stated_limit():
+    assert counted_as((-5, 5, "goal"), (-9, 9, "goal"), (-10, 11, "fault"), stated_limit=200) == [-5, -9, -200]
+    envs = ("acrobot", "gymnasium/MountainCar-v0", "hopper")
+    assert [evaluation.stated_limit(loading.make_env(name, {})[0]) for name in envs] == [500, 200, 1000]
 
 
 class Costly(Steady):
