@@ -43,8 +43,8 @@ def plan(spec: mujoco.MjSpec, max_force: float | None, names: Iterable[str] | No
         forces = [_force(actuator) for actuator, target in targets if target is part]
         forces = [force for force in forces if force != NO_LIMITS]
         together = (sum(low for low, _ in forces), sum(high for _, high in forces)) if forces else NO_LIMITS
-        cap = (-max_force, max_force) if max_force else NO_LIMITS
-        drives.append(Drive(part, _within(together, limits_of(part.actfrcrange, part.actfrclimited), cap)))
+        strength = (-max_force, max_force) if max_force else together
+        drives.append(Drive(part, _within(strength, limits_of(part.actfrcrange, part.actfrclimited))))
     return Plan(drives, [actuator for actuator, target in targets if names is not None or target is not None])
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import numbers
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -77,8 +78,8 @@ def add_motors(
 
     Args:
         spec: The robot. Its actuators on hinges, slides and fixed tendons are replaced. Others, as thrusters, stay.
-        max_force: The most force or torque on any joint. A joint keeps a lower limit that the file gives it or its
-            actuator, such as a URDF's `effort`.
+        max_force: The greatest force or torque of each motor, in place of that of the actuators that it replaces. A
+            joint keeps a lower limit of its own, such as a URDF's `effort`.
         joints: The names of the joints or tendons to drive, in the order of the controls. Their motors replace all the
             actuators. By default they are those that have an actuator or a transmission, or in a file with neither,
             all that follow no other joint.
@@ -162,11 +163,14 @@ def _drive(
     joints: Iterable[str] | None,
     configure: Callable[[Any, driven.Drive], None],
 ) -> mujoco.MjSpec:
+    if not isinstance(max_force, numbers.Real | None):
+        raise ConfigError(f"max_force takes one number, not {max_force!r}. Give a list of joints as joints=[...]")
     if max_force is not None and not max_force > 0:
         raise ConfigError(f"max_force must be above 0, not {max_force}")
 
     def install(spec: mujoco.MjSpec, plan: driven.Plan) -> None:
         targets = {old.name: old.target for old in plan.replaced}
+        _check_sensors(spec, targets, {drive.part.name for drive in plan.drives})
         for old in plan.replaced:
             spec.delete(old)
         for key in spec.keys:
@@ -183,6 +187,17 @@ def _drive(
     else:
         install(spec, driven.plan(spec, max_force, joints))
     return spec
+
+
+def _check_sensors(spec: mujoco.MjSpec, replaced: dict[str, str], kept: set[str]) -> None:
+    """Refuses a sensor on an actuator that has no successor. `replaced` has each one's target, by its name."""
+    for sensor in spec.sensors:
+        target = replaced.get(sensor.objname) if sensor.objtype == mujoco.mjtObj.mjOBJ_ACTUATOR else None
+        if target is not None and target not in kept:
+            raise ConfigError(
+                f"a sensor reads the actuator {sensor.objname!r}, which would go: add {target!r} to `joints`, or"
+                " delete the sensor"
+            )
 
 
 def _actuator(spec: mujoco.MjSpec, part: Any) -> Any:

@@ -137,6 +137,7 @@ def test_a_servo_on_a_tendon_spans_what_its_joints_allow():
         ({"joints": ["aa"]}, "unknown joint"),
         ({"joints": ["b"]}, "ball or a free joint"),
         ({"max_force": 0}, "above 0"),
+        ({"max_force": ["a"]}, r"one number.*joints=\["),
         ({"stiffness": -1}, "from 0"),
         ({"damping": np.nan}, "from 0"),
     ],
@@ -146,6 +147,17 @@ def test_bad_arguments_are_refused_and_leave_the_spec_alone(given, words):
     with pytest.raises(jaxrl.ConfigError, match=words):
         tasks.add_servos(spec, **{"stiffness": 1, "damping": 1} | given)
     assert names(spec) == ["m"]
+
+
+def test_max_force_takes_the_place_of_a_weak_actuators_strength():
+    spec = chain("", more='<actuator><motor joint="a" ctrlrange="-1 1"/></actuator>')
+    assert torques(tasks.add_motors(spec, max_force=50), 1) == [50]
+
+
+def test_a_sensor_on_an_actuator_that_joints_drops_is_named():
+    more = '<actuator><motor name="m" joint="b"/></actuator><sensor><actuatorfrc actuator="m"/></sensor>'
+    with pytest.raises(jaxrl.ConfigError, match=r"actuator 'm'.*add 'b' to `joints`"):
+        tasks.add_motors(chain("", "", more=more), 1, joints=["a"])
 
 
 @pytest.mark.parametrize(("max_force", "greatest"), [(20, [20, 5]), (2, [2, 2])])
