@@ -1,9 +1,11 @@
 """The public face of the physics, for people who write their own env or planner."""
 
+import contextlib
+import contextvars
 import copy
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -26,6 +28,19 @@ from jaxrl.physics.base import (
     nominal,
 )
 from jaxrl.physics.data import TIME_REST, Data, Field, attribute, one_env
+
+_STEPPED: contextvars.ContextVar[list["Simulator"] | None] = contextvars.ContextVar("stepped", default=None)
+
+
+@contextlib.contextmanager
+def watched() -> Iterator[list["Simulator"]]:
+    """Lists the simulators whose `step` is called inside the block."""
+    found: list[Simulator] = []
+    token = _STEPPED.set(found)
+    try:
+        yield found
+    finally:
+        _STEPPED.reset(token)
 
 
 class Simulator:
@@ -91,6 +106,8 @@ class Simulator:
 
         As after `mj_step`, the derived fields are those of the last evaluation of the dynamics, just before the end.
         """
+        if (found := _STEPPED.get()) is not None:
+            found.append(self)
         return Data(self._layout, self._step(one_env(data, self._layout)))
 
     def forward(self, data: Data) -> Data:

@@ -1,16 +1,20 @@
 """Finds out whether a task's MuJoCo model is still the one that a run was trained on, and says what differs."""
 
 import contextlib
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import jax
 import mujoco
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
-from jaxrl.envs import loading, placing
+from jaxrl.configurable.tracing import is_ours
+from jaxrl.envs import actions, loading, placing
 from jaxrl.envs.adapters.host_env import HostEnv
+from jaxrl.envs.wrapped import bare
 from jaxrl.physics import fingerprint, models
 from jaxrl.physics.fingerprint import Fingerprint
 from jaxrl.storage import trust
@@ -75,7 +79,9 @@ def warn_on_resume(plan: Plan, folder: RunFolder, trained: TrainedMembers) -> No
 
 
 def _compared(stored: Sequence[Fingerprint], env: loading.AnyEnv) -> list[str]:
-    if len(present := _models(env)) != len(stored):
+    if not stored or not (present := _models(env)):  # A `Simulator` under the user's own `jit` may go unseen.
+        return []
+    if len(present) != len(stored):
         return [f"the number of MuJoCo models was {len(stored)} and is {len(present)}"]
     return [phrase for one, now in zip(stored, present, strict=True) for phrase in fingerprint.differences(one, *now)]
 
@@ -86,5 +92,15 @@ def _models(env: loading.AnyEnv) -> list[tuple[mujoco.MjModel, int]]:
         own: Any = env.host.example.unwrapped
         has_one = isinstance(vars(own).get("model"), mujoco.MjModel)
         return [(own.model, getattr(own, "frame_skip", 1))] if has_one else []
-    found = [(task.model, task.substeps) for task in placing.simulated_in(env)]
+    found = [(task.model, task.substeps) for task in placing.simulated_in(env) or _simulators(env)]
     return found if len(found) < 2 else list({(models.digest(one[0]), one[1]): one for one in found}.values())
+
+
+def _simulators(env: Any) -> list[Any]:
+    """Returns the `Simulator`s that a step of a user's env calls. There is none unless their module was imported."""
+    if is_ours(bare(env)) or not (module := sys.modules.get("jaxrl.physics.simulator")):
+        return []
+    key, (action, _) = jax.random.key(0), actions.bounds(env.action_space)
+    with module.watched() as found:
+        jax.eval_shape(lambda: env.step(key, env.reset(key)[0], action))
+    return list(found)

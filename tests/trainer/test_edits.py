@@ -9,6 +9,7 @@ import pytest
 
 import jaxrl
 import jaxrl.tasks
+from jaxrl.physics import Simulator
 from jaxrl.trainer import automatic
 from tests.toys import Steady, small_trainer
 
@@ -58,6 +59,21 @@ def test_an_edit_is_named(run, edited, given):
     with pytest.warns(UserWarning, match="was trained on: .*actuator_gainprm of 'servo' was 50 and is 5"):
         score = jaxrl.evaluate(run, **given)
     assert [phrase.split()[0] for phrase in score.edits] == ["actuator_biasprm", "actuator_gainprm"]
+
+
+class AroundASimulator(Steady):
+    def step(self, key, state, action):
+        simulator = Simulator(Servo().model, physics="mujoco")
+        state, timestep = super().step(key, state, action)
+        return state, timestep.replace(reward=simulator.step(simulator.make_data().replace(ctrl=[1])).qpos[0])
+
+
+def test_an_edit_of_a_simulators_model_is_named(tmp_path, request):
+    small_trainer(AroundASimulator(), total_steps=256).run(tmp_path)
+    assert not jaxrl.evaluate(tmp_path).edits
+    request.getfixturevalue("edited")
+    with pytest.warns(UserWarning, match="actuator_gainprm of 'servo' was 50 and is 5"):
+        jaxrl.evaluate(tmp_path)
 
 
 def test_a_resume_names_an_edit_and_stores_the_new_model(run, edited, tmp_path):
