@@ -15,6 +15,7 @@ from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.config.settings import RunSettings
 from jaxrl.configurable import subclasses
 from jaxrl.envs import hooks, loading, wrapping
+from jaxrl.envs.adapters import readings
 
 
 def check(env: loading.AnyEnv, algo_class: type | None, new: bool) -> None:
@@ -24,7 +25,7 @@ def check(env: loading.AnyEnv, algo_class: type | None, new: bool) -> None:
         if new:
             raise ConfigError(problem)
         warnings.warn(problem, stacklevel=1)
-    if new and loading.on_host(env) and isinstance(env.observation_space, spaces.Dict | spaces.Tuple):
+    if new and loading.on_host(env):
         _check_first_observation(env)
 
 
@@ -66,7 +67,13 @@ def _unread_names(algo_class: type) -> Iterator[str]:
 
 
 def _check_first_observation(env: Any) -> None:
+    """Finds keys that the space lacks, and floats for bytes, before anything is compiled."""
+    has_bytes = any(part.dtype == "uint8" for part in env.host.layout.parts)
+    if not (has_bytes or isinstance(env.observation_space, spaces.Dict | spaces.Tuple)):
+        return
     with contextlib.closing(env.host.make()) as instance:
         result = instance.reset(seed=0)
     with contextlib.suppress(LookupError, TypeError):  # The run itself says what is wrong with such a result.
         env.host.layout.refuse_undeclared(result[0])
+    if has_bytes:
+        readings.stacked(env.host.layout, [readings.of_reset(env.host.layout, result)])

@@ -220,6 +220,7 @@ def test_a_gymnasium_env_recovers_from_a_step_that_is_not_finite():
     assert (obs.tolist(), reward.tolist()) == ([[1], [2]], [0, 1])
     assert truncated.tolist() == infos["nonfinite"].tolist() == [True, False]
     assert envs.step([0, 0])[0].tolist() == [[0], [3]]
+    assert gymnasium.make(jaxrl.make_vec("gymnasium/CartPole-v1", 1).envs[0].spec).reset()[0].shape == (4,)
 
 
 @pytest.mark.parametrize(("mode", "frames"), [("next_step", 1), ("same_step", 2), ("disabled", 1)])

@@ -21,10 +21,11 @@ def guarded(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
         return env
 
 
-class _Guarded(gymnasium.Wrapper):
+class _Guarded(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     """As in training, such a step becomes a truncation with the observation before it and no reward."""
 
     def __init__(self, env: gymnasium.Env) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self)
         super().__init__(env)
         self._layout, self._limits = Layout.from_space(self.observation_space), Limits.create(self.observation_space)
         self._last: Any = None
