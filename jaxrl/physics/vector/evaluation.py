@@ -7,19 +7,19 @@ from jaxrl.compiler.lanes import Array, zeros
 from jaxrl.physics.vector import inertia, motion
 from jaxrl.physics.vector.algebra import spatial, wrench_from
 from jaxrl.physics.vector.collision.candidates import Candidates
-from jaxrl.physics.vector.doubts import Doubts
 from jaxrl.physics.vector.forces.totals import Forces
 from jaxrl.physics.vector.kinematics import WORLD, Pose
 from jaxrl.physics.vector.parameters import Data
+from jaxrl.physics.vector.solver.conditioning import Rounding
 from jaxrl.physics.vector.solver.contacts import Contact, Contacts
 from jaxrl.physics.vector.solver.linear_step import Entries
 from jaxrl.physics.vector.solver.newton import Solver
 
 
 class Evaluation:
-    def __init__(self, candidates: Candidates, data: Data, doubts: Doubts) -> None:
+    def __init__(self, candidates: Candidates, data: Data, rounding: Rounding) -> None:
         m = candidates.m
-        self.m, self.data, self.pairs, self.doubts = m, data, candidates.pairs, doubts
+        self.m, self.data, self.pairs, self.doubts = m, data, candidates.pairs, rounding.doubts
         self.gravity = zeros(3) if m.disabled("GRAVITY") else m.opt.gravity
         self.pose = pose = Pose(m, data)
         self.velocities = motion.from_joints(pose, data.qvel)
@@ -28,9 +28,9 @@ class Evaluation:
         self.qfrc_bias = inertia.on_joints(pose, inertia.wrenches(self.inertias, self.velocities, drift))
         self.forces = forces = Forces(m, data, pose, self.velocities)
         self.qfrc_smooth = forces.qfrc - self.qfrc_bias + inertia.on_joints(pose, self._applied())
-        self._contacts = Contacts(candidates, self.velocities) if candidates.pairs else None
+        self._contacts = Contacts(candidates, self.velocities, rounding) if candidates.pairs else None
         solver = Solver(pose, self.inertias, forces.inertia, forces.rows, self._contacts)
-        self.qacc = solver.solve(self.qfrc_smooth, data.qacc_warmstart, doubts)
+        self.qacc = solver.solve(self.qfrc_smooth, data.qacc_warmstart, rounding)
 
     def _applied(self) -> list[Array]:
         """Returns `xfrc_applied` as a wrench on each link."""

@@ -24,6 +24,7 @@ from jaxrl.physics.vector.doubts import Cause, Doubts
 from jaxrl.physics.vector.evaluation import Evaluation
 from jaxrl.physics.vector.parameters import Data, Parameters
 from jaxrl.physics.vector.readings import c_rays, derived
+from jaxrl.physics.vector.solver.conditioning import Rounding
 
 _STATE = ("qpos", "qvel", "act", "qacc_warmstart")
 _FIXED = ("mesh_", "hfield_")
@@ -82,9 +83,12 @@ def _program(
     start = start._replace(eq_active=array([active != 0 for active in start.eq_active]))
     candidates, outputs = Candidates(m), Records(1, **{name: Field(shape) for name, shape in reads.items()})
     doubts = Doubts()
+    rounding = Rounding(m, doubts)
 
     def evaluate(is_last_step: Scalar, data: Data, stage: integration.Stage) -> Evaluation:
-        now = Evaluation(candidates, data, doubts)
+        now = Evaluation(candidates, data, rounding)
+        with when(is_last_step & stage.is_last):
+            rounding.check(now.pose, now.inertias)
         for name, shape in reads.items():
             with when(is_last_step & where(derived.is_of_first_stage(m, name), stage.is_first, stage.is_last)):
                 value = derived.read(now, name, stage.earlier + now.qacc * stage.weight)

@@ -1,6 +1,6 @@
-"""Estimates how much of a linear solve is rounding, and puts a lane in doubt if that would show.
+"""Estimates how much of a step is rounding, and puts a lane in doubt if that would show.
 
-Each pivot of the factorisation is the inertia that a joint feels with all below it free. It is what remains of much
+Each pivot of a factorisation is the inertia that a joint feels with all below it free. It is what remains of much
 larger sums: the inertia of the links below, and the stiffness of their contacts, which grows as friction falls. The
 sums' size over the pivot is the solve's *growth*, and the pivot's relative error is about that many roundings.
 """
@@ -10,10 +10,11 @@ from collections.abc import Callable
 import mujoco
 import numpy as np
 
-from jaxrl.compiler.lanes import GRAPH, Array, Scalar, is_zero, largest, negate, smallest, zeros
+from jaxrl.compiler.lanes import GRAPH, Array, Scalar, is_zero, largest, maximum, negate, smallest, where, zeros
+from jaxrl.compiler.memory import Buffer, Variable
 from jaxrl.physics.vector.doubts import Cause, Doubts
 from jaxrl.physics.vector.inertia import Inertia
-from jaxrl.physics.vector.kinematics import WORLD, Pose
+from jaxrl.physics.vector.kinematics import WORLD, Pose, links
 from jaxrl.physics.vector.parameters import Parameters, tidied
 
 _HOPELESS = 0.05
@@ -22,50 +23,71 @@ _ALLOWED = 3e-3
 """The estimate of a step's error that is allowed. The true error is mostly under a tenth of the estimate."""
 
 
-def sums(pose: Pose, inertias: list[Inertia], of_contacts: Callable[[int], Array]) -> Array:
-    """Returns the size of what is summed into each pivot. `of_contacts` gives a link's linear and angular stiffness."""
-    linear, angular, sizes = zeros(len(inertias)), zeros(len(inertias)), zeros(len(inertias))
-    slides, reaches = [is_zero(dof.axis[:3]) for dof in pose.dofs], _reaches(pose.m.source)
-    for link, dof in reversed(list(enumerate(pose.dofs))):
-        pushing, turning = of_contacts(link)
-        linear[link] += inertias[link].mass + pushing
-        angular[link] += inertias[link].spread + turning
-        sizes[link] = linear[link] if slides[link] else angular[link]
-        if dof.parent != WORLD:
-            linear[dof.parent] += linear[link]
-            reach = dof.offset @ dof.offset if slides[link] or slides[dof.parent] else reaches[link]
-            angular[dof.parent] += angular[link] + linear[link] * reach
-    return sizes
+class Rounding:
+    """Keeps the extremes of all the solves in one call of the kernel, so that only its end pays for the estimate."""
+
+    def __init__(self, m: Parameters, doubts: Doubts) -> None:
+        self.m, self.doubts = m, doubts
+        self._mobilities, self._growth, self._acceleration = Variable(zeros(m.nv)), Variable(0.0), Variable(0.0)
+        self._stiffness = Buffer(m.nv + 1)
+        """For the world and then for each link, the most that its contacts with one other link have had."""
+        for place in range(m.nv + 1):
+            self._stiffness[place] = 0.0
+
+    def note_contacts(self, link: Scalar, stiffness: Scalar) -> None:
+        self._stiffness[link + 1] = maximum(self._stiffness[link + 1], stiffness)
+
+    def note_solve(self, lanes: Scalar, mobilities: Array, growth: Scalar) -> None:
+        """A mobility is one over a pivot, and is huge if rounding has made it negative. `growth` is of other sums."""
+        self._mobilities.value = maximum(self._mobilities.value, where(lanes, abs(mobilities), 0.0))
+        if not is_zero(growth):
+            self._growth.value = maximum(self._growth.value, where(lanes, growth, 0.0))
+
+    def note_acceleration(self, size: Scalar) -> None:
+        self._acceleration.value = maximum(self._acceleration.value, size)
+
+    def check(self, pose: Pose, inertias: list[Inertia], lanes: Scalar = True) -> None:
+        """Doubts those of the `lanes` in which rounding would show.
+
+        As in `physics/reference.py`, an error counts against one plus the largest change of a velocity. Bodies that are
+        lighter than the model's are allowed less, since the constraints toss them about and so magnify it.
+        """
+        growth = maximum(self._growth.value, largest(self._sums(pose, inertias) * self._mobilities.value))
+        error, change = growth * _epsilon(), self._acceleration.value * self.m.opt.timestep
+        is_accurate = (error < _HOPELESS) & (error * change < (1 + change) * (lightness(self.m) * _ALLOWED))
+        # Implicit damping may take nearly all of a huge change back, and leave its last digit.
+        is_accurate &= change < _ALLOWED / 10 / _epsilon()
+        self.doubts.note(Cause.CONDITIONING, lanes & negate(is_accurate))
+
+    def _sums(self, pose: Pose, inertias: list[Inertia]) -> Array:
+        """Returns the size of what is summed into each pivot."""
+        linear, angular, sizes = zeros(len(inertias)), zeros(len(inertias)), zeros(len(inertias))
+        slides, (to_parent, to_geoms) = [is_zero(dof.axis[:3]) for dof in pose.dofs], _levers(self.m.source)
+        for link, dof in reversed(list(enumerate(pose.dofs))):
+            stiffness = self._stiffness[link + 1]
+            linear[link] += inertias[link].mass + stiffness
+            angular[link] += inertias[link].spread + stiffness * to_geoms[link]
+            sizes[link] = linear[link] if slides[link] else angular[link]
+            if dof.parent != WORLD:
+                lever = dof.offset @ dof.offset if slides[link] or slides[dof.parent] else to_parent[link]
+                linear[dof.parent] += linear[link]
+                angular[dof.parent] += angular[link] + linear[link] * lever
+        return sizes
 
 
-def _reaches(model: mujoco.MjModel) -> np.ndarray:
-    """Returns the squared distance of each joint from its parent, which only a slide changes."""
-    data = mujoco.MjData(model)
+def _levers(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the squared distances from each joint to its parent and to its geoms' ends, at the reference pose."""
+    data, to_geoms = mujoco.MjData(model), np.zeros(model.nv + 1)  # The last is the world's.
     mujoco.mj_kinematics(model, data)
-    anchors = data.xanchor[model.dof_jntid]
-    return tidied(((anchors - anchors[model.dof_parentid]) ** 2).sum(axis=1))
+    anchors, owners = data.xanchor[model.dof_jntid], np.array(links(model))[model.geom_bodyid]
+    ends = np.linalg.norm(data.geom_xpos - anchors[owners], axis=1) + model.geom_rbound
+    np.maximum.at(to_geoms, owners, ends**2 * _can_touch(model))
+    return tidied(((anchors - anchors[model.dof_parentid]) ** 2).sum(axis=1)), to_geoms
 
 
-def growth(sizes: Array, mobilities: Array) -> Scalar:
-    """A mobility is one over a pivot. One that rounding has made negative is also huge."""
-    return largest(abs(sizes * mobilities))
-
-
-def is_usable(growth: Scalar) -> Scalar:
-    return growth < _HOPELESS / _rounding()
-
-
-def check(m: Parameters, growth: Scalar, acceleration: Scalar, doubts: Doubts) -> None:
-    """Doubts the lanes in which rounding would show in a step, given the largest `acceleration` of each.
-
-    As in `physics/reference.py`, an error counts against one plus the largest change of a velocity. Bodies that are
-    lighter than the model's get less, since the constraints toss them about and so magnify it in the next substeps.
-    """
-    change = acceleration * m.opt.timestep
-    is_accurate = growth * change < (1 + change) * (lightness(m) * (_ALLOWED / _rounding()))
-    # Implicit damping may take nearly all of a huge change back, and leave its last digit.
-    is_accurate &= change < _ALLOWED / 10 / _rounding()
-    doubts.note(Cause.CONDITIONING, negate(is_usable(growth) & is_accurate))
+def _can_touch(model: mujoco.MjModel) -> np.ndarray:
+    listed = np.isin(np.arange(model.ngeom), [model.pair_geom1, model.pair_geom2])
+    return listed | ((model.geom_contype | model.geom_conaffinity) != 0)
 
 
 def lightness(m: Parameters) -> Scalar:
@@ -87,5 +109,5 @@ def lightness(m: Parameters) -> Scalar:
     return smallest(shares)
 
 
-def _rounding() -> float:
+def _epsilon() -> float:
     return float(np.finfo(np.float64 if GRAPH.get().double else np.float32).eps)

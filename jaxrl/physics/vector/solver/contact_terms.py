@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.compiler.graph import BOOL, INDEX
-from jaxrl.compiler.lanes import Array, array, is_zero, maximum, sqrt, where, zeros
+from jaxrl.compiler.lanes import Array, Scalar, array, is_zero, maximum, sqrt, where, zeros
 from jaxrl.compiler.memory import Field, Records
 from jaxrl.physics.vector import rows
 from jaxrl.physics.vector.algebra import cross, spatial
@@ -68,12 +68,11 @@ def terms(m: Parameters, contact: Any, condim: int, origin: Array, velocity: Arr
     }
 
 
-def sizes(m: Parameters, terms: dict[str, Any], arm: Array) -> Array:
-    """Returns a sticking contact's stiffness along its normal plus a tangent, and that times the `arm` squared."""
+def size(m: Parameters, terms: dict[str, Any]) -> Scalar:
+    """Returns a sticking contact's stiffness along its normal, plus that along a tangent."""
     normal, *others = terms["scales"]
     along, across = (2 * len(others), 2) if others and not is_elliptic(m) else (1, 1)
-    linear = terms["stiffness"] * (along * normal**2 + across * sum(scale**2 for scale in others[:1]))
-    return array([linear, linear * (arm @ arm)])
+    return terms["stiffness"] * (along * normal**2 + across * sum(scale**2 for scale in others[:1]))
 
 
 def law(m: Parameters, constraint: Any, condim: int) -> laws.Law:

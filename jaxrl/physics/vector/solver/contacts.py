@@ -21,6 +21,7 @@ from jaxrl.physics.vector.collision.candidates import Candidates
 from jaxrl.physics.vector.kinematics import WORLD
 from jaxrl.physics.vector.motion import Motions
 from jaxrl.physics.vector.solver import contact_terms, laws
+from jaxrl.physics.vector.solver.conditioning import Rounding
 from jaxrl.physics.vector.solver.coupled_system import CoupledSystem
 from jaxrl.physics.vector.solver.paths import Paths
 from jaxrl.physics.vector.solver.ties import Tie
@@ -46,8 +47,9 @@ class Contact(NamedTuple):
 class Contacts:
     """The contacts of one pose. `coupled` marks the lanes that have one between two moving links, other than a tie."""
 
-    def __init__(self, candidates: Candidates, velocities: Motions) -> None:
+    def __init__(self, candidates: Candidates, velocities: Motions, rounding: Rounding) -> None:
         self.pose, self.m, self.candidates = velocities.pose, candidates.m, candidates
+        self._rounding = rounding
         self.slots, link_pairs = candidates.collide(self.pose), candidates.link_pairs
         self.elliptic = contact_terms.is_elliptic(self.m)
         self._grounded = {high: number for number, (low, high) in enumerate(link_pairs) if low == WORLD}
@@ -55,14 +57,9 @@ class Contacts:
         self._links = sorted({link for both in link_pairs for link in both})
         self._members = Table([[self._links.index(link) for link in both] for both in link_pairs])
         self._origins = Table([self.pose.origin(link) for link in self._links])
-        self._sums = Records(len(link_pairs), stiffness=Field((21,)), wrench=Field((6,)), sizes=Field((2,)))
+        self._sums = Records(len(link_pairs), stiffness=Field((21,)), wrench=Field((6,)))
         for number in count(len(self._grounded)):
-            self._sums.write(number, stiffness=0.0, wrench=0.0, sizes=0.0)
-        self._joined = {link for both in link_pairs if WORLD not in both for link in both}
-        self._mutual = Records(len(self._links), sizes=Field((2,), changing=True))
-        """For each link, the `contact_terms.sizes` of its contacts with other moving links."""
-        for number in count(len(self._links) if self._joined else 0):
-            self._mutual[number].sizes = 0.0
+            self._sums.write(number, stiffness=0.0, wrench=0.0)
         self._constraints = {
             condim: contact_terms.records(self.slots.capacity, condim) for condim in candidates.condims
         }
@@ -98,12 +95,13 @@ class Contacts:
         Returns the lanes that have a contact between moving links, of one of the condims in `coupling`.
         """
         table, coupled = self._table(velocities), Variable(False)
+        links = Table(self.candidates.link_pairs)
         for pair in count(len(self.candidates.link_pairs)):
             chains = {condim: self.candidates.chain(pair, condim) for condim in self._constraints}
             with when(functools.reduce(operator.or_, map(self.slots.is_used, chains.values()))):
                 start = {condim: counter.value for condim, counter in self._counts.items()}
                 origin, velocity = self._origins[self._members[pair][1]], self._relative(table, pair)
-                sizes = Variable(zeros(2))
+                stiffness = Variable(0.0)
                 for condim, chain in chains.items():
                     for slot in self.slots.each(chain):
                         index = self._counts[condim].value
@@ -112,28 +110,15 @@ class Contacts:
                             index, slot=slot, pair=pair, number=index - start[condim], old=0.0, **terms
                         )
                         self._counts[condim].value = index + 1
-                        sizes.value += contact_terms.sizes(self.m, terms, self.slots.contacts[slot].pos - origin)
+                        stiffness.value += contact_terms.size(self.m, terms)
                         if condim in coupling:
                             coupled.value |= terms["active"] & (pair >= len(self._grounded))
-                self._keep_sizes(pair, sizes.value)
+                for link in links[pair]:
+                    self._rounding.note_contacts(link, stiffness.value)
                 stop = [counter.value for counter in self._counts.values()]
                 self._touching.write(self._touching_count.value, pair=pair, start=list(start.values()), stop=stop)
                 self._touching_count.value += 1
         return coupled.value if coupling else False
-
-    def _keep_sizes(self, pair: Scalar, sizes: Array) -> None:
-        self._sums[pair].sizes = sizes
-        if self._joined:
-            with when(pair >= len(self._grounded)):
-                low, high = self._members[pair]
-                between = self._origins[high] - self._origins[low]
-                self._mutual[high].sizes += sizes
-                self._mutual[low].sizes += sizes + array([0.0, sizes[0] * (between @ between)])
-
-    def sizes_on(self, link: int) -> Array:
-        """Returns about how stiff all of a link's contacts are, against moving it and against turning it."""
-        sizes = self._sums[self._grounded[link]].sizes if link in self._grounded else zeros(2)
-        return sizes + self._mutual[self._links.index(link)].sizes if link in self._joined else sizes
 
     def _of_pair(self, number: Scalar) -> Iterator[tuple[Any, laws.Law]]:
         for side, (condim, records) in enumerate(self._constraints.items()):

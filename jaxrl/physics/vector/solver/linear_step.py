@@ -12,11 +12,12 @@ Each lane takes the way that its own constraints ask for, so its result never de
 from collections.abc import Callable, Iterator
 
 from jaxrl.compiler.control import when
-from jaxrl.compiler.lanes import Array, Scalar, is_zero, maximum, negate, where, zeros
-from jaxrl.compiler.memory import Buffer, Variable
+from jaxrl.compiler.lanes import Array, Scalar, is_zero, largest, negate, where, zeros
+from jaxrl.compiler.memory import Buffer
 from jaxrl.physics.vector.inertia import Inertia
 from jaxrl.physics.vector.kinematics import Pose
-from jaxrl.physics.vector.solver import conditioning, ties
+from jaxrl.physics.vector.solver import ties
+from jaxrl.physics.vector.solver.conditioning import Rounding
 from jaxrl.physics.vector.solver.contacts import Contacts
 from jaxrl.physics.vector.solver.coupled_system import CoupledSystem
 from jaxrl.physics.vector.solver.paths import Paths
@@ -34,9 +35,6 @@ class LinearStep:
         self, pose: Pose, inertias: list[Inertia], extra: Entries, lists: list[RowList], contacts: Contacts | None
     ) -> None:
         self.pose, self.inertias, self.extra, self.contacts = pose, inertias, extra, contacts
-        self._sums = conditioning.sums(pose, inertias, contacts.sizes_on if contacts else lambda _: zeros(2))
-        self.growth = Variable(0.0)
-        """The growth of each lane's last solve, as `conditioning` defines it."""
         self.lists = [rows for rows in lists if rows.width > 1]
         self.paths = Paths(pose, contacts.candidates.link_pairs if contacts else [])
         couplings = [dofs for rows in self.lists for dofs in rows.couplings]
@@ -72,7 +70,9 @@ class LinearStep:
         if self.contacts:
             yield from self.contacts.ties(self.paths)
 
-    def solve(self, on_joint: Callable[[int], tuple[Scalar, Scalar]], lanes: Scalar, qacc: Buffer) -> None:
+    def solve(
+        self, on_joint: Callable[[int], tuple[Scalar, Scalar]], lanes: Scalar, qacc: Buffer, rounding: Rounding | None
+    ) -> None:
         """Stores the accelerations in the given lanes. `on_joint` gives a joint's own stiffness and its force."""
 
         def load(link: int) -> tuple[Array, Array, Scalar, Scalar]:
@@ -80,8 +80,7 @@ class LinearStep:
             own, force = on_joint(link)
             return self.inertias[link].matrix() + stiffness, wrench, own + self.extra.get((link, link), 0.0), force
 
-        def keep(values: Array, growth: Scalar, mask: Scalar) -> None:
-            self.growth.value = where(mask, growth, self.growth.value)
+        def keep(values: Array, mask: Scalar) -> None:
             for dof, value in enumerate(values):
                 qacc[dof] = where(mask, value, qacc[dof])
 
@@ -90,13 +89,16 @@ class LinearStep:
             with when(True if is_zero(self.coupled) else along_trees):
                 tree = TreeSystem(self.pose, load)
                 free, growth = self.ties.applied_to(tree) if self.ties else (tree.free, 0.0)
-                growth = maximum(growth, conditioning.growth(self._sums, tree.mobilities))
-                keep(tree.accelerations(free), growth, along_trees)
+                keep(tree.accelerations(free), along_trees)
+                if rounding:  # A lane that is done has the same pivots as in its last round.
+                    rounding.note_solve(negate(self.coupled), tree.mobilities, growth)
         if not is_zero(self.coupled):
             with when(lanes & self.coupled):
                 self.system.restart(map(on_joint, range(len(self.pose.dofs))))
                 for constraints in self._joining:
                     constraints.add_to(self.system)
-                sums = self._sums + self.system.diagonal()
-                solved = self.system.solve()
-                keep(solved, conditioning.growth(sums, self.system.mobilities()), lanes & self.coupled)
+                diagonal = self.system.diagonal()
+                keep(self.system.solve(), lanes & self.coupled)
+                if rounding:
+                    mobilities = self.system.mobilities()
+                    rounding.note_solve(lanes & self.coupled, mobilities, largest(abs(diagonal * mobilities)))

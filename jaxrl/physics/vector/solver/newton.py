@@ -17,15 +17,18 @@ from typing import Any
 from jaxrl.compiler.control import count, leave_unless, when
 from jaxrl.compiler.lanes import GRAPH, Array, Scalar, array, clip, is_zero, largest, minimum, where
 from jaxrl.compiler.memory import Buffer, Variable
-from jaxrl.physics.vector.doubts import Cause, Doubts
+from jaxrl.physics.vector.doubts import Cause
 from jaxrl.physics.vector.inertia import Inertia
 from jaxrl.physics.vector.kinematics import Pose
 from jaxrl.physics.vector.rows import Row
 from jaxrl.physics.vector.solver import conditioning, laws, line_search, row_lists
+from jaxrl.physics.vector.solver.conditioning import Rounding
 from jaxrl.physics.vector.solver.contacts import Contacts
 from jaxrl.physics.vector.solver.linear_step import Entries, LinearStep
 
 MOST_ROUNDS = 500
+_ROUND_OF_DOUBT = 16
+"""A lane that still goes on here gives up if rounding is the cause."""
 _WHOLE_STEPS, _WHOLE_STEPS_WITH_CONES = 8, 2
 _TOLERANCE, _TOLERANCE_IN_DOUBLE, _LOOSEST = 1e-5, 1e-8, 1e-3
 """The misfit that is allowed, as a share of the largest acceleration. Rounding can make a constraint that barely pushes
@@ -48,20 +51,20 @@ class Solver:
         self._lightness = conditioning.lightness(pose.m)
         """A misfit is a force times an `invweight` of the model. That force moves a lighter env further."""
 
-    def unconstrained(self, force: Array) -> Array:
+    def unconstrained(self, force: Array, rounding: Rounding | None = None) -> Array:
         qacc = Buffer(len(force))
-        self.linear.solve(lambda dof: (0.0, force[dof]), True, qacc)
+        self.linear.solve(lambda dof: (0.0, force[dof]), True, qacc, rounding)
         return array([qacc[dof] for dof in range(len(force))])
 
-    def solve(self, force: Array, guess: Array, doubts: Doubts) -> Array:
+    def solve(self, force: Array, guess: Array, rounding: Rounding) -> Array:
         """Returns qacc. The first round takes the constraints as they would be at the accelerations `guess`.
 
         Lanes that are in doubt already take no rounds.
         """
-        m, growth = self.linear.pose.m, self.linear.growth
+        doubts = rounding.doubts
         if not self.lists and not self.contacts:
-            free = self.unconstrained(force)
-            conditioning.check(m, growth.value, largest(abs(free)), doubts)
+            free = self.unconstrained(force, rounding)
+            rounding.note_acceleration(largest(abs(free)))
             return free
         if self.contacts:
             doubts.note(Cause.ROOM, self.contacts.slots.overflowed.value)
@@ -78,12 +81,15 @@ class Solver:
         unsolved = Variable(doubts.is_sound)
         for number in count(MOST_ROUNDS):
             going = unsolved.value & ((number == 0) | self._misfits(qacc, size, number))
-            unsolved.value = going = going & conditioning.is_usable(growth.value)
+            unsolved.value = going
             leave_unless(going)
             if self.contacts:
                 with when(number == 0):
                     self.contacts.guess()
             step = Variable(where(going, 1.0, 0.0))
+            with when(number == _ROUND_OF_DOUBT):
+                rounding.check(self.linear.pose, self.linear.inertias, going)
+                unsolved.value &= doubts.is_sound
             with when(number >= whole_steps - 1):
                 step.value = line_search.step(self._each, going, number >= whole_steps, (number & 15) == 15)
             for dof in on_rows:
@@ -93,11 +99,11 @@ class Solver:
                 rows.linearise(step.value, predicts, diagonal, forces)
             if self.contacts:
                 self.contacts.linearise(step.value)
-            self.linear.solve(on_joint, going, qacc)
+            self.linear.solve(on_joint, going, qacc, rounding)
         if self.contacts:
             self.contacts.remember()
         doubts.note(Cause.CONVERGENCE, unsolved.value)
-        conditioning.check(m, growth.value, self._largest.value, doubts)
+        rounding.note_acceleration(self._largest.value)
         return array([qacc[dof] for dof in range(size)])
 
     def _misfits(self, qacc: Buffer, size: int, number: Scalar) -> Scalar:
