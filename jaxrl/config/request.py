@@ -54,6 +54,8 @@ class Request:
     """The keys that came from the command line or a call, and not from a file. None stands for all."""
     is_winner: bool = False
     """Whether the file is a search's best.yaml, whose settings the user has not chosen."""
+    unchosen: frozenset[str] = frozenset()
+    """The keys that an object from another run has brought along."""
 
     @classmethod
     def read(
@@ -108,7 +110,7 @@ class Request:
         """Returns whether the user gave a setting, and no preset, stored run or search."""
         if key in sweeps.listed_keys(self.values):
             key = LISTED
-        is_theirs = not self.is_winner or self.typed is None or key in self.typed
+        is_theirs = key not in self.unchosen and (not self.is_winner or self.typed is None or key in self.typed)
         return key in self.values and is_theirs and all(key in origin.given for origin in self.origins)
 
     def first(self, key: str) -> Any:

@@ -60,7 +60,7 @@ class Configurable:
         """Returns a copy with some fields changed."""
         changed = copy.copy(self)
         changed._note_given(values)
-        vars(changed).update(values)
+        vars(changed).update(values, _built=unchosen(self).difference(values))
         changed.__post_init__()
         return changed
 
@@ -91,9 +91,10 @@ def given_settings(instance: Configurable) -> dict[str, Any]:
     return options.escaped(given, ["name"])
 
 
-def is_resolved(instance: Configurable) -> bool:
-    """Returns whether a run made the instance, or it is a copy of all of another's. Its values are then no choices."""
-    return "_built" in vars(instance) or vars(instance)["_given"].issuperset(settings_of(type(instance)))
+def unchosen(instance: Configurable) -> frozenset[str]:
+    """Returns the settings that a run has filled in, or all if the instance is a copy of all of another's."""
+    every = frozenset(settings_of(type(instance)))
+    return vars(instance).get("_built", every if vars(instance)["_given"] >= every else frozenset())
 
 
 def stored_settings(instance: Configurable) -> dict[str, Any]:
@@ -142,7 +143,7 @@ def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[st
         else:
             raise ConfigError(f"{prefix}{name} has no settings of its own: give it whole, as {prefix}{name}=VALUE")
     built = source.replace(**parsed) if parsed else copy.copy(source)
-    vars(built)["_built"] = True
+    vars(built)["_built"] = frozenset(settings_of(type(built)))
     return built
 
 

@@ -101,7 +101,7 @@ def _asked(population: Population, request: Request, keys: Iterable[str]) -> lis
 
 
 def _restates(request: Request, key: str, part: Any, preset: Mapping[str, Any]) -> bool:
-    """Returns whether a file, or a copy of another run's object, only has the value that the setting has anyway."""
+    """Returns whether a file only has the value that the setting has anyway."""
     if request.typed is None or key in request.typed:
         return False
     if "." not in key:

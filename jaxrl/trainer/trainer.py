@@ -61,8 +61,8 @@ class Trainer:
         flat_settings = sources.flatten(settings)
         sweep, listed = _with_names_for_objects(sweep, flat_settings)
         request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep}, config)
-        restated = {*_restated(given_env, env_values), *_restated(given_algo, algo_values)} - set(flat_settings)
-        request = dataclasses.replace(request, typed=frozenset(request.typed or ()) - restated)
+        unchosen = {*_unchosen("env", given_env), *_unchosen("algo", given_algo)} - set(flat_settings)
+        request = dataclasses.replace(request, unchosen=frozenset(unchosen))
         resumed = None if request.get("resume") in ("", "auto") else destination(request, None)
         self._planner = Planner(request, UserObjects(given_env, given_algo, listed), resumed)
         self.algo: Algorithm = self._first.algo
@@ -111,9 +111,10 @@ class Trainer:
         return self._plan.populations[0]
 
 
-def _restated(given: Any, values: sources.Flat) -> Iterable[str]:
+def _unchosen(kind: str, given: Any) -> Iterable[str]:
     """Returns the keys of an object such as another trainer's `algo`, whose values the user has not chosen."""
-    return values if isinstance(given, configurable.Configurable) and configurable.is_resolved(given) else ()
+    names = configurable.unchosen(given) if isinstance(given, configurable.Configurable) else ()
+    return (f"{kind}.{name}" for name in names)
 
 
 def _with_names_for_objects(sweep: Any, settings: sources.Flat) -> tuple[Any, tuple[UserObjects, ...]]:

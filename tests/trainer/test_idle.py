@@ -309,6 +309,13 @@ def test_pixels_that_no_byte_holds_end_a_run_and_whole_floats_do_not():
             train(pixel)
 
 
+def test_another_trainers_algorithm_is_taken_whole_but_for_what_is_replaced_in_it():
+    algo = jaxrl.Trainer("hopper").algo
+    assert jaxrl.Trainer("cartpole", algo.replace(epochs=3)).algo.scale_actions
+    with pytest.raises(jaxrl.ConfigError, match=r"algo\.kl_target has no effect"):
+        jaxrl.Trainer("hopper", algo.replace(kl_target=0.5))
+
+
 def test_no_run_ends_within_its_warm_up():
     assert jaxrl.Trainer("pendulum", "sac", total_steps=600).algo.learning_starts == 300
     assert jaxrl.Trainer("pendulum", "sac", preset="parity", total_steps=600).algo.learning_starts == 1000

@@ -13,6 +13,7 @@ ppo:
       normalize_obs: true
       normalize_reward: true
       scale_actions: true
+      cap_outliers: true
   unlisted-cpu:
     # For an env that has no section below. experiments/general.py sets it beside the settings above.
     algo: {precondition: true, epochs: 2, lr: 2e-3}
