@@ -1,4 +1,7 @@
-"""Redoes in C MuJoCo the steps that `simd` has doubts about, counts them, and tells when they cost much time."""
+"""Redoes in C MuJoCo the steps that `simd` has doubts about, and tells when they cost much time.
+
+It also keeps the process's count of such steps, to which `warp` adds its own.
+"""
 
 import collections
 import contextlib

@@ -134,8 +134,8 @@ def _rate_of_move(m: Parameters, move: Array, qvel: Array, doubts: Doubts) -> Ar
     for _, start in _rotations(m):
         rotation, spin = move[start : start + 3], qvel[start : start + 3]
         square, twist = rotation @ rotation, cross(rotation, spin)
-        # The series of (1 − (x/2) cot(x/2)) / x², good to float32 for up to a radian in one step.
         doubts.note(Cause.SPIN, square > 1)
+        # The series of (1 − (x/2) cot(x/2)) / x², good to float32 for up to a radian in one step.
         factor = 1 / 12 + square * (1 / 720 + square * (1 / 30240 + square / 1209600))
         rate[start : start + 3] += twist * 0.5 + cross(rotation, twist) * factor
     return rate

@@ -68,7 +68,7 @@ def build(
             double=double,
             target=target,
             imports={c_colliders.POOL: Import(digest, pool), c_rays.SCENE: Import(digest, scene)},
-            redo=Redo(repr((digest, substeps)), redoing.InC(model, given, reads, substeps)),
+            redo=Redo(identity.decode(), redoing.InC(model, given, reads, substeps)),
         )
     except compiler.Unsupported as error:
         raise UnsupportedModel(str(error)) from None
