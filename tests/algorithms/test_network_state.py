@@ -209,7 +209,8 @@ def test_the_state_is_averaged_over_devices():
 @pytest.mark.slow
 def test_a_run_with_state_and_its_own_critics_is_stored_resumed_and_exported(tmp_path):
     onnxruntime, here = pytest.importorskip("onnxruntime"), __name__
-    algo = jaxrl.SAC(network=Normed("SAC", 0.1), critic=f"{here}:NormedCritic", num_critics=3, **SMALL)
+    small = {name: value for name, value in SMALL.items() if name != "hidden"}
+    algo = jaxrl.SAC(network=Normed("SAC", 0.1), critic=f"{here}:NormedCritic", num_critics=3, **small)
     sizes = {"preset": "sb3", "num_envs": 2, "num_devices": 2, "eval_episodes": 2}
     whole = jaxrl.Trainer(Steady(), algo, total_steps=64, **sizes).run()
     jaxrl.Trainer(Steady(), algo, total_steps=32, **sizes).run(tmp_path / "run")

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 
 import jaxrl
 from jaxrl import tasks
+from jaxrl.envs import terrain
 from tests.envs.isaac_lab.replay import assert_terms, play, rotation
 from tests.envs.isaac_lab.test_g1 import ground
 from tests.physics.play import STATE
@@ -135,7 +136,7 @@ def test_rough_ground_has_mujocos_heights_and_a_curriculum():
 @pytest.mark.parametrize("name", ["go1-flat", "go1-rough", "g1-flat", "g1-rough"])
 def test_the_mirror_is_what_a_mirrored_robot_observes(name):
     task, envs = play(name, steps=20, envs=8)
-    flip, height = np.float32([1, -1, 1]), tasks.Terrain.height
+    flip, height = np.float32([1, -1, 1]), terrain._height_at
     for data in (steps[-1].before.data for steps in envs):
         qpos = [data.qpos[:3] * flip, data.qpos[3:7] * np.float32([1, -1, 1, -1]), task.mirror_action(data.qpos[7:])]
         qvel = [data.qvel[:3] * flip, -data.qvel[3:6] * flip, task.mirror_action(data.qvel[6:])]
@@ -151,7 +152,7 @@ def test_the_mirror_is_what_a_mirrored_robot_observes(name):
         physics = data.physics._replace(qpos=jnp.concatenate(qpos), qvel=jnp.concatenate(qvel))
         expected = task.mirror_obs(task.observe(data))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tasks.Terrain, "height", lambda self, at: height(self, at * flip[: at.shape[-1]]))
+            patch.setattr(terrain, "_height_at", lambda heights, x, y: height(heights, x, -y))
             actual = task.observe(data.replace(physics=physics, notes=notes))
         for key in expected:
             np.testing.assert_allclose(actual[key], expected[key], atol=1e-3)
