@@ -52,7 +52,6 @@ def test_one_env_and_nested_batches_agree_bit_for_bit(physics, play):
     np.testing.assert_array_equal(physics.step(*jax.tree.map(lambda x: x[20], play))[0].qvel, flat.qvel[20])
 
 
-@pytest.mark.redoes(1)
 def test_a_broken_env_stays_broken_silently_and_alone(physics, play, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     state, ctrl = jax.tree.map(np.copy, play)

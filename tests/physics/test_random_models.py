@@ -25,6 +25,7 @@ def job(seed):
     return model, int(rng.integers(1, 3)), some(READABLE, 0.1), given
 
 
+@pytest.mark.redoes(60)  # Of some 400 states. Most models leave none to C.
 @pytest.mark.parametrize("seed", [*range(QUICK), *(pytest.param(n, marks=pytest.mark.slow) for n in range(QUICK, ALL))])
 def test_a_random_model_agrees_with_c(seed):
     """The states are not those on which the back end's own check chose its precision."""

@@ -161,7 +161,6 @@ def test_a_box_whose_sides_are_parallel_to_the_walls_of_the_prisms(ground):
     assert outcome.left_to_c.mean() < 0.5
 
 
-@pytest.mark.redoes(1)
 def test_more_contacts_with_a_height_field_than_c_has_room_for_are_left_to_c():
     model = poses.model('type="hfield" hfield="ground"', 'type="cylinder" size=".25 .05"', 0, "steps")
     model.hfield_data = 0
