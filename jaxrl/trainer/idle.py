@@ -32,8 +32,6 @@ def check(plan: Plan, request: Request, among: Collection[str] | None = None) ->
     """Refuses a key of the `request` that has no effect on any member. `among` are the keys that a resume changes."""
     keys = _given(request, among)
     _refuse(reasons for population in plan.populations for reasons in _declared(population, request, keys))
-    if "pbt.every" in keys and request.pbt.every >= (steps := max(one.total_steps for one in plan.populations)):
-        _refuse([{"pbt.every": f"on a run of only {steps:,} steps: lower it, or raise total_steps"}])
     for population in plan.populations:
         own_classes.check(population.unplaced_env, type(population.algo), new=not request.origins)
 

@@ -225,11 +225,6 @@ def test_a_setting_that_is_only_looked_up_in_kwargs_is_taken(make, key):
     jaxrl.Trainer(functools.partial(make, **{key: True}))
 
 
-def test_pbt_that_would_come_after_the_end_is_refused():
-    with pytest.raises(jaxrl.ConfigError, match=r"pbt\.every has no effect on a run of only"):
-        jaxrl.Trainer(Steady, total_steps=1e4, **{"pbt.every": 1e6, "algo.lr": "1e-3,1e-4"})
-
-
 def test_a_stored_run_keeps_the_env_that_swallowed_its_stack(tmp_path):
     (tmp_path / "config.yaml").write_text(f"format: 3\nenv: {{name: '{__name__}:careless', frame_stack: 4}}")
     (tmp_path / "metrics.jsonl").touch()
