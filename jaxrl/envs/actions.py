@@ -89,6 +89,11 @@ def takes_integers(space: spaces.Space) -> bool:
     return not isinstance(space, spaces.Box) or _is_integer_box(space)
 
 
+def type_of(space: spaces.Space) -> jax.ShapeDtypeStruct:
+    """Returns the shape and type of one action, as a JAX env's `step` gets it."""
+    return jax.ShapeDtypeStruct(bounds(space)[0].shape, "int32" if takes_integers(space) else "float32")
+
+
 def choices(space: spaces.Space) -> tuple[int, ...]:
     """Returns how many values each entry of a discrete action has, or nothing for a continuous action."""
     low, high = bounds(space)

@@ -25,8 +25,7 @@ def check_interface(env: Env, new: bool = False) -> None:
     An observation may have entries that its space lacks only if the policy is not a `new` one.
     """
     layout, key = Layout.from_space(env.observation_space), jax.eval_shape(jax.random.key, 0)
-    shape, whole = actions.bounds(env.action_space)[0].shape, actions.takes_integers(env.action_space)
-    action = jax.ShapeDtypeStruct(shape, "int32" if whole else "float32")
+    action = actions.type_of(env.action_space)
     _traced("a space of the env", env, _read_spaces)
     state, first_obs = _pair(env, "reset", "(state, observation)", key)
     after, timestep = _pair(env, "step", "(state, jaxrl.TimeStep)", key, state, action)

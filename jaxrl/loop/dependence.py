@@ -35,8 +35,7 @@ def unread_by_env(env: Env, device: Any) -> set[str]:
 
     def episode(holder: dict[str, Env]) -> Any:
         envs, key = AutoReset(holder["env"], 1), jax.random.key(0)
-        low = actions.bounds(env.action_space)[0]
-        action = jnp.zeros((1, *low.shape), "int32" if actions.takes_integers(env.action_space) else "float32")
+        action = jnp.zeros_like(actions.type_of(env.action_space))[None]
         return (state := envs.reset(key)), envs.step(key, state, action)
 
     return _unread(episode, {"env": env}, device, "env.")

@@ -36,7 +36,7 @@ def differences(stored: Sequence[Fingerprint] | None, env: loading.AnyEnv, as_tr
 
     `as_trained` makes the env without those settings, or raises ConfigError. A run before format 4 has None stored.
     """
-    if stored is None or not (found := _compared(stored, env)):
+    if not stored or not (found := _compared(stored, env)):
         return []
     with contextlib.suppress(ConfigError):
         return _compared(stored, as_trained())
@@ -79,7 +79,7 @@ def warn_on_resume(plan: Plan, folder: RunFolder, trained: TrainedMembers) -> No
 
 
 def _compared(stored: Sequence[Fingerprint], env: loading.AnyEnv) -> list[str]:
-    if not stored or not (present := _models(env)):  # A `Simulator` under the user's own `jit` may go unseen.
+    if not (present := _models(env)):  # A `Simulator` under the user's own `jit` may go unseen.
         return []
     if len(present) != len(stored):
         return [f"the number of MuJoCo models was {len(stored)} and is {len(present)}"]
@@ -100,7 +100,7 @@ def _simulators(env: Any) -> list[Any]:
     """Returns the `Simulator`s that a step of a user's env calls. There is none unless their module was imported."""
     if is_ours(bare(env)) or not (module := sys.modules.get("jaxrl.physics.simulator")):
         return []
-    key, (action, _) = jax.random.key(0), actions.bounds(env.action_space)
+    key, action = jax.random.key(0), actions.type_of(env.action_space)
     with module.watched() as found:
-        jax.eval_shape(lambda: env.step(key, env.reset(key)[0], action))
+        jax.eval_shape(lambda action: env.step(key, env.reset(key)[0], action), action)
     return list(found)
