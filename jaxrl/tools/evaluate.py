@@ -243,7 +243,6 @@ def _check_spaces(policy: Policy, env: loading.AnyEnv, name: str) -> None:
         )
     if not policy.to_env.fits(env.action_space):
         low, high = np.array([policy.to_env.low, policy.to_env.high]).tolist()
-        older = f". A run of format 3 or before may need {former.ACTUATORS}=true" * isinstance(
-            wrapped.bare(env), MujocoTask
-        )
-        raise ConfigError(f"the policy acts from {low} to {high}, and {name} takes {env.action_space}: {fix}{older}")
+        if isinstance(wrapped.bare(env), MujocoTask):
+            fix += f". A run of format 3 or before may need {former.ACTUATORS}=true"
+        raise ConfigError(f"the policy acts from {low} to {high}, and {name} takes {env.action_space}: {fix}")

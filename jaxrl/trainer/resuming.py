@@ -19,8 +19,6 @@ from jaxrl.storage.records import MemberRecord
 from jaxrl.trainer import stored_config
 from jaxrl.trainer.plan import Plan, Population
 
-_MASKING = "algo.use_action_mask"
-
 
 def request(given: Request, folder: RunFolder | None) -> Request:
     """Returns the given settings, over those that are stored in `folder` if the run resumes one."""
@@ -38,8 +36,8 @@ def _as_trained(folder: RunFolder) -> Request:
     sections = before.values, *before.values.get(PINNED, ()), *sweeps.entries(before.values)
     off = [key for key in stored_config.OFF_IN_OLDER_RUNS if not any(key in one for one in sections)]
     is_older = int(sources.read(folder.path / "config.yaml").format) <= 3
-    if is_older and _MASKING not in off and _passed_over_its_mask(folder):
-        off.append(_MASKING)
+    if is_older and stored_config.MASKING not in off and _passed_over_its_mask(folder):
+        off.append(stored_config.MASKING)
     return before.overridden(dict.fromkeys(off, False))
 
 
