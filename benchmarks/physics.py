@@ -26,9 +26,10 @@ import scenes
 from mujoco import batch
 
 from jaxrl.compiler import Target
-from jaxrl.physics import backends, models, reference
+from jaxrl.physics import backends, models
 from jaxrl.physics.base import Physics, PhysicsState
-from jaxrl.physics.simd_backend import SimdPhysics
+from jaxrl.physics.check import reference
+from jaxrl.physics.simd.backend import SimdPhysics
 
 COLUMNS = "scene | play | back end | C, steps/s | ours | ratio | error: median | largest | excused | compiling, s | GB"
 

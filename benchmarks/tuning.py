@@ -26,7 +26,7 @@ import numpy as np
 import jaxrl
 from jaxrl.config.ranges import Range
 from jaxrl.machine import description, hardware
-from jaxrl.storage import statistics
+from jaxrl.scores import statistics
 
 ENVS = ("brax/reacher", "brax/inverted_double_pendulum", "gymnax/MountainCarContinuous-v0")
 """None has a preset of its own."""

@@ -14,7 +14,7 @@ import trials
 from trials import Record, Trial
 
 import jaxrl
-from jaxrl.storage import statistics
+from jaxrl.scores import statistics
 
 ENVS = (
     *("brax/reacher", "brax/inverted_double_pendulum", "brax/pusher"),

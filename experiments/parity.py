@@ -17,7 +17,7 @@ import trials
 from matplotlib.figure import Figure
 from trials import Record, Trial
 
-from jaxrl.storage import statistics
+from jaxrl.scores import statistics
 
 Estimate = tuple[float, float, float]
 

@@ -15,7 +15,7 @@ from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
 from jaxrl.machine.description import cores
 from jaxrl.physics.models import quietly
-from jaxrl.storage import statistics
+from jaxrl.scores import statistics
 
 RESULTS = Path(__file__).parent / "results"
 UNFINISHED = Path(__file__).parents[1] / "runs" / "unfinished-trials"

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from jaxrl.algorithms.td3 import TD3
     from jaxrl.config.errors import ConfigError
     from jaxrl.envs.base import Env, TimeStep
-    from jaxrl.envs.mujoco_task import MujocoTask
+    from jaxrl.envs.mujoco.mujoco_task import MujocoTask
     from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical, Point, SquashedGaussian
     from jaxrl.storage.stored import load
     from jaxrl.tools.check import check_env

@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.config.fields import setting
-from jaxrl.envs.hooks import hook
-from jaxrl.envs.rotations import about_z, to_body, to_world, yaw
-from jaxrl.envs.specs import add_floor, add_motors, add_servos, package_file, read_spec
-from jaxrl.envs.task_data import Data, Notes
-from jaxrl.envs.terrain import Terrain
+from jaxrl.envs.mujoco.hooks import hook
+from jaxrl.envs.mujoco.rotations import about_z, to_body, to_world, yaw
+from jaxrl.envs.mujoco.specs import add_floor, add_motors, add_servos, package_file, read_spec
+from jaxrl.envs.mujoco.task_data import Data, Notes
+from jaxrl.envs.mujoco.terrain import Terrain
 
 __all__ = [  # noqa: RUF022  # Each line has one subject.
     "hook", "setting", "Data", "Notes",

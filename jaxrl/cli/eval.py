@@ -67,7 +67,7 @@ def _figures(score: "Score") -> Iterator[str]:
 
 
 def _score_all(scorer: "Scorer", run: "StoredRun") -> None:
-    from jaxrl.storage import ranking
+    from jaxrl.scores import ranking
 
     records = run.members.records
     # Where no member has such a policy, the first one says why.

@@ -26,7 +26,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def _examine(file: str) -> dict[str, Any]:
     from jaxrl.machine import backend
-    from jaxrl.physics import backends, models, verification
+    from jaxrl.physics import backends, models
+    from jaxrl.physics.check import verification
 
     model = models.compiled(file)
     backend.silence()

@@ -90,7 +90,7 @@ def describe_hardware(hardware: Mapping[str, Any]) -> str:
 
 def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     """Yields a table and a verdict for each of a summary's `rankings`. `scored` are the summary's `members`."""
-    from jaxrl.storage.ranking import failures, swept_values
+    from jaxrl.scores.ranking import failures, swept_values
 
     numbers: dict[str, list[int]] = {}
     for number, member in enumerate(scored):
@@ -131,7 +131,7 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def _verdict(ranking: Mapping[str, Any]) -> str:
-    from jaxrl.storage.ranking import fewer_failures
+    from jaxrl.scores.ranking import fewer_failures
 
     first, second = ranking["settings"][:2]
     winner, runner_up = label(first["overrides"]), label(second["overrides"])

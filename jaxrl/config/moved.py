@@ -1,6 +1,6 @@
 """Where modules have gone whose paths a stored run or a command may name, as in `env=jaxrl.envs.lab.g1:G1Flat`."""
 
-_MOVED = {"jaxrl.envs.lab": "jaxrl.envs.tasks.isaac_lab"}
+_MOVED = {"jaxrl.envs.lab": "jaxrl.envs.tasks.isaac_lab", "jaxrl.envs.terrain": "jaxrl.envs.mujoco.terrain"}
 
 
 def current(module: str) -> str:

@@ -12,7 +12,7 @@ from jaxrl.envs import soundness
 from jaxrl.envs.base import Env, RepeatedStep, TimeStep
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.simulated import Simulated
-from jaxrl.envs.wrapped import bare
+from jaxrl.envs.wrappers.wrapped import bare
 
 
 class BatchState(struct.PyTreeNode):

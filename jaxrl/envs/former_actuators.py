@@ -17,9 +17,9 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting
 from jaxrl.config.former import ACTUATORS
 from jaxrl.configurable.tracing import is_ours
-from jaxrl.envs import driven
 from jaxrl.envs.base import Env
-from jaxrl.envs.mujoco_task import MujocoTask
+from jaxrl.envs.mujoco import driven
+from jaxrl.envs.mujoco.mujoco_task import MujocoTask
 from jaxrl.physics import models
 
 Install = Callable[[mujoco.MjSpec, driven.Plan], None]

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 import sys
 
-from jaxrl.envs import terrain
+from jaxrl.envs.mujoco import terrain
 from jaxrl.envs.tasks import isaac_lab
 
 for module in pkgutil.iter_modules(isaac_lab.__path__):

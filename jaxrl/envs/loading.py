@@ -14,11 +14,11 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting, literal, settings_of
 from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.config.settings import WrapperSettings
-from jaxrl.envs import wrapping
 from jaxrl.envs.adapters.host import Host
 from jaxrl.envs.adapters.host_env import HostBatch, HostEnv
 from jaxrl.envs.base import Env
 from jaxrl.envs.batched import AutoReset, Batched
+from jaxrl.envs.wrappers import wrapping
 
 AnyEnv = Env | HostEnv
 

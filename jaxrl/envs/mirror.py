@@ -19,9 +19,9 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.envs import actions
 from jaxrl.envs.adapters.host_env import HostEnv
 from jaxrl.envs.observations import Layout, Part
-from jaxrl.envs.stacking import Stacking
-from jaxrl.envs.wrapped import Wrapped
-from jaxrl.envs.wrapping import WrappedOnHost
+from jaxrl.envs.wrappers.stacking import Stacking
+from jaxrl.envs.wrappers.wrapped import Wrapped
+from jaxrl.envs.wrappers.wrapping import WrappedOnHost
 
 _METHODS = ("mirror_obs", "mirror_action")
 _PROBES = 64

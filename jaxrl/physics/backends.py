@@ -13,10 +13,11 @@ import mujoco
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
 from jaxrl.machine import description, findings
-from jaxrl.physics import models, support, variables, verification
+from jaxrl.physics import models, support, variables
 from jaxrl.physics.base import VARIED, Physics, UnsupportedModel, VariationRange
-from jaxrl.physics.reference import TOLERANCE
-from jaxrl.physics.verification import Verdict
+from jaxrl.physics.check import verification
+from jaxrl.physics.check.reference import TOLERANCE
+from jaxrl.physics.check.verification import Verdict
 
 # Imported on use: MJX takes a second to import, and a CPU does not need it.
 _CLASSES = {"simd": "SimdPhysics", "mujoco": "MujocoPhysics", "mjx": "MjxPhysics", "warp": "WarpPhysics"}
@@ -275,7 +276,7 @@ def _build(model: mujoco.MjModel, job: _Job, platform: str, backend: str, double
     device = verification.device_for(platform) if backend == "warp" else None
     key = (job._replace(ranges=None), backend, double, device)
     if key not in _BUILT:
-        cls = getattr(importlib.import_module(f"jaxrl.physics.{backend}_backend"), _CLASSES[backend])
+        cls = getattr(importlib.import_module(f"jaxrl.physics.{backend}.backend"), _CLASSES[backend])
         options = {name: value for name, value in {"double": double, "device": device}.items() if value}
         _BUILT[key] = cls(copy.copy(model), job.substeps, job.reads, given=job.given, **options)
     return _BUILT[key]

@@ -16,9 +16,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from jaxrl.physics import reference
-from jaxrl.physics.mujoco_backend import Arrays, MujocoPhysics
-from jaxrl.physics.vector.doubts import Cause
+from jaxrl.physics.check import reference
+from jaxrl.physics.mujoco.backend import Arrays, MujocoPhysics
+from jaxrl.physics.simd.doubts import Cause
 
 _SECONDS_TO_JUDGE, _SLOWING = 1.0, 0.2
 """After each second of redoing, it counts as slow if that was a fifth of the time."""

@@ -6,7 +6,8 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import settings_of
 from jaxrl.config.settings import CHECKPOINTS, OriginSettings
-from jaxrl.storage import policies, ranking
+from jaxrl.scores import ranking
+from jaxrl.storage import policies
 from jaxrl.storage.checkpoint_files import Checkpoint
 from jaxrl.storage.records import GroupRecord, MemberRecord
 

@@ -10,11 +10,12 @@ import numpy as np
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request
-from jaxrl.envs import actions, loading, soundness, wrapped
+from jaxrl.envs import actions, loading, soundness
 from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_interface
 from jaxrl.envs.mirror import Mirror, declared
 from jaxrl.envs.observations import Layout
+from jaxrl.envs.wrappers import wrapped
 from jaxrl.loop.programs import on
 from jaxrl.tools import mirror_check
 from jaxrl.trainer import idle

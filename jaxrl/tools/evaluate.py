@@ -16,12 +16,14 @@ from jaxrl.config.registry import ENVS
 from jaxrl.config.request import AUTOMATIC, Request, section
 from jaxrl.config.settings import EVALUATION_KEYS
 from jaxrl.config.sweeps import Sweep
-from jaxrl.envs import loading, wrapped
+from jaxrl.envs import loading
 from jaxrl.envs.interface import check_own
-from jaxrl.envs.mujoco_task import MujocoTask
+from jaxrl.envs.mujoco.mujoco_task import MujocoTask
 from jaxrl.envs.observations import Layout
+from jaxrl.envs.wrappers import wrapped
 from jaxrl.loop.programs import on, play_once
-from jaxrl.storage import statistics, trust
+from jaxrl.scores import statistics
+from jaxrl.storage import trust
 from jaxrl.storage.stored import StoredRun
 from jaxrl.tools import kept_placement
 from jaxrl.trainer import edits, idle, own_classes, stored_config

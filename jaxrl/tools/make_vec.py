@@ -12,9 +12,9 @@ from jaxrl.config.request import Request
 from jaxrl.config.sweeps import Sweep
 from jaxrl.envs import loading
 from jaxrl.envs.adapters.guarded import guarded
+from jaxrl.envs.adapters.gymnasium_vector import JaxVectorEnv
 from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_own
-from jaxrl.envs.vector import JaxVectorEnv
 from jaxrl.loop.programs import on
 from jaxrl.trainer import idle
 from jaxrl.trainer.placement import check_physics, settle

@@ -14,7 +14,7 @@ from jaxrl.config.request import Request
 from jaxrl.configurable.tracing import is_ours
 from jaxrl.envs import actions, loading, placing
 from jaxrl.envs.adapters.host_env import HostEnv
-from jaxrl.envs.wrapped import bare
+from jaxrl.envs.wrappers.wrapped import bare
 from jaxrl.physics import fingerprint, models
 from jaxrl.physics.fingerprint import Fingerprint
 from jaxrl.storage import trust

@@ -17,7 +17,8 @@ from jaxrl.config.request import Request, family_of, section
 from jaxrl.config.settings import OriginSettings, checkpoint_interval
 from jaxrl.config.sweeps import listed_keys
 from jaxrl.configurable import subclasses
-from jaxrl.envs import loading, wrapped
+from jaxrl.envs import loading
+from jaxrl.envs.wrappers import wrapped
 from jaxrl.loop import dependence
 from jaxrl.trainer import own_classes
 from jaxrl.trainer.plan import Plan, Population

@@ -14,8 +14,10 @@ from jaxrl.config.fields import settings_of
 from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.config.settings import RunSettings
 from jaxrl.configurable import subclasses
-from jaxrl.envs import hooks, loading, wrapping
+from jaxrl.envs import loading
 from jaxrl.envs.adapters import readings
+from jaxrl.envs.mujoco import hooks
+from jaxrl.envs.wrappers import wrapping
 
 
 def check(env: loading.AnyEnv, algo_class: type | None, new: bool) -> None:

@@ -21,9 +21,10 @@ from jaxrl.config.settings import NO_TARGET, RunSettings
 from jaxrl.config.sweeps import LISTED, candidates
 from jaxrl.configurable import subclasses
 from jaxrl.configurable.tracing import shapes_without_leaks
-from jaxrl.envs import loading, wrapped
+from jaxrl.envs import loading
 from jaxrl.envs.interface import check_own
 from jaxrl.envs.observations import Layout
+from jaxrl.envs.wrappers import wrapped
 from jaxrl.loop import debugging
 from jaxrl.loop.programs import Start, on
 from jaxrl.loop.sharding import Spread

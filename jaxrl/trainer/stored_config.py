@@ -11,7 +11,7 @@ from jaxrl.config.fields import literal
 from jaxrl.config.registry import ENVS, UNSTORED
 from jaxrl.config.request import PINNED, PINNED_BY, Request
 from jaxrl.config.sweeps import LISTED
-from jaxrl.envs import wrapping
+from jaxrl.envs.wrappers import wrapping
 from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.storage.folder import RunFolder, config_text
 from jaxrl.trainer import automatic

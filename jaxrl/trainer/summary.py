@@ -5,7 +5,7 @@ from typing import Any
 from jaxrl.config.settings import NO_TARGET
 from jaxrl.config.sources import FORMAT
 from jaxrl.machine.hardware import versions
-from jaxrl.storage import ranking
+from jaxrl.scores import ranking
 from jaxrl.storage.members import TrainedMembers
 from jaxrl.trainer.plan import Plan
 

@@ -16,8 +16,9 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
 from jaxrl.config.sweeps import LISTED, Sweep
-from jaxrl.envs import loading, wrapping
+from jaxrl.envs import loading
 from jaxrl.envs.base import Env
+from jaxrl.envs.wrappers import wrapping
 from jaxrl.loop.programs import on
 from jaxrl.loop.state import TrainState, init
 from jaxrl.loop.step import step

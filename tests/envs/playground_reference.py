@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxrl.envs.adapters.playground import meshes
 from jaxrl.physics import c_model, models
-from jaxrl.physics.mjx_private import mjx
+from jaxrl.physics.mjx.private import mjx
 
 INPUTS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat", "xfrc_applied", "qfrc_applied")
 OUTPUTS = (

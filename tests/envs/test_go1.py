@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 import jaxrl
 from jaxrl import tasks
-from jaxrl.envs import terrain
+from jaxrl.envs.mujoco import terrain
 from tests.envs.isaac_lab.replay import assert_terms, play, rotation
 from tests.envs.isaac_lab.test_g1 import ground
 from tests.physics.play import STATE

@@ -15,9 +15,9 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import tasks
-from jaxrl.envs import hooks
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.interface import check_interface
+from jaxrl.envs.mujoco import hooks
 from jaxrl.envs.tasks.isaac_lab.g1 import G1Flat
 from jaxrl.tasks import hook
 

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 from jaxrl.config.registry import ENVS
-from jaxrl.envs.mujoco_task import Data, TaskState
+from jaxrl.envs.mujoco.mujoco_task import Data, TaskState
 from jaxrl.envs.tasks.hopper import Hopper
 from jaxrl.physics.base import PhysicsState
 from jaxrl.physics.models import quietly

@@ -19,7 +19,7 @@ from jaxrl.envs import loading, placing
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.mirror import Mirror, declared
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.stacking import Stacking
+from jaxrl.envs.wrappers.stacking import Stacking
 from jaxrl.tools import bench
 from jaxrl.tools.evaluate import Scorer
 from jaxrl.tools.play import pictures

@@ -4,8 +4,8 @@ import jax
 import mujoco
 import numpy as np
 
-from jaxrl.physics import probes, reference
-from jaxrl.physics.vector import kernels
+from jaxrl.physics.check import probes, reference
+from jaxrl.physics.simd import kernels
 
 ARM = """
 <mujoco>

@@ -11,9 +11,9 @@ from jaxrl.compiler.control import count, when
 from jaxrl.compiler.lanes import array, zeros
 from jaxrl.compiler.memory import Table, Variable
 from jaxrl.physics import pairs
-from jaxrl.physics.vector.collision import c_colliders, colliders
-from jaxrl.physics.vector.collision.colliders.lists import Lists
-from jaxrl.physics.vector.collision.colliders.meeting import Geom, Meeting
+from jaxrl.physics.simd.collision import c_colliders, colliders
+from jaxrl.physics.simd.collision.colliders.lists import Lists
+from jaxrl.physics.simd.collision.colliders.meeting import Geom, Meeting
 
 ROOM = 40
 TOLERANCE = np.array([2e-6] + [2e-5] * 3 + [3e-4] * 6)

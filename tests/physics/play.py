@@ -4,9 +4,10 @@ import jax
 import mujoco
 import numpy as np
 
-from jaxrl.physics import backends, reference
+from jaxrl.physics import backends
 from jaxrl.physics.base import VARIED, PhysicsState
-from jaxrl.physics.mjx_backend import MjxPhysics
+from jaxrl.physics.check import reference
+from jaxrl.physics.mjx.backend import MjxPhysics
 
 STATE = ("qpos", "qvel", "act", "qacc_warmstart")
 

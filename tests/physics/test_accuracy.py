@@ -10,8 +10,8 @@ from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
 from jaxrl.physics.base import READABLE, PhysicsState
 from jaxrl.physics.models import gymnasium_model, load
-from jaxrl.physics.mujoco_backend import complete
-from jaxrl.physics.simd_backend import SimdPhysics
+from jaxrl.physics.mujoco.backend import complete
+from jaxrl.physics.simd.backend import SimdPhysics
 from tests.physics.play import STATE, assert_agrees, built, errors, played, random_play
 
 HOPPER = load(gymnasium_model("hopper"))

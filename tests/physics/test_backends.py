@@ -13,7 +13,7 @@ from jaxrl import ConfigError
 from jaxrl.physics import backends
 from jaxrl.physics.base import rest
 from jaxrl.physics.models import gymnasium_model, load
-from jaxrl.physics.simd_backend import SimdPhysics
+from jaxrl.physics.simd.backend import SimdPhysics
 from tests.physics.play import built, errors, random_play
 
 HOPPER = load(gymnasium_model("hopper"))

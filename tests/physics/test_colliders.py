@@ -9,7 +9,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from jaxrl.physics import colliders, pairs, support
-from jaxrl.physics.mjx_private import mjx, pair_groups
+from jaxrl.physics.mjx.private import mjx, pair_groups
 from tests.physics import zoo
 
 SIZES = {

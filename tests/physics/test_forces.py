@@ -6,7 +6,7 @@ import pytest
 
 from jaxrl.physics import c_model
 from jaxrl.physics.base import INPUTS, READABLE, UnsupportedModel, nominal
-from jaxrl.physics.vector import angles, kernels
+from jaxrl.physics.simd import angles, kernels
 from tests.physics.mechanisms import ACTUATORS, EQUALITIES, IDLERS, TENDONS, arm, check, scattered
 
 IMPLICIT = 'integrator="implicitfast" timestep=".01" '

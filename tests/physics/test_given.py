@@ -11,10 +11,10 @@ import pytest
 from jaxrl import ConfigError
 from jaxrl.physics import Simulator, c_model
 from jaxrl.physics.base import INPUTS, READABLE, STATE, PhysicsState, UnsupportedModel, nominal
-from jaxrl.physics.mjx_backend import MjxPhysics
-from jaxrl.physics.mujoco_backend import MujocoPhysics, complete
-from jaxrl.physics.simd_backend import SimdPhysics
-from jaxrl.physics.warp_backend import WarpPhysics
+from jaxrl.physics.mjx.backend import MjxPhysics
+from jaxrl.physics.mujoco.backend import MujocoPhysics, complete
+from jaxrl.physics.simd.backend import SimdPhysics
+from jaxrl.physics.warp.backend import WarpPhysics
 
 XML = """
 <mujoco>

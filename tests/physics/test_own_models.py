@@ -13,10 +13,11 @@ import pytest
 from mujoco import batch
 
 import jaxrl
-from jaxrl.envs import centring, mujoco_task
-from jaxrl.physics import backends, models, support, verification
+from jaxrl.envs.mujoco import centring, mujoco_task
+from jaxrl.physics import backends, models, support
 from jaxrl.physics.base import rest
-from jaxrl.physics.mujoco_backend import MujocoPhysics
+from jaxrl.physics.check import verification
+from jaxrl.physics.mujoco.backend import MujocoPhysics
 from jaxrl.tools.evaluate import Scorer
 from jaxrl.tools.play import pictures
 

@@ -4,8 +4,9 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import backends, fields, probes, reference, support
+from jaxrl.physics import backends, fields, support
 from jaxrl.physics.base import INPUTS, READABLE
+from jaxrl.physics.check import probes, reference
 from tests.physics import random_models
 from tests.physics.play import assert_agrees
 

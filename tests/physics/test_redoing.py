@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.physics import backends, probes, redoing, redone_steps, reference
+from jaxrl.physics import backends, redoing, redone_steps
 from jaxrl.physics.base import VariationRange
-from jaxrl.physics.simd_backend import SimdPhysics
-from jaxrl.physics.vector.collision import slots
-from jaxrl.physics.vector.doubts import Cause
-from jaxrl.physics.vector.solver import newton
+from jaxrl.physics.check import probes, reference
+from jaxrl.physics.simd.backend import SimdPhysics
+from jaxrl.physics.simd.collision import slots
+from jaxrl.physics.simd.doubts import Cause
+from jaxrl.physics.simd.solver import newton
 from jaxrl.tasks import hook
 from tests.physics import play, zoo
 

@@ -4,9 +4,9 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import probes, reference
 from jaxrl.physics.base import INPUTS
-from jaxrl.physics.reference import TOLERANCE, Reference
+from jaxrl.physics.check import probes, reference
+from jaxrl.physics.check.reference import TOLERANCE, Reference
 
 MODEL = mujoco.MjModel.from_xml_string("""
 <mujoco>

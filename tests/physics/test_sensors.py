@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import probes
 from jaxrl.physics.base import INPUTS, UnsupportedModel
-from jaxrl.physics.vector import kernels
+from jaxrl.physics.check import probes
+from jaxrl.physics.simd import kernels
 from tests.physics.mechanisms import TENDONS, arm, check, scattered
 
 SHAPES = ("sphere", "capsule", "ellipsoid", "cylinder", "box")

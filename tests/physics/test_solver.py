@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from jaxrl.compiler import Target
-from jaxrl.physics import reference
-from jaxrl.physics.vector import kernels
-from jaxrl.physics.vector.solver import laws, ties
+from jaxrl.physics.check import reference
+from jaxrl.physics.simd import kernels
+from jaxrl.physics.simd.solver import laws, ties
 
 FIELDS = ("qpos", "qvel", "act", "qacc_warmstart", "ctrl")
 

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from jaxrl import ConfigError
-from jaxrl.physics import backends, fields, pairs, probes, support
+from jaxrl.physics import backends, fields, pairs, support
 from jaxrl.physics.base import VariationRange
-from jaxrl.physics.reference import Reference
+from jaxrl.physics.check import probes
+from jaxrl.physics.check.reference import Reference
 from tests.physics import zoo
 from tests.physics.play import assert_agrees, built, stepped
 

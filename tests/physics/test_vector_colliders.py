@@ -5,9 +5,10 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import pairs, reference, support
-from jaxrl.physics.vector import kernels
-from jaxrl.physics.vector.collision.colliders import supports
+from jaxrl.physics import pairs, support
+from jaxrl.physics.check import reference
+from jaxrl.physics.simd import kernels
+from jaxrl.physics.simd.collision.colliders import supports
 from tests.physics import meetings, poses
 
 SIZES = {

@@ -7,8 +7,10 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import backends, pairs, probes, simd_backend, verification
+from jaxrl.physics import backends, pairs
 from jaxrl.physics.base import VariationRange
+from jaxrl.physics.check import probes, verification
+from jaxrl.physics.simd import backend as simd_backend
 from tests.physics import zoo
 
 

@@ -13,10 +13,14 @@ import pytest
 import warp
 
 import jaxrl
-from jaxrl.physics import Simulator, backends, mjx_model, probes, redoing, variables, warp_buffers, warp_model
+from jaxrl.physics import Simulator, backends, redoing, variables
 from jaxrl.physics.base import READABLE, PhysicsState
+from jaxrl.physics.check import probes
+from jaxrl.physics.mjx import model as mjx_model
 from jaxrl.physics.models import gymnasium_model, load
-from jaxrl.physics.warp_backend import WarpPhysics
+from jaxrl.physics.warp import buffers as warp_buffers
+from jaxrl.physics.warp import model as warp_model
+from jaxrl.physics.warp.backend import WarpPhysics
 from tests.physics import test_given, zoo
 from tests.physics.play import STATE, errors, random_play
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from jaxrl.cli.words import rankings as ranking_lines
-from jaxrl.storage import ranking, statistics
+from jaxrl.scores import ranking, statistics
 
 
 def members(*settings):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxrl.storage import statistics
+from jaxrl.scores import statistics
 
 
 @pytest.mark.parametrize("count", [1, 3, 4, 5, 30])

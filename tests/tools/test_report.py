@@ -18,7 +18,7 @@ from PIL import Image, ImageColor
 import jaxrl
 from jaxrl.cli.main import main
 from jaxrl.config import options
-from jaxrl.storage import statistics
+from jaxrl.scores import statistics
 from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.report import bands, reading, scales, style
 

@@ -19,7 +19,8 @@ import jaxrl
 from jaxrl.cli.main import main
 from jaxrl.config.ranges import Range, is_range
 from jaxrl.loop.programs import Programs
-from jaxrl.storage import statistics, tables
+from jaxrl.scores import statistics
+from jaxrl.storage import tables
 from jaxrl.tools.tune import halving, outcome, search, study, workshop
 from tests.toys import Aim, compiles
 

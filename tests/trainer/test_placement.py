@@ -11,9 +11,10 @@ from jaxrl.envs import loading
 from jaxrl.loop import memory
 from jaxrl.machine import description
 from jaxrl.machine.description import Card, Machine
-from jaxrl.physics import backends, variables, verification
-from jaxrl.physics.mujoco_backend import MujocoPhysics
-from jaxrl.physics.verification import Verdict
+from jaxrl.physics import backends, variables
+from jaxrl.physics.check import verification
+from jaxrl.physics.check.verification import Verdict
+from jaxrl.physics.mujoco.backend import MujocoPhysics
 from jaxrl.trainer import fitting, measuring, placement
 from jaxrl.trainer.combinations import UserObjects
 

@@ -19,8 +19,9 @@ from jaxrl.config.fields import internal, setting, settings_of
 from jaxrl.config.options import call_with
 from jaxrl.envs.base import TimeStep
 from jaxrl.envs.simulated import Simulated
-from jaxrl.physics import mjx_private, models  # Imports MJX quietly, before brax does.
+from jaxrl.physics import models
 from jaxrl.physics.base import Derived, PhysicsState, blank_derived, rest
+from jaxrl.physics.mjx import private as mjx_private
 
 # isort: split
 from brax import envs as brax_envs

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl.storage import statistics
+from jaxrl.scores import statistics
 from jaxrl.tools.report.reading import LoggedMember
 
 _RESAMPLES = 1_000

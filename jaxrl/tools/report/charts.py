@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl.config import sweeps
-from jaxrl.storage.ranking import grouped
+from jaxrl.scores.ranking import grouped
 from jaxrl.tools.report import scales
 from jaxrl.tools.report.bands import Band
 from jaxrl.tools.report.markup import add

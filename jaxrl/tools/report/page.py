@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
-from jaxrl.storage.ranking import grouped
+from jaxrl.scores.ranking import grouped
 from jaxrl.tools.report import bands, charts, pooling, searches, style, tables
 from jaxrl.tools.report.markup import add
 from jaxrl.tools.report.pooling import Combination

@@ -11,8 +11,8 @@ from jaxrl.config.fields import literal, settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import PINNED_BY
 from jaxrl.config.sweeps import label
-from jaxrl.storage import ranking
-from jaxrl.storage.ranking import grouped
+from jaxrl.scores import ranking
+from jaxrl.scores.ranking import grouped
 from jaxrl.tools.report.reading import LoggedMember
 
 UNSET = "(not set)"

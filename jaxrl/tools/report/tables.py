@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label, typed
-from jaxrl.storage.ranking import failures, fewer_failures
+from jaxrl.scores.ranking import failures, fewer_failures
 from jaxrl.tools.report import pooling
 from jaxrl.tools.report.markup import add, table
 from jaxrl.tools.report.pooling import Combination

@@ -9,7 +9,8 @@ from jaxrl.config import equality, sources, spelling
 from jaxrl.config.fields import settings_of
 from jaxrl.config.request import Request, section
 from jaxrl.configurable import subclasses
-from jaxrl.envs import loading, wrapping
+from jaxrl.envs import loading
+from jaxrl.envs.wrappers import wrapping
 from jaxrl.trainer import idle
 from jaxrl.trainer.plan import Plan
 

@@ -7,7 +7,7 @@ from typing import Any
 from jaxrl.config import sweeps
 from jaxrl.config.errors import counted
 from jaxrl.config.ranges import Range
-from jaxrl.storage import statistics
+from jaxrl.scores import statistics
 
 SIDES = ("best", "baseline")
 

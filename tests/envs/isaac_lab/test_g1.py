@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from jaxrl.envs import terrain
+from jaxrl.envs.mujoco import terrain
 from tests.envs.isaac_lab.replay import assert_terms, in_c, play, rotation, velocity
 
 KEY, SIDES = jax.random.key(0), ("left", "right")

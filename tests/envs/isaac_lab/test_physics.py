@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.physics import reference
 from jaxrl.physics.base import STATE, nominal
+from jaxrl.physics.check import reference
 from tests.envs.isaac_lab.replay import play
 
 slow = pytest.mark.slow

@@ -18,7 +18,8 @@ import mujoco
 from jaxrl.config import extras
 from jaxrl.config.errors import unknown
 from jaxrl.envs.adapters.playground import meshes, stand_ins, threefry
-from jaxrl.physics import mjx_private, models
+from jaxrl.physics import models
+from jaxrl.physics.mjx import private as mjx_private
 
 _PACKAGE = "mujoco_playground"
 _SUITES = ("dm_control_suite", "locomotion", "manipulation")

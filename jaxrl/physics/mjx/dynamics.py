@@ -1,0 +1,113 @@
+"""One env step for the `mjx` back end, composed from MJX's public stages."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from jaxrl.physics.base import INPUTS, Derived, Given, PhysicsState, Stepped, UnsupportedModel, blank_derived
+from jaxrl.physics.mjx import integrators, runge_kutta
+from jaxrl.physics.mjx import model as mjx_model
+from jaxrl.physics.mjx import private as mjx_private
+from jaxrl.physics.mjx.collision import Collision
+from jaxrl.physics.mjx.private import mjx
+
+_NEED_THE_SOLVER = {"qacc", "qfrc_constraint", "cacc", "cfrc_int", "cfrc_ext", "sensordata"}
+
+
+class Dynamics:
+    """Implements the step as a pure JAX function."""
+
+    def __init__(self, model: mujoco.MjModel, reads: tuple[str, ...], given: tuple[str, ...]) -> None:
+        self._runge_kutta = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
+        varied = tuple(name for name in given if name not in INPUTS)
+        model = mjx_model.prepared(model, reads, varied)
+        self._source = model
+        device = jax.local_devices()[0]  # MJX's default is the first device of all hosts, which only one can read.
+        with _precisely(), _declining():
+            self._model = mjx.put_model(model, device, impl="jax")
+            mjx_model.check_leaves(self._model, varied)
+            self._collision = Collision(model, self._model)
+            self._blank = mjx_private.make_data(model, device, self._collision.condims)
+
+    def run(self, substeps: int, reads: tuple[str, ...], state: PhysicsState, ctrl: jax.Array, given: Given) -> Stepped:
+        """Takes `substeps` steps, or for 0 only evaluates the dynamics."""
+        fields = {name: value for name, value in given.items() if name not in INPUTS}
+        model = mjx_model.with_fields(self._source, self._model, fields)
+        inputs = {name: value != 0 if name == "eq_active" else value for name, value in given.items() if name in INPUTS}
+        blank = self._blank.replace(ctrl=ctrl, **inputs)
+
+        def at(state: PhysicsState, index: Any) -> Any:
+            fields = {name: getattr(state, name) for name in ("qpos", "qvel", "act", "qacc_warmstart")}
+            return blank.replace(time=blank.time + index * model.opt.timestep, **fields)
+
+        def substep(carry: Stepped, index: jax.Array) -> tuple[Stepped, None]:
+            def accelerate(stage: PhysicsState) -> tuple[jax.Array, Derived]:
+                data = self._forward(model, at(stage, index))
+                return data.qacc, self._read(model, data, reads)
+
+            if self._runge_kutta:
+                return runge_kutta.step(self._source, model.opt.timestep, accelerate, *carry), None
+            before = self._forward(model, at(carry[0], index))
+            data = integrators.step(self._source, model, before)
+            return (PhysicsState(data.qpos, data.qvel, data.act, before.qacc), self._read(model, before, reads)), None
+
+        with _precisely(), _declining():
+            if substeps:
+                start = (state, blank_derived(self._source, reads))
+                return jax.lax.scan(substep, start, jnp.arange(substeps, dtype=np.float32))[0]
+            evaluate = self._forward if _NEED_THE_SOLVER & set(reads) else self._unconstrained
+            return state, self._read(model, evaluate(model, at(state, 0)), reads)
+
+    def _read(self, model: Any, data: Any, reads: tuple[str, ...]) -> Derived:
+        if {"cacc", "cfrc_int", "cfrc_ext"} & set(reads):
+            data = mjx.rne_postconstraint(model, data)
+        if {"subtree_linvel", "subtree_angmom"} & set(reads):
+            data = mjx.subtree_vel(model, data)
+        if "sensordata" in reads:
+            for stage in (mjx.camlight, mjx.sensor_pos, mjx.sensor_vel, mjx.sensor_acc):
+                data = stage(model, data)
+        blank = blank_derived(self._source, reads)
+        return {name: mjx_private.field(data, name).reshape(zeros.shape) for name, zeros in blank.items()}
+
+    def _unconstrained(self, model: Any, data: Any) -> Any:
+        """Runs the stages that need no constraints, which are traced in a fraction of the time."""
+        for stage in (mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.transmission, mjx.fwd_velocity, mjx.fwd_actuation):
+            data = stage(model, data)
+        return data
+
+    def _collide(self, model: Any, data: Any) -> Any:
+        data = self._collision(model, data)
+        if not (self._source.nmocap and len(self._collision.condims)):
+            return data
+        # MJX lets a mocap body touch the world. No joint can relieve that, and its cost would drown all the others.
+        return mjx_private.without_contacts_among(data, self._source.body_treeid[self._source.geom_bodyid] < 0)
+
+    def _forward(self, model: Any, data: Any) -> Any:
+        # These are the stages of `mjx.forward`, with our own collisions and without the sensors.
+        for stage in (
+            *(mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.crb, mjx.tendon_armature, mjx.factor_m, self._collide),
+            *(mjx.make_constraint, mjx.transmission, mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration),
+        ):
+            data = stage(model, data)
+        return mjx.solve(model, data) if mjx_private.has_constraints(data) else data.replace(qacc=data.qacc_smooth)
+
+
+@contextlib.contextmanager
+def _declining() -> Iterator[None]:
+    """Turns MJX's refusal of a model, which may come when it loads or when it traces, into UnsupportedModel."""
+    try:
+        yield
+    except NotImplementedError as error:
+        raise UnsupportedModel(f"this model: MJX says {str(error).rstrip('.')!r}") from None
+
+
+@contextlib.contextmanager
+def _precisely() -> Iterator[None]:
+    """Computes in full float32. By default, newer GPUs multiply matrices with a 10-bit mantissa."""
+    with jax.default_matmul_precision("highest"), jax.enable_x64(False):
+        yield

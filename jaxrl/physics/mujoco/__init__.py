@@ -1,0 +1,1 @@
+"""The `mujoco` back end: C MuJoCo itself, which takes every model."""

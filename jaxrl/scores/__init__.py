@@ -1,0 +1,1 @@
+"""Statistics of scores, and the ranking of settings by them."""
