@@ -48,7 +48,7 @@ _MODULES = {
     "algorithms.td3": ["TD3"],
     "config.errors": ["ConfigError"],
     "envs.base": ["Env", "TimeStep"],
-    "envs.mujoco_task": ["MujocoTask"],
+    "envs.mujoco.mujoco_task": ["MujocoTask"],
     "networks.distributions": ["Categorical", "Gaussian", "MultiCategorical", "Point", "SquashedGaussian"],
     "storage.stored": ["load"],
     "tools.check": ["check_env"],
