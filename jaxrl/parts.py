@@ -32,6 +32,7 @@ from jaxrl.algorithms.parts.shards import device_count, device_mean
 from jaxrl.algorithms.parts.symmetry import Symmetry
 from jaxrl.algorithms.parts.with_critics import OffPolicyWithCritics
 from jaxrl.config.fields import setting
+from jaxrl.configurable.streams import stream_key
 from jaxrl.networks.fused import use_kernels
 from jaxrl.networks.layers import MLP
 from jaxrl.networks.managed import ManagedNetwork
@@ -48,6 +49,6 @@ __all__ = [  # noqa: RUF022  # Each line has one subject.
     "Symmetry",
     "gradient_step", "learn_until", "adapt_lr_to_kl", "preconditioned", "move_target", "ManagedNetwork",
     "MLP", "GaussianActor", "DeterministicActor", "TwinCritic", "QNetwork", "use_kernels",
-    "device_mean", "device_count",
+    "device_mean", "device_count", "stream_key",
     "setting", "per_env_field", "counter_field", "learned_field",
 ]  # fmt: skip

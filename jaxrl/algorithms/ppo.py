@@ -49,7 +49,7 @@ class PPO(parts.OnPolicy):
 
         # 2. In each epoch, shuffle the samples and cut them into minibatches.
         minibatches = samples.shuffled_indices(key, self.epochs, self.batch_size)
-        keys = jax.random.split(jax.random.fold_in(key, 2**31 - 1), len(minibatches))
+        keys = jax.random.split(parts.stream_key(key, "gradient_steps"), len(minibatches))
 
         # 3. Take one gradient step on the loss of each minibatch in turn.
         weights, unflatten = self.flatten_for_optimizer(policy.params)

@@ -100,7 +100,7 @@ class SAC(parts.OffPolicyWithCritics):
     def learn_from_minibatch(
         self, policy: Policy, learner: Learner, batch: ReplayMinibatch, key: jax.Array, lr: jax.Array
     ) -> tuple[Any, Learner, Metrics]:
-        (next_key, actor_key), critic_key = jax.random.split(key), jax.random.fold_in(key, 2**31 - 1)
+        (next_key, actor_key), critic_key = jax.random.split(key), parts.stream_key(key, "gradient_steps")
         actor_state, critic_state, temperature_state = learner.optimizers
         temperature = jnp.exp(learner.log_temperature)
 

@@ -92,7 +92,7 @@ class TD3(parts.OffPolicyWithCritics):
     ) -> tuple[Any, Learner, Metrics]:
         optimizer, critics = self.optimizer_at_rate(lr), self.critic_network()
         target_actor, target_critic = learner.targets
-        critic_key, actor_key = jax.random.split(jax.random.fold_in(key, 2**31 - 1))
+        critic_key, actor_key = jax.random.split(parts.stream_key(key, "gradient_steps"))
         noise = self.target_noise * jax.random.normal(key, batch.action.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         next_action = jnp.clip(_act(policy.network, target_actor, batch.next_obs) + noise, -1, 1)

@@ -14,11 +14,10 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from jaxrl.config.errors import ConfigError
+from jaxrl.configurable.streams import stream_key
 
 Path = tuple[Any, ...]
 
-_STREAM = 2**31 - 2
-"""Folding this into the step's key sets the networks' noise apart from whatever else the caller draws with that key."""
 _OPEN: contextvars.ContextVar["Training | None"] = contextvars.ContextVar("training", default=None)
 
 
@@ -108,7 +107,7 @@ class Training:
         if self._key is None:
             return {}
         self._draws += 1
-        dropout, others = jax.random.split(jax.random.fold_in(jax.random.fold_in(self._key, _STREAM), self._draws))
+        dropout, others = jax.random.split(jax.random.fold_in(stream_key(self._key, "networks"), self._draws))
         return {"dropout": dropout, "params": others}
 
 

@@ -7,9 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.config.errors import ConfigError
-
-_STREAM = 2**31 - 3
-"""Folding this in sets a minibatch's key apart from the caller's, and from all that the caller splits from that."""
+from jaxrl.configurable.streams import stream_key
 
 
 class Keyed(struct.PyTreeNode):
@@ -29,4 +27,4 @@ class Keyed(struct.PyTreeNode):
     def with_key(self, key: jax.Array) -> Self:
         """Returns the minibatch with a key that is derived from `key`, which the caller may go on using."""
         samples = len(jax.tree.leaves(self.replace(key_data=None))[0])
-        return self.replace(key_data=jax.random.bits(jax.random.fold_in(key, _STREAM), (samples, 2), jnp.uint32))
+        return self.replace(key_data=jax.random.bits(stream_key(key, "minibatch"), (samples, 2), jnp.uint32))
