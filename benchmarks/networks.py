@@ -31,7 +31,7 @@ from jaxrl.kernels import primitives
 from jaxrl.loop.rollout import collect
 from jaxrl.machine import hardware
 from jaxrl.trainer import fitting
-from jaxrl.trainer.timing import Stopwatch
+from jaxrl.trainer.stopwatch import Stopwatch
 
 
 def normalized(x: jax.Array, outputs: int, activation: Any) -> jax.Array:

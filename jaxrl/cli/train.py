@@ -38,12 +38,12 @@ def main(arguments: Sequence[str]) -> int:
     with devices.started(launch) as leading:
         from jaxrl.storage.checkpoints import WriteError
         from jaxrl.trainer.combinations import UserObjects
-        from jaxrl.trainer.planner import Planner
+        from jaxrl.trainer.launcher import Launcher
 
-        planner = Planner(request, UserObjects(), folder if resumed else None)
-        with planner.prepared(folder.path) as run:
-            if planner.device_choice:
-                print(words.device_choice(*planner.device_choice))
+        launcher = Launcher(request, UserObjects(), folder if resumed else None)
+        with launcher.prepared(folder.path) as run:
+            if launcher.device_choice:
+                print(words.device_choice(*launcher.device_choice))
             _announce(run)
             try:
                 # A bar would draw over a debugger's prompt.

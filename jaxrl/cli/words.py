@@ -9,7 +9,7 @@ from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
 
 if TYPE_CHECKING:
-    from jaxrl.trainer.measuring import Pace
+    from jaxrl.trainer.device_race import Pace
 
 _MOST_ROWS = 30
 

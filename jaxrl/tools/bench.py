@@ -14,8 +14,8 @@ from jaxrl.envs import loading
 from jaxrl.machine import hardware
 from jaxrl.trainer import blas, fitting
 from jaxrl.trainer.combinations import UserObjects
-from jaxrl.trainer.planner import Planner
-from jaxrl.trainer.timing import STAGES, Stopwatch
+from jaxrl.trainer.launcher import Launcher
+from jaxrl.trainer.stopwatch import STAGES, Stopwatch
 
 
 def measure(request: Request, repeats: int, compiled: Callable[[], None] = lambda: None) -> dict[str, Any]:
@@ -23,12 +23,12 @@ def measure(request: Request, repeats: int, compiled: Callable[[], None] = lambd
 
     `compiled` is called just before the timing begins.
     """
-    planner = Planner(request, UserObjects(), None)
-    if len(planner.plan.populations) > 1:
+    launcher = Launcher(request, UserObjects(), None)
+    if len(launcher.plan.populations) > 1:
         raise ConfigError("this sweep needs several programs: time one at a time, with a single value of env.KEY")
     startup_seconds, started = time.time() - psutil.Process().create_time(), time.perf_counter()
-    planner.choose_device()
-    population, findings = planner.plan.populations[0], [finding._asdict() for finding in planner.plan.findings]
+    launcher.choose_device()
+    population, findings = launcher.plan.populations[0], [finding._asdict() for finding in launcher.plan.findings]
     programs, members = fitting.first_group(population)
     compile_seconds, setup = time.perf_counter() - started, population.setup()
     with loading.session(population.env), blas.limited_for(population.shapes):

@@ -9,7 +9,7 @@ from jaxrl.compiler import cache
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.machine import description, findings, hardware
-from jaxrl.trainer import measuring
+from jaxrl.trainer import device_race
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Plan
 
@@ -30,7 +30,7 @@ def examine() -> dict[str, Any]:
         with contextlib.suppress(ConfigError):  # JAX_PLATFORMS may leave out the CPU.
             request = Request.read({**_TIMED, "eval_episodes": 0, "device": name})
             (population,) = Plan(request, UserObjects()).populations
-            timings[population.device.platform] = measuring.pace(population).steps_per_second
+            timings[population.device.platform] = device_race.pace(population).steps_per_second
             devices += jax.devices(population.device.platform)
     return {
         "findings": [finding._asdict() for finding in found],

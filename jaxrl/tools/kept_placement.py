@@ -7,7 +7,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.envs import placing
 from jaxrl.envs.loading import AnyEnv
-from jaxrl.trainer import automatic
+from jaxrl.trainer import placement
 from jaxrl.trainer.placement import find_device, place, settle
 
 
@@ -20,7 +20,7 @@ def as_the_run(env: AnyEnv, request: Request, run: Request | None, same_task: bo
     given: dict[str, Any] = {key: request.values[key] for key in ("device", "physics") if key in request.values}
     if run is None:
         return settle(env, Request(given))
-    chosen, again = automatic.stored_settings(run), automatic.chosen_again(run)
+    chosen, again = placement.stored_auto_settings(run), placement.chosen_again(run)
     if "device" not in given and not ("physics" in given and "device" in chosen):
         given["device"] = _available(again.get("device"))
     physics = again.get("physics")

@@ -1,7 +1,9 @@
-"""Decides where a run goes: its devices, and the back end of its physics."""
+"""Decides by rule where a run goes: its devices, and the back end of its physics. `device_race` times the rest."""
 
 import contextlib
+import dataclasses
 import math
+import platform
 import warnings
 from typing import Any
 
@@ -44,8 +46,8 @@ def belongs_on_cpu(env: AnyEnv, physics: str, accelerator: Any) -> bool:
     except ConfigError:
         return False
 
-    def needs_c(platform: str) -> bool:
-        return any(choice.physics.name == "mujoco" for choice in placing.place(env, physics, platform)[1])
+    def needs_c(where: str) -> bool:
+        return any(choice.physics.name == "mujoco" for choice in placing.place(env, physics, where)[1])
 
     return physics == "simd" or (needs_c(accelerator.platform) and not needs_c("cpu"))
 
@@ -61,7 +63,7 @@ def settle(env: AnyEnv, request: Request) -> tuple[AnyEnv, Any, dict[str, Any]]:
 
 def keeps_physics(request: Request) -> bool:
     """Returns whether the request goes on with the physics that a stored run named, which is then never refused."""
-    if not request.origins or (AUTOMATIC in request.values and "physics" in request.values[AUTOMATIC].settings):
+    if not request.origins or "physics" in stored_auto_settings(request):
         return False
     return bool(request.get("resume")) or not any("physics" in origin.given for origin in request.origins)
 
@@ -120,3 +122,41 @@ def _judge(choices: list[backends.Choice], kept: bool) -> list[str]:
     for note in notes:
         warnings.warn(note, stacklevel=1)
     return notes
+
+
+def machine() -> str:
+    """Returns the kind of machine that `auto` chooses for: JAX's default platform, the system and the architecture."""
+    return f"{backend.start().platform} {platform.system()} {platform.machine()}"
+
+
+def stored_auto_settings(request: Request) -> frozenset[str]:
+    """Returns the settings whose values `auto` chose for a stored run, and that the user has not given now."""
+    return request.values[AUTOMATIC].settings if AUTOMATIC in request.values else frozenset()
+
+
+def auto_settings(request: Request) -> set[str]:
+    """Returns the settings that are `auto` now, or were for the stored run."""
+    return {key for key in ("device", "physics") if request.get(key) == "auto"} | stored_auto_settings(request)
+
+
+def chosen_again(request: Request) -> Request:
+    """Returns the request with `auto` in place of the stored choices that no longer hold.
+
+    On the same kind of machine they stand, so that a resume gives the same bits as an unbroken run.
+    """
+    if not (stored := request.values.get(AUTOMATIC)):
+        return request
+    values, moved = dict(request.values), stored.machine not in ("", machine())
+    if "device" in stored.settings and (moved or not _is_available(stored.device)):
+        values["device"] = "auto"
+    if "physics" in stored.settings and (moved or find_device(values.get("device", "auto")).platform != stored.device):
+        values["physics"] = "auto"
+    return dataclasses.replace(request, values=values)
+
+
+def _is_available(device: str) -> bool:
+    try:
+        find_device(device)
+    except ConfigError:
+        return False
+    return True

@@ -32,9 +32,8 @@ from jaxrl.loop.state import TrainState
 from jaxrl.machine import description, findings
 from jaxrl.storage import trust
 from jaxrl.storage.records import MemberRecord
-from jaxrl.trainer import automatic, own_classes, rates, warm_up
+from jaxrl.trainer import own_classes, placement, rates, warm_up
 from jaxrl.trainer.combinations import Combination, Combinations, UserObjects, algo_class
-from jaxrl.trainer.placement import check_physics, choose_spread, find_device, keeps_physics, place
 
 _INT32_MAX = 2**31 - 1
 _EVALUATIONS_FOR_A_TARGET = 20
@@ -76,10 +75,10 @@ class Population:
         self.pbt = request.pbt
         trust.check(request)
         self.names, self.objects = {"env": request.env, "algo": request.algo}, objects
-        self.device = find_device(request.get("device"))
-        self.keeps_physics = keeps_physics(request)
+        self.device = placement.find_device(request.get("device"))
+        self.keeps_physics = placement.keeps_physics(request)
         """Whether the physics is one that a stored run named, which goes on even if it differs from C MuJoCo."""
-        self._physics_was_auto = "physics" in automatic.stored_settings(request)
+        self._physics_was_auto = "physics" in placement.stored_auto_settings(request)
         cls = algo_class(request.algo, objects.algo)
         written = subclasses.written_by_user(cls)
         like = loading.preset_name(request.env, objects.env)
@@ -148,7 +147,7 @@ class Population:
     def spread(self, group_size: int, env: loading.AnyEnv | None = None) -> Spread:
         """Returns the devices for a group of this size, and refuses settings that cannot be split over them."""
         stacked = len(self.members) > 1
-        spread = choose_spread(self.device, self.settings.num_devices, group_size, stacked, env or self.env)
+        spread = placement.choose_spread(self.device, self.settings.num_devices, group_size, stacked, env or self.env)
         if spread.env_shards > 1 and not self.algo.averages_over_devices:
             raise ConfigError(
                 f"{type(self.algo).__name__} does not average its gradients over devices, so one member's envs cannot"
@@ -198,7 +197,7 @@ class Population:
         return Spec.of(self.unplaced_env, self.settings.num_envs)
 
     def _check(self) -> None:
-        check_physics(self.unplaced_env, self.names["env"], self.settings.physics)
+        placement.check_physics(self.unplaced_env, self.names["env"], self.settings.physics)
         if max(self.iteration_steps, self.iterations) > _INT32_MAX:
             raise ConfigError(
                 f"{self.iterations:,} iterations of {self.iteration_steps:,} steps (num_envs times"
@@ -212,11 +211,13 @@ class Population:
     def _placed(self) -> tuple[loading.AnyEnv, dict[str, Any]]:
         started = time.perf_counter()
         try:
-            env, where = place(self.unplaced_env, self.settings.physics, self.device, self.keeps_physics)
+            env, where = placement.place(self.unplaced_env, self.settings.physics, self.device, self.keeps_physics)
         except ConfigError:
             if not self._physics_was_auto:
                 raise
-            env, where = place(self.unplaced_env, "auto", self.device)  # The stored choice now declines the model.
+            env, where = placement.place(
+                self.unplaced_env, "auto", self.device
+            )  # The stored choice now declines the model.
         if not self.settings.debug:
             with on(self.device):
                 check_own(env, new=not self.request.origins)
@@ -228,9 +229,9 @@ class Plan:
     """All the members of a run. They are numbered by population, then by combination of settings, then by seed."""
 
     def __init__(self, request: Request, objects: UserObjects) -> None:
-        self.automatic = automatic.settings(request)
+        self.automatic = placement.auto_settings(request)
         """The settings whose values `auto` chose, now or for the stored run."""
-        self.combinations = Combinations(automatic.chosen_again(request), objects)
+        self.combinations = Combinations(placement.chosen_again(request), objects)
         self.request = self.combinations.request
         self.populations: list[Population] = []
         self.members: list[Member] = []

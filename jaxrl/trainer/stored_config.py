@@ -14,7 +14,7 @@ from jaxrl.config.sweeps import LISTED
 from jaxrl.envs.wrappers import wrapping
 from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.storage.folder import RunFolder, config_text
-from jaxrl.trainer import automatic
+from jaxrl.trainer import placement
 from jaxrl.trainer.plan import Plan
 
 _FIXED = (
@@ -52,7 +52,7 @@ def document(plan: Plan) -> dict[str, Any]:
         common["init_from"] = str(RunFolder(request.get("init_from")).path.resolve())
     pinned = [{key: value for key, value in one.items() if key not in common} for one in resolved.values()]
     named = {f"{key}.name" if key in ("env", "algo") else key: value for key, value in common.items()}
-    auto = {"auto": {"settings": sorted(plan.automatic), "machine": automatic.machine()}}
+    auto = {"auto": {"settings": sorted(plan.automatic), "machine": placement.machine()}}
     optional = {"wrappers": _wrappers(plan), "sweep": swept, PINNED: pinned if others else None}
     return options.nested(named) | auto | {key: value for key, value in optional.items() if value}
 

@@ -24,8 +24,8 @@ from jaxrl.loop.state import TrainState, init
 from jaxrl.loop.step import step
 from jaxrl.storage.folder import destination
 from jaxrl.trainer.combinations import UserObjects
+from jaxrl.trainer.launcher import Launcher
 from jaxrl.trainer.plan import Plan, Population
-from jaxrl.trainer.planner import Planner
 from jaxrl.trainer.result import Callback, Result
 
 _REGISTRIES = {"env": ENVS, "algo": ALGORITHMS}
@@ -65,7 +65,7 @@ class Trainer:
         unchosen = {*_unchosen("env", given_env), *_unchosen("algo", given_algo)} - set(flat_settings)
         request = dataclasses.replace(request, unchosen=frozenset(unchosen))
         resumed = None if request.get("resume") in ("", "auto") else destination(request, None)
-        self._planner = Planner(request, UserObjects(given_env, given_algo, listed), resumed)
+        self._launcher = Launcher(request, UserObjects(given_env, given_algo, listed), resumed)
         self.algo: Algorithm = self._first.algo
         """The algorithm, with the preset and the overrides applied. In a sweep, it is the first member's."""
         self.last_result: Result | None = None
@@ -96,7 +96,7 @@ class Trainer:
             out: A folder for the config, metrics, summary, curves and checkpoints. Only `resume` reuses one.
             callback: Called with a `Progress` after each chunk of iterations, several times a second.
         """
-        with self._planner.prepared(out) as run:
+        with self._launcher.prepared(out) as run:
             self.algo = self._first.algo  # A resumed folder, or the choice of a device, may have changed it.
             try:
                 return run.execute(callback)
@@ -105,7 +105,7 @@ class Trainer:
 
     @property
     def _plan(self) -> Plan:
-        return self._planner.plan
+        return self._launcher.plan
 
     @property
     def _first(self) -> Population:

@@ -21,7 +21,7 @@ import yaml
 import jaxrl
 from jaxrl.envs.tasks.hopper import Hopper
 from jaxrl.storage.folder import RunFolder
-from jaxrl.trainer import automatic, measuring, stored_config
+from jaxrl.trainer import device_race, placement, stored_config
 from tests.toys import Steady, small_trainer
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -328,7 +328,7 @@ GPU = {"device": "gpu", "physics": "mjx"}
 )
 def test_auto_is_chosen_again_only_on_another_kind_of_machine(tmp_path, monkeypatch, stored, auto, given, physics):
     """The stand-in for a GPU's run is a stored one with an edited config. Without `auto` it is of the first release."""
-    monkeypatch.setattr(automatic, "machine", lambda: "here")
+    monkeypatch.setattr(placement, "machine", lambda: "here")
     run = edited(STORED / "format-2-sweep", tmp_path / "run", **stored)
     if auto:
         with (run / "config.yaml").open("a") as file:
@@ -345,19 +345,19 @@ def test_a_device_that_was_asked_for_is_not_given_up(paid, tmp_path):
 
 
 def test_a_doubtful_accelerator_is_timed_again_only_on_another_machine(paid, monkeypatch):
-    paces = {"auto": measuring.Pace("gpu", 1, 100), "cpu": measuring.Pace("cpu", 100, 1)}
-    monkeypatch.setattr(measuring, "doubt", lambda *_: "it is doubtful")
-    monkeypatch.setattr(measuring, "pace", lambda population: paces[population.settings.device])
+    paces = {"auto": device_race.Pace("gpu", 1, 100), "cpu": device_race.Pace("cpu", 100, 1)}
+    monkeypatch.setattr(device_race, "doubt", lambda *_: "it is doubtful")
+    monkeypatch.setattr(device_race, "pace", lambda population: paces[population.settings.device])
 
     def prepared():
         trainer = jaxrl.Trainer(resume=paid)
-        with trainer._planner.prepared(None):
+        with trainer._launcher.prepared(None):
             return trainer
 
-    assert prepared()._planner.device_choice is None
-    monkeypatch.setattr(automatic, "machine", lambda: "gpu Linux x86_64")
+    assert prepared()._launcher.device_choice is None
+    monkeypatch.setattr(placement, "machine", lambda: "gpu Linux x86_64")
     trainer = prepared()
-    assert trainer._planner.device_choice.paces[0].device == trainer._first.settings.device == "cpu"
+    assert trainer._launcher.device_choice.paces[0].device == trainer._first.settings.device == "cpu"
     assert stored_config.document(trainer._plan)["auto"]["settings"] == ["device", "physics"]
 
 
@@ -365,7 +365,7 @@ def test_a_resume_remembers_which_settings_were_auto(paid, tmp_path):
     def recorded(run, **settings):
         return stored_config.document(jaxrl.Trainer(resume=run, **settings)._plan)["auto"]
 
-    assert recorded(paid) == {"settings": ["device", "physics"], "machine": automatic.machine()}
+    assert recorded(paid) == {"settings": ["device", "physics"], "machine": placement.machine()}
     assert recorded(paid, device="cpu")["settings"] == ["physics"]
     run = edited(STORED / "format-2-sweep", tmp_path / "run", **GPU)
     assert recorded(run)["settings"] == ["device", "physics"]

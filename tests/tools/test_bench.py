@@ -10,7 +10,7 @@ import jaxrl
 from jaxrl.cli import bench
 from jaxrl.config.request import Request
 from jaxrl.tools.bench import advice, measure, rates
-from jaxrl.trainer import fitting, timing
+from jaxrl.trainer import fitting, stopwatch
 
 TINY = {"preset": "sb3", "num_envs": 2, "algo.hidden": "[4]", "eval_episodes": 0}
 
@@ -33,19 +33,19 @@ def counted():
 @pytest.mark.parametrize("members", [1, 2])
 def test_each_rate_counts_the_steps_that_the_env_took(monkeypatch, members):
     """The clock is the env's own count, a thousand to the second, so every stage must find that rate."""
-    monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=lambda: Counted.steps / 1000))
-    monkeypatch.setattr(timing, "_SECONDS", 0.1)
+    monkeypatch.setattr(stopwatch, "time", types.SimpleNamespace(perf_counter=lambda: Counted.steps / 1000))
+    monkeypatch.setattr(stopwatch, "_SECONDS", 0.1)
     found = measure(Request.read({"env": f"{__name__}:counted", "algo": "a2c", "num_seeds": members, **TINY}), 2)
-    assert [found[f"{stage}_fps"] for stage in timing.STAGES] == pytest.approx([1000] * 3)
+    assert [found[f"{stage}_fps"] for stage in stopwatch.STAGES] == pytest.approx([1000] * 3)
     assert (found["bottleneck"], found["members"]) == ("env", members) and "env.workers" in found["advice"]
 
 
 def test_an_off_policy_timing_is_of_learning_and_not_of_the_warm_up(monkeypatch):
-    monkeypatch.setattr(timing, "_SECONDS", 0.01)
+    monkeypatch.setattr(stopwatch, "_SECONDS", 0.01)
     trainer = jaxrl.Trainer("cartpole", "dqn", num_devices=2, **TINY, **{"algo.learning_starts": 10**9})
     programs = fitting.first_group(trainer._first)[0]
-    watch = timing.Stopwatch(programs, timing.STAGES)
-    assert all(watch.seconds(stage) > 0 for stage in timing.STAGES)
+    watch = stopwatch.Stopwatch(programs, stopwatch.STAGES)
+    assert all(watch.seconds(stage) > 0 for stage in stopwatch.STAGES)
     assert programs.train(watch._state, [False], 1)[1]["train/updates"][0, 0] == 1
 
 
@@ -58,7 +58,7 @@ def test_an_off_policy_timing_is_of_learning_and_not_of_the_warm_up(monkeypatch)
     ],
 )
 def test_the_time_is_split_and_the_largest_part_gets_advice(seconds, bottleneck, shares, words):
-    found = rates({stage: [one / 2, one, one * 4] for stage, one in zip(timing.STAGES, seconds, strict=True)}, 100)
+    found = rates({stage: [one / 2, one, one * 4] for stage, one in zip(stopwatch.STAGES, seconds, strict=True)}, 100)
     assert (found["bottleneck"], list(found["shares"].values())) == (bottleneck, pytest.approx(shares))
     assert (found["train_fps"], found["spread"]["train_fps"]) == (10, {"min": 2.5, "max": 20})
     assert found["rollout_seconds"] + found["update_seconds"] == 10

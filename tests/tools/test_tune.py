@@ -50,7 +50,7 @@ def clock():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Programs, "train", training)
         patch.setattr(Programs, "compile", compiling)
-        for module in ("tools.tune", "tools.tune.search", "tools.tune.workshop", "trainer.timing", "cli.tune"):
+        for module in ("tools.tune", "tools.tune.search", "tools.tune.workshop", "trainer.stopwatch", "cli.tune"):
             patch.setattr(__import__(f"jaxrl.{module}", fromlist=["time"]), "time", clock)
         yield clock
 

@@ -10,8 +10,8 @@ import jaxrl
 from jaxrl.cli import words
 from jaxrl.machine.findings import Finding
 from jaxrl.physics import backends
-from jaxrl.trainer import measuring, timing
-from jaxrl.trainer.measuring import Pace
+from jaxrl.trainer import device_race, stopwatch
+from jaxrl.trainer.device_race import Pace
 from tests.toys import assert_same
 
 TINY = {"preset": "sb3", "num_envs": 2, "algo.hidden": "[4]", "eval_episodes": 0}
@@ -30,13 +30,13 @@ TINY = {"preset": "sb3", "num_envs": 2, "algo.hidden": "[4]", "eval_episodes": 0
 def test_which_accelerators_are_doubtful(platform, settings, found, words):
     population = jaxrl.Trainer(**{"env": "cartpole", **settings})._first
     population.device = types.SimpleNamespace(platform=platform)
-    doubt = measuring.doubt(population, found)
+    doubt = device_race.doubt(population, found)
     assert words in doubt if words else doubt is None
 
 
 def prepared(trainer):
-    with trainer._planner.prepared(None):
-        return trainer._planner
+    with trainer._launcher.prepared(None):
+        return trainer._launcher
 
 
 @pytest.mark.parametrize(
@@ -50,26 +50,26 @@ def prepared(trainer):
 def test_auto_takes_the_higher_rate_however_long_each_preset_is(monkeypatch, tmp_path, cpu, winner, device):
     paces = {"auto": Pace("gpu", 2000, 50), "cpu": cpu}
     monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(measuring, "doubt", lambda *_: "it has only 1 env to step")
-    monkeypatch.setattr(measuring, "pace", lambda population: paces[population.settings.device])
-    planner = prepared(jaxrl.Trainer("cartpole"))
-    line = words.device_choice(*planner.device_choice)
+    monkeypatch.setattr(device_race, "doubt", lambda *_: "it has only 1 env to step")
+    monkeypatch.setattr(device_race, "pace", lambda population: paces[population.settings.device])
+    launcher = prepared(jaxrl.Trainer("cartpole"))
+    line = words.device_choice(*launcher.device_choice)
     assert line.endswith(f"device={winner}") and "gpu 2,000 steps/s, 0:00:50" in line and "cpu " in line
-    assert planner.plan.request.get("device") == device
+    assert launcher.plan.request.get("device") == device
     paces.clear()  # Any further timing fails.
-    with planner.prepared(None):
-        assert planner.plan.request.get("device") == device
+    with launcher.prepared(None):
+        assert launcher.plan.request.get("device") == device
     assert prepared(jaxrl.Trainer("cartpole", device="cpu")).device_choice is None
 
 
 def test_timing_both_devices_leaves_the_run_as_it_would_have_been(monkeypatch):
-    monkeypatch.setattr(timing, "_SECONDS", 0.01)
+    monkeypatch.setattr(stopwatch, "_SECONDS", 0.01)
     results = [jaxrl.Trainer("cartpole", "a2c", total_steps=100, **TINY).run()]
-    monkeypatch.setattr(measuring, "doubt", lambda *_: "it is doubtful")
-    monkeypatch.setattr(measuring, "_START_SECONDS", {None: -math.inf})
+    monkeypatch.setattr(device_race, "doubt", lambda *_: "it is doubtful")
+    monkeypatch.setattr(device_race, "_START_SECONDS", {None: -math.inf})
     trainer = jaxrl.Trainer("cartpole", "a2c", total_steps=100, **TINY)
     results += [trainer.run()]
-    assert len(trainer._planner.device_choice.paces) == 2
+    assert len(trainer._launcher.device_choice.paces) == 2
     assert_same(*(result.policy() for result in results))
 
 
@@ -93,15 +93,15 @@ def rivals(monkeypatch, tmp_path):
 
     monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path))
     monkeypatch.setitem(backends.FASTEST_FIRST, "cpu", ("warp", "mjx"))
-    monkeypatch.setattr(measuring, "pace", pace)
+    monkeypatch.setattr(device_race, "pace", pace)
     monkeypatch.setattr(backends, "load", stand_in)
     return seconds
 
 
 def chosen(**settings):
-    planner = jaxrl.Trainer(**{"env": "hopper", **TINY, **settings})._planner
-    planner.choose_device()
-    plan, choice = planner.plan, planner.device_choice
+    launcher = jaxrl.Trainer(**{"env": "hopper", **TINY, **settings})._launcher
+    launcher.choose_device()
+    plan, choice = launcher.plan, launcher.device_choice
     assert {"device", "physics"} - set(settings) == plan.automatic
     return plan.request.get("device"), plan.request.get("physics"), choice and words.device_choice(*choice)
 
@@ -140,10 +140,10 @@ def test_auto_takes_the_fastest_back_end_that_starts_and_agrees_with_c(rivals, c
 )
 def test_no_candidate_is_started_that_takes_longer_than_the_run_would(rivals, changes, settings, timed):
     rivals.update(changes)
-    planner = jaxrl.Trainer("hopper", **TINY, **settings)._planner
-    planner.choose_device()
-    assert [pace.physics for pace in planner.device_choice.paces] == timed
-    assert all("would bring the choice to about" in reason for reason in planner.device_choice.passed_over)
+    launcher = jaxrl.Trainer("hopper", **TINY, **settings)._launcher
+    launcher.choose_device()
+    assert [pace.physics for pace in launcher.device_choice.paces] == timed
+    assert all("would bring the choice to about" in reason for reason in launcher.device_choice.passed_over)
 
 
 def test_the_choice_is_remembered_for_the_same_work_unless_a_start_failed(rivals):
@@ -167,11 +167,11 @@ def test_back_ends_are_not_timed_where_there_is_no_one_choice(rivals, settings):
 @pytest.mark.slow
 def test_the_real_back_ends_are_timed_and_a_resume_keeps_the_choice(monkeypatch, tmp_path):
     monkeypatch.setitem(backends.FASTEST_FIRST, "cpu", ("warp", "mjx"))
-    monkeypatch.setattr(measuring, "_START_SECONDS", {None: -math.inf})
+    monkeypatch.setattr(device_race, "_START_SECONDS", {None: -math.inf})
     small = TINY | {"algo.rollout_steps": 32, "device": "cpu"}
     trainer = jaxrl.Trainer("hopper", total_steps=64, **small)
-    summary, (_, paces, passed_over, _) = trainer.run(tmp_path / "run").summary, trainer._planner.device_choice
+    summary, (_, paces, passed_over, _) = trainer.run(tmp_path / "run").summary, trainer._launcher.device_choice
     assert {pace.physics for pace in paces} == {"warp", "mjx"} and not passed_over
-    monkeypatch.setattr(measuring, "_Race", None)
+    monkeypatch.setattr(device_race, "_Race", None)
     resumed = jaxrl.Trainer(resume=tmp_path / "run", total_steps=128).run().summary
     assert summary["physics"] == resumed["physics"] == paces[0].physics and resumed["steps"] == 128

@@ -10,7 +10,7 @@ import pytest
 import jaxrl
 import jaxrl.tasks
 from jaxrl.physics import Simulator
-from jaxrl.trainer import automatic
+from jaxrl.trainer import placement
 from tests.toys import Steady, small_trainer
 
 SOURCE = {"stiffness": 50, "bonus": 1.0}
@@ -87,7 +87,7 @@ def test_a_resume_names_an_edit_and_stores_the_new_model(run, edited, tmp_path):
 def test_a_run_from_a_gpu_opens_without_one(run, tmp_path, named, recwarn):
     config = shutil.copytree(run, tmp_path / "run") / "config.yaml"
     text = config.read_text().replace("device: cpu", "device: gpu").replace("physics: mujoco", "physics: warp")
-    text = text.replace(automatic.machine(), "gpu Linux x86_64")
+    text = text.replace(placement.machine(), "gpu Linux x86_64")
     config.write_text(text.replace("settings:\n  - device", f"settings: {[] if named else ['device', 'physics']}"))
     score = jaxrl.evaluate(config.parent)
     assert score.device == "cpu" and score.physics in ("simd", "mujoco")

@@ -37,7 +37,7 @@ def refused(message, *arguments, **settings):
 
 def prepare(trainer, out=None):
     """Makes all of a run's checks, and compiles no training step."""
-    with trainer._planner.prepared(out):
+    with trainer._launcher.prepared(out):
         pass
 
 

@@ -15,7 +15,7 @@ from jaxrl.physics import backends, variables
 from jaxrl.physics.check import verification
 from jaxrl.physics.check.verification import Verdict
 from jaxrl.physics.mujoco.backend import MujocoPhysics
-from jaxrl.trainer import fitting, measuring, placement
+from jaxrl.trainer import device_race, fitting, placement
 from jaxrl.trainer.combinations import UserObjects
 
 GPU = types.SimpleNamespace(platform="gpu", device_kind="stand-in")
@@ -96,7 +96,7 @@ def test_a_search_follows_the_same_rule_and_its_device_stays_open(errors, driver
     errors.update(dict.fromkeys(wrong, 1.0))
     belongs = placement.belongs_on_cpu
     monkeypatch.setattr(placement, "belongs_on_cpu", lambda env, physics, _: belongs(env, physics, GPU))
-    request, plan = measuring.untimed_plan(Request.read({"env": "hopper"}), UserObjects())
+    request, plan = device_race.untimed_plan(Request.read({"env": "hopper"}), UserObjects())
     assert request.get("device") == plan.request.get("device") == device and "device" in plan.automatic
 
 

@@ -28,7 +28,7 @@ from jaxrl.tools.tune.held import Held
 from jaxrl.tools.tune.request import BEST, COMPARISON, STUDY, TRIALS, SearchRequest, check_one_of_each
 from jaxrl.tools.tune.space import Space
 from jaxrl.tools.tune.workshop import Workshop
-from jaxrl.trainer import idle, measuring, signals, stored_config, warm_up
+from jaxrl.trainer import device_race, idle, signals, stored_config, warm_up
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Plan, Population
 
@@ -51,7 +51,7 @@ class Search:
     def __init__(self, asked: SearchRequest, objects: UserObjects, started: float) -> None:
         """`started` is the moment, by `time.perf_counter`, from which the budget counts."""
         self._asked, self._objects, self._started, self._folder = asked, objects, started, asked.folder
-        self._request, self._plan = measuring.untimed_plan(asked.request, objects)
+        self._request, self._plan = device_race.untimed_plan(asked.request, objects)
         check_one_of_each(self._plan.request)
         self.start: Population = self._plan.populations[0]
         self.space = Space(asked, self.start)

@@ -18,7 +18,7 @@ from jaxrl.tools.tune.space import Space
 from jaxrl.trainer import blas, fitting, signals
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Member, Plan, Population
-from jaxrl.trainer.timing import Stopwatch
+from jaxrl.trainer.stopwatch import Stopwatch
 
 _CHUNK_SECONDS = 0.25
 _MEMORY_SECONDS = 3.0

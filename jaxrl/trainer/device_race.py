@@ -23,7 +23,7 @@ from jaxrl.physics import backends, models, variables
 from jaxrl.trainer import blas, fitting, placement
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Plan, Population
-from jaxrl.trainer.timing import Stopwatch
+from jaxrl.trainer.stopwatch import Stopwatch
 
 _FEW_ENVS = 256
 """With fewer envs than this, counted over all members, a GPU mostly waits for its next call."""

@@ -9,14 +9,14 @@ import jax
 from jaxrl.config.request import Request
 from jaxrl.loop import hosts
 from jaxrl.storage.folder import RunFolder, destination
-from jaxrl.trainer import automatic, former, idle, measuring, resuming, stored_config, warm_up
+from jaxrl.trainer import device_race, former, idle, placement, resuming, stored_config, warm_up
 from jaxrl.trainer.combinations import UserObjects
-from jaxrl.trainer.measuring import DeviceChoice, Settings
+from jaxrl.trainer.device_race import DeviceChoice, Settings
 from jaxrl.trainer.plan import Plan, Population
 from jaxrl.trainer.run import Run
 
 
-class Planner:
+class Launcher:
     """Keeps the plan for a request, and makes it again when a resumed folder or a faster device changes settings."""
 
     def __init__(self, request: Request, objects: UserObjects, resumed: RunFolder | None) -> None:
@@ -62,13 +62,13 @@ class Planner:
             return
         # On a resume, only a stored choice that no longer holds is timed again.
         is_open = {key for key in ("device", "physics") if request.get(key) == "auto"}
-        is_open &= automatic.stored_settings(request) if resumed else is_open
+        is_open &= placement.stored_auto_settings(request) if resumed else is_open
 
         def planned(settings: Settings) -> Population:
             other = resuming.request(self._request.overridden(settings), resumed)
             return (Plan(other, self._objects) if settings else plan).populations[0]
 
-        settings, self.device_choice = measuring.choose(plan, is_open, planned)
+        settings, self.device_choice = device_race.choose(plan, is_open, planned)
         self._devices_timed = bool(settings or self.device_choice)
         if settings:
             self._request = self._request.overridden(settings)
