@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from collections.abc import Collection
 
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Rule, Setting, setting
@@ -22,9 +23,9 @@ PHYSICS = {
     "mjx": "MJX through XLA; `auto` takes it on a TPU, and times it on a GPU",
     "warp": "MuJoCo Warp, for NVIDIA's GPUs (extra `warp`); `auto` times it against the others there",
 }
-
-
 NO_TARGET = math.inf
+Trust = str | Collection[str] | None
+"""What the argument `trust` takes. `trusted_packages` reads it."""
 
 
 def _no_target(value: object) -> float | None:
@@ -95,6 +96,19 @@ def logger_names(value: object) -> str:
     for name in names - set(LOGGERS):
         raise unknown("logger", name, LOGGERS)
     return ",".join(sorted(names)) or "none"
+
+
+def trusted_packages(value: object) -> frozenset[str]:
+    """Reads `trust`, which is None, a package's name, a collection of names, or names with commas between them."""
+    if value is None:
+        return frozenset()
+    given = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    names = [name.strip() for one in given for name in str(one).strip("[]").split(",")]
+    if not all(isinstance(one, str) for one in given) or not all(map(str.isidentifier, names)):
+        raise ConfigError(
+            f"trust takes top-level packages by the names that import them, such as trust=my_envs,torch, not {value!r}"
+        )
+    return frozenset(names)
 
 
 def duration(text: str) -> float | None:

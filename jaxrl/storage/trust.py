@@ -52,7 +52,9 @@ def check(request: Request, keys: Iterable[str] | None = None) -> None:
                     check_setting(key, value, origin.path, options)
 
 
-def check_setting(key: str, value: Any, run: Path, options: Mapping[str, Any] | None = None) -> None:
+def check_setting(
+    key: str, value: Any, run: Path, options: Mapping[str, Any] | None = None, *, trusted: frozenset[str] = frozenset()
+) -> None:
     """Checks one stored value. `options` are the stored `env.KEY` settings, which an env's function is called with."""
     value = value.text if isinstance(value, references.Spelt) else value
     if key == "algo.lr" and schedule_text.names_code(value):
