@@ -77,10 +77,10 @@ class Simulated(Env):
         if surroundings := _SURROUNDINGS.get():
             surroundings.seen.append(self)
             return self.physics_for(surroundings.placement).physics
-        physics, note = self.choose_physics(self.backend, self._placement and self._placement.platform)
-        if note and not self._placement:
-            warnings.warn(note, stacklevel=1)
-        return physics
+        choice = self.choose_physics(self.backend, self._placement and self._placement.platform)
+        if choice.note and not self._placement:
+            warnings.warn(choice.note, stacklevel=1)
+        return choice.physics
 
     def choose_physics(self, backend: str, platform: str | None = None) -> backends.Choice:
         reads, ranges = tuple(self.reads), self._variation_range

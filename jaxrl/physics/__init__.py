@@ -1,4 +1,16 @@
-"""MuJoCo physics: one interface (`base`) with four back ends, picked by `backends.load`.
+"""MuJoCo physics: one interface with four back ends, each held to the results of C MuJoCo.
+
+| where | job |
+|---|---|
+| `simulator`, `data` | What users call: `Simulator` and the `Data` that it steps. |
+| `base` | `Physics`, the interface that each back end implements. |
+| `backends` | Chooses and builds a back end for a model. `variables` has the environment variables that affect it. |
+| `support`, `fields` | Which features of a model each back end follows, lacks, or runs inexactly. |
+| `check/` | Measures a back end against C MuJoCo on one model. |
+| `models/` | Loads a model, and answers questions about a compiled one. |
+| `simd/`, `mjx/`, `warp/`, `mujoco/` | The back ends, under the names that `physics=` takes. |
+| `colliders`, `integrators` | The contacts and the integration rules that `simd` and `mjx` share. |
+| `redoing` | Redoes in C MuJoCo the steps that `simd` or `warp` cannot take, and counts them. |
 
 The public names are `Simulator`, its `Data`, and `redone_steps`. They load on first use, so importing this package
 costs nothing.

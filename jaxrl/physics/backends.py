@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -31,7 +31,7 @@ _MOST_REDONE_BY_WARP = 0.25
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """A back end for a model, and why it was taken. It unpacks as `physics, note`."""
+    """A back end for a model, and why it was taken."""
 
     physics: Physics
     note: str | None
@@ -52,9 +52,6 @@ class Choice:
         raise ConfigError(
             f"{self.reason}. To run it all the same, set the environment variable {variables.ALLOW_INEXACT}=1"
         )
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.physics, self.note))
 
 
 class _Job(NamedTuple):
@@ -237,7 +234,7 @@ def _is_clear(verdict: Verdict) -> bool:
 def _agreeing(physics: Physics, verdict: Verdict) -> Choice:
     """Returns the choice of a back end that passed the check, with a note if C as written stops short of it."""
     reason, note = f"`{physics.name}` agrees with C MuJoCo on this model", None
-    if getattr(physics, "double", False):
+    if physics.double:
         reason += ", computing in float64"
     if verdict.shortfall > TOLERANCE:
         options = physics.model.opt

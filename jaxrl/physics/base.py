@@ -93,6 +93,10 @@ class Physics(abc.ABC):
     """
 
     name: ClassVar[str]
+    double = False
+    """Whether it is `simd` computing in float64."""
+    lanes: int | None = None
+    """How many envs one thread steps at once, for a back end that has a fixed number."""
 
     def __init__(
         self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = (), given: tuple[str, ...] = ()
@@ -103,6 +107,11 @@ class Physics(abc.ABC):
     def identity(self) -> str:
         """A text that changes whenever the code that the back end generates does, so that it is checked again."""
         return self.name
+
+    @property
+    def batches_to_check(self) -> tuple[int, ...]:
+        """The numbers of envs for which the back end runs different code, each of which is checked against C."""
+        return ()
 
     def step(self, state: PhysicsState, ctrl: jax.Array, given: Own = None) -> Stepped:
         """Holds `ctrl` for `substeps` physics steps. A state that is not finite stays so. The caller advances `time`.

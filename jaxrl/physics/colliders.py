@@ -55,9 +55,9 @@ def plane_capsule(plane: Geom, capsule: Geom) -> list[Contact]:
     """Returns a contact at each end. Their friction pyramids point along the capsule, or if it is upright, along x."""
     normal, axis = plane.axes[:, 2], capsule.axes[:, 2]
     tangent = _direction(_across(axis, normal), _direction(_across(_X, normal), _Y))
-    turned = jnp.stack([normal, tangent, jnp.cross(normal, tangent)])
+    rotated = jnp.stack([normal, tangent, jnp.cross(normal, tangent)])
     ends = [capsule.pos + side * capsule.size[1] * axis for side in (1, -1)]
-    return [_on_plane(plane, end, capsule.size[0])._replace(frame=turned) for end in ends]
+    return [_on_plane(plane, end, capsule.size[0])._replace(frame=rotated) for end in ends]
 
 
 def plane_ellipsoid(plane: Geom, ellipsoid: Geom) -> list[Contact]:

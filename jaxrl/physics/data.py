@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.physics import c_model
 from jaxrl.physics.base import READABLE
+from jaxrl.physics.models import c_model
 
 TIME_REST = "time_rest"
 """The field that holds what float32 has no digits for in `time`."""

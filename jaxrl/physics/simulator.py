@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.settings import PHYSICS
-from jaxrl.physics import backends, c_model, models
+from jaxrl.physics import backends, models
 from jaxrl.physics.base import (
     INPUTS,
     READABLE,
@@ -28,6 +28,7 @@ from jaxrl.physics.base import (
     nominal,
 )
 from jaxrl.physics.data import TIME_REST, Data, Field, attribute, one_env
+from jaxrl.physics.models import c_model
 
 _STEPPED: contextvars.ContextVar[list["Simulator"] | None] = contextvars.ContextVar("stepped", default=None)
 

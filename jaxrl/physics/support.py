@@ -1,7 +1,7 @@
 """What `simd`, `mjx` and `warp` simulate as C MuJoCo does. What is not listed here or in `fields` is declined.
 
 A model falls into one of three classes. If a back end is `lacking` a feature of it, that back end does not run it. If
-it is inexact in one, that runs it only when asked for by name. Any other model still has to pass `verification`.
+it is inexact in one, that runs it only when asked for by name. Any other model still has to pass the `check`.
 Each back end has its own list of sensors, and refuses the others when it is built.
 """
 
@@ -11,7 +11,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from jaxrl.physics import fields, pairs
+from jaxrl.physics import fields
+from jaxrl.physics.models import pairs
 
 LEAST_FRICTION = 0.05
 """A friction pyramid grows stiffer as friction falls, until the solver's matrix in float32 loses the bodies' mass."""
@@ -106,7 +107,7 @@ def supported(name: str, backend: str) -> list[str]:
 
 def is_stiff(model: mujoco.MjModel, least_friction_factor: float = 1.0) -> bool:
     """Returns whether a model's contacts are too stiff for float32, in states that the probes may not reach."""
-    hard = model.opt.impratio >= STIFF_IMPRATIO and any(pair.condim > 1 for pair in pairs.may_touch(model))
+    hard = model.opt.impratio >= STIFF_IMPRATIO and pairs.has_friction(model)
     return hard or _is_slippery(model, least_friction_factor)
 
 

@@ -15,8 +15,9 @@ from jaxrl.configurable.tracing import is_ours
 from jaxrl.envs import actions, loading, placing
 from jaxrl.envs.adapters.host_env import HostEnv
 from jaxrl.envs.wrappers.wrapped import bare
-from jaxrl.physics import fingerprint, models
-from jaxrl.physics.fingerprint import Fingerprint
+from jaxrl.physics import models
+from jaxrl.physics.models import fingerprint
+from jaxrl.physics.models.fingerprint import Fingerprint
 from jaxrl.storage import trust
 from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.members import TrainedMembers

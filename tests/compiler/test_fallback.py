@@ -82,5 +82,5 @@ def test_doctor_finds_nothing_wrong_with_this_machines_kernels():
 @pytest.mark.parametrize("reason", [missing_function], indirect=True)
 def test_physics_falls_back_with_the_reason(reason, tmp_path):
     (tmp_path / "ball.xml").write_text(MODEL)
-    physics, note = backends.load(models.load(tmp_path / "ball.xml"), 1, "auto", "cpu")
-    assert physics.name == "mujoco" and re.search(reason, note)
+    choice = backends.load(models.load(tmp_path / "ball.xml"), 1, "auto", "cpu")
+    assert choice.physics.name == "mujoco" and re.search(reason, choice.note)

@@ -13,8 +13,9 @@ import mujoco
 import numpy as np
 
 from jaxrl.envs.adapters.playground import meshes
-from jaxrl.physics import c_model, models
+from jaxrl.physics import models
 from jaxrl.physics.mjx.private import mjx
+from jaxrl.physics.models import c_model
 
 INPUTS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat", "xfrc_applied", "qfrc_applied")
 OUTPUTS = (

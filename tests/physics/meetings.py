@@ -10,7 +10,7 @@ from jaxrl.compiler import Kernel, Target, pipeline
 from jaxrl.compiler.control import count, when
 from jaxrl.compiler.lanes import array, zeros
 from jaxrl.compiler.memory import Table, Variable
-from jaxrl.physics import pairs
+from jaxrl.physics.models import pairs
 from jaxrl.physics.simd.collision import c_colliders, colliders
 from jaxrl.physics.simd.collision.colliders.lists import Lists
 from jaxrl.physics.simd.collision.colliders.meeting import Geom, Meeting

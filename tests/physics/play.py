@@ -16,9 +16,9 @@ def built(model, substeps, backend, reads=(), ranges=None):
     """For a test that compares a back end with C itself. The product's own check would make `mjx` compile twice."""
     if backend == "mjx":
         return MjxPhysics(model, substeps, reads, given=VARIED if ranges else ())
-    physics, note = backends.load(model, substeps, backend, reads=reads, ranges=ranges)
-    assert note is None
-    return physics
+    choice = backends.load(model, substeps, backend, reads=reads, ranges=ranges)
+    assert choice.note is None
+    return choice.physics
 
 
 def random_play(model, substeps, count, episode_steps=60):

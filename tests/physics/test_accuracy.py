@@ -64,9 +64,9 @@ def test_hopper_at_forced_widths(hopper_play, width):
 
 @pytest.mark.parametrize("name", ["halfcheetah", "walker2d", "ant", "humanoid"])
 def test_the_other_tasks_models(name):
-    physics, note = ENVS.load(name)().choose_physics("auto", "cpu")
-    assert (physics.name, physics.double, note) == ("simd", False, None)
-    assert_agrees(physics, played(physics.model, physics.substeps, 1000))
+    choice = ENVS.load(name)().choose_physics("auto", "cpu")
+    assert (choice.physics.name, choice.physics.double, choice.note) == ("simd", False, None)
+    assert_agrees(choice.physics, played(choice.physics.model, choice.physics.substeps, 1000))
 
 
 def test_a_model_that_never_touches_anything():
@@ -138,5 +138,5 @@ def test_mjx_has_cs_contacts_with_a_height_field_on_faces_on_ridges_and_in_groov
 
 @pytest.mark.parametrize("name", ["hopper", "cartpole-force", "g1-flat", "g1-rough", "shadow-cube"])
 def test_our_other_tasks_pass_the_check_and_take_the_vector_physics(name):
-    physics, note = ENVS.load(name)().choose_physics("auto", "cpu")
-    assert (physics.name, note) == ("simd", None)
+    choice = ENVS.load(name)().choose_physics("auto", "cpu")
+    assert (choice.physics.name, choice.note) == ("simd", None)

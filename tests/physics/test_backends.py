@@ -107,17 +107,17 @@ def test_an_unsupported_feature_is_named_and_auto_moves_on(parts, named):
     model = mujoco.MjModel.from_xml_string(pendulum(**parts))
     with pytest.raises(ConfigError, match=f"physics=simd does not support .*{named}.*use physics=mujoco"):
         backends.load(model, 1, "simd")
-    physics, note = backends.load(model, 1, "auto", "cpu")
-    assert physics.name == "mujoco" and named in note
-    assert errors(physics, *random_play(physics.model, 1, 20)).max() < 1e-5
+    choice = backends.load(model, 1, "auto", "cpu")
+    assert choice.physics.name == "mujoco" and named in choice.note
+    assert errors(choice.physics, *random_play(choice.physics.model, 1, 20)).max() < 1e-5
 
 
 def test_mjxs_limits_on_contacts_drop_none_as_in_c():
     limit = '<custom><numeric name="max_contact_points" data="1"/></custom>'
     model = mujoco.MjModel.from_xml_string(pendulum(extra=limit, geom='<geom size=".52"/>').replace(".3 0 0", ".5 0 0"))
-    physics, note = backends.load(model, 1, "auto", "cpu")
-    assert (physics.name, note) == ("simd", None)
-    assert errors(physics, *random_play(model, 1, 300, episode_steps=300)).max() < 1e-4
+    choice = backends.load(model, 1, "auto", "cpu")
+    assert (choice.physics.name, choice.note) == ("simd", None)
+    assert errors(choice.physics, *random_play(model, 1, 300, episode_steps=300)).max() < 1e-4
 
 
 def test_the_kernel_follows_the_model_and_the_substeps():

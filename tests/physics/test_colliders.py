@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from jaxrl.physics import colliders, pairs, support
+from jaxrl.physics import colliders, support
 from jaxrl.physics.mjx.private import mjx, pair_groups
+from jaxrl.physics.models import pairs
 from tests.physics import zoo
 
 SIZES = {

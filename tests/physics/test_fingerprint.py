@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import fingerprint
+from jaxrl.physics.models import fingerprint
 
 XML = """
 <mujoco>

@@ -4,8 +4,8 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import c_model
 from jaxrl.physics.base import INPUTS, READABLE, UnsupportedModel, nominal
+from jaxrl.physics.models import c_model
 from jaxrl.physics.simd import angles, kernels
 from tests.physics.mechanisms import ACTUATORS, EQUALITIES, IDLERS, TENDONS, arm, check, scattered
 

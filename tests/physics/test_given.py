@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from jaxrl import ConfigError
-from jaxrl.physics import Simulator, c_model
+from jaxrl.physics import Simulator
 from jaxrl.physics.base import INPUTS, READABLE, STATE, PhysicsState, UnsupportedModel, nominal
 from jaxrl.physics.mjx.backend import MjxPhysics
+from jaxrl.physics.models import c_model
 from jaxrl.physics.mujoco.backend import MujocoPhysics, complete
 from jaxrl.physics.simd.backend import SimdPhysics
 from jaxrl.physics.warp.backend import WarpPhysics

@@ -31,10 +31,10 @@ def job(seed):
 def test_a_random_model_agrees_with_c(seed):
     """The states are not those on which the back end's own check chose its precision."""
     model, substeps, reads, given = job(seed)
-    physics, note = backends.load(model, substeps, "simd", reads=reads, given=given)
-    assert note is None
+    choice = backends.load(model, substeps, "simd", reads=reads, given=given)
+    assert choice.note is None
     states = probes.sample(reference.converged(model), seed=1).states
-    assert_agrees(physics, states | probes.given_values(model, given, len(states["qpos"])))
+    assert_agrees(choice.physics, states | probes.given_values(model, given, len(states["qpos"])))
 
 
 def test_the_random_models_have_each_kind_of_part():

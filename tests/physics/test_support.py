@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from jaxrl import ConfigError
-from jaxrl.physics import backends, fields, pairs, support
+from jaxrl.physics import backends, fields, support
 from jaxrl.physics.base import VariationRange
 from jaxrl.physics.check import probes
 from jaxrl.physics.check.reference import Reference
+from jaxrl.physics.models import pairs
 from tests.physics import zoo
 from tests.physics.play import assert_agrees, built, stepped
 
@@ -50,16 +51,16 @@ def test_each_model_of_the_zoo_agrees_with_c_on_simd(name):
 )
 @pytest.mark.accelerator
 def test_each_model_of_the_zoo_agrees_with_c_on_mjx(name):
-    physics, note = backends.load(zoo.model(name), 1, "mjx")
-    assert note is None and np.quantile(errors(physics, name), 0.99) < 1e-4
+    choice = backends.load(zoo.model(name), 1, "mjx")
+    assert choice.note is None and np.quantile(errors(choice.physics, name), 0.99) < 1e-4
 
 
 @pytest.mark.slow
 @pytest.mark.accelerator
 @pytest.mark.parametrize("name", zoo.IN_BOTH)
 def test_each_model_of_the_zoo_agrees_with_c_on_warp(name):
-    physics, note = backends.load(zoo.model(name), 1, "warp")
-    assert note is None and np.quantile(errors(physics, name), 0.99) < 1e-4
+    choice = backends.load(zoo.model(name), 1, "warp")
+    assert choice.note is None and np.quantile(errors(choice.physics, name), 0.99) < 1e-4
 
 
 def errors(physics, name):
@@ -128,8 +129,8 @@ def assert_declined(model, named, by=("simd", "mjx"), **more):
     for backend in by:
         with pytest.raises(ConfigError, match=f"physics={backend} does not support .*{named}.*use physics=mujoco"):
             backends.load(model, 1, backend, **more)
-        physics, note = backends.load(model, 1, "auto", "cpu" if backend == "simd" else "gpu", **more)
-        assert physics.name == "mujoco" and named in note
+        choice = backends.load(model, 1, "auto", "cpu" if backend == "simd" else "gpu", **more)
+        assert choice.physics.name == "mujoco" and named in choice.note
 
 
 ARM = """
@@ -265,8 +266,8 @@ def test_what_a_newer_mujoco_adds_is_declined(monkeypatch):
     ],
 )
 def test_auto_passes_over_mjx_where_it_is_known_to_be_inexact(parts, named):
-    physics, note = backends.load(arm(**parts), 1, "auto", "gpu")
-    assert physics.name == "mujoco" and named in note
+    choice = backends.load(arm(**parts), 1, "auto", "gpu")
+    assert choice.physics.name == "mujoco" and named in choice.note
 
 
 def test_the_lowest_random_friction_counts_and_a_contact_without_friction_does_not():

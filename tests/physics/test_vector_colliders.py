@@ -5,8 +5,9 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import pairs, support
+from jaxrl.physics import support
 from jaxrl.physics.check import reference
+from jaxrl.physics.models import pairs
 from jaxrl.physics.simd import kernels
 from jaxrl.physics.simd.collision.colliders import supports
 from tests.physics import meetings, poses

@@ -7,9 +7,10 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import backends, pairs
+from jaxrl.physics import backends
 from jaxrl.physics.base import VariationRange
 from jaxrl.physics.check import probes, verification
+from jaxrl.physics.models import pairs
 from jaxrl.physics.simd import backend as simd_backend
 from tests.physics import zoo
 
@@ -57,8 +58,12 @@ def test_a_fault_far_from_the_start_is_found_and_the_verdict_is_kept(monkeypatch
     assert choice.physics.name == "mujoco" and choice.error == pytest.approx(0.01, rel=0.1)
     assert f"`simd` differs from it on this model by a relative error of {choice.error:.1e} in qvel" in choice.note
     monkeypatch.delattr(verification, "measure")
-    physics, note = backends.load(model, 1, "simd")
-    assert physics.name == "simd" and f"error of {choice.error:.1e} in qvel" in note and "physics=mujoco" in note
+    choice = backends.load(model, 1, "simd")
+    assert (
+        choice.physics.name == "simd"
+        and f"error of {choice.error:.1e} in qvel" in choice.note
+        and "physics=mujoco" in choice.note
+    )
 
 
 def test_simd_computes_in_float64_if_float32_misses_at_one_state(monkeypatch):
@@ -71,8 +76,8 @@ def test_simd_computes_in_float64_if_float32_misses_at_one_state(monkeypatch):
 
 @pytest.mark.parametrize(("option", "ranges"), [("", VariationRange((1,), (0.01, 1))), ('impratio="10"', None)])
 def test_a_low_random_friction_or_a_high_impratio_takes_float64_at_once(option, ranges):
-    physics, note = backends.load(scene(0.0714, option=option), 1, "auto", "cpu", ranges=ranges)
-    assert (physics.name, physics.double, note) == ("simd", True, None)
+    choice = backends.load(scene(0.0714, option=option), 1, "auto", "cpu", ranges=ranges)
+    assert (choice.physics.name, choice.physics.double, choice.note) == ("simd", True, None)
 
 
 def test_auto_passes_over_a_kernel_that_is_slower_than_c(monkeypatch):
@@ -106,5 +111,7 @@ def test_a_model_whose_solver_stops_short_in_c_runs_on_simd_with_a_note():
 
 def test_mjx_runs_an_inexact_model_with_a_note_if_it_is_named(monkeypatch):
     monkeypatch.setattr(verification, "verdict", lambda *_: verification.Verdict(2e-4, "qvel"))
-    physics, note = backends.load(scene(0.0718, 'friction="0" priority="1"'), 1, "mjx")
-    assert physics.name == "mjx" and "relative error of 2.0e-04" in note and "geom_friction" in note
+    choice = backends.load(scene(0.0718, 'friction="0" priority="1"'), 1, "mjx")
+    assert (
+        choice.physics.name == "mjx" and "relative error of 2.0e-04" in choice.note and "geom_friction" in choice.note
+    )

@@ -212,11 +212,11 @@ def test_only_states_in_which_capsules_cross_are_left_out_of_the_check():
 @pytest.mark.slow
 def test_hopper_follows_c_in_play_and_passes_the_check_with_every_field():
     hopper = load(gymnasium_model("hopper"))
-    physics, note = backends.load(hopper, 4, "warp", reads=READABLE)
-    assert note is None
-    assert np.quantile(errors(physics, *random_play(hopper, 4, 1000, episode_steps=200)), 0.99) <= 1e-4
+    choice = backends.load(hopper, 4, "warp", reads=READABLE)
+    assert choice.note is None
+    assert np.quantile(errors(choice.physics, *random_play(hopper, 4, 1000, episode_steps=200)), 0.99) <= 1e-4
     state, ctrl, _ = jax.tree.map(lambda leaf: leaf[0], random_play(hopper, 4, 1))
-    assert physics.step(PhysicsState(*state), ctrl)[0].qpos.shape == (6,)
+    assert choice.physics.step(PhysicsState(*state), ctrl)[0].qpos.shape == (6,)
 
 
 @pytest.mark.slow

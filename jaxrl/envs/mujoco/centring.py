@@ -9,8 +9,8 @@ import mujoco
 import numpy as np
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.physics import pairs
 from jaxrl.physics.base import POSITIONS, Derived
+from jaxrl.physics.models import pairs
 
 _FREE, _SLIDE = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_SLIDE)
 _Sensor = mujoco.mjtSensor

@@ -14,7 +14,8 @@ import numpy as np
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import former_actuators
 from jaxrl.envs.mujoco import driven
-from jaxrl.physics import model_text, models
+from jaxrl.physics import models
+from jaxrl.physics.models import model_text
 
 
 def package_file(package: str, path: str) -> Path:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import mujoco
 
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.physics import c_model
 from jaxrl.physics.base import INPUTS, Given, nominal
+from jaxrl.physics.models import c_model
 
 SETTABLE = (*(name for name in INPUTS if name != "time"), *c_model.VARIABLE)
 TIE_TO_A_PLACE = frozenset({"mocap_pos", "jnt_stiffness", "jnt_stiffnesspoly", "geom_quat", "body_quat"})

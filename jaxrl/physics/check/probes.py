@@ -10,9 +10,10 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from jaxrl.physics import models, pairs
+from jaxrl.physics import models
 from jaxrl.physics.base import VariationRange, nominal
 from jaxrl.physics.check.reference import MOTION, Fields
+from jaxrl.physics.models import pairs
 
 _KEYFRAMES, _SCATTERED, _CONTACT_KINDS = 4, 6, 36
 """The most keyframes, random poses and kinds of contact that play starts from."""
@@ -97,8 +98,8 @@ def _drawn(model: mujoco.MjModel, name: str, count: int, rng: np.random.Generato
     if name == "qfrc_applied":
         return 5 * noise / model.dof_invweight0.clip(1e-6)
     if name.endswith(("quat", "jnt_axis")):
-        turned = usual + 0.02 * noise
-        return turned / np.linalg.norm(turned, axis=-1, keepdims=True)
+        rotated = usual + 0.02 * noise
+        return rotated / np.linalg.norm(rotated, axis=-1, keepdims=True)
     if name.endswith("pos"):
         return usual + 0.002 * noise
     if name in ("qpos0", "qpos_spring"):

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from jaxrl.physics import c_model, models
+from jaxrl.physics import models
 from jaxrl.physics.base import INPUTS
+from jaxrl.physics.models import c_model
 from jaxrl.physics.mujoco.backend import complete
 
 TOLERANCE = 1e-3

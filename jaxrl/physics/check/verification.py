@@ -58,7 +58,7 @@ def verdict(physics: Physics, ranges: VariationRange | None, platform: str, batc
 
     `batches` has the numbers of envs to step in one call. By default they are those that the back end asks for.
     """
-    device, batches = device_for(platform), tuple(batches or getattr(physics, "batches_to_check", ()))
+    device, batches = device_for(platform), tuple(batches or physics.batches_to_check)
     identity = (models.digest(physics.model), physics.identity, physics.substeps, physics.reads, physics.given, ranges)
     ours = fingerprint(Path(__file__).parents[1], ["mujoco", "mujoco-mjx", "jax", "jaxlib"])
     key = hashlib.sha256(ours + repr((identity, device.device_kind, batches)).encode()).hexdigest()
@@ -115,7 +115,7 @@ class _Stepper:
 
     def __init__(self, physics: Physics, envs: int | None = None) -> None:
         self.physics = physics
-        self._width = envs or getattr(physics, "lanes", None)
+        self._width = envs or physics.lanes
 
         def step(states: dict[str, Any]) -> dict[str, jax.Array]:
             state = PhysicsState(*(states[name] for name in (*MOTION, "qacc_warmstart")))

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import colliders, pairs, support
+from jaxrl.physics import colliders, support
 from jaxrl.physics.colliders import Collider, Contact, Geom
 from jaxrl.physics.mjx import height_fields
 from jaxrl.physics.mjx import private as mjx_private
+from jaxrl.physics.models import pairs
 
 _ROUNDING = 1e-7
 """Geoms that a model places exactly against each other do not yet push in C. Rounding to float32 may make them overlap,

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import c_model, pairs, support
+from jaxrl.physics import support
 from jaxrl.physics.base import Given, UnsupportedModel
+from jaxrl.physics.models import c_model, pairs
 
 _TINY = 1e-12
 _SKIPPED_IF_ZERO = (

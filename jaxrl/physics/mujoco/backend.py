@@ -14,7 +14,7 @@ import mujoco
 import numpy as np
 from mujoco import batch
 
-from jaxrl.physics import c_model, models
+from jaxrl.physics import models
 from jaxrl.physics.base import (
     INPUTS,
     STATE,
@@ -27,6 +27,7 @@ from jaxrl.physics.base import (
     engine_state,
     without_gradient,
 )
+from jaxrl.physics.models import c_model
 
 _ENGINE_FIELDS = ("time", "history", "userdata", "plugin_state", "plastic")
 """The parts of `ENGINE_STATE`, in the order in which `mj_getState` gives them."""

@@ -13,7 +13,7 @@ TINY = 1e-15
 """MuJoCo's least length or divisor."""
 
 IDENTITY = array(np.eye(3))
-NO_TURN = array([1.0, 0.0, 0.0, 0.0])
+NO_ROTATION = array([1.0, 0.0, 0.0, 0.0])
 
 
 def cross(a: Array, b: Array) -> Array:

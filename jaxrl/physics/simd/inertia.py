@@ -32,7 +32,7 @@ class Inertia(NamedTuple):
             symmetric(self.rotational - skew(offset) @ skew(moment) - skew(self.moment) @ skew(offset)),
         )
 
-    def turned(self, rotation: Array) -> "Inertia":
+    def rotated(self, rotation: Array) -> "Inertia":
         # What all three axes have in common does not turn. For a capsule, that leaves one axis of three.
         first, second, third = np.diag(self.rotational)
         common = IDENTITY * (first if identity(first) == identity(second) else third)
@@ -60,10 +60,10 @@ def of_links(pose: Pose) -> list[Inertia]:
             pos, mat = pos + mat @ m.body_pos[body], mat @ matrix_of(m.body_quat[body])
         places[body] = pos, mat
         own = Inertia(m.body_mass[body], zeros(3), IDENTITY * m.body_inertia[body])
-        own = own.turned(mat @ matrix_of(m.body_iquat[body])).moved(pos + mat @ m.body_ipos[body])
+        own = own.rotated(mat @ matrix_of(m.body_iquat[body])).moved(pos + mat @ m.body_ipos[body])
         totals[link] = totals[link].plus(own)
     return [
-        total.turned(pose.xmat[body])._replace(spread=np.trace(total.rotational) * (1 / 3))
+        total.rotated(pose.xmat[body])._replace(spread=np.trace(total.rotational) * (1 / 3))
         for total, body in zip(totals, m.dof_bodyid, strict=True)
     ]
 

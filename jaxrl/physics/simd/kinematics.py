@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.compiler.lanes import Array, Scalar, array, maximum, where, zeros
 from jaxrl.physics.simd import algebra
-from jaxrl.physics.simd.algebra import IDENTITY, NO_TURN, TINY, matrix_of, plus_product, quat_product, spatial
+from jaxrl.physics.simd.algebra import IDENTITY, NO_ROTATION, TINY, matrix_of, plus_product, quat_product, spatial
 from jaxrl.physics.simd.parameters import Data, Parameters
 
 FREE, BALL, SLIDE, HINGE = (
@@ -46,7 +46,7 @@ class Pose:
         self._origins = {WORLD: zeros(3)}
         self.xpos, self.xmat, self.xquat = zeros(m.nbody, 3), zeros(m.nbody, 3, 3), zeros(m.nbody, 4)
         self.xanchor, self.xaxis = zeros(m.njnt, 3), zeros(m.njnt, 3)
-        self.xmat[0], self.xquat[0] = IDENTITY, NO_TURN
+        self.xmat[0], self.xquat[0] = IDENTITY, NO_ROTATION
         self.dofs: list[Dof] = []
         self.links = links(m.source)
         for body in range(1, m.nbody):
@@ -112,7 +112,7 @@ class Pose:
         ]
         return array(places).reshape(-1, 3)
 
-    def turned(self, bodies: np.ndarray, quats: Array) -> Array:
+    def rotated(self, bodies: np.ndarray, quats: Array) -> Array:
         """Returns the rotation matrices in the world of frames that are fixed to bodies."""
         return array([self.xmat[b] @ matrix_of(quat) for b, quat in zip(bodies, quats, strict=True)]).reshape(-1, 3, 3)
 
@@ -122,7 +122,7 @@ class Pose:
 
     @functools.cached_property
     def ximat(self) -> Array:
-        return self.turned(np.arange(self.m.nbody), [NO_TURN, *self.m.body_iquat[1:]])
+        return self.rotated(np.arange(self.m.nbody), [NO_ROTATION, *self.m.body_iquat[1:]])
 
     @functools.cached_property
     def geom_xpos(self) -> Array:
@@ -130,7 +130,7 @@ class Pose:
 
     @functools.cached_property
     def geom_xmat(self) -> Array:
-        return self.turned(self.m.geom_bodyid, self.m.geom_quat)
+        return self.rotated(self.m.geom_bodyid, self.m.geom_quat)
 
     @functools.cached_property
     def site_xpos(self) -> Array:
@@ -138,7 +138,7 @@ class Pose:
 
     @functools.cached_property
     def site_xmat(self) -> Array:
-        return self.turned(self.m.site_bodyid, self.m.site_quat)
+        return self.rotated(self.m.site_bodyid, self.m.site_quat)
 
     @functools.cached_property
     def subtree_mass(self) -> Array:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from jaxrl.physics import models, pairs, support, variables
+from jaxrl.physics import models, support, variables
 from jaxrl.physics.check import probes, reference
+from jaxrl.physics.models import pairs
 
 GROWTH = 8
 """An env that ran out of room is stepped again with this many times as much, in a batch that is as much smaller."""

@@ -37,9 +37,9 @@ def played(name):
 )
 def test_a_cpu_takes_simd_which_agrees_at_every_state(name):
     task, state, ctrl = played(name)
-    physics, note = task.choose_physics("auto", "cpu")
-    assert (physics.name, note) == ("simd", None)
-    after, derived = stepped(physics, state, ctrl)
+    choice = task.choose_physics("auto", "cpu")
+    assert (choice.physics.name, choice.note) == ("simd", None)
+    after, derived = stepped(choice.physics, state, ctrl)
     states = {field: getattr(state, field) for field in STATE} | {"ctrl": ctrl}
     in_c = reference.Reference(reference.converged(task.model), task.substeps, task.reads)
     assert in_c.compare(states, after._asdict() | derived).error <= (1e-4 if name == "cartpole-force" else 1e-3)

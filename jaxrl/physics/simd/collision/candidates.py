@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.compiler.control import count, when
 from jaxrl.compiler.lanes import Array, Scalar, array, identity, is_known, largest, zeros
 from jaxrl.compiler.memory import Table
-from jaxrl.physics import pairs
+from jaxrl.physics.models import pairs
 from jaxrl.physics.simd.algebra import norm
 from jaxrl.physics.simd.collision import c_colliders, clusters, colliders, materials
 from jaxrl.physics.simd.collision.colliders.meeting import Geom, Meeting

@@ -6,7 +6,7 @@ import mujoco
 
 from jaxrl.compiler.lanes import Array, Scalar, array, is_zero, zeros
 from jaxrl.physics.base import UnsupportedModel
-from jaxrl.physics.simd.algebra import IDENTITY, NO_TURN, norm, quat_inverse, quat_product, spatial
+from jaxrl.physics.simd.algebra import IDENTITY, NO_ROTATION, norm, quat_inverse, quat_product, spatial
 from jaxrl.physics.simd.forces.coordinates import Coordinate, Load, combined, relative_jacobian, without_zeros
 from jaxrl.physics.simd.forces.tendons import Tendon
 from jaxrl.physics.simd.frames import SITE, XBODY, Frame, frame
@@ -99,7 +99,7 @@ class Equalities:
 
             one, other = (_pure(velocity[:3]) for velocity in velocities)
             turning = (quat_product(one - other, one) - quat_product(other, one - other)) / 2
-            errors += [*between(NO_TURN)]
+            errors += [*between(NO_ROTATION)]
             drift += [*between((turning + _pure(drifts[0][:3] - drifts[1][:3])) / 2)]
             wrenches += [spatial(row, zeros(3)) for row in array([between(_pure(axis / 2)) for axis in IDENTITY]).T]
         invweights, depth = m.body_invweight0[first.body] + m.body_invweight0[second.body], norm(array(errors))

@@ -133,8 +133,8 @@ def _winding(m: Parameters, data: Data, step: int) -> Scalar:
     """Returns about how far a tendon winds around a spool's axis, by the angle of its hinge."""
     geom = m.wrap_objid[step]
     hinge = m.body_jntadr[m.geom_bodyid[geom]] + m.body_jntnum[m.geom_bodyid[geom]] - 1
-    turned = m.wrap_prm[step] + data.qpos[m.jnt_qposadr[hinge]] - m.qpos0[m.jnt_qposadr[hinge]]
-    return where(m.jnt_axis[hinge] @ matrix_of(m.geom_quat[geom])[:, 2] < 0, turned, -turned)
+    angle = m.wrap_prm[step] + data.qpos[m.jnt_qposadr[hinge]] - m.qpos0[m.jnt_qposadr[hinge]]
+    return where(m.jnt_axis[hinge] @ matrix_of(m.geom_quat[geom])[:, 2] < 0, angle, -angle)
 
 
 def _side(pose: Pose, geom: int, step: int) -> Array | None:

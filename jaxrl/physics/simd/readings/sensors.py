@@ -121,8 +121,12 @@ class _Sensor:
         m, camera, point = self._m, self._m.sensor_refid[self._index], self.framepos()
         pixels, half_view = m.cam_resolution[camera].astype(float), m.cam_fovy[camera] * (math.pi / 360)
         focal = pixels[1] / 2 * cos(half_view) / sin(half_view)
-        film = m.cam_sensorsize[camera]
-        focal = where(film[0] * film[1] != 0, m.cam_intrinsic[camera, :2] / maximum(film, TINY) * pixels, focal)
+        sensor_size = m.cam_sensorsize[camera]
+        focal = where(
+            sensor_size[0] * sensor_size[1] != 0,
+            m.cam_intrinsic[camera, :2] / maximum(sensor_size, TINY) * pixels,
+            focal,
+        )
         depth = where(abs(point[2]) < TINY, where(point[2] < 0, -TINY, TINY), point[2])
         return array([-point[0], point[1]]) / depth * focal + pixels / 2
 

@@ -59,10 +59,10 @@ class Contacts:
             shift = apart @ apart / self._bound**2
             close = mask & has & (shift <= _SAME_PLACE**2)
             with when(close):
-                turned = other.normal - normal
-                same = close & (turned @ turned < 2 - 2 * _SAME_NORMAL)
+                tilt = other.normal - normal
+                same = close & (tilt @ tilt < 2 - 2 * _SAME_NORMAL)
                 same &= (twin.value[0] > index) | (other.prism == prism)
-                found = array([index + 0.0, other.dist, other.prism, shift + turned @ turned])
+                found = array([index + 0.0, other.dist, other.prism, shift + tilt @ tilt])
                 twin.value = where(same, found, twin.value)
         place, twin_dist, owner, change = twin.value
         self.in_doubt.value |= (abs(dist - twin_dist) < self._noise) & (change > _ALIKE**2)

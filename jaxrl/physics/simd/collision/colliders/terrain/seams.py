@@ -21,8 +21,8 @@ _TILT = 0.25
 
 def resolve(prism: Prism, solid: Solid, overlap: Overlap, mask: Scalar) -> tuple[Overlap, Scalar, Scalar]:
     """Returns the overlap that counts, the mask of the lanes that have one, and that of the lanes whose was hidden."""
-    turned = overlap.normal - prism.normal  # A cosine this near to 1 would have too few digits left.
-    askew = mask & negate(overlap.on_face) & (turned @ turned > 2 - 2 * _SAME_DIRECTION)
+    tilt = overlap.normal - prism.normal  # A cosine this near to 1 would have too few digits left.
+    askew = mask & negate(overlap.on_face) & (tilt @ tilt > 2 - 2 * _SAME_DIRECTION)
     was_hidden, was_moved, new_point = Variable(False), Variable(False), Variable(overlap.point)
     with when(askew):
         is_hidden, is_level = _hidden(prism, overlap)

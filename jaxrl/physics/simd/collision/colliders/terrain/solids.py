@@ -1,6 +1,6 @@
 """What the search for contacts with a height field asks of a shape, and the answers of spheres and capsules.
 
-A solid is centred on the origin and turned to the field's axes.
+A solid is centred on the origin and rotated to the field's axes.
 """
 
 from collections.abc import Callable

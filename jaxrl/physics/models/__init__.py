@@ -1,4 +1,12 @@
-"""Loads MuJoCo models, and keeps C MuJoCo quiet."""
+"""Loads MuJoCo models, and keeps C MuJoCo quiet.
+
+| file | job |
+|---|---|
+| `model_text`, `mesh_files` | Read a model file's includes, and find the meshes that it names as ROS does. |
+| `fingerprint` | Describes a model for a run to store, and says how another differs from that. |
+| `pairs` | Lists the pairs of geoms that may touch. |
+| `c_model` | Lets a compiled model's fields differ between envs. |
+"""
 
 import contextlib
 import functools
@@ -17,7 +25,7 @@ import numpy as np
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
-from jaxrl.physics import mesh_files, model_text
+from jaxrl.physics.models import mesh_files, model_text
 
 _LOCK = threading.Lock()
 _HANDLERS: list[Any] = []

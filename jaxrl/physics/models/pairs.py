@@ -50,6 +50,12 @@ def may_touch(model: mujoco.MjModel) -> list[Pair]:
     return pairs
 
 
+def has_friction(model: mujoco.MjModel) -> bool:
+    """Returns whether any contact of the model may have friction. A flex is taken to touch something."""
+    with_flexes = model.nflex and not model.opt.disableflags & _NO_CONTACTS
+    return bool(with_flexes) or any(pair.condim > 1 for pair in may_touch(model))
+
+
 def _unfiltered(model: mujoco.MjModel) -> np.ndarray:
     """Returns the geoms [pairs, 2] that pass MuJoCo's filters for contacts, with the lower number first."""
     matching = (model.geom_contype & model.geom_conaffinity[:, None]) != 0
