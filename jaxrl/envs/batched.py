@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.configurable.tracing import explained, is_ours
-from jaxrl.envs import soundness
+from jaxrl.envs import nonfinite, out_of_space
 from jaxrl.envs.base import Env, RepeatedStep, TimeStep
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.simulated import Simulated
-from jaxrl.envs.wrappers.wrapped import bare
+from jaxrl.envs.wrappers.jax_wrapper import bare
 
 
 class BatchState(struct.PyTreeNode):
@@ -38,7 +38,7 @@ class Episodes(struct.PyTreeNode):
     nonfinite_start: jax.Array
     """Whether the next episode's first observation was not finite, so that the last one stands in for it."""
     strays: dict[str, jax.Array]
-    """Values of the whole batch that left their space, from `soundness.strays`. Built-in envs are not checked."""
+    """Values of the whole batch that left their space, from `out_of_space.strays`. Built-in envs are not checked."""
 
 
 class Batched(struct.PyTreeNode, abc.ABC):
@@ -64,8 +64,8 @@ class Batched(struct.PyTreeNode, abc.ABC):
         return timestep.metrics, timestep.last_metrics if isinstance(timestep, RepeatedStep) else timestep.metrics
 
     @property
-    def limits(self) -> soundness.Limits:
-        return soundness.Limits.create(self.env.observation_space, isinstance(bare(self.env), Simulated))
+    def limits(self) -> nonfinite.Limits:
+        return nonfinite.Limits.create(self.env.observation_space, isinstance(bare(self.env), Simulated))
 
     def reset(self, key: jax.Array) -> BatchState:
         return self._fresh(*self._reset(key))
@@ -104,10 +104,10 @@ class Batched(struct.PyTreeNode, abc.ABC):
     def _strays(self, acted_on: Any, given: Any) -> dict[str, jax.Array]:
         """Finds values outside the space. An episode's last observation may be, since nothing acts on it."""
         space = self.env.observation_space
-        found = soundness.strays(space, acted_on, jnp)
+        found = out_of_space.strays(space, acted_on, jnp)
         for part in Layout.from_space(space).parts:
             if part.dtype not in ("float32", part.of(given).dtype):
-                altered = soundness.altered(part.of(given), part, jnp)
+                altered = out_of_space.altered(part.of(given), part, jnp)
                 found[part.name] = jnp.maximum(found.get(part.name, altered), altered)
         return found
 

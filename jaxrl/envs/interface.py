@@ -10,7 +10,7 @@ from jaxrl.configurable.tracing import explained, is_ours, shapes_without_leaks
 from jaxrl.envs import actions
 from jaxrl.envs.base import Env, TimeStep
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.wrappers.wrapped import bare
+from jaxrl.envs.wrappers.jax_wrapper import bare
 
 
 def check_own(env: Any, new: bool = False) -> None:

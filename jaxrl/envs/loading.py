@@ -14,8 +14,8 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting, literal, settings_of
 from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.config.settings import WrapperSettings
-from jaxrl.envs.adapters.host import Host
-from jaxrl.envs.adapters.host_env import HostBatch, HostEnv
+from jaxrl.envs.adapters.gymnasium.host import Host
+from jaxrl.envs.adapters.gymnasium.host_env import HostBatch, HostEnv
 from jaxrl.envs.base import Env
 from jaxrl.envs.batched import AutoReset, Batched
 from jaxrl.envs.wrappers import wrapping
@@ -54,7 +54,7 @@ def declaration(name: str, given: Any = None) -> Any:
     """Returns the class or function whose fields or arguments are the `env.KEY` settings, if there is one."""
     adapter, rest = split_adapter(name)
     if adapter == "gymnasium":
-        from jaxrl.envs.adapters.gymnasium import creator
+        from jaxrl.envs.adapters.gymnasium.registry import creator
 
         return creator(rest)
     source = None if adapter else _source(name, given)
@@ -119,7 +119,7 @@ def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[
     values = {key: value for key, value in values.items() if key != "workers"}
     make: Callable[[], Any]
     if factory is None:
-        from jaxrl.envs.adapters.gymnasium import recipe
+        from jaxrl.envs.adapters.gymnasium.registry import recipe
 
         make, made, chosen = recipe(split_adapter(name)[1], values)
     elif callable(factory):

@@ -17,10 +17,10 @@ from gymnasium import spaces
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import actions
-from jaxrl.envs.adapters.host_env import HostEnv
+from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.observations import Layout, Part
+from jaxrl.envs.wrappers.jax_wrapper import Wrapped
 from jaxrl.envs.wrappers.stacking import Stacking
-from jaxrl.envs.wrappers.wrapped import Wrapped
 from jaxrl.envs.wrappers.wrapping import WrappedOnHost
 
 _METHODS = ("mirror_obs", "mirror_action")

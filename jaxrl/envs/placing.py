@@ -14,7 +14,7 @@ import jax
 
 from jaxrl.envs.base import Env
 from jaxrl.envs.simulated import Placement, Simulated, placed
-from jaxrl.envs.wrappers.wrapped import Wrapped, bare
+from jaxrl.envs.wrappers.jax_wrapper import Wrapped, bare
 from jaxrl.physics import backends, models
 
 

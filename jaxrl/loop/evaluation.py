@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.algorithms.policy import Policy
-from jaxrl.envs.adapters.host_env import HostEnv
+from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.batched import Batched, where_each, zero_unless
-from jaxrl.envs.soundness import NO_STRAY
-from jaxrl.envs.wrappers.wrapped import bare
+from jaxrl.envs.out_of_space import NO_STRAY
+from jaxrl.envs.wrappers.jax_wrapper import bare
 
 MAX_EPISODE_STEPS = 100_000
 """An evaluation's episodes have this time limit unless the env states a longer one, so that none can hang a run."""

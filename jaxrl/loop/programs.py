@@ -15,10 +15,10 @@ from jaxrl.algorithms.base import Algorithm, Metrics
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import is_ours
-from jaxrl.envs.adapters.host_env import HostEnv
+from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.batched import Batched
 from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
-from jaxrl.envs.soundness import describe_strays, is_lost
+from jaxrl.envs.out_of_space import describe_strays, is_lost
 from jaxrl.loop import drift, hosts, population, scoring
 from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play, stated_limit
 from jaxrl.loop.rollout import STRAY

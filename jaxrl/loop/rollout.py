@@ -11,7 +11,7 @@ from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Metrics, Transition
 from jaxrl.algorithms.parts import shards
 from jaxrl.configurable.tracing import explained
-from jaxrl.envs.adapters import infos
+from jaxrl.envs.adapters.gymnasium import infos
 from jaxrl.envs.batched import zero_unless
 from jaxrl.loop.state import TrainState
 

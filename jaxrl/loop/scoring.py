@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl.envs.adapters import infos
+from jaxrl.envs.adapters.gymnasium import infos
 from jaxrl.loop.evaluation import Played
 
 

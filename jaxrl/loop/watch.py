@@ -10,7 +10,7 @@ from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm
 from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import is_ours
-from jaxrl.envs import soundness
+from jaxrl.envs import out_of_space
 from jaxrl.envs.batched import Batched
 from jaxrl.loop.rollout import STRAY
 
@@ -50,7 +50,7 @@ class Watch:
                 if is_ours(self._algo) and not configurable.settings(self._algo).get("network"):
                     raise ConfigError(words)
                 self._warn(f"size of {part.name}", words)
-        self.check_strays(soundness.strays(self._space, obs, np), early=True)
+        self.check_strays(out_of_space.strays(self._space, obs, np), early=True)
 
     def check_chunk(self, metrics: Mapping[str, np.ndarray], count: int, frozen: Sequence[bool]) -> None:
         """Looks for faults in a chunk's metrics, of which the first `count` iterations are filled."""
@@ -69,11 +69,11 @@ class Watch:
         """Warns of observations outside their space, and refuses those that the policy cannot see as they are."""
         if not early:
             strays = {
-                name: np.where(np.isfinite(values), values, soundness.NO_STRAY) for name, values in strays.items()
+                name: np.where(np.isfinite(values), values, out_of_space.NO_STRAY) for name, values in strays.items()
             }
-        if found := {name: values for name, values in strays.items() if (values != soundness.NO_STRAY).any()}:
-            for part, words in soundness.describe_strays(self._space, found).items():
-                if soundness.is_lost(part, found[part.name]):
+        if found := {name: values for name, values in strays.items() if (values != out_of_space.NO_STRAY).any()}:
+            for part, words in out_of_space.describe_strays(self._space, found).items():
+                if out_of_space.is_lost(part, found[part.name]):
                     raise ConfigError(words)
                 self._warn(part.name, words)
 

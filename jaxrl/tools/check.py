@@ -10,12 +10,12 @@ import numpy as np
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request
-from jaxrl.envs import actions, loading, soundness
+from jaxrl.envs import actions, loading, out_of_space
 from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_interface
 from jaxrl.envs.mirror import Mirror, declared
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.wrappers import wrapped
+from jaxrl.envs.wrappers import jax_wrapper
 from jaxrl.loop.programs import on
 from jaxrl.tools import mirror_check
 from jaxrl.trainer import idle
@@ -52,7 +52,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
             moves = np.round(moves).astype(np.int32)
     with on(device), loading.session(made):
         if isinstance(made, Env):
-            check_interface(wrapped.bare(made), new=True)
+            check_interface(jax_wrapper.bare(made), new=True)
         first, again = _play(made, moves), _play(made, moves)
         # Only the first instance has the same actions in this, so its results differ only if the others reach it.
         mixed = _play(made, np.concatenate([moves[:, :1], moves[::-1, 1:]], axis=1)) if loading.on_host(made) else first
@@ -67,9 +67,9 @@ def check_env(env: Any, steps: int = 1100) -> None:
     if not all(jax.tree.leaves(jax.tree.map(np.array_equal, first, again))):
         source = "its key, with no NumPy random numbers or Python state" if isinstance(made, Env) else "self.np_random"
         raise ConfigError(f"the same seed and actions give the env two different results: draw only from {source}")
-    strays = soundness.describe_strays(made.observation_space, episodes.strays)
+    strays = out_of_space.describe_strays(made.observation_space, episodes.strays)
     for part, words in strays.items():
-        if soundness.is_lost(part, episodes.strays[part.name]):
+        if out_of_space.is_lost(part, episodes.strays[part.name]):
             raise ConfigError(words)
     if not all(jax.tree.leaves(jax.tree.map(lambda a, b: np.array_equal(a[:, 0], b[:, 0]), first[1], mixed[1]))):
         warnings.warn(
@@ -99,7 +99,7 @@ def _play(env: loading.AnyEnv, moves: np.ndarray) -> tuple[Any, Any, Any]:
 
 def _doubts(layout: Layout, space: Any, start: Any, timesteps: Any, episodes: Any) -> Iterator[str]:
     observed = layout.map(lambda _, first, rest: np.concatenate([first[None], rest]), start, timesteps.obs)
-    for part in soundness.describe_strays(space, soundness.strays(space, observed, np)):
+    for part in out_of_space.describe_strays(space, out_of_space.strays(space, observed, np)):
         seen = part.of(observed)
         yield f"{part.name} ranges from {seen.min():g} to {seen.max():g}, and leaves its space {part.of(space)}"
     lengths = episodes.length[episodes.length > 0]

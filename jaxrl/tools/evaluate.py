@@ -20,7 +20,7 @@ from jaxrl.envs import loading
 from jaxrl.envs.interface import check_own
 from jaxrl.envs.mujoco.mujoco_task import MujocoTask
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.wrappers import wrapped
+from jaxrl.envs.wrappers import jax_wrapper
 from jaxrl.loop.programs import on, play_once
 from jaxrl.scores import statistics
 from jaxrl.storage import trust
@@ -245,6 +245,6 @@ def _check_spaces(policy: Policy, env: loading.AnyEnv, name: str) -> None:
         )
     if not policy.to_env.fits(env.action_space):
         low, high = np.array([policy.to_env.low, policy.to_env.high]).tolist()
-        if isinstance(wrapped.bare(env), MujocoTask):
+        if isinstance(jax_wrapper.bare(env), MujocoTask):
             fix += f". A run of format 3 or before may need {former.ACTUATORS}=true"
         raise ConfigError(f"the policy acts from {low} to {high}, and {name} takes {env.action_space}: {fix}")

@@ -11,8 +11,8 @@ from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request
 from jaxrl.config.sweeps import Sweep
 from jaxrl.envs import loading
-from jaxrl.envs.adapters.guarded import guarded
-from jaxrl.envs.adapters.gymnasium_vector import JaxVectorEnv
+from jaxrl.envs.adapters.gymnasium.nonfinite_guard import guarded
+from jaxrl.envs.adapters.gymnasium.vector_env import JaxVectorEnv
 from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_own
 from jaxrl.loop.programs import on

@@ -13,8 +13,8 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.configurable.tracing import is_ours
 from jaxrl.envs import actions, loading, placing
-from jaxrl.envs.adapters.host_env import HostEnv
-from jaxrl.envs.wrappers.wrapped import bare
+from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
+from jaxrl.envs.wrappers.jax_wrapper import bare
 from jaxrl.physics import models
 from jaxrl.physics.models import fingerprint
 from jaxrl.physics.models.fingerprint import Fingerprint

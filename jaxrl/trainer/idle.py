@@ -18,7 +18,7 @@ from jaxrl.config.settings import OriginSettings, checkpoint_interval
 from jaxrl.config.sweeps import listed_keys
 from jaxrl.configurable import subclasses
 from jaxrl.envs import loading
-from jaxrl.envs.wrappers import wrapped
+from jaxrl.envs.wrappers import jax_wrapper
 from jaxrl.loop import dependence
 from jaxrl.trainer import own_classes
 from jaxrl.trainer.plan import Plan, Population
@@ -39,7 +39,7 @@ def check(plan: Plan, request: Request, among: Collection[str] | None = None) ->
 
 def check_env(request: Request, env: loading.AnyEnv, given: Any) -> None:
     """Does the same for an env that is made without a run. `given` is the object that stood for its name, if any."""
-    keys = [key for key in _given(request) if not _restates(request, key, wrapped.bare(env), {})]
+    keys = [key for key in _given(request) if not _restates(request, key, jax_wrapper.bare(env), {})]
     _refuse([_of_env(request, env, given, keys)])
     own_classes.check(env, None, new=not request.origins)
 
@@ -89,7 +89,7 @@ def _given(request: Request, among: Collection[str] | None = None) -> list[str]:
 
 def _asked(population: Population, request: Request, keys: Iterable[str]) -> list[str]:
     """Returns those keys of the env and the algorithm that this population gets, and that the user has chosen."""
-    parts = {"env": wrapped.bare(population.unplaced_env), "algo": population.algo}
+    parts = {"env": jax_wrapper.bare(population.unplaced_env), "algo": population.algo}
     own = [key for key in keys if key in population.request.values and key.partition(".")[0] in parts and "." in key]
     return [
         key
@@ -116,7 +116,7 @@ def _declared(population: Population, request: Request, keys: Iterable[str]) -> 
     """Yields the reasons of one member after another, until each key is known to have an effect."""
     asked = _asked(population, request, keys)
     env, given = population.unplaced_env, population.objects.env
-    own = wrapped.bare(env)
+    own = jax_wrapper.bare(env)
     swallowed = loading.swallowed(population.request.env, population.request.env_values, given, env, _names(asked))
     for member in population.members:
         if not asked:
@@ -130,7 +130,7 @@ def _declared(population: Population, request: Request, keys: Iterable[str]) -> 
 
 def _of_env(request: Request, env: loading.AnyEnv, given: Any, keys: Collection[str]) -> dict[str, str]:
     swallowed = loading.swallowed(request.env, request.env_values, given, env, _names(keys))
-    found = _prefixed("env.", swallowed | _idle_in(wrapped.bare(env))) if _names(keys) else {}
+    found = _prefixed("env.", swallowed | _idle_in(jax_wrapper.bare(env))) if _names(keys) else {}
     return {key: reason for key, reason in found.items() if key in keys}
 
 
@@ -154,14 +154,14 @@ def in_algo(algo: Algorithm, spec: Spec) -> dict[str, str]:
 
 def _traced(population: Population, request: Request, keys: Iterable[str]) -> _Reasons:
     asked, unread = _asked(population, request, keys), set()
-    algo, env = population.algo, wrapped.bare(population.unplaced_env)
+    algo, env = population.algo, jax_wrapper.bare(population.unplaced_env)
     # Each trace takes a second, so the rate is not doubted in a variant of an algorithm of ours.
     doubted = _inherited_floats("algo.", algo).intersection(asked) - ({"algo.lr"} if family_of(type(algo)) else set())
     if doubted and subclasses.has_own_methods(type(algo)):
         unread |= doubted & dependence.never_read(population.start(population.members[0]), population.device)
     doubted = _inherited_floats("env.", env).intersection(asked)
     if doubted and subclasses.has_own_methods(type(env)):
-        unread |= doubted & dependence.unread_by_env(wrapped.bare(population.env), population.device)
+        unread |= doubted & dependence.unread_by_env(jax_wrapper.bare(population.env), population.device)
     owners = {key: type(env if key.startswith("env.") else algo).__name__ for key in unread}
     reasons = {key: f"in {owner}, which never reads it: remove it" for key, owner in owners.items()}
     return dict.fromkeys(asked, "") | reasons

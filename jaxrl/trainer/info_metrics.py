@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxrl.envs.adapters.infos import Columns
+from jaxrl.envs.adapters.gymnasium.infos import Columns
 from jaxrl.loop.rollout import INFO_MEANS, INFO_SUMS, episode_sum
 from jaxrl.storage.metrics import GIVEN
 

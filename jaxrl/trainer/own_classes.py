@@ -15,7 +15,7 @@ from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.config.settings import RunSettings
 from jaxrl.configurable import subclasses
 from jaxrl.envs import loading
-from jaxrl.envs.adapters import readings
+from jaxrl.envs.adapters.gymnasium import conversion
 from jaxrl.envs.mujoco import hooks
 from jaxrl.envs.wrappers import wrapping
 
@@ -78,4 +78,4 @@ def _check_first_observation(env: Any) -> None:
     with contextlib.suppress(LookupError, TypeError):  # The run itself says what is wrong with such a result.
         env.host.layout.refuse_undeclared(result[0])
     if has_bytes:
-        readings.stacked(env.host.layout, [readings.of_reset(env.host.layout, result)])
+        conversion.stacked(env.host.layout, [conversion.of_reset(env.host.layout, result)])

@@ -24,7 +24,7 @@ from jaxrl.configurable.tracing import shapes_without_leaks
 from jaxrl.envs import loading
 from jaxrl.envs.interface import check_own
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.wrappers import wrapped
+from jaxrl.envs.wrappers import jax_wrapper
 from jaxrl.loop import debugging
 from jaxrl.loop.programs import Start, on
 from jaxrl.loop.sharding import Spread
@@ -141,7 +141,7 @@ class Population:
 
     def start(self, member: Member) -> Start:
         values = member.env_values
-        env = wrapped.with_bare(self.env, lambda own: own.replace(**values)) if values else self.env
+        env = jax_wrapper.with_bare(self.env, lambda own: own.replace(**values)) if values else self.env
         return Start.create(member.algo, loading.batch(env, self.settings.num_envs), self.iterations, member.seed)
 
     def spread(self, group_size: int, env: loading.AnyEnv | None = None) -> Spread:

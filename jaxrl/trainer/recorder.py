@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.settings import checkpoint_interval
-from jaxrl.envs.adapters.host_env import HostEnv
+from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.loop.step import MAX_CHUNK
 from jaxrl.storage.log import Log
 from jaxrl.storage.metrics import Row, Window

@@ -11,8 +11,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 import jaxrl
-from jaxrl.envs import soundness
-from jaxrl.envs.adapters.instances import Instances
+from jaxrl.envs import nonfinite, out_of_space
+from jaxrl.envs.adapters.gymnasium.instances import Instances
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.observations import Layout
 from jaxrl.loop import evaluation
@@ -165,7 +165,7 @@ def test_an_env_without_a_space_is_told_so():
     ],
 )
 def test_a_large_value_counts_as_a_blow_up_only_where_it_is_not_legal(space, our_physics, sound):
-    values, limits = np.float32([1, 2e10, 1e30, np.inf, np.nan]), soundness.Limits.create(space, our_physics)
+    values, limits = np.float32([1, 2e10, 1e30, np.inf, np.nan]), nonfinite.Limits.create(space, our_physics)
     assert limits.allow(values[:, None], np.zeros(5)).tolist() == [index < sound for index in range(5)]
     assert limits.allow(np.zeros((5, 1)), values).sum() == (1 if our_physics else 2)
 
@@ -222,7 +222,7 @@ def test_a_box_that_is_left_draws_one_warning():
 def test_a_discrete_space_that_is_left_late_is_refused_too():
     watch = Watch(jaxrl.A2C(rollout_steps=500), AutoReset(Counting(), 1))
     watch.check_start({"count": np.zeros((1, 1), np.int32), "level": np.zeros((1, 1))})
-    strays = np.float32([[soundness.NO_STRAY, soundness.NO_STRAY, 7]])
+    strays = np.float32([[out_of_space.NO_STRAY, out_of_space.NO_STRAY, 7]])
     with pytest.raises(jaxrl.ConfigError, match="the value 7"):
         watch.check_chunk({"stray/obs.count": strays, "env/nonfinite": np.zeros((1, 3))}, 3, [False])
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.envs.adapters import workers
+from jaxrl.envs.adapters.gymnasium import workers
 
 
 def faulty_instances():

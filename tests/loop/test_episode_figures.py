@@ -13,8 +13,8 @@ from gymnasium import spaces, wrappers
 import jaxrl
 from jaxrl.cli.main import main
 from jaxrl.envs import loading
-from jaxrl.envs.adapters import infos
-from jaxrl.envs.adapters.instances import Instances
+from jaxrl.envs.adapters.gymnasium import infos
+from jaxrl.envs.adapters.gymnasium.instances import Instances
 from jaxrl.envs.observations import Layout
 from jaxrl.loop import evaluation, scoring
 from jaxrl.storage.metrics import Window

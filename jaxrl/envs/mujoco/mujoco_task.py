@@ -16,7 +16,7 @@ from gymnasium import spaces
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import setting
 from jaxrl.configurable.tracing import explained
-from jaxrl.envs import actions, ending, soundness
+from jaxrl.envs import actions, ending, nonfinite
 from jaxrl.envs.base import TimeStep
 from jaxrl.envs.mujoco import centring, hooks, task_fields
 from jaxrl.envs.mujoco.randomized import Randomized
@@ -148,7 +148,7 @@ class MujocoTask(Randomized, hooks.Hooks):
         variation_key, notes_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**31 - 1), 3)
         variation, notes = self._variation(variation_key), self._first_notes(notes_key, last)
         if last is not None and notes:  # What an episode that blew up leaves behind would spoil all later ones.
-            sound = (abs(jnp.concatenate([last.qpos, last.qvel])) < soundness.BLOWN_UP).all()
+            sound = (abs(jnp.concatenate([last.qpos, last.qvel])) < nonfinite.BLOWN_UP).all()
             sound &= ~jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(notes)]).any()
             notes = jax.tree.map(lambda *pair: jnp.where(sound, *pair), notes, self._first_notes(notes_key, None))
         qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start(key))

@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 
 from jaxrl.config.settings import WrapperSettings
-from jaxrl.envs.adapters import readings
-from jaxrl.envs.soundness import Limits
+from jaxrl.envs.adapters.gymnasium import conversion
+from jaxrl.envs.nonfinite import Limits
 from jaxrl.envs.wrappers.stacking import Stacking
 
 
@@ -26,7 +26,7 @@ class HostWrapper(gymnasium.Wrapper):
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         """Fills the stack with the episode's first observation."""
         result = self.env.reset(**arguments)
-        self._frames.extend([self._nested(readings.of_reset(self.stacking.layout, result))] * self.stacking.count)
+        self._frames.extend([self._nested(conversion.of_reset(self.stacking.layout, result))] * self.stacking.count)
         self.stacking.layout.warn_of_undeclared(result[0])
         return self.stacking.join(list(self._frames), np), result[1]
 
@@ -36,18 +36,18 @@ class HostWrapper(gymnasium.Wrapper):
         for left in reversed(range(self._repeats)):
             # An env may change its action in place, which must not reach the next repeat.
             result = self.env.step(action.copy() if left and isinstance(action, np.ndarray) else action)
-            step = readings.of_step(self.stacking.layout, result)
+            step = conversion.of_step(self.stacking.layout, result)
             total += step.reward
             if not left or step.terminated or step.truncated or not self._is_sound(step):
                 break
         self._frames.append(self._nested(step.obs))
         return self.stacking.join(list(self._frames), np), total, step.terminated, step.truncated, step.info
 
-    def _nested(self, arrays: readings.Arrays) -> Any:
+    def _nested(self, arrays: conversion.Arrays) -> Any:
         layout = self.stacking.layout
         return layout.map(dict(zip(layout.parts, arrays, strict=True)).__getitem__)
 
-    def _is_sound(self, step: readings.Step) -> bool:
+    def _is_sound(self, step: conversion.Step) -> bool:
         obs = self._nested([array[None] for array in step.obs])
         return bool(self._limits.allow(obs, np.array([step.reward]))[0])
 

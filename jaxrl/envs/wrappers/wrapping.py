@@ -9,11 +9,11 @@ from typing import Any
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import internal, parse_all, settings_of
 from jaxrl.config.settings import WrapperSettings
-from jaxrl.envs.adapters.host import Host
-from jaxrl.envs.adapters.host_env import HostEnv
+from jaxrl.envs.adapters.gymnasium.host import Host
+from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.wrappers.host_wrapper import HostWrapper, make_wrapped
+from jaxrl.envs.wrappers.jax_wrapper import Wrapped
 from jaxrl.envs.wrappers.stacking import Stacking
-from jaxrl.envs.wrappers.wrapped import Wrapped
 
 _NAMES = tuple(settings_of(WrapperSettings))
 _Made = tuple[Any, dict[str, Any]]

@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.envs.actions import for_gymnasium
-from jaxrl.envs.adapters import readings
-from jaxrl.envs.adapters.raw_return import RawReturn
+from jaxrl.envs.adapters.gymnasium import conversion
+from jaxrl.envs.adapters.gymnasium.raw_return import RawReturn
 from jaxrl.envs.batched import Batched, BatchState
+from jaxrl.envs.nonfinite import Limits
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.soundness import Limits
 from jaxrl.loop import evaluation
 
 
@@ -48,15 +48,15 @@ def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Mome
     layout, limits = Layout.from_space(env.observation_space), Limits.create(env.observation_space)
     limit, raw_return = evaluation.step_limit(env), RawReturn(env)
     start = env.reset(seed=int(jax.random.bits(_keys(seed)[0], (1,), np.uint32)[0]))
-    obs, memory = _only(readings.stacked(layout, [readings.of_reset(layout, start)])), None
+    obs, memory = _only(conversion.stacked(layout, [conversion.of_reset(layout, start)])), None
     raw_return.restart()
     yield Moment(None, obs)
     for steps in itertools.count(1):
         action, memory = policy.step(obs, memory)
-        step = readings.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
-        after = readings.stacked(layout, [step.obs])
+        step = conversion.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
+        after = conversion.stacked(layout, [step.obs])
         before, total = raw_return.total, raw_return.add(step)
-        sound = np.isfinite(total) and limits.allow(after, readings.as_float32([step.reward]))[0]
+        sound = np.isfinite(total) and limits.allow(after, conversion.as_float32([step.reward]))[0]
         obs, reward = (_only(after), total - before) if sound else (obs, 0.0)
         last = step.terminated or step.truncated or not sound
         _warn_if_cut(steps, limit, last)

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.envs import placing
-from jaxrl.envs.adapters.host_env import HostEnv
+from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.mujoco.mujoco_task import MujocoTask, TaskState
 from jaxrl.envs.wrappers import wrapping

@@ -19,7 +19,7 @@ from jaxrl.compiler.pipeline import fingerprint
 from jaxrl.config import options
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import internal
-from jaxrl.envs import ending, soundness
+from jaxrl.envs import ending, nonfinite
 from jaxrl.envs.adapters.playground import library, restarts
 from jaxrl.envs.adapters.playground.dataflow import Named, group, named
 from jaxrl.envs.adapters.playground.kernels import Compiled
@@ -93,7 +93,7 @@ class PlaygroundEnv(Simulated):
         last, steps = {name: values[-1] for name, values in repeats.items()}, state.steps + self.action_repeat
         timestep = TimeStep(_obs(last), reward, done, steps >= self.episode_length, group(last, "metrics"))
         # A run also ends the episode of an env that has blown up.
-        limits = soundness.Limits.create(self.observation_space, our_physics=True)
+        limits = nonfinite.Limits.create(self.observation_space, our_physics=True)
         sound = limits.allow(*jax.tree.map(lambda leaf: leaf[None], (timestep.obs, reward)))[0]
         return PlaygroundState(carried, state.model, steps, done | timestep.truncated | ~sound), timestep
 
@@ -104,7 +104,7 @@ class PlaygroundEnv(Simulated):
         def reset(key: jax.Array) -> tuple[PlaygroundState, Any]:
             # A reset that lets the robot settle can blow up too. The next step then ends that episode.
             fresh, obs = self.reset(key)
-            return fresh, jax.tree.map(lambda leaf: jnp.where(abs(leaf) < soundness.BLOWN_UP, leaf, 0), obs)
+            return fresh, jax.tree.map(lambda leaf: jnp.where(abs(leaf) < nonfinite.BLOWN_UP, leaf, 0), obs)
 
         fresh, obs = restarts.where_ended(reset, key, state.ended, (state, blank))
         return _following(state, fresh), obs

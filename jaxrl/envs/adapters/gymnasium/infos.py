@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.envs.soundness import LARGEST
+from jaxrl.envs.nonfinite import LARGEST
 
 TABLE = "<info>"
 """The name of the one metric of a Gymnasium env, which is [2, WIDTH]: the values, and 1 for each that was given."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.observations import Layout, Part
-from jaxrl.envs.soundness import NO_STRAY, altered
+from jaxrl.envs.out_of_space import NO_STRAY, altered
 
 Arrays = list[np.ndarray]
 """One observation, as an array for each part of the layout. They are copies, since envs may share a buffer."""

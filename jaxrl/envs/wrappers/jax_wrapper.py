@@ -11,8 +11,8 @@ from gymnasium import spaces
 from jaxrl.config.fields import internal
 from jaxrl.config.settings import WrapperSettings
 from jaxrl.envs.base import Env, RepeatedStep, TimeStep
+from jaxrl.envs.nonfinite import Limits
 from jaxrl.envs.simulated import Simulated
-from jaxrl.envs.soundness import Limits
 from jaxrl.envs.wrappers.stacking import Stacking
 
 

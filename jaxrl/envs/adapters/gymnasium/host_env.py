@@ -13,8 +13,8 @@ from jax.experimental import io_callback
 
 from jaxrl.config.fields import internal
 from jaxrl.configurable import Configurable
-from jaxrl.envs.adapters import infos
-from jaxrl.envs.adapters.host import Host
+from jaxrl.envs.adapters.gymnasium import infos
+from jaxrl.envs.adapters.gymnasium.host import Host
 from jaxrl.envs.base import TimeStep
 from jaxrl.envs.batched import Batched, BatchState
 

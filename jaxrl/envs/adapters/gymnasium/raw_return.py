@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from jaxrl.envs.adapters import readings
+from jaxrl.envs.adapters.gymnasium import conversion
 
 
 class RawReturn:
@@ -33,7 +33,7 @@ class RawReturn:
         if self._tap is not None:
             self._tap.total = 0.0
 
-    def add(self, step: readings.Step) -> float:
+    def add(self, step: conversion.Step) -> float:
         """Takes in a step, and returns the episode's return so far."""
         if self._tap is not None:
             self.total = self._tap.total
@@ -51,7 +51,7 @@ class _Tap(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.total += readings.reward(result[1])
+        self.total += conversion.reward(result[1])
         return result
 
     def __getattr__(self, name: str) -> Any:

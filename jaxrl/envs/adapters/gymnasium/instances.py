@@ -9,10 +9,10 @@ import gymnasium
 import numpy as np
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.envs.adapters import infos, readings
-from jaxrl.envs.adapters.raw_return import RawReturn
+from jaxrl.envs.adapters.gymnasium import conversion, infos
+from jaxrl.envs.adapters.gymnasium.raw_return import RawReturn
+from jaxrl.envs.nonfinite import Limits
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.soundness import Limits
 
 _FIX = "make a new env on each call, as `lambda: gymnasium.make(ID)` does and `lambda: env` does not"
 
@@ -44,23 +44,25 @@ class Instances:
                 self._envs[slot] = self._another()
                 self._returns[slot] = RawReturn(self._envs[slot])
         starts = [self._start(slot, int(seed)) for slot, seed in zip(slots, seeds, strict=True)]
-        return readings.stacked(self._layout, starts)
+        return conversion.stacked(self._layout, starts)
 
     def step(self, slots: list[int], actions: np.ndarray) -> tuple[Any, ...]:
         """Returns the observations, rewards and both end flags, and the `Aftermath`."""
         layout, steps, found = self._layout, [], np.empty(len(slots), object)
         for index, (slot, action) in enumerate(zip(slots, actions, strict=True)):
-            steps.append(readings.of_step(layout, self._envs[slot].step(action)))
+            steps.append(conversion.of_step(layout, self._envs[slot].step(action)))
             found[index] = infos.numbers(steps[-1].info)
-        returns = readings.as_float32([self._returns[slot].add(step) for slot, step in zip(slots, steps, strict=True)])
+        returns = conversion.as_float32(
+            [self._returns[slot].add(step) for slot, step in zip(slots, steps, strict=True)]
+        )
         observations, rewards, terminations, truncations, _ = zip(*steps, strict=True)
-        obs, reward = readings.stacked(layout, observations), readings.as_float32(rewards)
+        obs, reward = conversion.stacked(layout, observations), conversion.as_float32(rewards)
         reward[~np.isfinite(returns)] = np.inf  # A wrapper that clips rewards would hide such a step.
         terminated, truncated = np.array(terminations), np.array(truncations)
         going, ended = obs, np.flatnonzero(terminated | truncated | ~self._limits.allow(obs, reward))
         if len(ended):
             going = layout.map(lambda _, leaf: leaf.copy(), obs)
-            starts = readings.stacked(layout, [self._start(slots[index]) for index in ended])
+            starts = conversion.stacked(layout, [self._start(slots[index]) for index in ended])
             for part in layout.parts:
                 part.of(going)[ended] = part.of(starts)
         return obs, reward, terminated, truncated, Aftermath(going, returns, found)
@@ -92,10 +94,10 @@ class Instances:
             self._held[identity] = held
         return env
 
-    def _start(self, slot: int, seed: int | None = None) -> readings.Arrays:
+    def _start(self, slot: int, seed: int | None = None) -> conversion.Arrays:
         """Begins an episode. Only an instance's first in a run or an evaluation has a seed."""
         result = self._envs[slot].reset() if seed is None else self._envs[slot].reset(seed=seed)
-        arrays = readings.of_reset(self._layout, result)
+        arrays = conversion.of_reset(self._layout, result)
         self._returns[slot].restart()
         if seed is not None:
             self._layout.warn_of_undeclared(result[0])

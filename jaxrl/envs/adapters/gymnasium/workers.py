@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.envs.adapters.instances import Instances
+from jaxrl.envs.adapters.gymnasium.instances import Instances
 
 _START = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
 _SECONDS_TO_CLOSE = 10

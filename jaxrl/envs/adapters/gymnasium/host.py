@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.actions import for_gymnasium
-from jaxrl.envs.adapters.infos import Columns
-from jaxrl.envs.adapters.instances import Instances
-from jaxrl.envs.adapters.workers import Worker
+from jaxrl.envs.adapters.gymnasium.infos import Columns
+from jaxrl.envs.adapters.gymnasium.instances import Instances
+from jaxrl.envs.adapters.gymnasium.workers import Worker
 from jaxrl.envs.observations import Layout
 
 

@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 
 from jaxrl.config.errors import ConfigError
+from jaxrl.envs.nonfinite import Limits
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.soundness import Limits
 
 
 def guarded(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
