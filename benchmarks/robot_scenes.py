@@ -37,8 +37,7 @@ ROBOTS = [
 MYOSUITE = [("MyoSuite", scenes.ARMS_AND_QUADRUPEDS, "mujoco/myosuite/assets/myosuite/envs/myo/assets")]
 """Each source of scenes, as its name, its package and the folder in that."""
 
-PAGE = Path(__file__).parents[1] / "docs" / "physics.md"
-_TABLE = re.compile(r"(?<=<!-- robot scenes -->\n).*(?=<!-- end of robot scenes -->)", re.DOTALL)
+TABLE = Path(__file__).with_name("results") / "robot-scenes.md"
 _MOST_SECONDS = 900
 
 Result = dict[str, Any]
@@ -113,7 +112,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("runs/robot-scenes.jsonl"), help="delete it to start anew")
     parser.add_argument("--only", default="", metavar="PATTERN", help="a regular expression for the scenes' names")
     parser.add_argument("--myosuite", action="store_true")
-    parser.add_argument("--write", action="store_true", help="puts the table of all robot scenes into docs/physics.md")
+    parser.add_argument("--write", action="store_true", help="saves the table as benchmarks/results/robot-scenes.md")
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
@@ -133,7 +132,7 @@ def main() -> None:
     text = table([known[name] for name in sorted(files)])
     print(text, end="")
     if args.write:
-        PAGE.write_text(_TABLE.sub(lambda _: text, PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+        TABLE.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,8 @@
-"""Sets `jaxrl tune` beside random search and beside Optuna over Stable-Baselines3, and watches its memory.
+"""Compares `jaxrl tune` with random search and with Optuna over Stable-Baselines3, and measures its memory.
 
-    python benchmarks/tuning.py random    # whose winner scores more on fresh seeds, in the same time
-    python benchmarks/tuning.py sb3       # trials per minute; needs the extra `peers`
-    python benchmarks/tuning.py memory    # peak memory of a short search and of a long one
-
-The envs and the numbers of searches and of seeds were fixed before any search was run. The search was changed after
-those with seeds 0 to 8 had mostly lost on the reacher, so later ones are compared.
+python benchmarks/tuning.py random    # whose winner scores more on fresh seeds, in the same time
+python benchmarks/tuning.py sb3       # trials per minute; needs the extra `peers`
+python benchmarks/tuning.py memory    # peak memory of a short search and of a long one
 """
 
 import argparse

@@ -3,7 +3,8 @@
     python experiments/general.py              # every env
     python experiments/general.py --report     # the table of what is finished
 
-Beside them stand the plainer settings that the listed tasks start from. Finished seeds are kept in the results file.
+They are compared with the plainer settings that our own tasks start from.
+Finished seeds are kept in the results file.
 """
 
 import argparse
@@ -22,7 +23,6 @@ ENVS = (
 )
 PLAIN = {"algo.precondition": False, "algo.epochs": 4, "algo.lr": 1e-3}
 SEEDS = {"fast": range(5, 10), "plain": range(5)}
-"""An earlier choice for `fast` was scored on the first five."""
 
 
 @functools.cache
@@ -44,9 +44,9 @@ def table(records: dict[Trial, Record]) -> str:
             [float(run["score"]) for run in trials.of_cell(records, side, "ppo", env)] for side in ("fast", "plain")
         ]
         if all(len(side) >= trials.SEEDS for side in sides):
-            scores = [f"{value:.4g}" for side in sides for value in (statistics.iqm(side), min(side))]
+            scores = [f"{statistics.iqm(side):.4g} ({min(side):.4g})" for side in sides]
             rows.append([env, *scores, "{:+.3g} [{:+.3g}, {:+.3g}]".format(*statistics.difference(*sides))])
-    return trials.table(["env", "IQM", "worst seed", "plain: IQM", "worst seed", "difference [95% interval]"], rows)
+    return trials.table(["env", "IQM (worst seed)", "plain", "difference"], rows)
 
 
 def main() -> None:

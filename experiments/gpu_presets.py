@@ -11,13 +11,11 @@ import argparse
 from pathlib import Path
 
 import trials
-from fast import TARGETS
+from fast import ROBOTS
 from trials import Record, Trial
 
 import jaxrl
 from jaxrl.config import preset
-
-ROBOTS = ("hopper", "halfcheetah", "walker2d", "ant", "humanoid")
 
 
 def train(trial: Trial) -> Record:
@@ -30,11 +28,11 @@ def train(trial: Trial) -> Record:
 
 def table(records: dict[Trial, Record]) -> str:
     rows = [
-        [env, f"{runs[0]['steps']:,}", trials.describe(runs), TARGETS[f"ppo:{env}"]]
+        [env, trials.steps(runs), trials.describe(runs)]
         for env in ROBOTS
         if (runs := trials.of_cell(records, "jaxrl", "ppo", env))
     ]
-    return trials.table(["robot", "steps", "score", "the target of the CPU's preset"], rows)
+    return trials.table(["robot", "steps", "score"], rows)
 
 
 def main() -> None:

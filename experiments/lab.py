@@ -1,4 +1,4 @@
-"""Trains Isaac Lab's tasks with the preset for this machine, and sets each policy beside two that know nothing.
+"""Trains Isaac Lab's tasks with this machine's preset, and compares each policy with zero and random actions.
 
     python experiments/lab.py                  # every task
     python experiments/lab.py g1-flat          # only these
@@ -59,7 +59,7 @@ def on_each_physics(folder: Path) -> dict[str, list[float]]:
 
 
 def curves(metrics: dict[str, np.ndarray]) -> dict[str, list[float | None]]:
-    """Each episode counts once. Where most reach the time limit together, the few in between would else weigh more."""
+    """Each episode counts once. Where most reach the time limit together, the few in between would weigh more."""
     rows = np.repeat(np.arange(metrics["step"].shape[1]), metrics["train/episodes"][0].astype(int))
     steps, names = metrics["step"][0], ("return", "episode_length")
     return {name: trials.curve(steps[rows], metrics[f"train/{name}"][0, rows], steps[-1]) for name in names}
@@ -81,31 +81,40 @@ def run(trial: Trial) -> Record:
     }
 
 
-def report(path: Path) -> None:
-    records, figure = trials.read(path), Figure(figsize=(15, 5), layout="constrained")
-    print("| task | seed | steps | training, s | cores | trained | doing nothing | random |\n|" + "---|" * 8)
+def table(records: dict[Trial, Record]) -> str:
+    rows = [
+        [task, trials.steps([run]), *("{:.1f} ({:.0f})".format(*run[name]) for name in PLAYERS)]
+        for task in TASKS
+        for run in trials.of_cell(records, "jaxrl", "ppo", task)
+    ]
+    return trials.table(["task", "steps", "trained", "zero actions", "random actions"], rows)
+
+
+def physics_table(records: dict[Trial, Record]) -> str:
+    rows = [
+        [trial.env, trial.seed, *("{:.1f} [{:.1f}, {:.1f}]".format(*record[name]) for name in COMPARED)]
+        for trial, record in records.items()
+    ]
+    return trials.table(["task", "seed", *(f"on `{name}`" for name in COMPARED)], rows)
+
+
+def plot(records: dict[Trial, Record], path: Path) -> None:
+    figure = Figure(figsize=(15, 5), layout="constrained")
     for column, task in zip(figure.subplots(2, len(TASKS), sharex="col").T, TASKS, strict=True):
         column[0].set(title=task)
         column[1].set(xlabel="million steps")
         for record in trials.of_cell(records, "jaxrl", "ppo", task):
-            sizes = [task, record["seed"], f"{record['steps']:,}", f"{record['seconds']:.0f}", record["cores"]]
-            print("|", " | ".join(map(str, sizes + ["{:.1f} ({:.0f})".format(*record[one]) for one in PLAYERS])), "|")
             steps = (np.arange(trials.CURVE_POINTS) + 0.5) / trials.CURVE_POINTS * record["steps"] / 1e6
             for index, (axes, name) in enumerate(zip(column, ("return", "episode_length"), strict=True)):
                 values = np.array(record[name], float)
                 axes.plot(steps[np.isfinite(values)], values[np.isfinite(values)], "C0", label="exploring")
                 axes.plot(record["steps"] / 1e6, record["trained"][index], "C0o", label="trained")
-                axes.axhline(record["still"][index], color="C1", linestyle="--", label="doing nothing")
+                axes.axhline(record["still"][index], color="C1", linestyle="--", label="zero actions")
                 axes.axhline(record["random"][index], color="0.5", linestyle=":", label="random")
                 axes.set(ylabel=name.replace("_", " ") * (task == TASKS[0]))
-    print("\n| task | seed | on `simd` | on `mujoco` |\n|" + "---|" * 4)
-    for trial, record in records.items():
-        if "simd" in record:
-            cells = ["{:.1f} [{:.1f}, {:.1f}]".format(*record[name]) for name in COMPARED]
-            print("|", " | ".join([trial.env, str(trial.seed), *cells]), "|")
     legend = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=4)
-    figure.savefig(path.with_suffix(".png"), dpi=80)
+    figure.savefig(path, dpi=80)
 
 
 def main() -> None:
@@ -119,7 +128,9 @@ def main() -> None:
         parser.error(f"no such task as {strays.pop()!r}: choose from {', '.join(TASKS)}")
     wanted = [Trial("jaxrl", "ppo", task, seed) for task in args.tasks or TASKS for seed in range(args.seeds)]
     trials.complete(args.results, [] if args.report else wanted, run)
-    report(args.results)
+    records = trials.read(args.results)
+    print(table(records), physics_table(records), sep="\n\n")
+    plot(records, args.results.with_suffix(".png"))
 
 
 if __name__ == "__main__":

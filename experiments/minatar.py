@@ -8,7 +8,6 @@ Finished seeds are kept in the results file, and are not run again. Give a new `
 """
 
 import argparse
-import statistics
 from pathlib import Path
 
 import trials
@@ -31,16 +30,8 @@ def train(trial: Trial) -> Record:
 
 
 def table(records: dict[Trial, Record]) -> str:
-    rows = []
-    for game in SEEDS:
-        if runs := trials.of_cell(records, "jaxrl", "pqn", f"gymnax/{game}-MinAtar"):
-            cost = [
-                f"{runs[0]['steps']:,}",
-                f"{statistics.median(run['seconds'] for run in runs):.0f}",
-                runs[0]["cores"],
-            ]
-            rows.append([game, *cost, trials.describe(runs), trials.extremes(runs)])
-    return trials.table(["game", "steps", "training, s", "cores", "IQM [95% interval]", "worst, best"], rows)
+    cells = {game: trials.of_cell(records, "jaxrl", "pqn", f"gymnax/{game}-MinAtar") for game in SEEDS}
+    return trials.seeds_table("game", cells)
 
 
 def main() -> None:

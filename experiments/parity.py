@@ -9,6 +9,7 @@ Finished seeds are kept in the results file, and are not run again. Give a new `
 """
 
 import argparse
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,28 +70,30 @@ def verdict(cell: Cell, ours: list[float], sb3: list[float]) -> str:
     return "behind" if high < 0 else "undecided"
 
 
-def comparison(ours: list[float], sb3: list[float]) -> list[str]:
+def difference(ours: list[float], sb3: list[float]) -> str:
     if min(len(ours), len(sb3)) < trials.SEEDS:
-        return ["", ""]
-    gap = "{:+.0f} [{:+.0f}, {:+.0f}]".format(*statistics.difference(ours, sb3))
-    return [gap, f"{statistics.probability_of_improvement(ours, sb3):.2f}"]
+        return ""
+    return "{:+.0f} [{:+.0f}, {:+.0f}]".format(*statistics.difference(ours, sb3))
+
+
+def started(records: dict[Trial, Record]) -> dict[str, Cell]:
+    names = {f"{trial.algo}:{trial.env}" for trial in records}
+    return {name: cell for name, cell in CELLS.items() if name in names}
 
 
 def table(records: dict[Trial, Record]) -> str:
     rows = []
-    for name, cell in CELLS.items():
+    for name, cell in started(records).items():
         sides = [trials.of_cell(records, side, *name.split(":")) for side in ("jaxrl", "sb3")]
         ours, sb3 = map(trials.scores, sides)
-        here = [text for runs in sides for text in (trials.describe(runs), trials.extremes(runs))]
-        published = ["{} [{}, {}]".format(*figures) if figures else "" for figures in (cell.sb3, cell.rlox)]
-        rows.append([name, *here, *comparison(ours, sb3), verdict(cell, ours, sb3), *published])
-    measured = ["jaxrl", "worst, best", "SB3", "worst, best", "difference", "probability of improvement", "verdict"]
-    return trials.table(["cell", *measured, "SB3, published", "rlox, published"], rows)
+        rows.append([name, *map(trials.describe, sides), difference(ours, sb3), verdict(cell, ours, sb3)])
+    return trials.table(["pair", "jaxrl", "SB3", "difference", "verdict"], rows)
 
 
 def plot(records: dict[Trial, Record], path: Path) -> None:
-    figure = Figure(figsize=(13, 5), layout="constrained")
-    for axes, (name, cell) in zip(figure.subplots(2, 5).flat, CELLS.items(), strict=True):
+    figure, cells = Figure(figsize=(13, 5), layout="constrained"), started(records)
+    for index, (name, cell) in enumerate(cells.items(), 1):
+        axes = figure.add_subplot(2, math.ceil(len(cells) / 2), index)
         sides = {side: trials.of_cell(records, side, *name.split(":")) for side in ("jaxrl", "sb3")}
         axes.axhspan(*(cell.sb3 or cell.rlox)[1:], color="0.88", label="published final score")
         for colour, (side, runs) in zip(("C0", "C1"), sides.items(), strict=True):
@@ -129,7 +132,8 @@ def main() -> None:
     trials.complete(args.results, [] if args.report else wanted, run)
     records = trials.read(args.results)
     print(table(records))
-    plot(records, args.results.with_suffix(".png"))
+    if records:
+        plot(records, args.results.with_suffix(".png"))
 
 
 if __name__ == "__main__":

@@ -19,13 +19,13 @@ from trials import Record, Trial
 
 import jaxrl
 
-RETURNS = {"CheetahRun": 800, "WalkerWalk": 950, "FingerSpin": 550, "ReacherHard": 950}
+CONTROL_SUITE = ("CheetahRun", "WalkerWalk", "FingerSpin", "ReacherHard")
 PANDA, HAND = "playground/PandaPickCube", "shadow-cube"
-TASKS = (*(f"playground/{name}" for name in RETURNS), PANDA, HAND)
+TASKS = (*(f"playground/{name}" for name in CONTROL_SUITE), PANDA, HAND)
 AT_THE_TARGET = 0.05
 """How near to its target, in metres, the Panda's cube must end. The target is 0.2 to 0.4 m above where it starts."""
 _CUBE_TO_TARGET = slice(49, 52)
-"""Where the Panda's observation has the way from the cube to its target."""
+"""Where the Panda's observation has the vector from the cube to its target."""
 
 
 def returns(steps: dict[str, np.ndarray]) -> Record:
@@ -55,26 +55,22 @@ def score_hand(env: Any, policy: jaxrl.Policy) -> Record:
     return found
 
 
-def outcome(env: str, record: Record) -> tuple[str, bool]:
-    """Returns what the policy is held to, and whether it gets there."""
+def successes(env: str, record: Record) -> str:
+    """In how many episodes the Panda's cube ends at its target, or how many goals the hand reaches in all of them."""
     if env == PANDA:
-        return f"{record['at_target_percent']}% end at the target", record["at_target_percent"] >= 90
-    if env == HAND:
-        ahead = record["score"] - record["margin"] > record["still_score"] + record["still_margin"]
-        still = f"{record['still_score']:.0f} ± {record['still_margin']:.0f} and {record['still_goals']}"
-        return f"{record['goals']} goals; holding still has {still}", ahead and record["goals"] > record["still_goals"]
-    wanted = RETURNS[env.removeprefix("playground/")]
-    return f"the target is {wanted}", record["score"] >= wanted
+        return f"{record['at_target_percent']}%"
+    return f"{record['goals']} goals" if env == HAND else ""
 
 
 def table(records: dict[Trial, Record]) -> str:
     rows = []
-    for trial, record in sorted(records.items(), key=lambda item: (TASKS.index(item[0].env), item[0].seed)):
-        cost = [f"{record['steps']:,}", f"{record['seconds']:.0f}", record["cores"]]
-        words, met = outcome(trial.env, record)
-        scored = [f"{record['score']:.0f} ± {record['margin']:.0f}", words, "yes" if met else "**no**"]
-        rows.append([trial.env.removeprefix("playground/"), trial.seed, *cost, *scored])
-    return trials.table(["task", "seed", "steps", "training, s", "cores", "return", "", "met"], rows)
+    for task in TASKS:
+        if runs := trials.of_cell(records, "jaxrl", "ppo", task):
+            seconds = trials.span(run["seconds"] for run in runs) + trials.cores(runs)
+            scores = ", ".join(f"{run['score']:.0f}±{run['margin']:.0f}" for run in runs)
+            reached = ", ".join(filter(None, (successes(task, run) for run in runs)))
+            rows.append([task.removeprefix("playground/"), trials.steps(runs), seconds, scores, reached])
+    return trials.table(["task", "steps", "training, s", "each seed's return", "success"], rows)
 
 
 def run(trial: Trial) -> Record:

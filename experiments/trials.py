@@ -1,4 +1,4 @@
-"""One training run scored in Gymnasium, and the file that keeps finished ones so that an experiment can resume."""
+"""What the experiments share: a run scored in Gymnasium, the results file that lets them resume, and their tables."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ import numpy as np
 import jaxrl
 from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
-from jaxrl.machine.description import cores
+from jaxrl.machine import description
 from jaxrl.physics.models import quietly
 from jaxrl.scores import statistics
 
@@ -81,7 +81,7 @@ def read(path: Path) -> dict[Trial, Record]:
 def complete(path: Path, trials: Iterable[Trial], run: Callable[[Trial], Record]) -> None:
     """Runs each trial that the file lacks, and adds its line. Processes with different trials may share the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    machine = {"cpu": Target.host().cpu, "cores": cores()}
+    machine = {"cpu": Target.host().cpu, "cores": description.cores()}
     for trial in trials:
         if trial not in read(path):
             record = {key: round(value, 1) if isinstance(value, float) else value for key, value in run(trial).items()}
@@ -105,14 +105,12 @@ def estimate(records: list[Record]) -> tuple[float, float, float]:
 
 
 def describe(records: list[Record]) -> str:
-    """The IQM and its interval. Fewer seeds than usual give no interval to trust, so their scores stand as they are."""
+    """The IQM and its interval. Too few seeds give no interval to trust, so their scores are listed instead."""
     if not records:
         return "not run"
-    count = "1 seed" if len(records) == 1 else f"{len(records)} seeds"
     if len(records) < SEEDS:
-        return f"{', '.join(f'{score:.0f}' for score in scores(records))} ({count})"
-    text = "{:.0f} [{:.0f}, {:.0f}]".format(*estimate(records))
-    return text if len(records) == SEEDS else f"{text} ({count})"
+        return ", ".join(f"{score:.0f}" for score in scores(records))
+    return "{:.0f} [{:.0f}, {:.0f}]".format(*estimate(records))
 
 
 def extremes(records: list[Record]) -> str:
@@ -120,6 +118,33 @@ def extremes(records: list[Record]) -> str:
     if len(records) < SEEDS:
         return ""
     return f"{min(scores(records)):.0f}, {max(scores(records)):.0f}"
+
+
+def span(values: Iterable[float], form: str = ".0f") -> str:
+    """The least and the greatest value, or one of them if they read the same."""
+    ordered = sorted(values)
+    return "–".join(dict.fromkeys(format(value, form) for value in (ordered[0], ordered[-1])))
+
+
+def steps(records: list[Record]) -> str:
+    """The length of these runs, to two digits."""
+    count = float(f"{records[0]['steps']:.2g}")
+    return f"{count / 1e6:g}M" if count >= 1e6 else f"{count / 1e3:g}k"
+
+
+def cores(records: list[Record]) -> str:
+    """What follows a time in a table. The manual's times are for one core unless they say otherwise."""
+    return f" ({records[0]['cores']} cores)" if records[0]["cores"] > 1 else ""
+
+
+def seeds_table(heading: str, cells: dict[str, list[Record]]) -> str:
+    """A row for each cell that has runs, with their median time and their scores."""
+    rows = []
+    for name, runs in cells.items():
+        if runs:
+            seconds = f"{np.median([run['seconds'] for run in runs]):.0f}{cores(runs)}"
+            rows.append([name, steps(runs), seconds, len(runs), describe(runs), extremes(runs)])
+    return table([heading, "steps", "training, s", "seeds", "score", "worst, best"], rows)
 
 
 def table(headings: list[str], rows: list[list[Any]]) -> str:

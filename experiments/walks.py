@@ -5,9 +5,6 @@
     python experiments/walks.py --report               # the table of what is finished
     python experiments/walks.py --score DIR            # only score a run that exists
 
-A robot on a flat floor walks if at least 95% of its episodes last to the time limit, its mean planar velocity error is
-below 0.2 m/s, and each foot is off the ground for at least a tenth of the time. On rough ground 80% must last.
-
 Finished runs are kept in the results file, and are not run again. Their folders stay in runs/robots, for `jaxrl play`.
 """
 
@@ -58,6 +55,7 @@ def score(folder: Path) -> Record:
 
 
 def walks(env: str, record: Record) -> bool:
+    """What the tests ask of a trained robot: that it stays up, and on a flat floor follows commands in steps."""
     if "rough" in env:
         return record["lasting_percent"] >= 80
     return record["lasting_percent"] >= 95 and record["error_mm_per_s"] < 200 and min(record["air_percent"]) >= 10
@@ -69,14 +67,17 @@ def run(trial: Trial) -> Record:
 
 def table(records: dict[Trial, Record]) -> str:
     rows = []
-    for trial, record in sorted(records.items(), key=lambda item: (TASKS.index(item[0].env), item[0].seed)):
-        cost = [f"{record['steps']:,}", f"{record['seconds']:.0f}", record["cores"]]
-        air = ", ".join(f"{share}%" for share in record["air_percent"])
-        swing = f"{record['swing_ms'] / 1000:.2f}" if "swing_ms" in record else ""
-        scored = [f"{record['lasting_percent']}%", f"{record['error_mm_per_s'] / 1000:.3f}", air, swing]
-        rows.append([trial.env, trial.seed, *cost, *scored, "yes" if walks(trial.env, record) else "**no**"])
-    scored = ["episodes that last", "velocity error, m/s", "each foot in the air", "a swing, s", "walks"]
-    return trials.table(["task", "seed", "steps", "training, s", "cores", *scored], rows)
+    for task in TASKS:
+        if runs := trials.of_cell(records, "jaxrl", "ppo", task):
+            seconds = trials.span(run["seconds"] for run in runs) + trials.cores(runs)
+            lasting = trials.span(run["lasting_percent"] for run in runs)
+            error = trials.span((run["error_mm_per_s"] / 1000 for run in runs), ".3f")
+            air = trials.span(share for run in runs for share in run["air_percent"])
+            swings = [run["swing_ms"] / 1000 for run in runs if "swing_ms" in run]
+            swing = trials.span(swings, ".2f") if swings else ""
+            rows.append([task, trials.steps(runs), seconds, len(runs), f"{lasting}%", error, f"{air}%", swing])
+    scored = ["no fall", "velocity error, m/s", "air time", "swing, s"]
+    return trials.table(["task", "steps", "training, s", "seeds", *scored], rows)
 
 
 def main() -> None:

@@ -41,12 +41,17 @@ def test_a_cell_has_no_verdict_before_its_last_seed_or_without_sb3(script):
     assert parity.verdict(parity.CELLS["sac:halfcheetah"], scores[:1], []) == "undecided"
 
 
+def test_a_span_is_one_value_where_its_ends_read_the_same(script):
+    span = script("trials").span
+    assert (span([71.2, 65.8, 70]), span([0.041, 0.037], ".2f")) == ("66–71", "0.04")
+
+
 def test_a_swing_weighs_by_its_length(script):
     off = np.array([[1, 1, 1, 0, 1, 0], [0, 0, 0, 0, 1, 1]], bool).T
     assert script("walks").swing_steps(off) == pytest.approx((3 * 3 + 1 * 1 + 2 * 2) / (3 + 1 + 2))
 
 
-@pytest.mark.parametrize("name", ["parity", "fast", "general", "gpu_presets", "walks", "skills", "minatar"])
+@pytest.mark.parametrize("name", ["parity", "fast", "general", "gpu_presets", "walks", "skills", "minatar", "lab"])
 def test_the_manual_has_the_table_of_the_recorded_runs(script, name):
     trials = script("trials")
     table = script(name).table(trials.read(trials.RESULTS / f"{name}.jsonl"))
