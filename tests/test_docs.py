@@ -1,12 +1,15 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run. Its links, and the files and pages that it and the source name, exist."""
 
 import importlib.util
+import itertools
 import json
 import re
 import shlex
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pytest
+from markdown_it import MarkdownIt
 
 import jaxrl
 from jaxrl.cli import quiet, xla_cache
@@ -82,18 +85,80 @@ def test_the_sweep_example_is_read(tmp_path):
         assert [len(one.members) for one in jaxrl.Trainer(config=tmp_path / "c.yaml")._plan.populations] == sizes
 
 
-def prose(page):
-    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
 
 
 def anchors(page):
-    return {
-        re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", prose(page))
-    }
+    """As GitHub makes them from the headings. It numbers those that repeat."""
+    found = []
+    for before, token in itertools.pairwise(tokens(page)):
+        if before.type == "heading_open":
+            title = "".join(part.content for part in token.children if part.type in ("text", "code_inline"))
+            found.append(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-"))
+    return {f"{name}-{count}" if (count := found[:index].count(name)) else name for index, name in enumerate(found)}
+
+
+def links(page):
+    parts = (part for token in tokens(page) for part in token.children or ())
+    return [part.attrGet("href") or part.attrGet("src") for part in parts if part.type in ("link_open", "image")]
+
+
+def leads_somewhere(link, page):
+    """Whether a link that stands in this page names a file that exists, and one of its headings."""
+    url = urlsplit(link)
+    target = page.parent / unquote(url.path) if url.path else page
+    return bool(url.scheme) or (target.exists() and (not url.fragment or url.fragment in anchors(target)))
+
+
+def test_a_link_needs_its_file_and_its_heading(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# A `b`, [c](#a-b-c)\n## Twice\n## Twice\n```sh\n# Comment\n```\n"
+        "[good](page.md#twice-1) [bad](#twice-2) [bad](page.md#comment) ![bad](gone.png) [bad][name]\n\n"
+        "| a table |\n|---|\n| [bad](gone.md#twice) |\n\n[name]: #gone\n"
+    )
+    broken = [link for link in links(page) if not leads_somewhere(link, page)]
+    assert broken == ["#twice-2", "page.md#comment", "gone.png", "#gone", "gone.md#twice"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose(page)):
-        target = page.parent / path if path else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+    assert [link for link in links(page) if not leads_somewhere(link, page)] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= set(links(ROOT / "README.md"))
+
+
+FOLDERS = ("jaxrl", "tests", "benchmarks", "experiments", ".ci")
+FILES = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if "__pycache__" not in path.parts]
+SOURCES = [ROOT / "pyproject.toml", *(path for path in FILES if path.suffix in (".py", ".yaml", ".sh", ".ipynb"))]
+
+
+def named(pattern, files):
+    """Each match in these files, beside its file's name."""
+    return {(file.name, name) for file in files for name in re.findall(pattern, file.read_text(encoding="utf-8"))}
+
+
+def missing(names):
+    """A name may leave out the first folders of its path, as `trainer/run.py` does."""
+    paths = [path.as_posix() for path in FILES if path.is_file()]
+    paths += [f"{Path(path).parent.as_posix()}{end}" for path in paths for end in ("", "/")]
+    return {(file, name) for file, name in names if not any(path.endswith(f"/{name}") for path in paths)}
+
+
+def test_the_pages_that_the_source_names_exist():
+    pages = named(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", SOURCES)
+    assert pages and {(file, link) for file, link in pages if not leads_somewhere(link, ROOT / "README.md")} == set()
+
+
+def test_the_source_files_that_the_manual_and_the_source_name_exist():
+    """A user's own file has no folder in its name. The changelog may name files that are gone."""
+    readers = [page for page in PAGES if page.name != "CHANGELOG.md"]
+    readers += [file for file in SOURCES if not file.is_relative_to(ROOT / "tests")]
+    scripts = named(r"(?<![\w./-])\w+(?:/[\w-]+)+\.(?:py|sh|ipynb)\b", readers)
+    folders = named(rf"`((?:{'|'.join(FOLDERS)})/[\w/]*)`", readers)
+    layout = named(r"`([\w/]+(?:\.py|\.yaml|/))`", [ROOT / "docs" / "architecture.md"])
+    assert scripts and folders and layout
+    assert missing(scripts | folders | layout) == set()
