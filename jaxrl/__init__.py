@@ -7,7 +7,7 @@ importing costs nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [  # noqa: RUF022  # Each line has one subject.
     "Trainer", "tune", "ConfigError",
     "Policy", "load", "evaluate", "export",

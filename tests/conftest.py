@@ -17,7 +17,8 @@ gc.set_threshold(100_000)  # Tracing makes many objects that live long.
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+    parser.addoption("--headline", action="store_true", help="also run the tests that are marked headline")
+    parser.addoption("--slow", action="store_true", help="run every test")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -25,8 +26,9 @@ def pytest_collection_modifyitems(config, items):
     longest = ("test_cli", "test_algorithms", "test_hosts", "test_resume", "test_trainer", "test_sweeps")
     items.sort(key=lambda item: item.path.stem not in longest)
     for item in items:
-        if item.get_closest_marker("slow") and not config.getoption("--slow"):
-            item.add_marker(pytest.mark.skip(reason="needs --slow"))
+        for mark in ("slow", "headline"):
+            if item.get_closest_marker(mark) and not (config.getoption("--slow") or config.getoption(f"--{mark}")):
+                item.add_marker(pytest.mark.skip(reason=f"needs --{mark}"))
 
 
 @pytest.hookimpl(tryfirst=True)
