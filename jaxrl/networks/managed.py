@@ -16,9 +16,9 @@ from jaxrl.networks import training
 class ManagedNetwork:
     """Stands in for a flax module, and sees to its `train` argument, its random keys and its state.
 
-    Inside the loss of a `gradient_step`, `apply` on the weights that the step trains passes `train=True` and new keys,
-    and the step keeps the new state. Anywhere else, and on any other weights, it passes `train=False` and changes
-    nothing. A policy's network and a critic are managed already, so this is for a further network of your own.
+    `gradient_step` marks the variables that it gives to its loss. On those, `apply` passes `train=True` and new keys,
+    and the step keeps the new state. On any others, it passes `train=False` and changes nothing. A policy's network
+    and a critic are managed already, so this is for a further network of your own.
 
     >>> import flax.linen as nn
     >>> class Centred(nn.Module):
@@ -46,35 +46,36 @@ class ManagedNetwork:
 
         Under `vmap` it makes them for one member at a time, for the reason that `layers._orthogonal` gives.
         """
-        mode = self._mode(False, inputs)
+        mode = self._train_keyword(False, inputs)
         return jax.custom_batching.sequential_vmap(lambda *given: self.module.init(*given, **mode))(key, *inputs)
 
     def apply(self, variables: Mapping[str, Any], *inputs: Any, **options: Any) -> Any:
         """Returns the module's outputs. `options` go to flax's `apply`, and `train`, `rngs` or `mutable` there wins."""
-        name, step, method = type(unwrapped(self)).__name__, training.current(), options.get("method")
-        # A caller who picks the mode of a network without state leaves nothing to the step that a copy could lose.
-        is_picked = "train" in options or not self._mode(True, inputs, method)
-        needs_step = bool(training.state_of(variables)) or not is_picked
-        home = step.find(variables, name, needs_step) if step and has_modes(self.module, variables, method) else None
-        if step is None or home is None:
-            return self._run(variables, *inputs, **self._mode(False, inputs, method) | options)
-        variables = step.latest(home, variables)
-        options = {"rngs": step.rngs()} | self._mode(True, inputs, method) | options
-        collections = list(training.state_of(variables))
+        (variables, mode), method = training.without_mode(variables), options.get("method")
+        name, collections = type(self.module).__name__, list(training.state_of(variables))
+        if not has_modes(self.module, variables, method):
+            return self._run(variables, *inputs, **options)
+        if mode is None:
+            keyword = self._train_keyword(False, inputs, method)
+            is_needed = options.get("train") is not False if collections else bool(keyword) and "train" not in options
+            training.ask_for_mode(name, variables, is_needed)
+            return self._run(variables, *inputs, **keyword | options)
+        variables = mode.current(variables)
+        options = {"rngs": mode.rngs()} | self._train_keyword(True, inputs, method) | options
         if not collections or "mutable" in options or options.get("train") is False:
             return self._run(variables, *inputs, **options)
         outputs, state = self._run(variables, *inputs, **options, mutable=collections)
-        step.keep(home, state, name)
+        mode.keep(state, name)
         return outputs
 
-    def _mode(self, train: bool, inputs: tuple[Any, ...], method: Any = None) -> dict[str, bool]:
+    def _train_keyword(self, train: bool, inputs: tuple[Any, ...], method: Any = None) -> dict[str, bool]:
         """Returns the keyword for the mode, unless the module takes none or the inputs reach to it."""
         arguments = _arguments(self.module, method)
         is_given = "train" in list(arguments)[: len(inputs)] and arguments["train"] != inspect.Parameter.KEYWORD_ONLY
         return {"train": train} if "train" in arguments and not is_given else {}
 
     def _run(self, variables: Mapping[str, Any], *inputs: Any, **options: Any) -> Any:
-        name = type(unwrapped(self)).__name__
+        name = type(self.module).__name__
         try:
             return self._call(variables, *inputs, **options)
         except flax.errors.InvalidRngError as error:

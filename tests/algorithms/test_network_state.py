@@ -27,6 +27,7 @@ HEADS = {
     "DQN": lambda x: (jaxrl.Categorical(x), x),
     "PQN": lambda x: (jaxrl.Categorical(x), x),
 }
+COLLECTIONS = ("params", "batch_stats", "counts")
 SMALL = {"hidden": (4,), "buffer_size": 16, "batch_size": 4, "learning_starts": 0, "rollout_steps": 2}
 
 
@@ -119,7 +120,8 @@ def test_dropout_differs_between_calls_keys_and_critics():
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda network, params: jax.jit(network.apply)(params, X), "only to a copy of its weights"),
+        (lambda network, params: jax.jit(network.apply)(params, X), "inside a transformation"),
+        (lambda network, params: network.apply({name: params[name] for name in COLLECTIONS}, X), "pass them on whole"),
         (lambda network, params: jax.vmap(lambda x: network.apply(params, x))(X[None]), "inside a transformation"),
         (lambda _, params: parts.ManagedNetwork(Normed(dropout=0.5)).apply(params, X), "give gradient_step a key"),
     ],
@@ -275,20 +277,49 @@ def test_mistakes_in_a_critic_are_named_before_compiling(algo, message):
         jaxrl.Trainer(Steady(), algo)
 
 
-@pytest.mark.parametrize(("wrap", "message"), [(lambda same: same, "give gradient_step a key"), (jax.jit, "a copy")])
-def test_dropout_without_state_that_cannot_be_trained_is_refused(wrap, message):
-    class Dropping(nn.Module):
-        @nn.compact
-        def __call__(self, x, train=False):
-            return nn.Dropout(0.5, deterministic=not train)(x) * self.param("scale", nn.initializers.ones, ())
-
+def scale_after_one_step(apply, key=KEY):
+    """Returns the scale of a `Dropping` after a step of 1 on the sum of what `apply(network, params, x)` gives."""
     network, sgd = parts.ManagedNetwork(Dropping()), optax.sgd(1.0)
     params = network.init(KEY, X)
-    with pytest.raises(jaxrl.ConfigError, match=message):
-        parts.gradient_step(lambda own: (wrap(network.apply)(own, X).sum(), {}), sgd, params, sgd.init(params))
+    moved = parts.gradient_step(lambda own: (apply(network, own, X).sum(), {}), sgd, params, sgd.init(params), key=key)
+    assert list(moved[0]) == ["params"]
+    return moved[0]["params"]["scale"]
 
-    def without_dropout(own):
-        return wrap(lambda own: network.apply(own, X, train=False))(own).sum(), {}
 
-    moved = parts.gradient_step(without_dropout, sgd, params, sgd.init(params))
-    np.testing.assert_allclose(moved[0]["params"]["scale"], 1 - X.sum(), rtol=1e-6)
+def test_the_mode_travels_with_the_weights_through_transformations_and_copies():
+    apply = parts.ManagedNetwork.apply
+    direct, jitted = scale_after_one_step(apply), jax.jit(apply, static_argnums=0)
+    assert abs(direct - (1 - X.sum())) > 1
+    np.testing.assert_array_equal(jitted(parts.ManagedNetwork(Dropping()), {"params": {"scale": jnp.ones(())}}, X), X)
+    for changed in (
+        jitted,  # It has been traced for acting, with the same shapes.
+        jax.checkpoint(apply, static_argnums=0),
+        lambda network, params, x: apply(network, jax.tree.map(lambda one: one + 0, params), x),
+        lambda network, params, x: apply(network, params | {"params": dict(params["params"])}, x),
+    ):
+        assert_close(scale_after_one_step(changed), direct)
+
+
+def test_dropout_that_cannot_be_trained_is_refused_unless_the_call_turns_it_off():
+    def rebuilt(network, params, x, **options):
+        return network.apply({"params": params["params"]}, x, **options)
+
+    with pytest.raises(jaxrl.ConfigError, match="give gradient_step a key"):
+        scale_after_one_step(parts.ManagedNetwork.apply, key=None)
+    with pytest.raises(jaxrl.ConfigError, match="pass them on whole"):
+        scale_after_one_step(rebuilt)
+    assert_close(scale_after_one_step(functools.partial(rebuilt, train=False), key=None), 1 - X.sum())
+
+
+def test_only_a_network_with_modes_adds_an_entry_to_the_weights():
+    def step(network):
+        first, sgd = network.init(KEY, X), optax.sgd(1.0)
+
+        def loss(params):
+            return network.apply(params, X).sum() + optax.tree.norm(jax.tree.map(jnp.subtract, params, first)), {}
+
+        return parts.gradient_step(loss, sgd, first, sgd.init(first), key=KEY)
+
+    jax.eval_shape(lambda: step(parts.ManagedNetwork(nn.Dense(2))))
+    with pytest.raises(ValueError, match=r'take \["params"\] of each'):
+        jax.eval_shape(lambda: step(parts.ManagedNetwork(Dropping())))

@@ -108,8 +108,8 @@ class OnPolicy(GradientAlgorithm):
         """Returns the weights as one vector, on which gradient steps are faster, and the function that undoes that.
 
         The weights stay as they are for a user's optimiser, which may treat layers differently by name, and for
-        preconditioning, which needs their shapes. So do those of a network with state or a `train` argument, which
-        must recognise them in the loss.
+        preconditioning, which needs their shapes. So do those of a network with state or a `train` argument, since
+        `gradient_step` marks them with its mode.
         """
         whole = self.optimizer or self.precondition or (self.network and has_modes(own.resolve(self.network), params))
         return (params, lambda same: same) if whole else flatten(params)

@@ -17,7 +17,7 @@ from jaxrl.algorithms.parts import shards
 from jaxrl.config import references
 from jaxrl.config.errors import ConfigError
 from jaxrl.networks.fused import use_kernels
-from jaxrl.networks.training import Path, Training
+from jaxrl.networks.training import Path, Step
 
 
 @use_kernels()
@@ -34,9 +34,10 @@ def gradient_step(
     Returns the new parameters, the new optimiser state and the metrics. The gradient and the metrics are averaged over
     the devices, so the loss should be a mean over its samples. The networks inside it run as kernels.
 
-    A policy's network, a critic or a `ManagedNetwork` that the loss applies to `params` gets `train=True`. Its dropout
-    draws from a stream that is derived from `key`, so the caller may use that key too. Its state, such as
-    `batch_stats`, comes back as the loss left it, averaged over the devices. The optimiser sees only zeros there.
+    A policy's network, a critic or a `ManagedNetwork` gets `train=True` when the loss applies it to `params`, which
+    carry that mode in an entry `training`. Its dropout draws from a stream that is derived from `key`, so the caller
+    may use that key too. Its state, such as `batch_stats`, comes back as the loss left it, averaged over the devices.
+    The optimiser sees only zeros there.
 
     >>> sgd, weight = optax.sgd(0.25), jnp.float32(1)
     >>> parts.gradient_step(lambda w, goal: ((w - goal) ** 2, {}), sgd, weight, sgd.init(weight), 3.0)[0].item()
@@ -44,11 +45,11 @@ def gradient_step(
     """
 
     def measured(params: Any) -> tuple[jax.Array, Any]:
-        training = Training(params, key)
-        with training.opened():
-            value, metrics = contract.loss(loss(params, *arguments))
-        places[:] = training.state
-        return value, (metrics, list(training.state.values()))
+        step = Step(params, key)
+        value, metrics = contract.loss(step.evaluate(lambda params: loss(params, *arguments)))
+        state = step.new_state()
+        places[:] = state
+        return value, (metrics, list(state.values()))
 
     places: list[Path] = []
     gradient, (metrics, arrays) = jax.grad(measured, has_aux=True, allow_int=True)(params)
@@ -81,7 +82,7 @@ def with_kernel_decay(
 ) -> optax.GradientTransformation:
     """Returns an optimiser with the same state, whose steps also take this share off each array named `kernel`.
 
-    Before a LayerNorm, the size of the weights changes nothing but how far a step turns them. They grow as they learn,
+    Before a LayerNorm, the size of the weights only sets how far a step rotates them. They grow as they learn,
     so without decay the steps come to do less and less. The `last_layer` has no LayerNorm after it, so its decay pulls
     the outputs towards zero.
     """
