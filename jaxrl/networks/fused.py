@@ -20,6 +20,7 @@ import numpy as np
 from jaxrl.kernels import layers, primitives
 from jaxrl.kernels.joining import joined
 from jaxrl.kernels.program import MOST_WEIGHTS, MOST_WIDTH, Window
+from jaxrl.networks import private
 from jaxrl.networks.matmul import matmul, product
 
 _WANTED = contextvars.ContextVar("use_kernels", default=False)
@@ -73,8 +74,8 @@ def _intercept(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
         if is_last and context.method_name == "__call__" and module.scope is not None and not module.is_initializing():
             if type(module) not in _OPTIONS:
                 # Under a decorator such as `nn.vmap`, this call is only a part of what `apply` would run.
-                is_all = is_outermost and getattr(type(module).__call__, "__wrapped__", None) is call.func
-                result = _whole(module, arguments, keywords) if is_all else None
+                is_whole = is_outermost and getattr(type(module).__call__, "__wrapped__", None) is call.func
+                result = _whole(module, arguments, keywords) if is_whole else None
             elif len(arguments) == 1 and not keywords and _has_known_options(module) and _serves(arguments[0]):
                 result = _LAYERS[type(module)](module, arguments[0])
         return call(*arguments, **keywords) if result is None else result
@@ -83,11 +84,10 @@ def _intercept(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
 def _whole(module: Any, arguments: Any, keywords: Any) -> Any:
     """Returns the outputs of the outermost module with its layers joined, or None if it cannot be traced by itself.
 
-    Flax lets no trace begin in the middle of an `apply`, so this applies the module anew.
+    Flax lets no trace begin in the middle of an `apply`, so this applies the module anew. That would lose new state,
+    repeat random keys, and show the call twice to another interceptor. With any of those, each layer runs by itself.
     """
-    # Another interceptor would see this call twice. Flax has no public way to ask for them.
-    is_watched = len(getattr(nn.module, "_global_interceptor_stack", ())) > 1
-    if module.path or module.scope.mutable or module.scope.rngs or is_watched:
+    if module.path or module.scope.mutable or module.scope.rngs or private.interceptor_count() > 1:
         return None
     unbound, variables = module.unbind()
     structure: Any = None
