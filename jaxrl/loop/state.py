@@ -8,7 +8,7 @@ from flax import struct
 
 from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Algorithm, Spec
-from jaxrl.algorithms.parts import outliers, roles, shards
+from jaxrl.algorithms.parts import capping, roles, shards
 from jaxrl.configurable.tracing import explained
 from jaxrl.envs.batched import Batched, BatchState, strongly_typed
 
@@ -39,9 +39,8 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
     agent_key, env_key, loop_key = jax.random.split(key, 3)
     algo, envs = strongly_typed((algo, envs))
     spec = Spec.of(envs.env, envs.num_envs)
-    with outliers.capping(algo.cap_outliers):
-        agent = explained("the algorithm", algo, lambda algo: algo.init(agent_key, spec))
-    agent = strongly_typed(contract.first_state(agent))
+    agent = contract.first_state(explained("the algorithm", algo, lambda algo: algo.init(agent_key, spec)))
+    agent = strongly_typed(agent if algo.cap_outliers else capping.without_caps(agent))
     return TrainState(
         algo=algo,
         envs=envs,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Metrics
-from jaxrl.algorithms.parts import outliers, shards
+from jaxrl.algorithms.parts import capping, shards
 from jaxrl.algorithms.schedules.counting import metrics_of_schedule
 from jaxrl.configurable.tracing import explained
 from jaxrl.loop.rollout import INFO_MEANS, INFO_SUMS, STRAY, collect, prefixed
@@ -45,7 +45,7 @@ def watched_step(state: TrainState) -> tuple[TrainState, Metrics]:
     contract.check_next_state(state.agent, agent)
     given = {"updates": jnp.int32(1)} | metrics_of_schedule(state.algo.lr, agent) | contract.scalars(given)
     metrics |= prefixed("train/", given, _TRAINERS_OWN)
-    metrics |= prefixed("train/", outliers.counted(state.agent, agent), ())
+    metrics |= prefixed("train/", capping.counted(state.agent, agent), ())
     losses = [jnp.where(given["updates"] > 0, given[name], 0) for name in _LOSSES if name in given]
     learned = jax.tree.leaves((agent.policy.params, agent.policy.obs_moments, losses))
     metrics["diverged"] = ~jnp.isfinite(jnp.concatenate([jnp.ravel(leaf) for leaf in learned])).all()

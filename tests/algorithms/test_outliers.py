@@ -73,6 +73,19 @@ def test_sb3s_presets_keep_its_formulas(name, preset):
     assert not jaxrl.Trainer("pendulum" if name == "sac" else "cartpole", name, preset=preset).algo.cap_outliers
 
 
+@pytest.mark.parametrize("cap", [True, False])
+def test_a_variants_normalisers_follow_the_setting_and_a_teacher_does_not(cap):
+    class Keeping(jaxrl.A2C):
+        def init(self, key, spec):
+            teacher = jaxrl.A2C(hidden=()).init(key, spec).policy
+            own = jaxrl.parts.Moments.create(()), jaxrl.parts.RewardScaler.create(spec.num_envs), teacher
+            return super().init(key, spec).replace(variant=own)
+
+    made = jaxrl.Trainer(Spiking(), Keeping(hidden=(), cap_outliers=cap))
+    moments, scaler, teacher = jax.eval_shape(made.init, jax.random.key(0)).agent.variant
+    assert [one is not None for one in (moments.fence, scaler.cap, teacher.obs_moments.fence)] == [cap, cap, True]
+
+
 @pytest.mark.parametrize("normalize", [True, False])
 def test_a_policy_caps_alike_when_it_is_stored_and_exported(normalize, tmp_path):
     algo, obs = jaxrl.A2C(hidden=(), normalize_obs=normalize), np.float32([[0.5, 0.3], [0.5, 0.4], [1e3, 0], [1e4, 0]])

@@ -30,8 +30,8 @@ class Moments(struct.PyTreeNode):
     """Keeps the mean and variance, for each dimension, of all the batches so far on all the devices.
 
     Every batch has the same weight, so they must all be of one size. With `cap_outliers`, a value counts as at most 20
-    standard deviations from the mean, and an entry that has been constant is normalised to 0. By default that follows
-    the setting of the algorithm whose `init` is running.
+    standard deviations from the mean, and an entry that has been constant is normalised to 0. A run with
+    `algo.cap_outliers=false` takes that out of the state that `init` returns.
 
     >>> moments = parts.Moments.create(shape=()).update(jnp.array([1.0, 5.0]))
     >>> moments.mean.item(), moments.var.item(), round(moments.normalize(7.0).item(), 3)
@@ -47,8 +47,8 @@ class Moments(struct.PyTreeNode):
     """If it is False, `normalize` only caps outliers."""
 
     @classmethod
-    def create(cls, shape: tuple[int, ...], cap_outliers: bool | None = None) -> Self:
-        fence = Fence.create(shape) if outliers.is_capping(cap_outliers) else None
+    def create(cls, shape: tuple[int, ...], cap_outliers: bool = True) -> Self:
+        fence = Fence.create(shape) if cap_outliers else None
         return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), jnp.int32(0), fence)
 
     def update(self, batch: jax.Array) -> Self:
@@ -137,7 +137,7 @@ class RewardScaler(struct.PyTreeNode):
     """Divides rewards by the spread of the discounted return, which keeps values near 1 whatever the task pays.
 
     With G_t = γ G_{t−1} + r_t in each episode, a reward becomes r_t / √(Var G + 1e-8), clipped to ±10. With
-    `cap_outliers`, whose default is as in `Moments`, G sums the rewards that a `RewardCap` has capped, and a
+    `cap_outliers`, which a run can turn off as in `Moments`, G sums the rewards that a `RewardCap` has capped, and a
     blow-up becomes ±2.5.
 
     >>> reward, done = jnp.array([[10.0], [30.0]]), jnp.ones((2, 1), bool)
@@ -153,9 +153,9 @@ class RewardScaler(struct.PyTreeNode):
     """If there is a cap, the sizes of the largest rewards in the statistics: within an episode, and at its end."""
 
     @classmethod
-    def create(cls, num_envs: int, cap_outliers: bool | None = None) -> Self:
+    def create(cls, num_envs: int, cap_outliers: bool = True) -> Self:
         plain = cls(Moments.create((), cap_outliers=False), jnp.zeros(num_envs, jnp.float32))
-        if not outliers.is_capping(cap_outliers):
+        if not cap_outliers:
             return plain
         return plain.replace(cap=RewardCap.create(least=0), largest=jnp.zeros(2, jnp.float32))
 

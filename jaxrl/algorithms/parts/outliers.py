@@ -3,10 +3,7 @@
 An outlier is capped and never dropped, and the cap rises if it keeps coming back.
 """
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -32,22 +29,6 @@ _FEWEST_REWARDS, _FEWEST_BLOW_UPS = 16, 100
 _LEARNABLE = 100.0
 """A network can learn rewards up to this size without scaling."""
 _BLOW_UP = 256.0
-
-_CAPPING = contextvars.ContextVar("capping", default=True)
-
-
-@contextlib.contextmanager
-def capping(enabled: bool) -> Iterator[None]:
-    """Surrounds an algorithm's `init`, so that each normaliser that it creates follows `algo.cap_outliers`."""
-    token = _CAPPING.set(enabled)
-    try:
-        yield
-    finally:
-        _CAPPING.reset(token)
-
-
-def is_capping(asked: bool | None) -> bool:
-    return _CAPPING.get() if asked is None else asked
 
 
 def is_constant(mean: jax.Array, var: jax.Array) -> jax.Array:
@@ -161,17 +142,3 @@ class RewardCap(struct.PyTreeNode):
 
 def _greatest(chosen: jax.Array) -> jax.Array:
     return jnp.where(chosen, _SIZES, _SIZES[0]).max()
-
-
-def counted(before: Any, after: Any) -> dict[str, jax.Array]:
-    """Returns as metrics how much was capped between two states of an algorithm, if it caps anything."""
-
-    def counts(tree: Any, kind: type) -> list[jax.Array]:
-        nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
-        return [node.capped for node in nodes if isinstance(node, kind)]  # type: ignore[attr-defined]
-
-    pairs = {
-        "capped_obs": [counts(state.policy, Fence) for state in (before, after)],
-        "capped_rewards": [counts(state, RewardCap) for state in (before, after)],
-    }
-    return {name: jnp.sum(jnp.stack(new) - jnp.stack(old)) for name, (old, new) in pairs.items() if new}
