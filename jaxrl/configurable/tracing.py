@@ -1,9 +1,12 @@
-"""Explains what goes wrong when a user's env or algorithm treats a traced array as a Python value."""
+"""Explains what goes wrong when a user's env or algorithm treats a traced array as a Python value.
 
+All of this only words an error that has happened already. It decides nothing about a program that works.
+"""
+
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Collection
-from types import FrameType
 from typing import Any, TypeVar
 
 import jax
@@ -37,10 +40,9 @@ def explained(what: str, owner: Any, call: Callable[[Any], T]) -> T:
     try:
         return call(owner)
     except (TypeError, ValueError, IndexError) as error:
-        if isinstance(error, ConfigError) or not _users_frames(error):
+        if isinstance(error, ConfigError) or not _users_lines(error):
             raise
-        frame, line = _users_frames(error)[-1]
-        where = f"at {frame.f_code.co_filename}, line {line}"
+        where = f"at {_users_lines(error)[-1]}"
         if fields := _causes(error, owner, call):
             raise ConfigError(
                 f"{what} needs the value of the field {' and '.join(f'`{name}`' for name in fields)} {where}, but a"
@@ -94,12 +96,15 @@ def _causes(error: Exception, owner: Any, call: Callable[[Any], Any]) -> list[st
             return _signature(again) == _signature(error)
         return False
 
+    def among(names: list[str]) -> list[str]:
+        """Halves the names, since each attempt traces the call again."""
+        if not recurs(names):
+            return []
+        return names if len(names) == 1 else among(names[: len(names) // 2]) + among(names[len(names) // 2 :])
+
     if jax.config.jax_disable_jit or not leaves or recurs(()):  # type: ignore[attr-defined]
         return []
-    # Each attempt traces the call again, so the fields that the failing code mentions are tried first.
-    mentioned = {name for frame, _ in _users_frames(error) for name in frame.f_code.co_names}
-    likely = [name for name in leaves if name in mentioned and recurs([name])]
-    return likely or [name for name in leaves if name not in mentioned and recurs([name])]
+    return among(list(leaves))
 
 
 def _plain(leaf: Any) -> Any:
@@ -108,13 +113,13 @@ def _plain(leaf: Any) -> Any:
 
 
 def _signature(error: Exception) -> tuple[Any, ...]:
-    return type(error), [(frame.f_code, line) for frame, line in _users_frames(error)[-1:]]
+    return type(error), _users_lines(error)[-1:]
 
 
-def _users_frames(error: Exception) -> list[tuple[FrameType, int]]:
-    """Returns the traceback's frames that are in the user's code, with their line numbers. The innermost is last."""
+def _users_lines(error: Exception) -> list[str]:
+    """Returns the places in the traceback that are in the user's code. The innermost is last."""
     return [
-        (frame, line)
+        f"{inspect.getfile(frame)}, line {line}"
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
     ]

@@ -1,7 +1,8 @@
 """Refuses a setting that the user gave and that has no effect.
 
-An env or an algorithm declares such settings in `idle_settings`. Where a user's subclass overrides the method that
-would read one, a trace of the program tells. What comes from a preset, a class or a stored run is never refused.
+An env or an algorithm declares such settings in `idle_settings`. A user's subclass that has methods may read an
+inherited float setting, or stop reading one, so for those a trace of the program tells. What comes from a preset, a
+class or a stored run is never refused.
 """
 
 import warnings
@@ -144,12 +145,13 @@ def _idle_in(env: configurable.Configurable) -> dict[str, str]:
 
 
 def in_algo(algo: Algorithm, spec: Spec) -> dict[str, str]:
-    """Returns an algorithm's idle settings, but for those of ours that the methods of a user's subclass name."""
-    ours = settings_of(subclasses.nearest_of_ours(type(algo)))
+    """Returns the settings that an algorithm declares idle, less the floats that are left to `check_by_tracing`."""
     idle = algo.idle_settings_on(spec)
-    return {
-        name: reason for name, reason in idle.items() if name not in ours or not subclasses.mentions(type(algo), name)
-    }
+    if not subclasses.has_own_methods(type(algo)):
+        return idle
+    ours, traced = settings_of(subclasses.nearest_of_ours(type(algo))), _inherited_floats("", algo)
+    hint = f". If {type(algo).__name__} reads it, take it out of what its `idle_settings_on` returns"
+    return {name: reason + (hint if name in ours else "") for name, reason in idle.items() if name not in traced}
 
 
 def _traced(population: Population, request: Request, keys: Iterable[str]) -> _Reasons:
@@ -164,7 +166,8 @@ def _traced(population: Population, request: Request, keys: Iterable[str]) -> _R
         unread |= doubted & dependence.unread_by_env(jax_wrapper.bare(population.env), population.device)
     owners = {key: type(env if key.startswith("env.") else algo).__name__ for key in unread}
     reasons = {key: f"in {owner}, which never reads it: remove it" for key, owner in owners.items()}
-    return dict.fromkeys(asked, "") | reasons
+    declared = _prefixed("algo.", algo.idle_settings_on(population.spec))
+    return dict.fromkeys(asked, "") | {key: declared.get(key, reason) for key, reason in reasons.items()}
 
 
 def _read_only_at_first(population: Population, keys: Iterable[str], fix: str) -> _Reasons:

@@ -95,3 +95,20 @@ def test_a_users_algorithm_declares_its_own():
     with pytest.raises(jaxrl.ConfigError, match=r"algo\.kl_coef has no effect without algo\.penalises=true"):
         jaxrl.Trainer(Steady(), Penalised(kl_coef=1))
     jaxrl.Trainer(Steady(), Penalised(penalises=True, kl_coef=1, kl_target=0.02))
+
+
+def test_a_subclass_inherits_the_rules_for_settings_that_no_trace_can_judge():
+    class Chunked(jaxrl.PPO):
+        def update(self, *arguments):
+            state, metrics = super().update(*arguments)
+            return state, metrics | {"chunk": self.sequence_steps}
+
+    class Declared(Chunked):
+        def idle_settings_on(self, spec):
+            return {name: why for name, why in super().idle_settings_on(spec).items() if name != "sequence_steps"}
+
+    with pytest.raises(jaxrl.ConfigError, match=r"sequence_steps has no effect.*If Chunked reads it"):
+        jaxrl.Trainer(Steady(), Chunked(sequence_steps=8))
+    jaxrl.Trainer(Steady(), Declared(sequence_steps=8))
+    with pytest.raises(jaxrl.ConfigError, match=r"kl_target has no effect without algo\.adapt_lr"):
+        jaxrl.Trainer(Steady(), Declared(kl_target=0.02), total_steps=1e4).run()
