@@ -24,6 +24,7 @@ from jaxrl.algorithms.parts.on_policy import OnPolicy, OnPolicyState, rollout_va
 from jaxrl.algorithms.parts.optimizers import adapt_lr_to_kl, gradient_step, move_target
 from jaxrl.algorithms.parts.outliers import RewardCap
 from jaxrl.algorithms.parts.preconditioning import preconditioned
+from jaxrl.algorithms.parts.q_learning import QLearning
 from jaxrl.algorithms.parts.replay import ReplayBuffer, ReplayMinibatch
 from jaxrl.algorithms.parts.returns import gae, lambda_returns
 from jaxrl.algorithms.parts.roles import counter_field, learned_field, per_env_field
@@ -39,8 +40,8 @@ from jaxrl.networks.managed import ManagedNetwork
 from jaxrl.networks.off_policy import DeterministicActor, GaussianActor, QNetwork, TwinCritic
 
 __all__ = [  # noqa: RUF022  # Each line has one subject.
-    "GradientAlgorithm", "OnPolicy", "OnPolicyState", "OffPolicy", "OffPolicyState", "OffPolicyWithCritics",
-    "Spec", "Transition", "Metrics", "UpdateSizes",
+    "GradientAlgorithm", "OnPolicy", "OffPolicy", "OffPolicyWithCritics", "QLearning",
+    "OnPolicyState", "OffPolicyState", "Spec", "Transition", "Metrics", "UpdateSizes",
     "gae", "lambda_returns", "rollout_values",
     "RolloutSamples", "OnPolicyMinibatch", "shuffled_minibatches", "with_memory_for",
     "ReplayBuffer", "ReplayMinibatch",

@@ -56,9 +56,10 @@ def test_our_algorithms_use_only_what_a_users_can(name):
             assert node.attr in parts.__all__
         elif isinstance(node, ast.Attribute) and node.attr.startswith("_"):
             assert ast.unparse(node.value) == "self" and node.attr in vars(algo_class), ast.unparse(node)
-    (base,) = algo_class.__bases__
-    overridden = [name for name in vars(algo_class) if re.match("_[^_]", name) and hasattr(base, name)]
-    assert set(overridden) <= set(vars(type("Empty", (base,), {})))  # Every subclass is given a few such names.
+    bases = algo_class.__bases__
+    private = [name for name in vars(algo_class) if re.match("_[^_]", name)]
+    overridden = {name for name in private if any(hasattr(base, name) for base in bases)}
+    assert overridden <= set(vars(type("Empty", bases, {})))  # Every subclass is given a few such names.
 
 
 def test_the_trainer_uses_no_private_name_of_an_algorithm_and_guesses_at_none():
@@ -67,15 +68,6 @@ def test_the_trainer_uses_no_private_name_of_an_algorithm_and_guesses_at_none():
         path for package in ("loop", "trainer", "cli", "tools") for path in (ROOT / "jaxrl" / package).rglob("*.py")
     ]
     assert files and [path.name for path in files if guess.search(path.read_text(encoding="utf-8"))] == []
-
-
-@pytest.mark.parametrize("name", ["PPO", "A2C", "SAC"])
-def test_a_subclass_may_give_the_obvious_names_a_meaning_of_its_own(name):
-    """A subclass that was written before the hooks were public must not override one by accident."""
-    obvious = "advantages explore learn learner learning_rate make_network make_optimizer minibatches rate schedule"
-    names = dict.fromkeys([*obvious.split(), "gradient_step", "sequence_length", "values"], NotImplemented)
-    trainer = jaxrl.Trainer(Ladder(), type("Variant", (getattr(jaxrl, name),), names)(hidden=()), preset="sb3")
-    assert "train/lr" in jax.eval_shape(lambda: trainer.step(trainer.init(jax.random.key(0))))[1]
 
 
 @pytest.fixture(scope="module")

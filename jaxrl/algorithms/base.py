@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.schedules.schedule import Rate, Schedule
+from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.configurable import Configurable
 from jaxrl.envs import actions
@@ -33,27 +34,22 @@ _DEBUG_SIZES = {
 }
 
 
-class _SpecFields(NamedTuple):
-    observation_space: spaces.Space
-    action_space: spaces.Space
-    num_envs: int
-
-
-class Spec(_SpecFields):
+class Spec(NamedTuple):
     """Describes the problem: the spaces of one env, and how many envs this device steps.
 
     >>> spec.action_shape, spec.action_choices
     ((), (3,))
     """
 
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    num_envs: int
     mirror: Declaration | None = None
-    """The env's `mirror_obs` and `mirror_action`, if it has them. It is not in the tuple, which unpacks as three."""
+    """The env's `mirror_obs` and `mirror_action`, if it has them."""
 
     @classmethod
     def of(cls, env: Any, num_envs: int) -> Self:
-        spec = cls(env.observation_space, env.action_space, num_envs)
-        spec.mirror = declared(env)
-        return spec
+        return cls(env.observation_space, env.action_space, num_envs, declared(env))
 
     @property
     def action_shape(self) -> tuple[int, ...]:
@@ -81,6 +77,14 @@ class Spec(_SpecFields):
         """Raises ConfigError unless the action space is a bounded `Box`, and warns if it is too wide to explore."""
         actions.require(algo_name, self.action_space, "bounded Box")
         actions.warn_if_wide(algo_name, self.action_space, "algo=ppo with algo.scale_actions=false")
+
+    def require_minibatch(self, batch_size: int, rollout_steps: int) -> None:
+        """Raises ConfigError unless one rollout has the samples for a whole minibatch."""
+        if batch_size > self.num_envs * rollout_steps:
+            raise ConfigError(
+                f"algo.batch_size={batch_size} is larger than the rollout of {self.num_envs * rollout_steps} samples"
+                f" (num_envs={self.num_envs} times algo.rollout_steps={rollout_steps}): lower it, or raise one of those"
+            )
 
 
 class Transition(struct.PyTreeNode):

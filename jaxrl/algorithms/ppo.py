@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017), with Stable-Baselines3's losses and defaults."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -11,6 +12,9 @@ import optax
 
 from jaxrl import ConfigError, Gaussian, Policy, parts
 from jaxrl.parts import Metrics, OnPolicyMinibatch, OnPolicyState, Spec, Transition, setting
+
+_Loss = Callable[[Any, jax.Array, jax.Array], tuple[jax.Array, Metrics]]
+"""A function of the weights, the indices of a minibatch and a random key."""
 
 
 class PPO(parts.OnPolicy):
@@ -34,7 +38,7 @@ class PPO(parts.OnPolicy):
     def update(
         self, state: OnPolicyState, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> tuple[OnPolicyState, Metrics]:
-        policy, scaler, reward, symmetry = state.policy, state.reward_scaler, rollout.reward, state.symmetry
+        policy, scaler, reward = state.policy, state.reward_scaler, rollout.reward
         if scaler is not None:
             scaler, reward = scaler(reward, rollout.done, self.gamma)
 
@@ -44,59 +48,17 @@ class PPO(parts.OnPolicy):
             reward, value, next_value, rollout.terminated, rollout.truncated, self.gamma, self.gae_lambda
         )
         samples = parts.RolloutSamples(policy, rollout, advantage, advantage + value, self.steps_in_sequence)
-        if symmetry is not None and not symmetry.ties_weights:
-            mirrored = parts.RolloutSamples(policy, symmetry.mirrored(rollout, policy), advantage, advantage + value)
 
         # 2. In each epoch, shuffle the samples and cut them into minibatches.
         minibatches = samples.shuffled_indices(key, self.epochs, self.batch_size)
         keys = jax.random.split(parts.stream_key(key, "gradient_steps"), len(minibatches))
 
         # 3. Take one gradient step on the loss of each minibatch in turn.
-        weights, unflatten = self.flatten_for_optimizer(policy.params)
-        tied = symmetry.gradient_tying(policy) if symmetry is not None else lambda optimizer: optimizer
-
-        def loss(weights: Any, indices: jax.Array, key: jax.Array) -> tuple[jax.Array, Metrics]:
-            params, (network, batch) = unflatten(weights), samples.take(indices, key)
-            result = self.loss(params, network, batch)
-            if symmetry is None or symmetry.ties_weights:
-                return result
-            # The metrics leave the mirror image out, since its KL shows the policy's asymmetry, not its change.
-            return (result[0] + self.loss(params, *mirrored.take(indices, key))[0]) / 2, result[1]
-
-        def learn(carry: tuple[Any, Any, Any], step: Any) -> tuple[tuple[Any, Any, Any], Metrics]:
-            (before, optimizer_state, rate), (indices, key) = carry, step
-            optimizer = tied(self.optimizer_at_rate(self.lr_at_progress(progress, rate)))
-            weights, optimizer_state, metrics = parts.gradient_step(
-                loss, optimizer, before, optimizer_state, indices, key, key=key
-            )
-            if policy.has_modes and (self.adapt_lr or self.target_kl is not None):
-                # Dropout's noise is no change of the policy, so the KL is measured as the network acts.
-                metrics |= {"approx_kl": parts.device_mean(_kl(loss(before, indices, key)[1]))}
-            if self.adapt_lr:
-                rate = parts.adapt_lr_to_kl(rate, _kl(metrics), self.kl_target)
-            return (weights, optimizer_state, rate), metrics
-
-        start, steps = (weights, state.optimizer, state.rate), (minibatches, keys)
-        if self.target_kl is None:
-            learned, metrics = jax.lax.scan(learn, start, steps)
-            updates = jnp.int32(len(minibatches))
-        else:
-            learned, metrics, updates = parts.learn_until(
-                lambda metrics: _kl(metrics) > 1.5 * self.target_kl, learn, start, steps
-            )
-        weights, optimizer_state, rate = learned
+        learned, metrics = self._descend(state, self._loss_on(samples, state.symmetry), (minibatches, keys), progress)
 
         # 4. Only now move the observation statistics, so that the loss saw the observations as the rollout did.
-        policy = policy.replace(params=unflatten(weights)).observe(rollout.obs)
-        if symmetry is not None:
-            metrics = metrics | {"symmetry": symmetry.applies_to(state.policy)}
-            policy = symmetry.evened(policy, before=state.policy)
-        return state.replace(policy=policy, optimizer=optimizer_state, reward_scaler=scaler, rate=rate), {
-            "explained_variance": samples.explained_variance(),
-            **jax.tree.map(jnp.mean, metrics),
-            **self.metrics_of_lr(self.lr_at_progress(progress, rate)),
-            "updates": updates,
-        }
+        learned = learned.replace(policy=learned.policy.observe(rollout.obs), reward_scaler=scaler)
+        return _kept_symmetric(state, learned, {"explained_variance": samples.explained_variance(), **metrics})
 
     def loss(self, params: Any, network: nn.Module, batch: OnPolicyMinibatch) -> tuple[jax.Array, Metrics]:
         """Returns the negated clipped objective (equation 9 of the paper), and the metrics to log."""
@@ -126,6 +88,52 @@ class PPO(parts.OnPolicy):
             "approx_kl": (ratio - 1 - log_ratio).mean(),
             "clip_fraction": (ratio != clipped).mean(),
         }
+
+    def _loss_on(self, samples: parts.RolloutSamples, symmetry: parts.Symmetry | None) -> _Loss:
+        """Returns `loss` on a minibatch of these samples. With `symmetry=data`, their mirror images count for half."""
+        if symmetry is None or symmetry.ties_weights:
+            return lambda params, indices, key: self.loss(params, *samples.take(indices, key))
+        mirrored = samples.transformed(symmetry.mirrored)
+
+        def both(params: Any, indices: jax.Array, key: jax.Array) -> tuple[jax.Array, Metrics]:
+            # The metrics leave the mirror image out, since its KL shows the policy's asymmetry, not its change.
+            loss, metrics = self.loss(params, *samples.take(indices, key))
+            return (loss + self.loss(params, *mirrored.take(indices, key))[0]) / 2, metrics
+
+        return both
+
+    def _descend(
+        self, state: OnPolicyState, loss: _Loss, steps: tuple[jax.Array, jax.Array], progress: jax.Array
+    ) -> tuple[OnPolicyState, Metrics]:
+        """Takes a gradient step for each row of `steps`. The KL divergence may adapt their rate, or end them early."""
+        weights, unflatten = self.flatten_for_optimizer(state.policy.params)
+        tied = state.symmetry.gradient_tying(state.policy) if state.symmetry else lambda optimizer: optimizer
+
+        def learn(carry: tuple[Any, Any, Any], step: Any) -> tuple[tuple[Any, Any, Any], Metrics]:
+            (before, optimizer_state, rate), (indices, key) = carry, step
+            optimizer = tied(self.optimizer_at_rate(self.lr_at_progress(progress, rate)))
+            weights, optimizer_state, metrics = parts.gradient_step(
+                lambda weights: loss(unflatten(weights), indices, key), optimizer, before, optimizer_state, key=key
+            )
+            if state.policy.has_modes and (self.adapt_lr or self.target_kl is not None):
+                # Dropout's noise is no change of the policy, so the KL is measured as the network acts.
+                metrics |= {"approx_kl": parts.device_mean(_kl(loss(unflatten(before), indices, key)[1]))}
+            if self.adapt_lr:
+                rate = parts.adapt_lr_to_kl(rate, _kl(metrics), self.kl_target)
+            return (weights, optimizer_state, rate), metrics
+
+        start = weights, state.optimizer, state.rate
+        if self.target_kl is None:
+            learned, metrics = jax.lax.scan(learn, start, steps)
+            updates = jnp.int32(len(steps[0]))
+        else:
+            learned, metrics, updates = parts.learn_until(
+                lambda metrics: _kl(metrics) > 1.5 * self.target_kl, learn, start, steps
+            )
+        weights, optimizer_state, rate = learned
+        policy, lr = state.policy.replace(params=unflatten(weights)), self.lr_at_progress(progress, rate)
+        metrics = {**jax.tree.map(jnp.mean, metrics), **self.metrics_of_lr(lr), "updates": updates}
+        return state.replace(policy=policy, optimizer=optimizer_state, rate=rate), metrics
 
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
         state = super().init(key, spec).replace(rate=jnp.float32(self.lr) if self.adapt_lr else None)
@@ -173,12 +181,7 @@ class PPO(parts.OnPolicy):
 
     def check(self, spec: Spec) -> None:
         super().check(spec)
-        if self.batch_size > spec.num_envs * self.rollout_steps:
-            raise ConfigError(
-                f"algo.batch_size={self.batch_size} is larger than the rollout of {spec.num_envs * self.rollout_steps}"
-                f" samples (num_envs={spec.num_envs} times algo.rollout_steps={self.rollout_steps}):"
-                " lower it, or raise one of those"
-            )
+        spec.require_minibatch(self.batch_size, self.rollout_steps)
         if spec.action_choices and self.action_penalty:
             raise ConfigError("algo.action_penalty is for continuous actions, and these are choices: remove it")
         if self.adapt_lr and isinstance(self.optimizer, optax.GradientTransformation):
@@ -187,6 +190,14 @@ class PPO(parts.OnPolicy):
             raise ConfigError(
                 f"algo.batch_size={self.batch_size} must be a multiple of algo.sequence_steps={self.steps_in_sequence}"
             )
+
+
+def _kept_symmetric(before: OnPolicyState, after: OnPolicyState, metrics: Metrics) -> tuple[OnPolicyState, Metrics]:
+    """Ends an update. If it used the env's mirror, the weights and the statistics are made symmetric again."""
+    if (symmetry := before.symmetry) is None:
+        return after, metrics
+    policy = symmetry.evened(after.policy, before.policy)
+    return after.replace(policy=policy), metrics | {"symmetry": jnp.float32(symmetry.applies_to(before.policy))}
 
 
 def _kl(metrics: Metrics) -> jax.Array:

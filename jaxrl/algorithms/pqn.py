@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxrl import ConfigError, Policy, parts
+from jaxrl import Policy, parts
 from jaxrl.parts import Metrics, ReplayMinibatch, Spec, Transition, setting
 
 
@@ -22,7 +22,7 @@ class State(struct.PyTreeNode):
     reward_cap: parts.RewardCap | None = None
 
 
-class PQN(parts.GradientAlgorithm):
+class PQN(parts.QLearning):
     """PQN for discrete actions. In a `Trainer`, settings that are left out come from the preset."""
 
     lr: float = 5e-4
@@ -32,10 +32,6 @@ class PQN(parts.GradientAlgorithm):
     batch_size: int = setting(32, "samples in one gradient step", minimum=1)
     epochs: int = setting(2, "passes over each rollout", minimum=1)
     q_lambda: float = setting(0.65, "the return's trade of bias (0) for variance (1)", minimum=0, maximum=1)
-    epsilon_start: float = setting(1.0, "the first share of random actions", minimum=0, maximum=1)
-    epsilon_end: float = setting(0.05, "the last share of random actions", minimum=0, maximum=1)
-    exploration_fraction: float = setting(0.1, "the part of the run over which that share falls", above=0, maximum=1)
-    max_grad_norm: float = setting(10.0, "limit on the norm of the whole gradient", above=0)
 
     def init(self, key: jax.Array, spec: Spec) -> State:
         policy = self.own_or_builtin_policy(key, spec, self.builtin_network)
@@ -45,10 +41,7 @@ class PQN(parts.GradientAlgorithm):
 
     @parts.use_kernels()
     def act(self, state: State, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, None]:
-        (coin_key, action_key), greedy = jax.random.split(key), state.policy.forward(obs)[0].mode()
-        at_random = jax.random.uniform(coin_key, greedy.shape) < state.epsilon
-        random = parts.random_actions(action_key, state.policy, len(greedy), state.policy.action_mask(obs))
-        return jnp.where(at_random, random, greedy), memory, None
+        return self.epsilon_greedy_actions(state.policy, obs, state.epsilon, key), memory, None
 
     @parts.use_kernels()
     def update(self, state: State, rollout: Transition, key: jax.Array, progress: jax.Array) -> tuple[State, Metrics]:
@@ -81,9 +74,7 @@ class PQN(parts.GradientAlgorithm):
         (params, optimizer), metrics = jax.lax.scan(learn, start, (minibatches, keys))
 
         # 3. Move the observation statistics, and lower ε for the next rollout.
-        fallen = jnp.minimum(progress / self.exploration_fraction, 1)
-        epsilon = self.epsilon_start + fallen * (self.epsilon_end - self.epsilon_start)
-        policy = policy.replace(params=params).observe(rollout.obs)
+        policy, epsilon = policy.replace(params=params).observe(rollout.obs), self.epsilon_at_progress(progress)
         return state.replace(policy=policy, optimizer=optimizer, epsilon=epsilon, reward_cap=cap), {
             **jax.tree.map(jnp.mean, metrics),
             **self.metrics_of_lr(lr),
@@ -95,39 +86,22 @@ class PQN(parts.GradientAlgorithm):
         self, params: Any, network: nn.Module, batch: ReplayMinibatch, target: jax.Array
     ) -> tuple[jax.Array, Metrics]:
         """Returns half the mean squared error of the chosen actions' values."""
-        outputs: Any = network.apply(params, batch.obs)
-        value = jnp.sum(outputs[1] * jax.nn.one_hot(batch.action, outputs[1].shape[1], dtype=jnp.float32), axis=1)
+        value = self.values_of_taken_actions(params, network, batch)
         loss = optax.l2_loss(value, target).mean()
         return loss, {"critic_loss": loss, "q_value": value.mean()}
-
-    def builtin_network(self, spec: Spec) -> nn.Module:
-        return parts.QNetwork(self.hidden, spec.action_choices[0], self.actor_obs, self.layer_norm)
 
     def builtin_optimizer(self, lr: Any) -> optax.GradientTransformation:
         return optax.radam(lr)
 
-    def optimizer_at_rate(self, lr: Any) -> optax.GradientTransformation:
-        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), super().optimizer_at_rate(lr))
-
     def check(self, spec: Spec) -> None:
-        spec.require_discrete_actions("PQN")
-        if self.batch_size > spec.num_envs * self.rollout_steps:
-            raise ConfigError(
-                f"algo.batch_size={self.batch_size} is larger than the rollout of {spec.num_envs * self.rollout_steps}"
-                " samples: lower it, or raise num_envs or algo.rollout_steps"
-            )
+        super().check(spec)
+        spec.require_minibatch(self.batch_size, self.rollout_steps)
 
     def idle_settings(self) -> dict[str, str]:
         idle = super().idle_settings()
-        if self.epsilon_start == self.epsilon_end:
-            idle["exploration_fraction"] = "while algo.epsilon_start equals algo.epsilon_end: change one, or remove it"
         if self.rollout_steps == 1 or self.gamma == 0:
             idle["q_lambda"] = "while algo.rollout_steps is 1 or algo.gamma is 0: raise that, or remove it"
         return idle
 
     def sizes_of_update(self) -> parts.UpdateSizes:
         return parts.UpdateSizes(self.batch_size, epochs=self.epochs)
-
-    @property
-    def depends_on_run_length(self) -> bool:
-        return True  # ε falls over a fraction of the run.

@@ -88,11 +88,8 @@ class SAC(parts.OffPolicyWithCritics):
         learner = Learner(critic, critic, log_temperature, states)
         if self.actor_interval == 1:
             return learner
-        # A trace of the actor's step shows which metrics it has, since a subclass may add its own.
-        obs, one = policy.example(), jnp.ones(1)
-        batch = ReplayMinibatch(obs, policy.to_env.low[None], one, one, obs).with_key(key)
-        shapes = jax.eval_shape(lambda: self._move_actor(policy, learner, batch, key, self.lr)[2])
-        return learner.replace(wait=_Wait(jnp.int32(0), jax.tree.map(jnp.zeros_like, shapes)))
+        zeros = self.zero_actor_metrics(lambda one: self._move_actor(policy, learner, one, key, self.lr), policy, key)
+        return learner.replace(wait=_Wait(jnp.int32(0), zeros))
 
     def exploring_actions(self, state: OffPolicyState, obs: Any, key: jax.Array) -> jax.Array:
         return state.policy.forward(obs)[0].sample_and_log_prob(key)[0]
@@ -119,10 +116,10 @@ class SAC(parts.OffPolicyWithCritics):
         if (wait := learner.wait) is None:
             actor, learner, actor_metrics = move()
         else:
-            actor, learner, actor_metrics = jax.lax.cond(
-                wait.steps == 0, move, lambda: (policy.params, learner, wait.metrics)
-            )
-            learner = learner.replace(wait=_Wait((wait.steps + 1) % self.actor_interval, actor_metrics))
+            before = policy.params, learner, wait.metrics
+            moved, steps = self.delayed_actor_step(move, before, wait.steps, self.actor_interval)
+            actor, learner, actor_metrics = moved
+            learner = learner.replace(wait=_Wait(steps, actor_metrics))
         return actor, learner, {**metrics, **actor_metrics, "temperature": temperature}
 
     def _move_actor(

@@ -70,13 +70,12 @@ class TD3(parts.OffPolicyWithCritics):
         return values[0]
 
     def initial_learner(self, key: jax.Array, policy: Policy) -> Learner:
-        obs, action, one = policy.example(), policy.to_env.low[None], jnp.ones(1)
+        def still_step(batch: ReplayMinibatch) -> tuple[Any, Any, Metrics]:
+            arguments = policy.network, batch, lambda *_: batch.reward
+            return parts.gradient_step(self.actor_loss, optax.set_to_zero(), policy.params, None, *arguments, key=key)
+
         critic, start = self.initial_critics(key, policy), self.optimizer_at_rate(self.lr).init
-        batch = ReplayMinibatch(obs, action, one, one, obs).with_key(key)
-        # A step that moves nothing shows which metrics the actor's loss has, since a subclass may add its own.
-        arguments = policy.network, batch, lambda *_: one
-        metrics = parts.gradient_step(self.actor_loss, optax.set_to_zero(), policy.params, None, *arguments, key=key)[2]
-        metrics = jax.tree.map(lambda value: jnp.zeros_like(jnp.squeeze(value)), metrics)
+        metrics = self.zero_actor_metrics(still_step, policy, key)
         return Learner(critic, start(critic), start(policy.params), (policy.params, critic), jnp.int32(0), metrics)
 
     def state_with_policy(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
@@ -98,30 +97,25 @@ class TD3(parts.OffPolicyWithCritics):
         next_action = jnp.clip(_act(policy.network, target_actor, batch.next_obs) + noise, -1, 1)
         next_value = self.value_for_target(critics.apply(target_critic, batch.next_obs, next_action), critic_key)
         target = batch.reward + batch.discount * next_value
+        arguments = critics, batch, target
         critic, critic_state, metrics = parts.gradient_step(
-            self.critic_loss,
-            optimizer,
-            learner.critic,
-            learner.critic_optimizer,
-            critics,
-            batch,
-            target,
-            key=critic_key,
+            self.critic_loss, optimizer, learner.critic, learner.critic_optimizer, *arguments, key=critic_key
         )
 
         def value(obs: Any, action: jax.Array) -> Any:
             return self.value_for_actor(critics.apply(critic, obs, action))
 
-        def move_actor(actor: Any, state: Any, targets: Any, _: Metrics) -> tuple[Any, Any, Any, Metrics]:
+        def move() -> tuple[Any, Any, Metrics]:
+            arguments = policy.network, batch, value
             actor, state, metrics = parts.gradient_step(
-                self.actor_loss, optimizer, actor, state, policy.network, batch, value, key=actor_key
+                self.actor_loss, optimizer, policy.params, learner.actor_optimizer, *arguments, key=actor_key
             )
-            metrics = jax.tree.map(jnp.squeeze, metrics)
-            return actor, state, parts.move_target((actor, critic), targets, self.tau), metrics
+            targets = parts.move_target((actor, critic), learner.targets, self.tau)
+            return actor, (state, targets), jax.tree.map(jnp.squeeze, metrics)
 
-        waited = (learner.waited + 1) % self.policy_delay
-        before = (policy.params, learner.actor_optimizer, learner.targets, learner.actor_metrics)
-        actor, actor_state, targets, actor_metrics = jax.lax.cond(waited == 0, move_actor, lambda *same: same, *before)
+        before = policy.params, (learner.actor_optimizer, learner.targets), learner.actor_metrics
+        moved, waited = self.delayed_actor_step(move, before, learner.waited, self.policy_delay, self.policy_delay - 1)
+        actor, (actor_state, targets), actor_metrics = moved
         learner = Learner(critic, critic_state, actor_state, targets, waited, actor_metrics)
         return actor, learner, {**metrics, **actor_metrics}
 

@@ -64,20 +64,20 @@ class _Backward:
         block, (x, weights, bias) = self._block, layer.inputs
         inner, columns = self._program.shape(weights)
         rows, is_sparse = self._sizes[value] // columns, self._program.is_sparse(value, self._rows)
-        turned = self._scratch(inner * columns)
+        transposed = self._scratch(inner * columns)
         if bias in self._results:
             block.call(product.dense, (1, rows, columns), block.ones(rows), gradient, "@zeros", self._results[bias])
         if weights in self._results and is_sparse:  # The gradient has more zeros than the input, so it goes first.
             spare = block.scratch(rows * columns, self._busy)
             block.call(transpose, (rows, columns), gradient, spare)
-            block.call(product.sparse, (columns, rows, inner), spare, self._values[x], "@zeros", turned)
-            block.call(transpose, (columns, inner), turned, self._results[weights])
+            block.call(product.sparse, (columns, rows, inner), spare, self._values[x], "@zeros", transposed)
+            block.call(transpose, (columns, inner), transposed, self._results[weights])
         elif weights in self._results:
-            self._outer_product((rows, inner, columns), self._values[x], gradient, turned, self._results[weights])
+            self._outer_product((rows, inner, columns), self._values[x], gradient, transposed, self._results[weights])
         if x in self._moving:
             to_x, multiply = self._room_for(x), product.sparse if is_sparse else product.dense
-            block.call(transpose, (inner, columns), self._values[weights], turned)
-            block.call(multiply, (rows, columns, inner), gradient, turned, "@zeros", to_x)
+            block.call(transpose, (inner, columns), self._values[weights], transposed)
+            block.call(multiply, (rows, columns, inner), gradient, transposed, "@zeros", to_x)
             self._pass(x, to_x)
 
     def _outer_product(self, sizes: tuple[int, int, int], x: str, gradient: str, spare: str, result: str) -> None:
@@ -94,7 +94,7 @@ class _Backward:
         block, (x, weights, bias) = self._block, layer.inputs
         image, (inner, columns) = self._program.shape(x), self._program.shape(weights)
         positions = math.prod(layer.shape[:-1])
-        cut, turned, term = (self._scratch(size * inner) for size in (positions, columns, columns))
+        cut, transposed, term = (self._scratch(size * inner) for size in (positions, columns, columns))
         for source in {weights, bias} & set(self._results):
             block.map("zero", self._sizes[source], self._results[source])
         with block.each_row(self._rows) as row_of:
@@ -106,14 +106,14 @@ class _Backward:
                 block.call(
                     patches.patches, (image, layer.option, False), row_of(self._values[x], math.prod(image)), cut
                 )
-                self._outer_product((positions, inner, columns), cut, own, turned, term)
+                self._outer_product((positions, inner, columns), cut, own, transposed, term)
                 block.map("add", inner * columns, term, self._results[weights], self._results[weights])
         if x in self._moving:
             to_x = self._room_for(x)
-            block.call(transpose, (inner, columns), self._values[weights], turned)
+            block.call(transpose, (inner, columns), self._values[weights], transposed)
             with block.each_row(self._rows) as row_of:
                 own, to_image = row_of(gradient, positions * columns), row_of(to_x, math.prod(image))
-                block.call(product.dense, (positions, columns, inner), own, turned, "@zeros", cut)
+                block.call(product.dense, (positions, columns, inner), own, transposed, "@zeros", cut)
                 block.map("zero", math.prod(image), to_image)
                 block.call(patches.patches, (image, layer.option, True), to_image, cut)
             self._pass(x, to_x)

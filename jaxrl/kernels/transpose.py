@@ -4,7 +4,7 @@ from jaxrl.kernels.loops import element, function, tiles
 
 
 def transpose(name: str, rows: int, columns: int, width: int) -> str:
-    """Writes `@name(given, result)`. It turns a square by interleaving the two halves of its rows, log₂ times."""
+    """Writes `@name(given, result)`. It transposes a square by interleaving its rows' halves, log₂ times."""
     rounds = min(rows, columns, width).bit_length() - 1
     side = 2**rounds
     vector, half = f"<{side} x float>", side // 2

@@ -1,6 +1,7 @@
 """Cuts a rollout into the minibatches that an on-policy loss learns from."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +65,11 @@ class RolloutSamples:
         log_prob = rollout.extras["log_prob"]
         steps = OnPolicyMinibatch(rollout.obs, rollout.next_obs, rollout.action, log_prob, advantage, target)
         self._all = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), steps)
+
+    def transformed(self, change: Callable[[Transition, Policy], Transition]) -> Self:
+        """Returns the samples of `change(rollout, policy)`, such as a mirror image, with the same advantages."""
+        advantage, target = (one.reshape(self._rollout.reward.shape) for one in (self._all.advantage, self._all.target))
+        return type(self)(self._policy, change(self._rollout, self._policy), advantage, target, self._sequence_steps)
 
     def shuffled_indices(self, key: jax.Array, epochs: int, batch_size: int) -> jax.Array:
         """Returns a row of indices for each minibatch of each epoch. `batch_size` counts the samples of all devices."""

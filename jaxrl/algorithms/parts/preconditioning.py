@@ -1,7 +1,7 @@
 """Runs an optimiser in the eigenbasis of each layer's gradients, as SOAP does with Adam (Vyas et al. 2024).
 
 Adam scales each weight by itself. A robot's observations are strongly correlated, and so are the gradients of the
-weights that read them, so the directions that matter are mixtures of weights. Turning each matrix of gradients to the
+weights that read them, so the directions that matter are mixtures of weights. Rotating each matrix of gradients to the
 axes along which they are uncorrelated lets Adam scale those directions.
 """
 
@@ -16,13 +16,13 @@ from flax import struct
 from jaxrl.algorithms.parts.loops import once_if
 
 MOST_WIDTH = 512
-"""The longest side of a matrix that is turned. Its memory grows as the square, and its time as the cube."""
-_STEPS_PER_SAMPLE, _STEPS_PER_TURN = 4, 20
+"""The longest side of a matrix that is rotated. Its memory grows as the square, and its time as the cube."""
+_STEPS_PER_SAMPLE, _STEPS_PER_REFRESH = 4, 20
 _DECAY = 0.95
 _RIDGE = 1e-7
 """This share of the covariance's trace is added to its diagonal, so that axes that no gradient has used stay put."""
 _product = functools.partial(jnp.matmul, precision="highest")
-"""A GPU's usual products keep 10 bits. The small eigenvalues drown in that, and their axes flip between turns."""
+"""A GPU's usual products keep 10 bits. The small eigenvalues drown in that, and their axes flip at each refresh."""
 
 
 class _Side(struct.PyTreeNode):
@@ -35,17 +35,17 @@ class _Side(struct.PyTreeNode):
 class PreconditionedState(struct.PyTreeNode):
     inner: optax.OptState
     sides: list[tuple[_Side | None, _Side | None]]
-    """For each array of weights, its rows and its columns. A side that is not turned has None."""
+    """For each array of weights, its rows and its columns. A side that is not rotated has None."""
     steps: jax.Array
-    """Gradient steps since the axes last turned."""
+    """Gradient steps since the axes were last refreshed."""
 
 
 def preconditioned(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
-    """Returns an optimiser that gives `optimizer` each matrix G as Uᵀ G V, and turns its updates back.
+    """Returns an optimiser that gives `optimizer` each matrix G as Uᵀ G V, and rotates its updates back.
 
     U and V follow the eigenvectors of the running means of G Gᵀ and Gᵀ G. Arrays that are no matrices pass as they are.
     On a CPU, set OPENBLAS_NUM_THREADS=1 in a training loop of your own. `Trainer.run` sees to that itself.
-    The turns are orthogonal, so plain gradient descent and weight decay are unchanged:
+    The axes are orthogonal, so plain gradient descent and weight decay are unchanged:
 
     >>> optimizer, weights = parts.preconditioned(optax.sgd(0.5)), jnp.array([[2.0, 4.0], [6.0, 2.0]])
     >>> updates, _ = optimizer.update(weights, optimizer.init(weights), weights)
@@ -62,16 +62,16 @@ def preconditioned(optimizer: optax.GradientTransformation) -> optax.GradientTra
         def sampled(sides: Any) -> Any:
             return list(map(_sampled, sides, jax.tree.leaves(gradients)))
 
-        def turned(sides: Any) -> Any:
+        def refreshed(sides: Any) -> Any:
             return [tuple(side and _nearer_to_eigenvectors(side) for side in pair) for pair in sides]
 
         sides = once_if(state.steps % _STEPS_PER_SAMPLE == 0, sampled, state.sides)
-        sides = once_if(state.steps == 0, turned, sides)
+        sides = once_if(state.steps == 0, refreshed, sides)
         updates, inner = optimizer.update(
             _rotated(gradients, sides), state.inner, None if params is None else _rotated(params, sides)
         )
         return _rotated(updates, sides, back=True), PreconditionedState(
-            inner, sides, (state.steps + 1) % _STEPS_PER_TURN
+            inner, sides, (state.steps + 1) % _STEPS_PER_REFRESH
         )
 
     return optax.GradientTransformation(init, update)

@@ -46,7 +46,7 @@ class Unrolled(NamedTuple):
     first_memory: jax.Array
     ended: jax.Array
     which: str | None = None
-    """Whether `apply` is given `obs` or `next_obs`. Until that is said, it takes only those two arrays themselves."""
+    """Whether `apply` is given `obs` or `next_obs`, if `with_memory_for` has said so."""
 
     def apply(self, params: Any, obs: Any, **options: Any) -> Any:
         """Finds the memories step by step, and then the outputs from all of them at once."""
@@ -66,6 +66,7 @@ class Unrolled(NamedTuple):
         return self.network.apply(params, obs, jax.lax.collapse(memories, 0, 2), **options)[0]
 
     def _name_of(self, obs: Any) -> str:
+        """Accepts `batch.obs` and `batch.next_obs` themselves. A copy could be of either, so it is refused."""
         for name in _STEPS:
             if all(map(operator.is_, jax.tree.leaves(obs), jax.tree.leaves(getattr(self, name)))):
                 return name

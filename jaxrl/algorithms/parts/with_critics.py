@@ -1,21 +1,26 @@
 """The base of SAC and TD3: an off-policy algorithm with critics that a user can replace and count."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.algorithms.base import Spec
+from jaxrl.algorithms.base import Metrics, Spec
+from jaxrl.algorithms.parts.loops import shapes_of
 from jaxrl.algorithms.parts.off_policy import OffPolicy
+from jaxrl.algorithms.parts.replay import ReplayMinibatch
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.networks import own
 from jaxrl.networks.critics import Critic, Ensemble
 from jaxrl.networks.off_policy import TwinCritic
+
+ActorStep = tuple[Any, Any, Metrics]
+"""The actor's weights, what else its step changes, and its metrics."""
 
 
 class OffPolicyWithCritics(OffPolicy):
@@ -59,6 +64,21 @@ class OffPolicyWithCritics(OffPolicy):
     def value_for_actor(self, values: Sequence[jax.Array]) -> jax.Array:
         """Combines the critics' values into the one, [batch], that the actor climbs. It is the lowest."""
         return functools.reduce(jnp.minimum, values)
+
+    def delayed_actor_step(
+        self, step: Callable[[], ActorStep], unchanged: ActorStep, count: jax.Array, interval: int, phase: int = 0
+    ) -> tuple[ActorStep, jax.Array]:
+        """Returns `step()` once in `interval` calls and otherwise `unchanged`, with the next `count`.
+
+        `count` is a `counter_field` that starts at 0. The first step comes after `phase` calls.
+        """
+        return jax.lax.cond(count % interval == phase, step, lambda: unchanged), (count + 1) % interval
+
+    def zero_actor_metrics(self, step: Callable[[ReplayMinibatch], Any], policy: Policy, key: jax.Array) -> Metrics:
+        """Returns the metrics of a delayed actor before its first step. A trace of `step` shows which it has."""
+        obs, one = policy.example(), jnp.ones(1)
+        batch = ReplayMinibatch(obs, policy.to_env.low[None], one, one, obs).with_key(key)
+        return {name: jnp.zeros_like(shape).squeeze() for name, shape in shapes_of(jax.jit(step), batch)[2].items()}
 
     @property
     def uses_builtin_layers(self) -> bool:
