@@ -18,7 +18,7 @@ from typing import Any
 import yaml
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.registry import ENVS, split_adapter
+from jaxrl.config.registry import ALGORITHMS, ENVS, Registry, split_adapter
 from jaxrl.config.sources import Flat, flatten
 
 
@@ -36,6 +36,13 @@ def read(preset: str, algo: str, env: str, platform: str, own_optimizer: bool = 
     if preset in ("sb3", "parity"):  # The sections under `any` are for every algorithm, a user's too.
         return _matching("sb3", "any", env, platform) | _matching("sb3", algo, env, platform) | values
     return values
+
+
+def family_of(cls: Any, registry: Registry = ALGORITHMS) -> str | None:
+    """Returns the name of the nearest of our algorithms or envs among a class and its bases, whose presets it gets."""
+    names = {entry.path: name for name, entry in registry.entries.items()}
+    ancestors = (f"{parent.__module__}:{parent.__qualname__}" for parent in getattr(cls, "__mro__", ()))
+    return next((names[path] for path in ancestors if path in names), None)
 
 
 def _matching(preset: str, algo: str, env: str, platform: str, unlisted: bool = True) -> Flat:

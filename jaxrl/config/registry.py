@@ -8,7 +8,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from jaxrl.config import moved
 from jaxrl.config.errors import ConfigError, unknown
 
 ADAPTERS = {
@@ -49,8 +48,6 @@ class Registry:
                 raise ConfigError(f"{hint} (Gymnasium's {name} would be gymnasium/{name})")
             return f"{prefix.lower()}/{rest}"
         if ":" in name:
-            module, _, attribute = name.partition(":")
-            name = f"{moved.current(module)}:{attribute}"
             return next((short for short, entry in self.entries.items() if entry.path == name), name)
         for short, entry in self.entries.items():
             if name and name.lower() == entry.gymnasium_id.lower():
@@ -128,7 +125,6 @@ def import_module(module: str, wanted: str, also_here: bool = True) -> ModuleTyp
     """Imports a module, and looks in the current folder last. Only a missing package becomes a ConfigError."""
     if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
         raise _no_import_path(wanted)
-    module = moved.current(module)
     try:
         try:
             return importlib.import_module(module)

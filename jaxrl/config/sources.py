@@ -1,28 +1,22 @@
 """Reads settings from the command line and YAML files, each into one flat `{dotted.key: value}` dict.
 
 Values stay text until a setting parses them, so they mean the same everywhere: YAML 1.1 alone would read `1e-4` as text
-and `010` as 8. A config file may be a stored run's, whose settings are trusted less than the user's own, so this module
-also notes which came from a run.
+and `010` as 8. A file that a run or a search stored is upgraded as it is read.
 """
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import yaml
 
-from jaxrl.config import limits, paths, sb3_names, sweeps, yaml_text
+from jaxrl.config import limits, origins, paths, sb3_names, sweeps, yaml_text
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
 from jaxrl.config.settings import LaunchSettings, OriginSettings, RunSettings, WrapperSettings
-
-FORMAT = 4
-"""The version of the run folder's format, which a run writes into its config.yaml, summary.json and checkpoints."""
-
-_WRITTEN_BY_A_RUN = ("metrics.jsonl", "summary.json", "curves.png", "checkpoints", ".lock")
+from jaxrl.upgrades import FORMAT, checked_format
+from jaxrl.upgrades import settings as upgrades
 
 Flat = dict[str, Any]
 
@@ -32,56 +26,14 @@ class ConfigFile(NamedTuple):
 
     values: Flat
     has_format: bool
-    auto: Flat | None  # It names the `settings` that were `auto`, and the `machine` that they were chosen on.
+    format: int  # A user's own file counts as having today's.
+    auto: Flat  # It names the `settings` that were `auto`, and the `machine` that they were chosen on.
     wrappers: tuple[str, ...]  # Of env.frame_stack and env.action_repeat, it has those that were not the env's own.
-    format: str
 
-
-@dataclasses.dataclass(frozen=True)
-class Origin:
-    """A run that supplied settings. Every setting counts as the run's unless the user is known to have given it."""
-
-    path: Path  # This is the run's folder, or a copy of its config.yaml that lies elsewhere.
-    given: frozenset[str] = frozenset()
-
-    @classmethod
-    def of_config(cls, file: Path, has_format: bool, given: Iterable[str]) -> Self | None:
-        """Returns the run that wrote a config file, known by its `format` or the files beside it. A user's has none."""
-        for place in (file, file.resolve()):
-            folder, is_named_so = place.parent, place.name == "config.yaml"
-            if has_format:  # In the current folder, with no results beside it, it is the user's own copy.
-                in_run = holds_results(folder) or (is_named_so and folder.resolve() != Path.cwd())
-            else:
-                in_run = is_named_so and holds_results(folder)
-            if in_run:
-                return cls(folder, frozenset(given))
-        return cls(file, frozenset(given)) if has_format else None
-
-
-@dataclasses.dataclass(frozen=True)
-class Automatic:
-    """The settings of a stored run that were `auto`. Its config.yaml has what was chosen for them."""
-
-    settings: frozenset[str]
-    device: str
-    machine: str = ""  # They were chosen on this kind of machine. Older runs do not say.
-
-    @classmethod
-    def inferred(cls, values: Mapping[str, Any], pinned: Iterable[Mapping[str, Any]]) -> Self:
-        """Guesses them for an older run: a setting was `auto` if it has the value that `auto` would have given it.
-
-        `device: cpu` is taken as meant, since it works on every machine.
-        """
-        device = str(values.get("device", "auto"))
-        settings = {"device"} if device in ("gpu", "tpu") else set()
-        fastest = "simd" if device == "cpu" else "mjx"
-        physics = [section.get("physics") for section in (values, *pinned)]
-        if fastest in physics and not isinstance(values.get("physics"), sweeps.Sweep):
-            settings.add("physics")
-        return cls(frozenset(settings), device)
-
-    def without(self, given: Iterable[str]) -> Self:
-        return dataclasses.replace(self, settings=self.settings.difference(given))
+    @property
+    def implied(self) -> Flat:
+        """Values for the settings that a file of this format could not hold."""
+        return upgrades.implied(self.values, self.format)
 
 
 _TOP_KEYS = {"env", "algo", "sweep", "pinned", "format", "auto", "pbt", "space", "budget"}.union(
@@ -129,9 +81,10 @@ def from_file(path: str | os.PathLike[str]) -> Flat:
 def read(path: str | os.PathLike[str]) -> ConfigFile:
     """Reads a YAML config file. Each error names the file."""
     place, where = paths.local(path), f"config file {os.fspath(path)!r}"
+    format_ = read(place.with_name("search.yaml")).format if origins.is_winner(place) else None
     try:
         with place.open("rb") as file:
-            return _config(file.read(limits.MAX_BYTES + 1))
+            return _config(file.read(limits.MAX_BYTES + 1), format_)
     except OSError as error:
         raise ConfigError(f"cannot read {where}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -146,7 +99,8 @@ def from_yaml(data: bytes) -> Flat:
     return _config(data).values
 
 
-def _config(data: bytes) -> ConfigFile:
+def _config(data: bytes, format_: int | None = None) -> ConfigFile:
+    """`format_` is that of a stored file which does not say its own."""
     if len(data) > limits.MAX_BYTES:
         raise ConfigError(f"it is larger than the limit of {limits.MAX_BYTES:,} bytes: make it smaller")
     document, templates = yaml_text.load(data)
@@ -157,27 +111,11 @@ def _config(data: bytes) -> ConfigFile:
     # A key of the user's own, such as `defaults: &defaults`, only holds what its aliases bring in elsewhere.
     templates = {key for key in templates if key.partition(".")[0] not in _TOP_KEYS}
     flat = flatten({key: value for key, value in document.items() if key not in templates})
-    check_format(version := flat.pop("format", FORMAT))
+    if format_ := checked_format(flat.pop("format")) if "format" in flat else format_:
+        flat = upgrades.upgraded(flat, format_)
     auto = {name: flat.pop(f"auto.{name}") for name in ("settings", "machine") if f"auto.{name}" in flat}
     noted = flat.pop("wrappers") if "format" in document and isinstance(flat.get("wrappers"), list) else []
     wrappers = tuple(key for name in settings_of(WrapperSettings) if (key := f"env.{name}") in noted)
     # A section whose lines are all commented out reads as empty text.
     values = {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
-    return ConfigFile(values, "format" in document, auto or None, wrappers, str(version))
-
-
-def check_format(version: Any) -> None:
-    """Refuses a file that a later release wrote in a format which this one does not know."""
-    if str(version) not in map(str, range(1, FORMAT + 1)):
-        raise ConfigError(f"it has format {version!r}, and this jaxrl reads up to format {FORMAT}: upgrade jaxrl")
-
-
-def is_winner(file: Path) -> bool:
-    """Returns whether a search wrote this config file. It holds every setting, as a run's config.yaml does."""
-    return file.name == "best.yaml" and file.with_name("search.yaml").is_file()
-
-
-def holds_results(folder: Path) -> bool:
-    """Returns whether a run wrote here. One entry such as `checkpoints` alone could be another program's."""
-    has_checkpoint = any(next(folder.glob(f"checkpoints/{steps}/description"), None) for steps in ("*", "*/*"))
-    return has_checkpoint or sum((folder / name).exists() for name in _WRITTEN_BY_A_RUN) >= 2
+    return ConfigFile(values, "format" in document, format_ or FORMAT, auto, wrappers)

@@ -110,13 +110,6 @@ def stored_settings(instance: Configurable) -> dict[str, Any]:
     return options.escaped(settings(instance) | found, ["name"])
 
 
-def lacking(cls: type, keys: Iterable[str]) -> list[str]:
-    """Lists the fields that a run would store today, but that are not among the `keys` which an older run stored."""
-    fields = [field for field in dataclasses.fields(cls) if field.name in free_fields_of(cls)]
-    given = {key.partition(".")[0] for key in options.unescaped(dict.fromkeys(keys), ())}
-    return [field.name for field in fields if field.name not in given and spelling.is_data(spelling.default_of(field))]
-
-
 def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[str] = ()) -> Any:
     """Makes an instance of the class `source`, or a copy of that instance, from settings as typed or as stored.
 

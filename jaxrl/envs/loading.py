@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from jaxrl import configurable
-from jaxrl.config import former, options, swallowing
+from jaxrl.config import options, preset, swallowing
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting, literal, settings_of
 from jaxrl.config.registry import ENVS, split_adapter
@@ -19,19 +19,20 @@ from jaxrl.envs.adapters.gymnasium.host_env import HostBatch, HostEnv
 from jaxrl.envs.base import Env
 from jaxrl.envs.batched import AutoReset, Batched
 from jaxrl.envs.wrappers import wrapping
+from jaxrl.upgrades.settings import ACTUATORS
 
 AnyEnv = Env | HostEnv
 
 WORKERS = Setting(int, 0, Rule("processes that step the envs; with 0 the trainer's own does", minimum=0, maximum=1024))
-_FORMER = former.ACTUATORS.removeprefix("env.")
+_FORMER = ACTUATORS.removeprefix("env.")
 
 
 def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[AnyEnv, dict[str, Any]]:
     """Returns the env, and the plain data that builds it again. `given` is what `name` stands for, if at hand."""
     if _FORMER in values:
-        from jaxrl.envs import former_actuators
+        from jaxrl.upgrades import actuators
 
-        return former_actuators.made_with(lambda others: make_env(name, others, given), values)
+        return actuators.made_with(lambda others: make_env(name, others, given), values)
     return wrapping.made_with(lambda own: _make_bare(name, own, given), values)
 
 
@@ -84,10 +85,9 @@ def swallowed(name: str, values: Mapping[str, Any], given: Any, env: AnyEnv, key
 
 
 def preset_name(name: str, given: Any = None) -> str:
-    """Returns the name by which a preset knows an env. A subclass of a Go1 task starts from that task's preset."""
+    """Returns the name by which a preset knows an env. A subclass of one of ours gets that one's preset."""
     source = declaration(name, given) if ":" in name and not split_adapter(name)[0] else None
-    ancestors = [ENVS.name_of(parent) for parent in getattr(source, "__mro__", ())]
-    return next((short for short in ancestors if short in ("go1-flat", "go1-rough")), name)
+    return preset.family_of(source, ENVS) or name
 
 
 def on_host(env: AnyEnv) -> bool:

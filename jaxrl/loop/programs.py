@@ -23,9 +23,10 @@ from jaxrl.loop import drift, hosts, population, scoring
 from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play, stated_limit
 from jaxrl.loop.rollout import STRAY
 from jaxrl.loop.sharding import EVERYWHERE, Spread
-from jaxrl.loop.state import TrainState, came_later, init, named, restart, starts_at_zero, stored
+from jaxrl.loop.state import TrainState, init, named, restart, stored
 from jaxrl.loop.step import repeat, watched_step
 from jaxrl.loop.watch import Watch
+from jaxrl.upgrades import states
 
 _CPU_OPTIONS = {
     # By default XLA orders the operations so that threads can share them. A small network's operations take less time
@@ -148,13 +149,9 @@ class Programs:
         start = self._start
         given = {name: array[self._picks] if self._spread.stacked else array for name, array in arrays.items()}
         given |= named({"algo": start.algo, "envs": start.envs, "total_iterations": start.iterations})
-        shapes = named(self._shapes)
-        added = {name: shapes[name] for name in shapes.keys() - given if starts_at_zero(name)}
-        given |= {name: np.zeros(shape.shape, shape.dtype) for name, shape in added.items()}
-        # Episodes whose state is not all there cannot go on, so new ones begin.
-        lacking = {name: np.zeros(shapes[name].shape, np.uint32) for name in shapes.keys() - given if came_later(name)}
-        state = self._assembled(given | lacking, {})
-        if not (on_host(self.env) or lacking):
+        added = states.added(given, named(self._shapes))
+        state = self._assembled(given | added.arrays, {})
+        if not (on_host(self.env) or added.ends_episodes):
             return state
         return self._finished(_jit(_restart, self._spread.device.platform), self._spread, state)
 

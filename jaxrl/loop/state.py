@@ -9,6 +9,7 @@ from flax import struct
 from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Algorithm, Spec
 from jaxrl.algorithms.parts import capping, roles, shards
+from jaxrl.configurable.streams import stream_key
 from jaxrl.configurable.tracing import explained
 from jaxrl.envs.batched import Batched, BatchState, strongly_typed
 
@@ -55,7 +56,7 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
 
 def restart(state: TrainState) -> TrainState:
     """Begins new episodes, with new seeds. A checkpoint cannot hold the state of an env on the host."""
-    key = jax.random.fold_in(state.key, 2**31 - 1)  # No iteration has that number.
+    key = stream_key(state.key, "restart")
     env_state = state.envs.reset(shards.device_key(jax.random.fold_in(key, state.iteration)))
     memory = jax.tree.map(jnp.zeros_like, state.memory)
     return state.replace(env_state=env_state, memory=memory, agent=state.algo.state_after_restart(state.agent))
@@ -66,16 +67,6 @@ def named(tree: Any) -> dict[str, Any]:
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in jax.tree.leaves_with_path(tree)
     }
-
-
-def came_later(name: str) -> bool:
-    """Returns whether a checkpoint may lack this leaf. Version 0.1.0 left out C MuJoCo's delays and plug-in state."""
-    return name.startswith("env_state.") and name.endswith(".physics.engine")
-
-
-def starts_at_zero(name: str) -> bool:
-    """Returns whether format 4 added this leaf, for which zeros continue an older checkpoint exactly."""
-    return name.startswith("env_state.") and name.endswith(".time_rest")
 
 
 def stored(state: TrainState) -> dict[str, Any]:

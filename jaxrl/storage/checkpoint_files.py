@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import shutil
-import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +13,10 @@ import numpy as np
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.sources import FORMAT, check_format
 from jaxrl.storage import aliases, policies
-from jaxrl.storage.records import GroupRecord, MemberRecord
+from jaxrl.storage.records import GroupRecord
+from jaxrl.upgrades import FORMAT, checked_format
+from jaxrl.upgrades import checkpoints as upgrades
 
 MAX_DESCRIPTION_BYTES = 2**28
 
@@ -85,27 +84,24 @@ def read(path: Path, with_state: bool = False) -> Checkpoint:
         if (path / "description" / "metadata").stat().st_size > MAX_DESCRIPTION_BYTES:
             raise ConfigError(f"the description in {path} has more than {MAX_DESCRIPTION_BYTES:,} bytes: remove it")
         description = _item(path, "description")
-        check_format(description["format"])
-        if description["format"] == 1:
-            description |= {"member_axis": False, "state": [], "checksums": {}}
+        format_ = checked_format(description["format"])
+        description = upgrades.description(description, format_, path.name)
 
         def checked(name: str) -> Any:
-            item = _item(path, name)
+            item = _item(path, upgrades.item_name(name, format_))
             if description["checksums"].get(name) not in (None, _checksum(item)):
                 raise Damaged
             return item
 
         def policy(name: str) -> Policy:
             arrays = jax.tree.map(lambda leaf: leaf if description["member_axis"] else leaf[None], checked(name))
-            return policies.rebuild(description, arrays)
+            return upgrades.policy(policies.rebuild(description, arrays), format_)
 
         last, state = policy("policy"), None
-        if description["format"] == 1:  # Format 1 stores one policy, and nothing else.
-            return Checkpoint(GroupRecord([MemberRecord(0, 0, {}, description["step"])]), last, last)
         if with_state and description["state"]:
             arrays = checked("state")
             state = {name: arrays[str(index)] for index, (name, _) in enumerate(description["state"])}
-        record = GroupRecord.from_json(description["books"], description["format"])
+        record = GroupRecord.from_json(description["books"])
         return Checkpoint(record, last, policy("best"), state, dict(description["state"]))
     except (ConfigError, MemoryError, PermissionError):
         raise
@@ -122,20 +118,9 @@ def _item(path: Path, name: str) -> Any:
 
 @contextlib.contextmanager
 def _readable(path: Path, name: str) -> Iterator[Path]:
-    """Yields a checkpoint's path from which Orbax can read the item `name`.
-
-    Release 0.1.0 left an item without its top index if Orbax misread the path. The arrays are all there, with an index
-    of their own one folder down, so they are read from a copy that has that folder on top.
-    """
-    item, arrays = path / name, path / name / "ocdbt.process_0"
-    with contextlib.ExitStack() as stack:
-        if (arrays / "manifest.ocdbt").exists() and not (item / "manifest.ocdbt").exists():
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-")), path.name)
-            shutil.copytree(arrays, copy / name, symlinks=True)
-            for part in ("_CHECKPOINT_METADATA", f"{name}/_METADATA"):
-                shutil.copy(path / part, copy / part, follow_symlinks=False)
-            path = copy
-        yield stack.enter_context(aliases.plain(path.parent)) / path.name
+    """Yields a checkpoint's path from which Orbax can read the item `name`."""
+    with upgrades.with_index(path, name) as indexed, aliases.plain(indexed.parent) as home:
+        yield home / path.name
 
 
 def _checksum(tree: Any) -> int:

@@ -1,7 +1,6 @@
 """Checks and locks a run folder, and reads and writes its config and summary. Importing this imports no JAX."""
 
 import contextlib
-import dataclasses
 import datetime
 import json
 import os
@@ -12,11 +11,13 @@ from typing import Any
 
 import yaml
 
-from jaxrl.config import former, paths, sources
+from jaxrl.config import paths, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.storage import aliases, files, writers
 from jaxrl.storage.files import replace
+from jaxrl.upgrades import FORMAT, checked_format, import_paths, summaries
+from jaxrl.upgrades.settings import check_resumable
 
 CHECKPOINTS, MEMBERS, MEMBERS_TABLE = "checkpoints", "members.json", "members.csv"
 SEARCH = "search.yaml"
@@ -87,16 +88,11 @@ class RunFolder:
 
     def check_resumable(self) -> None:
         self.request()
-        stored = yaml.load((self.path / "config.yaml").read_bytes(), yaml.BaseLoader).get("format")
-        if stored is None:
+        if not (config := sources.read(self.path / "config.yaml")).has_format:
             raise ConfigError(
                 f"{self} holds no run: its config.yaml is not one that a run wrote. Choose another folder"
             )
-        if stored == "1":
-            raise ConfigError(
-                f"{self} has format 1, which stores policies and no training state: start a new run from its policy"
-                f" with {paths.word('config', self.path / 'config.yaml')} {paths.word('init_from', self.path)}"
-            )
+        check_resumable(self.path, config.format)
         self.check(new=False)
 
     @contextlib.contextmanager
@@ -111,23 +107,30 @@ class RunFolder:
         self.refuse_search()
         if not self.holds_run:
             raise ConfigError(f"{self} holds no run: it has no config.yaml")
-        request = Request.read({}, file := self.path / "config.yaml")
-        return dataclasses.replace(request, values=former.settings(sources.read(file).format) | request.values)
+        return Request.read({}, self.path / "config.yaml")
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         replace(self.path / "config.yaml", config_text(config))
 
     def summary(self) -> Any:
         """Returns the contents of summary.json, or None if that is missing or is not JSON."""
-        return self._json("summary.json")
+        if not isinstance(summary := self._json("summary.json"), dict):
+            return summary
+        try:
+            format_ = checked_format(summary.get("format", FORMAT))
+        except ConfigError as error:
+            raise ConfigError(f"the summary.json of {self}: {error}") from None
+        if self.holds_search:
+            return summaries.of_search(summary, format_, sources.from_file(self.path / SEARCH))
+        return summaries.of_run(summary, format_)
 
     def members(self) -> Any:
         """Returns each member's `seed` and `overrides`, which a sweep writes as it begins, or else None."""
-        return (self._json(MEMBERS) or {}).get("members")
+        return import_paths.upgraded((self._json(MEMBERS) or {}).get("members"))
 
     def write_members(self, members: Iterable[Mapping[str, Any]]) -> None:
         listed = [{"seed": member["seed"], "overrides": member["overrides"]} for member in members]
-        replace(self.path / MEMBERS, json.dumps({"format": sources.FORMAT, "members": listed}) + "\n")
+        replace(self.path / MEMBERS, json.dumps({"format": FORMAT, "members": listed}) + "\n")
 
     def _json(self, name: str) -> Any:
         file = self.path / name
@@ -143,7 +146,7 @@ class RunFolder:
 
 
 def config_text(config: Mapping[str, Any]) -> str:
-    return yaml.dump({"format": sources.FORMAT, **config}, None, _Dumper, sort_keys=False)
+    return yaml.dump({"format": FORMAT, **config}, None, _Dumper, sort_keys=False)
 
 
 def destination(request: Request, out: str | os.PathLike[str] | None) -> RunFolder | None:

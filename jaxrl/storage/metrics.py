@@ -16,7 +16,7 @@ GIVEN = "given/"
 _COUNTS = ("train/episodes", "train/updates", "train/capped_obs", "train/capped_rewards", "env/nonfinite")
 _EPISODE_SUMS = {"train/return_sum": "train/return", "train/length_sum": "train/episode_length"}
 _WHOLE = ("whole/episodes", "whole/return_sum")
-"""These are of the episodes that did not blow up. A window that was stored before format 4 lacks them."""
+"""These are of the episodes that did not blow up."""
 
 
 @dataclasses.dataclass
@@ -41,7 +41,7 @@ class Window:
         totals = dict(self.totals)
         row: Row = {"member": member, "step": step, "wall_seconds": round(wall_seconds, 3)}
         row |= {name: totals.pop(sums) / (totals["train/episodes"] or math.nan) for sums, name in _EPISODE_SUMS.items()}
-        if totals.get("env/nonfinite") and "whole/episodes" in totals:
+        if totals.get("env/nonfinite"):
             row["train/return"] = _unraised(row["train/return"], *(totals[name] for name in _WHOLE))
         for name, total in totals.items():
             if not name.startswith((GIVEN, *_WHOLE)):

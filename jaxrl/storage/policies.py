@@ -6,13 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxrl.algorithms.parts.normalizers import Moments
 from jaxrl.algorithms.parts.outliers import Fence
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config import references
-from jaxrl.envs.actions import NO_BOUND, ActionMap
+from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.managed import unwrapped
@@ -57,7 +56,7 @@ def arrays_of(policy: Policy) -> dict[str, Any]:
 
 
 def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy:
-    """Returns the stored policy. A user's own network comes back as its import path, which is empty in format 1."""
+    """Returns the stored policy. A user's own network comes back as its import path."""
     fields = _with_tuples(description["network"])
     cls = _NETWORKS.get(fields.pop("kind"))
     layout = Layout(tuple(Part(**_with_tuples(part)) for part in description["observation"]))
@@ -70,9 +69,7 @@ def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy
         return Moments(**statistics, fence=fence, standardizes=not description.get("only_capped"))
 
     to_env = ActionMap(description["action"], **arrays["action_bounds"], integer_type=description.get("integer_type"))
-    if to_env.kind == "scale" and max(-np.min(to_env.low), np.max(to_env.high)) >= NO_BOUND:
-        to_env = to_env.replace(kind="clip")  # Version 0.1.0 stretched actions even over bounds that stand for none.
-    network: Any = cls(**fields) if cls else fields.get("name", "")
+    network: Any = cls(**fields) if cls else fields["name"]
     masked = tuple(description.get("masked_choices", ()))
     policy = Policy(network, layout, arrays["params"], layout.map(moments), to_env, masked_choices=masked)
     return policy.with_network(network) if cls else policy

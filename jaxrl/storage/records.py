@@ -8,7 +8,7 @@ from jaxrl.config import sweeps
 from jaxrl.storage.metrics import Row, Window
 
 _STORED_KEYS = {"members": "outcomes", "group_size": "batch_size"}
-"""The fields of a group's record that format 2 stores under another name."""
+"""The fields of a group's record that a checkpoint stores under another name."""
 
 
 @dataclasses.dataclass
@@ -32,7 +32,7 @@ class MemberRecord:
     """This and `eval_cut` count the episodes of the best and of the last evaluation that the step limit cut short."""
     eval_nonfinite: int | None = 0
     best_nonfinite: int = 0
-    """This and `eval_nonfinite` count their episodes that blew up. Before format 4 they were not counted."""
+    """This and `eval_nonfinite` count their episodes that blew up. None marks scores taken by other rules."""
     seconds_to_target: float | None = None
     """The wall time at the evaluation that reached `target_return`. The member has held still since."""
     schedule: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -94,18 +94,16 @@ class GroupRecord:
     redone_steps: int = 0
     """This many of its env steps in this process were past the vector physics, and were redone in C MuJoCo."""
     models: list[dict[str, list[float]]] | None = None
-    """The fingerprint of each MuJoCo model in the env that it last trained on. Before format 4 there were none."""
+    """The fingerprint of each MuJoCo model in the env that it last trained on, if that is known."""
 
     def to_json(self) -> dict[str, Any]:
         return {_STORED_KEYS.get(name, name): value for name, value in dataclasses.asdict(self).items()}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any], format_: int) -> Self:
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
         names = {key: name for name, key in _STORED_KEYS.items()}
         record = {names.get(key, key): value for key, value in stored.items()}
         record["members"] = [MemberRecord(**{**one, "window": Window(**one["window"])}) for one in record["members"]]
-        for member in record["members"] if format_ < 4 else ():
-            member.eval_nonfinite = None
         return cls(**record)
 
     @property

@@ -17,6 +17,7 @@ from jaxrl.storage.checkpoint_files import Damaged
 from jaxrl.storage.checkpoints import CheckpointFolder, checkpoint_folders
 from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.members import NoPolicy, TrainedMembers, check_checkpoint
+from jaxrl.upgrades.checkpoints import kept_apart
 
 
 class StoredRun:
@@ -27,19 +28,15 @@ class StoredRun:
         self.folder.refuse_search()
         self._checkpoint_folders = checkpoint_folders(self.folder.path)
         first, self.members = self._checkpoint_folders[0], TrainedMembers()
-        has_best_folder = (first.path / "best").is_dir()  # Format 1 keeps the best policy as a checkpoint of its own.
-        if has_best_folder and checkpoint == "best":
+        if name := kept_apart(first.path, checkpoint, has_others=bool(first.steps())):
             try:
-                self.members.add(first.read("best"))
+                self.members.add(first.read(name))
             except Damaged:
-                raise first.refusal("best") from None
-            self._checkpoint = "last"
+                raise first.refusal(name) from None
         else:
             for found in filter(None, map(CheckpointFolder.latest, self._checkpoint_folders)):
                 self.members.add(found)
         self._check_overrides()
-        if not self.members.records and has_best_folder:
-            raise ConfigError(f"{self.folder} has no last policy, because it diverged: use checkpoint=best")
         if not self.members.records:
             raise ConfigError(f"{self.folder} holds no policy: give the folder of a run that reached a checkpoint")
 
@@ -67,7 +64,7 @@ class StoredRun:
         return self.folder.request()
 
     def seed(self, member: int) -> int:
-        """Returns the member's seed. A checkpoint of format 1 lacks it, so that of a lone member is the config's."""
+        """Returns the member's seed, which config.yaml has for a lone member."""
         is_sweep = sweeps.count(self._request.values) > 1 or sweeps.LISTED in self._request.values
         return self.members.records[member].seed if is_sweep else self._request.seeds[0]
 
@@ -91,7 +88,7 @@ class StoredRun:
     def score(self, member: int) -> float | None:
         """Returns what the run itself scored with this policy, if all its episodes were whole and scored as today."""
         record = self.members.records[member]
-        if self.members.group_of(member).record.models is None:  # Before format 4, a return may be a normalised one.
+        if record.eval_nonfinite is None:
             return None
         if self._checkpoint == "last":
             return None if record.eval_nonfinite else record.eval_return

@@ -25,12 +25,13 @@ import numpy as np
 
 from jaxrl.algorithms.base import Algorithm
 from jaxrl.algorithms.schedules import text as schedule_text
-from jaxrl.config import expressions, former, paths, references, sweeps
+from jaxrl.config import expressions, paths, references, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import check_importable, import_module, import_name, split_adapter
 from jaxrl.config.request import Request
 from jaxrl.envs.base import Env
+from jaxrl.upgrades.settings import ACTUATORS
 
 _NUMERICAL = ("jax", "jaxlib", "flax", "optax", "math")
 """The packages whose functions a setting may hold."""
@@ -45,7 +46,7 @@ def check(request: Request, keys: Iterable[str] | None = None) -> None:
     """Checks the settings that came from a run: all that belong to the env and the algorithm, or only `keys`."""
     for origin in request.origins:
         stored = {key: value for key, value in request.values.items() if key not in origin.given}
-        options = {key: value for key, value in stored.items() if key.startswith("env.") and key != former.ACTUATORS}
+        options = {key: value for key, value in stored.items() if key.startswith("env.") and key != ACTUATORS}
         for key in sorted(stored.keys() if keys is None else stored.keys() & keys):
             if key.partition(".")[0] in ("env", "algo"):
                 for value in sweeps.each(stored[key]):

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.algorithms.policy import Policy
-from jaxrl.config import former, sources
+from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.registry import ENVS
-from jaxrl.config.request import AUTOMATIC, Request, section
+from jaxrl.config.request import Request, section
 from jaxrl.config.settings import EVALUATION_KEYS
 from jaxrl.config.sweeps import Sweep
 from jaxrl.envs import loading
@@ -26,9 +26,11 @@ from jaxrl.scores import statistics
 from jaxrl.storage import trust
 from jaxrl.storage.stored import StoredRun
 from jaxrl.tools import kept_placement
-from jaxrl.trainer import edits, idle, own_classes, stored_config
+from jaxrl.trainer import edits, idle, stored_config
 from jaxrl.trainer.placement import check_physics
 from jaxrl.trainer.trainer import describe
+from jaxrl.upgrades.own_classes import warn_of_dropped_fields
+from jaxrl.upgrades.settings import ACTUATORS_HINT, for_another_env
 
 _STANDARD_ERRORS, _SHARE = 4, 0.1
 """A score repeats the run's own unless they are further apart than this many standard errors and this share."""
@@ -165,12 +167,14 @@ class Scorer:
         policy, seed, stored = run.policy(member), run.seed(member), run.request(member)
         trained = _Trained(run, member, stored)
         if self._given is not None or ("env" in self._values and not self._vouches_for(stored)):
-            defaults = {"seed": seed, **run.wrappers(member), **former.among(stored.values)}
+            defaults = {"seed": seed, **run.wrappers(member), **for_another_env(stored)}
             return self._player(policy, Request.read(defaults | self._values), trained)
-        kept = {key: value for key, value in stored.values.items() if key.partition(".")[0] in ("env", AUTOMATIC)}
+        kept = {key: value for key, value in stored.values.items() if key.partition(".")[0] == "env"}
         request = Request.read({"env": stored.env, "seed": seed, **self._values})
         given = {key: value for key, value in request.values.items() if key != "env" or key in self._values}
-        return self._player(policy, Request(given).over(Request(kept), run.folder.path), trained)
+        return self._player(
+            policy, Request(given).over(dataclasses.replace(stored, values=kept), run.folder.path), trained
+        )
 
     def _vouches_for(self, stored: Request) -> bool:
         """Returns whether the user names the run's own env only to say that it is trusted, which keeps its settings."""
@@ -194,7 +198,7 @@ class Scorer:
         identity = repr((request.env, request.env_values, run))
         if identity not in self._envs:
             trust.check(request)
-            own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, self._given))
+            warn_of_dropped_fields(request, "env", loading.declaration(request.env, self._given))
             made, _ = loading.make_env(request.env, request.env_values, self._given)
             idle.check_env(request, made, self._given)
             check_physics(made, request.env, request.get("physics"))
@@ -246,5 +250,5 @@ def _check_spaces(policy: Policy, env: loading.AnyEnv, name: str) -> None:
     if not policy.to_env.fits(env.action_space):
         low, high = np.array([policy.to_env.low, policy.to_env.high]).tolist()
         if isinstance(jax_wrapper.bare(env), MujocoTask):
-            fix += f". A run of format 3 or before may need {former.ACTUATORS}=true"
+            fix += f". {ACTUATORS_HINT}"
         raise ConfigError(f"the policy acts from {low} to {high}, and {name} takes {env.action_space}: {fix}")

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.request import AUTOMATIC, Request
+from jaxrl.config.request import Request
 from jaxrl.envs import placing
 from jaxrl.envs.loading import AnyEnv
 from jaxrl.trainer import placement
@@ -27,7 +27,7 @@ def as_the_run(env: AnyEnv, request: Request, run: Request | None, same_task: bo
     if "physics" in given or physics == "auto" or not placing.simulated_in(env):
         return settle(env, Request(given))
     device, is_named = find_device(given["device"]), "physics" not in chosen
-    has_moved = device.platform != (run.values[AUTOMATIC].device if AUTOMATIC in run.values else run.get("device"))
+    has_moved = device.platform != (run.automatic.device if run.automatic else run.get("device"))
     cause = f"which is not for a {device.platform.upper()}"
     # Warp can run on a CPU, but it compiles for minutes there.
     still_suits = not (has_moved and physics == "warp") if is_named else same_task and not has_moved

@@ -9,8 +9,9 @@ from jaxrl.algorithms.schedules.schedule import Schedule
 from jaxrl.config import expressions, options, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Setting, literal, settings_of
+from jaxrl.config.merging import PINNED_BY
 from jaxrl.config.registry import ALGORITHMS
-from jaxrl.config.request import PINNED_BY, Request
+from jaxrl.config.request import Request
 from jaxrl.config.sweeps import LISTED, Sweep
 from jaxrl.envs import loading
 from jaxrl.storage import trust

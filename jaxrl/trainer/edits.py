@@ -35,7 +35,7 @@ def fingerprints(env: loading.AnyEnv) -> list[Fingerprint]:
 def differences(stored: Sequence[Fingerprint] | None, env: loading.AnyEnv, as_trained: Callable[[], Any]) -> list[str]:
     """Returns what differs between the stored models and the env's, but for what the user's new settings changed.
 
-    `as_trained` makes the env without those settings, or raises ConfigError. A run before format 4 has None stored.
+    `as_trained` makes the env without those settings, or raises ConfigError. `stored` is None if it is not known.
     """
     if not stored or not (found := _compared(stored, env)):
         return []

@@ -14,7 +14,8 @@ from jaxrl.algorithms.base import Algorithm, Spec
 from jaxrl.config import equality
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
-from jaxrl.config.request import Request, family_of, section
+from jaxrl.config.preset import family_of
+from jaxrl.config.request import Request, section
 from jaxrl.config.settings import OriginSettings, checkpoint_interval
 from jaxrl.config.sweeps import listed_keys
 from jaxrl.configurable import subclasses

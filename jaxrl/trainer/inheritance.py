@@ -1,5 +1,6 @@
 """Carries out `init_from`: takes from another run what a new run starts with."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from jaxrl.algorithms.parts import roles
 from jaxrl.algorithms.parts.normalizers import Moments
 from jaxrl.algorithms.policy import Policy
+from jaxrl.config import sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.envs.observations import Part
@@ -17,8 +19,21 @@ from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.networks.managed import unwrapped
 from jaxrl.networks.policy_network import MASK
 from jaxrl.networks.recurrent import memory_size
+from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.stored import StoredRun
 from jaxrl.trainer.plan import Population
+from jaxrl.upgrades.settings import for_another_env
+
+
+def with_fitting_env(request: Request) -> Request:
+    """Returns the request with what its env needs to fit the policy of `init_from`, if that had the same env."""
+    if not request.get("init_from") or not (folder := RunFolder(request.get("init_from"))).holds_run:
+        return request
+    stored = folder.request()
+    if request.env not in (stored.env, *sweeps.candidates(stored.values, "env")):
+        return request
+    implied = {**request.provenance.implied, **for_another_env(stored)}
+    return dataclasses.replace(request, provenance=dataclasses.replace(request.provenance, implied=implied))
 
 
 class Inheritance:
@@ -54,7 +69,7 @@ class Inheritance:
 
     @functools.cached_property
     def _state(self) -> dict[str, np.ndarray]:
-        """The member's learned arrays. A run of format 1 has none, and those of a member that diverged are spoilt."""
+        """The member's learned arrays. It has none if the run stored no state, or if it diverged."""
         checkpoints = self._run.checkpoint_folder(self.member)
         checkpoint = None if self._run.members.records[self.member].diverged else checkpoints.latest(with_state=True)
         state = (checkpoint and checkpoint.state) or {}

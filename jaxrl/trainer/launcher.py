@@ -9,7 +9,7 @@ import jax
 from jaxrl.config.request import Request
 from jaxrl.loop import hosts
 from jaxrl.storage.folder import RunFolder, destination
-from jaxrl.trainer import device_race, former, idle, placement, resuming, stored_config, warm_up
+from jaxrl.trainer import device_race, idle, inheritance, placement, resuming, stored_config, warm_up
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.device_race import DeviceChoice, Settings
 from jaxrl.trainer.plan import Plan, Population
@@ -20,7 +20,7 @@ class Launcher:
     """Keeps the plan for a request, and makes it again when a resumed folder or a faster device changes settings."""
 
     def __init__(self, request: Request, objects: UserObjects, resumed: RunFolder | None) -> None:
-        self._request, self._objects = former.inherited(request), objects
+        self._request, self._objects = inheritance.with_fitting_env(request), objects
         self._planned: Request | None = None
         self._devices_timed = False
         self.device_choice: DeviceChoice | None = None

@@ -11,7 +11,6 @@ from jaxrl import configurable
 from jaxrl.config import sb3_names
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
-from jaxrl.config.request import AUTOMATIC, Request
 from jaxrl.config.settings import RunSettings
 from jaxrl.configurable import subclasses
 from jaxrl.envs import loading
@@ -29,21 +28,6 @@ def check(env: loading.AnyEnv, algo_class: type | None, new: bool) -> None:
         warnings.warn(problem, stacklevel=1)
     if new and loading.on_host(env):
         _check_first_observation(env)
-
-
-def warn_of_dropped_settings(request: Request, kind: str, cls: Any) -> None:
-    """Warns that a run of the first release, which did not store fields such as arrays, gets their defaults."""
-    runs = [origin.path for origin in request.origins if kind not in origin.given]
-    is_older = AUTOMATIC in request.values and not request.values[AUTOMATIC].machine
-    if not (runs and is_older and isinstance(cls, type) and issubclass(cls, configurable.Configurable)):
-        return
-    keys = [key.removeprefix(f"{kind}.") for key in request.values if key.startswith(f"{kind}.")]
-    if names := [f"{kind}.{name}" for name in configurable.lacking(cls, keys)]:
-        warnings.warn(
-            f"{str(runs[-1])!r} does not store {', '.join(names)}, so the defaults of {cls.__name__} are used:"
-            " if it was trained with other values, give them again",
-            stacklevel=1,
-        )
 
 
 def _unmarked_hooks(env: Any) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from jaxrl.config.errors import ConfigError, counted
-from jaxrl.config.request import AUTOMATIC, Request
+from jaxrl.config.request import Request
 from jaxrl.envs import placing
 from jaxrl.envs.loading import AnyEnv, on_host
 from jaxrl.loop.sharding import Spread
@@ -131,7 +131,7 @@ def machine() -> str:
 
 def stored_auto_settings(request: Request) -> frozenset[str]:
     """Returns the settings whose values `auto` chose for a stored run, and that the user has not given now."""
-    return request.values[AUTOMATIC].settings if AUTOMATIC in request.values else frozenset()
+    return request.automatic.settings if request.automatic else frozenset()
 
 
 def auto_settings(request: Request) -> set[str]:
@@ -144,7 +144,7 @@ def chosen_again(request: Request) -> Request:
 
     On the same kind of machine they stand, so that a resume gives the same bits as an unbroken run.
     """
-    if not (stored := request.values.get(AUTOMATIC)):
+    if not (stored := request.automatic):
         return request
     values, moved = dict(request.values), stored.machine not in ("", machine())
     if "device" in stored.settings and (moved or not _is_available(stored.device)):

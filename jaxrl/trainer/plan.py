@@ -32,8 +32,9 @@ from jaxrl.loop.state import TrainState
 from jaxrl.machine import description, findings
 from jaxrl.storage import trust
 from jaxrl.storage.records import MemberRecord
-from jaxrl.trainer import own_classes, placement, rates, warm_up
+from jaxrl.trainer import placement, rates, warm_up
 from jaxrl.trainer.combinations import Combination, Combinations, UserObjects, algo_class
+from jaxrl.upgrades.own_classes import warn_of_dropped_fields
 
 _INT32_MAX = 2**31 - 1
 _EVALUATIONS_FOR_A_TARGET = 20
@@ -91,8 +92,8 @@ class Population:
         self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
         with on(self.device):
             self.algo = rates.settled(self.algo, request, chosen[0], written)
-        own_classes.warn_of_dropped_settings(request, "env", loading.declaration(request.env, objects.env))
-        own_classes.warn_of_dropped_settings(request, "algo", cls)
+        warn_of_dropped_fields(request, "env", loading.declaration(request.env, objects.env))
+        warn_of_dropped_fields(request, "algo", cls)
         if self.settings.debug:
             self.settings, self.algo = debugging.shrink(self.settings, self.algo)
         self.iteration_steps = self.settings.num_envs * self.algo.rollout_steps

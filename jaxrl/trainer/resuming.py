@@ -6,11 +6,10 @@ from typing import Any
 
 import jax
 
-from jaxrl.config import paths, sources, sweeps
+from jaxrl.config import paths
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.request import PINNED, Request
-from jaxrl.loop.state import came_later, starts_at_zero, stored
-from jaxrl.networks.policy_network import MASK
+from jaxrl.config.request import Request
+from jaxrl.loop.state import stored
 from jaxrl.storage import lines, policies
 from jaxrl.storage.checkpoint_files import Checkpoint
 from jaxrl.storage.checkpoints import CheckpointFolder, checkpoint_folders, has_state
@@ -18,34 +17,20 @@ from jaxrl.storage.folder import CHECKPOINTS, RunFolder
 from jaxrl.storage.records import MemberRecord
 from jaxrl.trainer import stored_config
 from jaxrl.trainer.plan import Plan, Population
+from jaxrl.upgrades import states
+from jaxrl.upgrades.checkpoints import settings_shown_by
 
 
 def request(given: Request, folder: RunFolder | None) -> Request:
     """Returns the given settings, over those that are stored in `folder` if the run resumes one."""
     if folder is None:
         return given
-    before = _as_trained(folder)
+    before = folder.request()
+    found = (checkpoint.last for one in checkpoint_folders(folder.path) if (checkpoint := one.latest()))
+    before = before.overridden(settings_shown_by(found, before.provenance.format))
     wanted = given.over(before, folder.path)
     stored_config.check_names(before, wanted, folder)
     return wanted
-
-
-def _as_trained(folder: RunFolder) -> Request:
-    """Returns a run's settings. What a run of an earlier release went without is turned off."""
-    before = folder.request()
-    sections = before.values, *before.values.get(PINNED, ()), *sweeps.entries(before.values)
-    off = [key for key in stored_config.OFF_IN_OLDER_RUNS if not any(key in one for one in sections)]
-    is_older = int(sources.read(folder.path / "config.yaml").format) <= 3
-    if is_older and stored_config.MASKING not in off and _passed_over_its_mask(folder):
-        off.append(stored_config.MASKING)
-    return before.overridden(dict.fromkeys(off, False))
-
-
-def _passed_over_its_mask(folder: RunFolder) -> bool:
-    """Returns whether the run trained without a mask that did not fit its actions, which a new run would refuse."""
-    found = [checkpoint.last for one in checkpoint_folders(folder.path) if (checkpoint := one.latest())]
-    seeing = [one for one in found if any(part.path[:1] == (MASK,) for part in one.layout.parts)]
-    return any(one.to_env.kind == "count" for one in seeing) and not any(one.masked_choices for one in seeing)
 
 
 def starts_again(folder: RunFolder, auto: bool) -> bool:
@@ -129,9 +114,9 @@ def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:
     if json.dumps(ours) != json.dumps(theirs):
         return "the policy"
     members = [len(checkpoint.record.members)] if len(population.members) > 1 else []
-    wanted = {name: [*members, *_stored_shape(leaf)] for name, leaf in stored(population.shapes).items()}
-    excused = {name for name in wanted.keys() - checkpoint.shapes.keys() if came_later(name) or starts_at_zero(name)}
-    wanted = {name: shape for name, shape in wanted.items() if name not in excused}
+    shapes = stored(population.shapes)
+    added = states.added(checkpoint.shapes, shapes).arrays
+    wanted = {name: [*members, *_stored_shape(leaf)] for name, leaf in shapes.items() if name not in added}
     names = wanted | checkpoint.shapes if checkpoint.shapes else ()
     return next((f"the state's {name}" for name in names if wanted.get(name) != checkpoint.shapes.get(name)), None)
 

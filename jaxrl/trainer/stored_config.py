@@ -5,26 +5,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.algorithms.schedules.schedule import Schedule
-from jaxrl.config import expressions, former, options, references, sources, spelling, sweeps
+from jaxrl.config import expressions, options, references, sources, spelling, sweeps
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.fields import literal
-from jaxrl.config.registry import ENVS, UNSTORED
-from jaxrl.config.request import PINNED, PINNED_BY, Request
+from jaxrl.config.merging import PINNED_BY
+from jaxrl.config.parsing import PINNED
+from jaxrl.config.registry import UNSTORED
+from jaxrl.config.request import Request
 from jaxrl.config.sweeps import LISTED
 from jaxrl.envs.wrappers import wrapping
 from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.storage.folder import RunFolder, config_text
 from jaxrl.trainer import placement
 from jaxrl.trainer.plan import Plan
+from jaxrl.upgrades.settings import may_describe
 
 _FIXED = (
     *("env", "algo", "preset", "seed", "num_seeds", "num_envs", "algo.rollout_steps"),
     *("algo.hidden", "algo.symmetry", *(f"algo.{name}" for name in OPTIONS)),
 )
 """A resume cannot change these or a swept setting: they say which members there are, and what their weights mean."""
-MASKING = "algo.use_action_mask"
-OFF_IN_OLDER_RUNS = (MASKING, "algo.cap_outliers")
-"""A run that does not store one of these was trained without it."""
 
 
 def document(plan: Plan) -> dict[str, Any]:
@@ -93,38 +92,33 @@ def check_names(stored: Request, wanted: Request, folder: RunFolder) -> None:
 def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
     """Returns each setting that differs from the folder's as (before, now), and refuses one that cannot change."""
     stored = sources.read(folder.path / "config.yaml")
-    before, wrappers = _settings(stored.values), {*stored.wrappers, *_wrappers(plan)}
-    now = _settings(sources.from_yaml(config_text(document(plan)).encode()))
-    changed = {key: (before.get(key), now.get(key)) for key in before | now}
-    changed = {key: pair for key, pair in changed.items() if not agree(key, *pair)}
-    # A setting that the folder lacks, and that is not given now, came with a later release.
-    changed = {key: pair for key, pair in changed.items() if key in before or key in plan.request.values}
-    changed = {key: pair for key, pair in changed.items() if not (key in OFF_IN_OLDER_RUNS and pair == (None, "false"))}
-    if changed.get(former.ACTUATORS) == (None, "auto"):  # That is how the run was trained, too.
-        del changed[former.ACTUATORS]
+    now, wrappers = (
+        _settings(sources.from_yaml(config_text(document(plan)).encode())),
+        {*stored.wrappers, *_wrappers(plan)},
+    )
+    before = {key: spelling.as_text(one) for key, one in stored.implied.items() if key in now} | _settings(
+        stored.values
+    )
+    # A setting that the folder lacks and that is not given now, such as a new field of a user's class, changes nothing.
+    keys = [key for key in before | now if key in before or key in plan.request.values]
+    changed = {key: (before.get(key), now.get(key)) for key in keys if not agree(key, before.get(key), now.get(key))}
     for key, pair in changed.items():
         if key in wrappers:  # These are stored only where they are not 1.
             raise _refusal(key, pair[0] or 1, pair[1] or 1, folder)
         if key == "target_return" and len(plan.members) > 1:  # Its members have stopped at different steps.
             raise _refusal(key, pair[0] or "none", pair[1] or "none", folder)
-        is_fixed = key in _FIXED and (key in before or pair[1] == "weights")  # An older run's weights are not tied.
-        if is_fixed or any(isinstance(value, sweeps.Sweep) for value in pair):
+        if (key in _FIXED and key in before) or any(isinstance(value, sweeps.Sweep) for value in pair):
             raise _refusal(key, *pair, folder)
     return changed
 
 
 def agree(key: str, before: Any, now: Any) -> bool:
-    """Returns whether a stored value means what the present one does. The first release stored objects less exactly."""
+    """Returns whether a stored value means what the present one does."""
     if isinstance(before, sweeps.Sweep) and isinstance(now, sweeps.Sweep) and len(before.values) == len(now.values):
         return all(agree(key, *pair) for pair in zip(before.values, now.values, strict=True))
     if key in ("env", "algo", "algo.optimizer") and isinstance(before, str) and isinstance(now, str):
-        if key == "env":  # Its module may have moved since the run was stored.
-            before = ENVS.canonical(before)
         return before.removesuffix(UNSTORED) in (now.removesuffix(UNSTORED), "functools:partial")
-    if expressions.is_expression(now) and before is not None and not expressions.is_expression(before):
-        # An object was stored as its description, which cannot be compared.
-        return expressions.is_expression(data := spelling.plain(now)) or literal(data) == literal(before)
-    return bool(before == now)
+    return bool(before == now) or may_describe(before, now)
 
 
 def describe(key: str, before: Any, now: Any) -> str:

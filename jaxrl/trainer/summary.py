@@ -3,11 +3,11 @@
 from typing import Any
 
 from jaxrl.config.settings import NO_TARGET
-from jaxrl.config.sources import FORMAT
 from jaxrl.machine.hardware import versions
 from jaxrl.scores import ranking
 from jaxrl.storage.members import TrainedMembers
 from jaxrl.trainer.plan import Plan
+from jaxrl.upgrades import FORMAT
 
 
 def summarize(plan: Plan, trained: TrainedMembers) -> dict[str, Any]:

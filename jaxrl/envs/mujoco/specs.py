@@ -12,10 +12,10 @@ import mujoco
 import numpy as np
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.envs import former_actuators
 from jaxrl.envs.mujoco import driven
 from jaxrl.physics import models
 from jaxrl.physics.models import model_text
+from jaxrl.upgrades import actuators as upgrades
 
 
 def package_file(package: str, path: str) -> Path:
@@ -185,7 +185,7 @@ def _drive(
                 sensor.objname = successors.get(targets.get(sensor.objname), sensor.objname)
 
     if joints is None:
-        former_actuators.drive(spec, max_force, install)
+        upgrades.drive(spec, max_force, install)
     else:
         install(spec, driven.plan(spec, max_force, joints))
     return spec

@@ -1,15 +1,12 @@
 """Pools the members of all folders by their settings, names each combination by what sets it apart, and ranks them."""
 
-import collections
 import dataclasses
 import json
 from collections.abc import Sequence
 from typing import Any
 
 from jaxrl.config import sources
-from jaxrl.config.fields import literal, settings_of
-from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.request import PINNED_BY
+from jaxrl.config.merging import PINNED_BY
 from jaxrl.config.sweeps import label
 from jaxrl.scores import ranking
 from jaxrl.scores.ranking import grouped
@@ -41,7 +38,7 @@ class Combination:
 
 def pool(members: Sequence[LoggedMember]) -> list[Combination]:
     """Returns the combinations. Two members of one with the same seed are repeats, so only the further one counts."""
-    _fill_in_later_settings(members)
+    _add_implied(members)
     combinations: list[Combination] = []
     for alike in grouped(members, _learning):
         seeds = grouped(alike, lambda member: member.seed)
@@ -99,25 +96,9 @@ def _name(combinations: Sequence[Combination]) -> None:
         combination.overrides = {key: combination.values.get(key, UNSET) for key in order}
 
 
-def _fill_in_later_settings(members: Sequence[LoggedMember]) -> None:
-    """Gives the default to a member that lacks a setting of its algorithm, because its run is older than the setting.
-
-    Only this imports JAX. A user's algorithm is never imported, so it takes the default of ours that newer runs have.
-    """
+def _add_implied(members: Sequence[LoggedMember]) -> None:
+    """Gives each member its implied value for every setting that another member of the same algorithm has."""
     for alike in grouped(members, lambda member: member.values["algo"]):
-        algo, counts = alike[0].values["algo"], collections.Counter(key for one in alike for key in one.values)
-        for key in [key for key, count in counts.items() if key.startswith("algo.") and count < len(alike)]:
-            ours, name = algo in ALGORITHMS.entries, key.removeprefix("algo.")
-            tables = [settings_of(ALGORITHMS.load(one)) for one in ([algo] if ours else ALGORITHMS.entries)]
-            defaults = [literal(json.loads(_key(table[name].default))) for table in tables if name in table]
-            given = [member.values[key] for member in alike if key in member.values]
-            for default in [default for default in defaults if ours or default in given][:1]:
-                for member in alike:
-                    member.values.setdefault(key, False if _was_off(key, member) else default)
-
-
-def _was_off(key: str, member: LoggedMember) -> bool:
-    """Returns whether a run from before this setting learned as with it off. Our own tasks have no mask to use."""
-    from jaxrl.trainer.stored_config import MASKING, OFF_IN_OLDER_RUNS
-
-    return key in OFF_IN_OLDER_RUNS and not (key == MASKING and member.values["env"] in ENVS.entries)
+        keys = {key for member in alike for key in member.values if key.startswith("algo.")}
+        for member in alike:
+            member.values |= {key: member.implied[key] for key in keys & member.implied.keys() - member.values.keys()}

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from jaxrl.config import paths, sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
-from jaxrl.config.registry import ENVS, split_adapter
-from jaxrl.config.request import PINNED, with_pinned
+from jaxrl.config.merging import with_pinned
+from jaxrl.config.parsing import PINNED
 from jaxrl.storage import lines
 from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.report import rows
+from jaxrl.upgrades import summaries
 
 
 @dataclasses.dataclass(eq=False)
@@ -26,6 +27,7 @@ class LoggedMember:
     number: int = 0
     cut: int = 0  # This many episodes of its score had not ended at the limit on their steps.
     nonfinite: int = 0  # This many episodes of its last evaluation blew up, which may have left it without a score.
+    implied: sources.Flat = dataclasses.field(default_factory=dict)  # For settings that its run could not store.
 
     @property
     def steps(self) -> int:
@@ -74,12 +76,8 @@ def _no_run(folder: RunFolder) -> ConfigError:
 def _read(folder: RunFolder) -> LoggedRun:
     # A run writes its summary last, so this order never gives one that is newer than the config or the rows.
     summary = folder.summary() or {}
-    config = sweeps.marked(_literals(sources.from_file(folder.path / "config.yaml")))
-    try:
-        sources.check_format(summary.get("format", sources.FORMAT))
-    except ConfigError as error:
-        raise ConfigError(f"the summary.json of {folder}: {error}") from None
-    setups = summary.get("populations", [summary | {"members": [0]}]) if summary else []  # Format 1 has one member.
+    file = sources.read(folder.path / "config.yaml")
+    config, setups = sweeps.marked(_literals(file.values)), summary["populations"] if summary else []
     ends = [int(group.name.rpartition("-")[2]) for group in folder.path.glob("checkpoints/members-*-*[0-9]")]
     ends += [setup["members"][-1] for setup in setups]
     logged = rows.read(folder.path / "metrics.jsonl", sorted({end + 1 for end in ends}))
@@ -87,12 +85,12 @@ def _read(folder: RunFolder) -> LoggedRun:
         raise ValueError("no line of metrics.jsonl has a member, a step and wall_seconds")
     planned = {number: setup["total_steps"] for setup in setups for number in setup["members"]}
 
-    name, members, extended = str(folder.path), [], False
-    for number, stored in enumerate(summary.get("members") or folder.members() or _numbered(config, folder)):
+    name, members, extended, implied = str(folder.path), [], False, file.implied
+    for number, stored in enumerate(summary.get("members") or folder.members() or _unlisted(config, folder)):
         values = _values(config, stored["overrides"])
         score, status = stored.get("eval_return"), "diverged" if stored.get("status") == "diverged" else "ok"
         member = LoggedMember(name, int(stored["seed"]), values, logged.get(number, {}), status, number=number)
-        member.nonfinite = int(stored.get("eval_nonfinite", 0))
+        member.nonfinite, member.implied = int(stored.get("eval_nonfinite", 0)), implied
         if values["total_steps"] > planned.get(number, math.inf):  # That score is of the shorter run.
             score, member.nonfinite, extended = None, 0, True
         if score is None and status == "ok" and member.steps >= values["total_steps"]:
@@ -108,33 +106,18 @@ def _read(folder: RunFolder) -> LoggedRun:
     speed = Speed(*(float(summary[key]) for key in Speed._fields))
     resumed = extended or any(columns["wall_seconds"][-1] > speed.wall_seconds + 1 for columns in logged.values())
     state = "resumed since this speed was recorded" if resumed else "stopped" if summary["interrupted"] else "finished"
-    where = "; ".join(dict.fromkeys(_where(setup, summary.get("num_devices", 1)) for setup in setups))
-    findings = [tuple(str(one[key]) for key in ("severity", "message", "fix")) for one in summary.get("findings", ())]
-    return LoggedRun(name, members, state, where, speed, findings if "findings" in summary else None)
+    where = "; ".join(dict.fromkeys(_where(setup, summary["num_devices"]) for setup in setups))
+    findings = summary["findings"] and [
+        tuple(str(one[key]) for key in ("severity", "message", "fix")) for one in summary["findings"]
+    ]
+    return LoggedRun(name, members, state, where, speed, findings)
 
 
-def _numbered(config: Mapping[str, Any], folder: RunFolder) -> list[dict[str, Any]]:
-    """Lists the members of a run that has no file of them, in the trainer's order: untraced settings change slowest."""
-    sweeps.check_size(sweeps.count(config))
-    seed, envs = config["seed"], sweeps.each(config["env"])
-    seeds = seed.values if isinstance(seed, sweeps.Sweep) else range(seed, seed + config.get("num_seeds", 1))
-    floats = {key for key, value in config.items() if all(isinstance(one, float) for one in sweeps.each(value))}
-
-    def ordered(trace_env: bool) -> list[dict[str, Any]]:
-        traced = {key for key in floats if trace_env or not key.startswith("env.")}
-        alike: dict[str, list[dict[str, Any]]] = {}
-        for overrides in sweeps.combinations(config):
-            alike.setdefault(repr([overrides[key] for key in overrides if key not in traced]), []).append(overrides)
-        return [{"seed": seed, "overrides": one} for chosen in alike.values() for one in chosen for seed in seeds]
-
-    # Only its code could tell whether the float settings of a user's env are traced.
-    members = ordered(all(env in ENVS.entries for env in envs))
-    if not any(split_adapter(env)[0] for env in envs) and members != ordered(True):
-        raise ConfigError(
-            f"{folder} has no summary.json yet, and only that says which member of this sweep has which setting:"
-            " wait for the run to end, or stop it with Ctrl-C"
-        )
-    return members
+def _unlisted(config: Mapping[str, Any], folder: RunFolder) -> list[dict[str, Any]]:
+    """Returns the members of a run that has no members.json."""
+    if sweeps.count(config) == 1 and not isinstance(config["seed"], sweeps.Sweep):
+        return [{"seed": config["seed"], "overrides": {}}]
+    return summaries.members(config, str(folder))
 
 
 def _values(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> sources.Flat:

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
-from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError, counted
 from jaxrl.config.sweeps import typed
 from jaxrl.storage.folder import RunFolder
@@ -24,11 +23,8 @@ def read(folder: RunFolder) -> LoggedSearch:
     if not isinstance(summary, dict):
         raise ConfigError(f"the search in {folder} has no summary.json yet: wait for its first trials, or resume it")
     try:
-        sources.check_format(summary["format"])
         search = LoggedSearch(str(folder.path), summary)
         fill(Element("section"), search)  # This reads every entry that the page and the tables need.
-    except ConfigError as error:
-        raise ConfigError(f"the summary.json of {folder}: {error}") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ConfigError(f"{folder} is damaged, or jaxrl did not write it ({error!r}): leave it out") from None
     return search

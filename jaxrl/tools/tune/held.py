@@ -23,13 +23,14 @@ class Held:
     def __init__(self, plan: Plan, named: Collection[str], left_out: Collection[str]) -> None:
         self._request, self._start = plan.request, plan.populations[0]
         self._env, self._wrappers = wrapping.taken_apart(self._start.unplaced_env)
-        self._values = {}
-        for key in self._request.values:
+        stored, self._values = sources.flatten(self._start.config()), {}
+        implied = {key: value for key, value in self._request.provenance.implied.items() if key in stored}
+        self._given = implied | self._request.values
+        for key in self._given:
             if (key in _OF_THE_RUN or key.startswith(("env.", "algo."))) and key not in left_out:
                 value, *usual = self._value_and_usual(key)
                 if key in named or not (usual and equality.same(value, usual[0])):
                     self._values[key] = value
-        stored = sources.flatten(self._start.config())
         plain = {key: spelling.plain(stored.get(key, value)) for key, value in self._values.items()}
         self.as_json: dict[str, Any] = json.loads(json.dumps(plain), parse_constant=lambda text: str(float(text)))
 
@@ -50,7 +51,7 @@ class Held:
             is_declared = loading.declaration(request.env, start.objects.env) in type(self._env).__mro__
             if is_declared and (setting := settings_of(type(self._env)).get(name)):
                 return getattr(self._env, name), setting.default
-            return (self._wrappers.get(name, request.values[key]),)
+            return (self._wrappers.get(name, self._given[key]),)
         cls, like = type(start.algo), loading.preset_name(request.env, start.objects.env)
         plain = Request({one: request.values[one] for one in ("env", "algo", "preset") if one in request.values})
         run, preset = plain.resolve(cls, start.device.platform, subclasses.written_by_user(cls), like)
@@ -58,4 +59,4 @@ class Held:
             return getattr(start.settings, key), getattr(run, key)
         if setting := settings_of(cls).get(name):
             return configurable.settings(start.algo)[name], preset.get(name, setting.default)
-        return (request.values[key],)
+        return (self._given[key],)

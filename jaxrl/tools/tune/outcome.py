@@ -69,7 +69,7 @@ def tally(summary: Mapping[str, Any]) -> str:
 def winner(summary: Mapping[str, Any]) -> str:
     settings = summary["best"]["settings"]
     rounded = {key: float(f"{value:.4g}") if type(value) is float else value for key, value in settings.items()}
-    fixed = f", with the fixed {sweeps.label(summary['fixed'])}" if summary.get("fixed") else ""
+    fixed = f", with the fixed {sweeps.label(summary['fixed'])}" if summary["fixed"] else ""
     return f"The winner is trial {summary['best']['trial']}: {sweeps.label(rounded)}{fixed}"
 
 

@@ -5,11 +5,14 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from jaxrl.config import extras, former, paths, ranges, sources, sweeps
+from jaxrl.config import extras, paths, ranges, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Rule, Setting, parse_all, setting, settings_of
+from jaxrl.config.merging import gathered
+from jaxrl.config.origins import Provenance
+from jaxrl.config.parsing import keys_of_our_algorithms
 from jaxrl.config.ranges import Range
-from jaxrl.config.request import AUTOMATIC, ORIGINS, Request, gathered, keys_of_our_algorithms
+from jaxrl.config.request import Request
 from jaxrl.config.settings import RunSettings, WrapperSettings, duration
 from jaxrl.storage.folder import SEARCH, RunFolder, default_path, named_folder
 
@@ -61,8 +64,6 @@ class SearchRequest:
     folder: RunFolder | None
     stored: sources.Flat | None
     """The contents of the folder's search.yaml, if the search is resumed."""
-    implied: sources.Flat
-    """The settings that came after the format of that file, with the values that its trials had in effect."""
 
     @classmethod
     def read(
@@ -74,25 +75,24 @@ class SearchRequest:
     ) -> Self:
         # A range on the command line leaves the file's value in place, as the one to start from.
         plain, given_ranges = _without_ranges(sources.flatten(overrides))
-        values, file_ranges = _without_ranges(gathered(plain, file, launching))
+        values, provenance = gathered(plain, file, launching)
+        values, file_ranges = _without_ranges(values)
         found = {key: one for key, one in file_ranges.items() if key not in plain} | given_ranges
-        values = _only_what_a_search_takes(values, plain)
+        values = _only_what_a_search_takes(values, plain, of_a_run=bool(provenance.origins))
         own = {key: values.pop(key) for key in settings_of(SearchSettings) if key in values}
         out = values.pop("out", out)
         if not isinstance(out, str | os.PathLike | None):
             raise ConfigError(f"out takes the path of one folder, not {out!r}")
-        request = dataclasses.replace(Request.read(values), typed=frozenset(plain))
+        request = dataclasses.replace(Request.read(values, provenance=provenance), typed=frozenset(plain))
         fixed = frozenset(plain if request.origins else request.values)
         if launching and out is None and not request.get("resume"):
             out = default_path(f"tune-{request.env}", request.algo)
         folder, config = _destination(request.get("resume"), out)
-        stored, implied = config and config.values, {}
         if folder and config:
-            if int(config.format) < 4:
-                implied = former.settings(config.format) | {"algo.cap_outliers": False}
-            before, stored_ranges = _without_ranges(implied | config.values)
+            before, stored_ranges = _without_ranges(config.values)
             own = {key: before.pop(key) for key in settings_of(SearchSettings) if key in before} | own
-            request, found = request.over(Request.read(before), folder.path), stored_ranges | found
+            stored = Request.read(before, provenance=Provenance(format=config.format, implied=config.implied))
+            request, found = request.over(stored, folder.path), stored_ranges | found
             found = {key: one for key, one in found.items() if key in given_ranges or key not in plain}
         settings = SearchSettings(**parse_all("", SearchSettings, own))
         settings.seconds  # noqa: B018  # This refuses a bad budget.
@@ -100,7 +100,7 @@ class SearchRequest:
             raise ConfigError("a search needs episodes to score its trials: raise eval_episodes from 0")
         check_one_of_each(request)
         extras.require("tune", "searching for settings")
-        return cls(request, settings, found, fixed, folder, stored, implied)
+        return cls(request, settings, found, fixed, folder, config.values if config else None)
 
 
 def check_one_of_each(request: Request) -> None:
@@ -133,17 +133,17 @@ def _without_ranges(values: Mapping[str, Any]) -> tuple[sources.Flat, dict[str, 
     return {key: value for key, value in values.items() if not is_range[key] and key != "space"}, found_ranges
 
 
-def _only_what_a_search_takes(values: sources.Flat, given: Mapping[str, Any]) -> sources.Flat:
+def _only_what_a_search_takes(values: sources.Flat, given: Mapping[str, Any], of_a_run: bool) -> sources.Flat:
     """Refuses the settings that only a single run has. Those in a stored run's config.yaml are passed over."""
-    takes = {"env", "algo", "out", "resume", ORIGINS, AUTOMATIC, sweeps.LISTED, *RUN_KEYS, *settings_of(SearchSettings)}
+    takes = {"env", "algo", "out", "resume", sweeps.LISTED, *RUN_KEYS, *settings_of(SearchSettings)}
     strays = [key for key in values if key.partition(".")[0] not in takes]
-    of_a_run = {*strays, "num_seeds"} - set(given) if ORIGINS in values else set()
-    for key in [key for key in strays if key not in of_a_run]:
+    dropped = {*strays, "num_seeds"} - set(given) if of_a_run else set()
+    for key in [key for key in strays if key not in dropped]:
         if key in (*settings_of(RunSettings), "init_from", "coordinator") or key.startswith("pbt."):
             raise ConfigError(f"{key} is for `jaxrl train`, and a search has no use for it: remove it")
         known = ["env", "algo", "out", "resume", *RUN_KEYS, *settings_of(SearchSettings)]
         raise unknown("setting", key, [*known, *keys_of_our_algorithms()])
-    return {key: value for key, value in values.items() if key not in of_a_run}
+    return {key: value for key, value in values.items() if key not in dropped}
 
 
 def _destination(resume: str, out: str | os.PathLike[str] | None) -> tuple[RunFolder | None, sources.ConfigFile | None]:

@@ -31,6 +31,7 @@ from jaxrl.tools.tune.workshop import Workshop
 from jaxrl.trainer import device_race, idle, signals, stored_config, warm_up
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Plan, Population
+from jaxrl.upgrades import FORMAT
 
 _LEAST_BATCHES = 16
 """Where `total_steps` is not given, it is cut so that the time holds this many whole batches."""
@@ -60,7 +61,7 @@ class Search:
         """The summary that a resumed search had got to."""
         if self._folder and asked.stored is not None:
             self._check_unchanged(asked.stored)
-            self._earlier = _stored_summary(self._folder.summary(), asked.stored)
+            self._earlier = _stored_summary(self._folder.summary())
         else:
             self._refuse_idle()
         self._next_save = 0.0
@@ -89,8 +90,7 @@ class Search:
     @functools.cached_property
     def _held(self) -> Held:
         named = {*self._asked.fixed, *self._earlier.get("fixed", ())}
-        unused = self._asked.implied.keys() - sources.flatten(self.start.config()).keys()
-        return Held(self._plan, named, {*self.space.ranges, *unused, *(self._plan.automatic - named)})
+        return Held(self._plan, named, {*self.space.ranges, *(self._plan.automatic - named)})
 
     def run(
         self, planned: Callable[[], None] = lambda: None, progressed: Callable[[dict[str, Any]], None] = lambda _: None
@@ -111,7 +111,7 @@ class Search:
                     if asked.stored is None:
                         stack.enter_context(folder.locked())
                         folder.check(new=True)
-                    elif self._earlier.get("verdict"):  # An older summary does not say what its verdict was asked for.
+                    elif self._earlier:  # Reading it may have filled in entries from the present search.yaml.
                         folder.write_summary(self._earlier)
                     replace(folder.path / SEARCH, config_text(self._document()))
             path, seed = folder.path / STUDY if folder else None, asked.request.get("seed")
@@ -223,7 +223,7 @@ class Search:
             result["finalists"] = [{"trial": one.trial, "scores": one.scores} for one in finals.finalists]
             result["tested_with"] = self._tested_with
         return {
-            "format": sources.FORMAT,
+            "format": FORMAT,
             "versions": versions(),
             **{key: setup[key] for key in ("env", "algo", "device", "device_kind", "physics")},
             "total_steps": self.total_steps,
@@ -263,7 +263,7 @@ class Search:
     def _check_unchanged(self, stored: sources.Flat) -> None:
         now = sources.from_yaml(config_text(self._document()).encode())
         given = {*self._asked.request.values, *(f"space.{key}" for key in self.space.ranges)}
-        given -= {key for key, value in self._asked.implied.items() if self._asked.request.values[key] is value}
+        stored = spelling.as_text(dict(self._asked.request.provenance.implied)) | stored
         for key in sorted(given | {f"space.{key}" for key in section("space.", stored)}):
             if key not in _MAY_CHANGE and not stored_config.agree(key, stored.get(key), now.get(key)):
                 raise ConfigError(
@@ -273,15 +273,11 @@ class Search:
                 )
 
 
-def _stored_summary(summary: Any, stored: sources.Flat) -> dict[str, Any]:
+def _stored_summary(summary: Any) -> dict[str, Any]:
     """Returns a search's summary, or nothing if it was killed before it wrote one. The study has the trials."""
     times = ("wall_seconds", "compile_seconds", "budget_seconds")
-    if not (isinstance(summary, dict) and all(isinstance(summary.get(key), int | float) for key in times)):
-        return {}
-    if summary.get("verdict") and "tested_with" not in summary:  # Up to format 3, a verdict was of the latest launch.
-        finals = {key: stored.get(key) for key in ("objective", "num_seeds")}
-        summary["tested_with"] = {"budget_seconds": summary["budget_seconds"], **finals}
-    return summary
+    is_whole = isinstance(summary, dict) and all(isinstance(summary.get(key), int | float) for key in times)
+    return summary if is_whole else {}
 
 
 def _replace_together(folder: Path, texts: dict[str, str | bytes]) -> None:

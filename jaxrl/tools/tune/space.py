@@ -11,7 +11,7 @@ from jaxrl.config import preset
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Setting, free_fields_of, settings_of
 from jaxrl.config.ranges import Range
-from jaxrl.config.request import family_of, section
+from jaxrl.config.request import section
 from jaxrl.loop import dependence
 from jaxrl.tools.tune.request import SEARCHABLE, SearchRequest
 from jaxrl.trainer import idle
@@ -30,7 +30,7 @@ class Space:
         self._declared = {f"algo.{name}": one for name, one in settings_of(type(start.algo)).items()} | SEARCHABLE
         defaults = {}
         if asked.stored is None:
-            family = family_of(type(start.algo)) or ""
+            family = preset.family_of(type(start.algo)) or ""
             defaults = preset.read("search", "any", "", "cpu") | preset.read("search", family, "", "cpu")
         kept = {
             key: text for key, text in defaults.items() if key not in asked.fixed and type(self._at_start(key)) is float

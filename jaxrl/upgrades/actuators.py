@@ -15,12 +15,12 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting
-from jaxrl.config.former import ACTUATORS
 from jaxrl.configurable.tracing import is_ours
 from jaxrl.envs.base import Env
 from jaxrl.envs.mujoco import driven
 from jaxrl.envs.mujoco.mujoco_task import MujocoTask
 from jaxrl.physics import models
+from jaxrl.upgrades.settings import ACTUATORS
 
 Install = Callable[[mujoco.MjSpec, driven.Plan], None]
 _Made = tuple[Any, dict[str, Any]]

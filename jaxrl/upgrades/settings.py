@@ -1,0 +1,105 @@
+"""Upgrades the settings in a run's config.yaml and in a search's search.yaml, which are flat `{dotted.key: text}`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxrl.config import paths
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import literal
+from jaxrl.config.registry import ENVS
+from jaxrl.upgrades import import_paths
+
+if TYPE_CHECKING:
+    from jaxrl.config.request import Request
+
+ACTUATORS = "env.former_actuators"
+"""Whether `add_motors` and `add_servos` work as they did up to format 3. With `auto`, it need not make a difference."""
+ACTUATORS_HINT = f"A policy of format 3 or before may need {ACTUATORS}=true"
+MASKING = "algo.use_action_mask"
+
+_ADDED_AFTER: dict[int, dict[str, Any]] = {
+    1: {"algo.scale_actions": False},
+    2: {
+        MASKING: False,
+        "algo.network": "",
+        "algo.critic": "",
+        "algo.optimizer": "",
+        "algo.actor_obs": [],
+        "algo.critic_obs": [],
+        "algo.activation": "tanh",
+        "algo.layer_norm": False,
+        "algo.center_images": False,
+        "algo.memory_size": 0,
+        "algo.sequence_steps": 16,
+        "algo.precondition": False,
+        "algo.clip_value": False,
+        "algo.adapt_lr": False,
+        "algo.kl_target": 0.01,
+        "algo.action_penalty": 0.0,
+        "algo.symmetry": "auto",  # That leaves weights alone which were learned without a mirror.
+        "algo.num_critics": 2,
+        "algo.kernel_decay": 0.0,
+        "algo.replay_reward_scale": 1.0,
+    },
+    3: {
+        ACTUATORS: "auto",
+        "algo.actor_interval": 1,
+        "algo.decay_last_layer": True,
+        "algo.cap_outliers": False,
+        "algo.target_kl": None,
+    },
+}
+"""The settings that a run of each format, or of an earlier one, may lack, with the values that it trained with."""
+
+
+def implied(values: Mapping[str, Any], format_: int) -> dict[str, Any]:
+    """Returns the values that a run of this format had for the settings which it could not store.
+
+    They lie under its stored settings and over today's preset. An algorithm gets those of them that it declares.
+    """
+    found = {key: value for last, added in _ADDED_AFTER.items() if format_ <= last for key, value in added.items()}
+    if MASKING in found and str(values.get("env")) in ENVS.entries:
+        found[MASKING] = True  # Our tasks have no mask, so their old runs are like new ones.
+    return found
+
+
+def upgraded(values: Mapping[str, Any], format_: int) -> dict[str, Any]:
+    """Returns the file's contents as this release would have written them, but for the `implied` settings."""
+    found = import_paths.upgraded(values)
+    return {"auto.settings": _automatic(found)} | found if format_ <= 2 else found
+
+
+def _automatic(values: Mapping[str, Any]) -> list[str]:
+    """Up to format 2, a setting counts as `auto` if it has the value that `auto` gave. But a CPU is on any machine."""
+    device, pinned = str(values.get("device")), values.get("pinned")
+    sections = [values, *(pinned if isinstance(pinned, list) else ())]
+    physics = [section.get("physics") for section in sections if isinstance(section, Mapping)]
+    is_fastest = ("simd" if device == "cpu" else "mjx") in physics and "sweep.physics" not in values
+    return [key for key, was_auto in {"device": device in ("gpu", "tpu"), "physics": is_fastest}.items() if was_auto]
+
+
+def for_another_env(run: "Request") -> dict[str, str]:
+    """Returns the settings that any env needs to fit the policy of this stored run."""
+    sections = run.provenance.implied, run.values, *run.values.get("pinned", ())
+    return {ACTUATORS: "auto"} if any(ACTUATORS in section for section in sections) else {}
+
+
+def may_describe(stored: Any, value: Any) -> bool:
+    """Returns whether `stored` may be what format 2 wrote for a value that is now stored as `py(...)`.
+
+    It wrote data such as a tuple plainly, and any other object as its description, which cannot be compared.
+    """
+    from jaxrl.config import expressions, spelling  # These import NumPy, which reading a config file does without.
+
+    if stored is None or expressions.is_expression(stored) or not expressions.is_expression(value):
+        return False
+    return expressions.is_expression(data := spelling.plain(value)) or literal(data) == literal(stored)
+
+
+def check_resumable(run: Path, format_: int) -> None:
+    if format_ == 1:
+        raise ConfigError(
+            f"{str(run)!r} has format 1, which stores policies and no training state: start a new run from its policy"
+            f" with {paths.word('config', run / 'config.yaml')} {paths.word('init_from', run)}"
+        )
