@@ -72,7 +72,7 @@ def _unknown(key: str, values: Flat) -> ConfigError:
     """`lr=` is more likely `algo.lr=` than a slip of the finger, so this looks among the algorithm's settings too."""
     algo = sweeps.entries(values)[0].get("algo", sweeps.each(values.get("algo", "ppo"))[0])
     others = settings_of(ALGORITHMS.load(algo)) if algo in ALGORITHMS.entries else {}
-    known = ["env", "algo", "config", *settings_of(LaunchSettings), *OF_THE_RUN]
+    known = ["env", "algo", "config", "trust", *settings_of(LaunchSettings), *OF_THE_RUN]
     known += [f"env.{key}"] if key in settings_of(WrapperSettings) else []
     return unknown("setting", key, [*known, *(f"algo.{name}" for name in others)])
 

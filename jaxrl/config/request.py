@@ -10,7 +10,14 @@ from jaxrl.config import merging, origins, parsing, paths, preset, sources, swee
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import parse_all, settings_of
 from jaxrl.config.origins import Automatic, Origin, Provenance
-from jaxrl.config.settings import NO_TARGET, LaunchSettings, PbtSettings, RunSettings, checkpoint_interval
+from jaxrl.config.settings import (
+    NO_TARGET,
+    LaunchSettings,
+    PbtSettings,
+    RunSettings,
+    checkpoint_interval,
+    trusted_packages,
+)
 from jaxrl.config.sweeps import LISTED, Sweep
 
 
@@ -28,6 +35,8 @@ class Request:
     unchosen: frozenset[str] = frozenset()
     """The keys that an object from another run has brought along."""
     provenance: Provenance = dataclasses.field(default_factory=Provenance)
+    trust: frozenset[str] = frozenset()
+    """The installed packages whose functions a stored run may name. Only the caller gives them, never a file."""
 
     @classmethod
     def read(
@@ -38,6 +47,7 @@ class Request:
         provenance: Provenance | None = None,
     ) -> "Request":
         """Give a `provenance` in place of a file if the `overrides` are taken from another request or a stored run."""
+        overrides, trust = without_trust(overrides, file)
         values, of_file = merging.gathered(overrides, file, launching)
         if not isinstance(values.get("out"), str | None):
             raise ConfigError(f"out takes the path of one folder, not {values['out']!r}")
@@ -48,6 +58,7 @@ class Request:
             typed=frozenset(sweeps.marked(sources.flatten(overrides))),
             is_winner=file is not None and origins.is_winner(paths.local(file)),
             provenance=provenance or of_file,
+            trust=trust,
         )
         request._check()
         return request
@@ -116,7 +127,8 @@ class Request:
     def choose(self, overrides: Mapping[str, Any]) -> "Request":
         """Returns the request for one combination of a sweep's values, with the first seed."""
         chosen = self.with_entry(overrides)
-        return Request.read(merging.with_pinned(chosen.values | {"seed": self.seeds[0]}), provenance=chosen.provenance)
+        values = merging.with_pinned(chosen.values | {"seed": self.seeds[0]})
+        return dataclasses.replace(Request.read(values, provenance=chosen.provenance), trust=self.trust)
 
     def with_entry(self, entry: Mapping[str, Any]) -> "Request":
         """Returns the request with these settings in place of its list. Whoever gave the list gave them too."""
@@ -173,6 +185,15 @@ class Request:
         checkpoint_interval(self.get("checkpoint_every"))
         if not self.get("init_from") and (strays := values.keys() & {"member", "checkpoint"}):
             raise ConfigError(f"{min(strays)} picks the policy that init_from=DIR starts from: add that, or remove it")
+
+
+def without_trust(overrides: Mapping[str, Any], file: object) -> tuple[dict[str, Any], frozenset[str]]:
+    """Splits what the caller gave into the settings and the trusted packages, which no run stores."""
+    settings = dict(overrides)
+    trust = trusted_packages(settings.pop("trust", None))
+    if trust and file is None and not (settings.get("resume") or settings.get("init_from")):
+        raise ConfigError("trust is for opening a stored run: add resume=DIR or config=FILE, or remove it")
+    return settings, trust
 
 
 def section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -111,6 +111,8 @@ def _config(data: bytes, format_: int | None = None) -> ConfigFile:
     # A key of the user's own, such as `defaults: &defaults`, only holds what its aliases bring in elsewhere.
     templates = {key for key in templates if key.partition(".")[0] not in _TOP_KEYS}
     flat = flatten({key: value for key, value in document.items() if key not in templates})
+    if "trust" in flat:
+        raise ConfigError("`trust` is never read from a file: remove it, and give trust=PACKAGE with the command")
     if format_ := checked_format(flat.pop("format")) if "format" in flat else format_:
         flat = upgrades.upgraded(flat, format_)
     auto = {name: flat.pop(f"auto.{name}") for name in ("settings", "machine") if f"auto.{name}" in flat}

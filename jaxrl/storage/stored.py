@@ -10,20 +10,21 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal, settings_of
 from jaxrl.config.references import spell
 from jaxrl.config.request import Request
-from jaxrl.config.settings import WrapperSettings
+from jaxrl.config.settings import Trust, WrapperSettings, trusted_packages
 from jaxrl.networks import own
-from jaxrl.storage import trust
 from jaxrl.storage.checkpoint_files import Damaged
 from jaxrl.storage.checkpoints import CheckpointFolder, checkpoint_folders
 from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.members import NoPolicy, TrainedMembers, check_checkpoint
+from jaxrl.storage.trust import check_setting
 from jaxrl.upgrades.checkpoints import kept_apart
 
 
 class StoredRun:
     """A run folder, opened for the `last` or the `best` policy of each member that has reached a checkpoint."""
 
-    def __init__(self, run: str | os.PathLike[str], checkpoint: str = "last") -> None:
+    def __init__(self, run: str | os.PathLike[str], checkpoint: str = "last", trust: Trust = None) -> None:
+        self.trust = trusted_packages(trust)
         self.folder, self._checkpoint = RunFolder(run), check_checkpoint(checkpoint)
         self.folder.refuse_search()
         self._checkpoint_folders = checkpoint_folders(self.folder.path)
@@ -50,7 +51,7 @@ class StoredRun:
             if not labelled and key in ("env", "algo"):
                 raise self._stray(member, key)
             chosen[key] = labelled[0] if labelled else value
-        return Request({}).over(stored, self.folder.path).choose(chosen)
+        return Request({}, trust=self.trust).over(stored, self.folder.path).choose(chosen)
 
     def wrappers(self, member: int) -> dict[str, Any]:
         """Returns the member's `env.frame_stack` and `env.action_repeat`, where they were set and not the env's own."""
@@ -108,7 +109,7 @@ class StoredRun:
             return policy
         if network is None:
             try:
-                trust.check_setting("algo.network", str(policy.network), self.folder.path)
+                check_setting("algo.network", str(policy.network), self.folder.path, trusted=self.trust)
                 network = own.resolve(policy.network)
             except ConfigError as error:
                 fix = "open it with jaxrl.load(DIR, network=YOURS)"
@@ -122,11 +123,19 @@ class StoredRun:
         return next(folder for folder in self._checkpoint_folders if member in folder.members)
 
 
-def load(run: str | os.PathLike[str], checkpoint: str = "last", member: Any = None, *, network: Any = None) -> Policy:
+def load(
+    run: str | os.PathLike[str],
+    checkpoint: str = "last",
+    member: Any = None,
+    *,
+    network: Any = None,
+    trust: Trust = None,
+) -> Policy:
     """Returns a run's `last` or `best` policy. Call it with raw observations for deterministic actions.
 
     In a sweep it is that of `member`, by default the first seed of the best setting. `network` is the flax module
-    of a run that had its own, where that cannot be imported.
+    of a run that had its own, where that cannot be imported. `trust` names installed packages whose functions the
+    run may use.
     """
-    stored = StoredRun(run, checkpoint)
+    stored = StoredRun(run, checkpoint, trust)
     return stored.policy(stored.members.choose(member), network)

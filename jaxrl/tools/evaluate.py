@@ -172,9 +172,8 @@ class Scorer:
         kept = {key: value for key, value in stored.values.items() if key.partition(".")[0] == "env"}
         request = Request.read({"env": stored.env, "seed": seed, **self._values})
         given = {key: value for key, value in request.values.items() if key != "env" or key in self._values}
-        return self._player(
-            policy, Request(given).over(dataclasses.replace(stored, values=kept), run.folder.path), trained
-        )
+        request = Request(given).over(dataclasses.replace(stored, values=kept), run.folder.path)
+        return self._player(policy, request, trained)
 
     def _vouches_for(self, stored: Request) -> bool:
         """Returns whether the user names the run's own env only to say that it is trusted, which keeps its settings."""

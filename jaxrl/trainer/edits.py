@@ -72,7 +72,7 @@ def warn_on_resume(plan: Plan, folder: RunFolder, trained: TrainedMembers) -> No
             continue
 
         def as_trained(first: int = first, given: Any = population.objects.env) -> loading.AnyEnv:
-            stored = StoredRun(folder.path).request(first)
+            stored = StoredRun(folder.path, trust=plan.request.trust).request(first)
             return with_stored_settings(stored, stored, (key.partition(".")[0] for key in stored.env_values), given)
 
         if found := differences(group.record.models, population.env, as_trained):

@@ -115,9 +115,9 @@ def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:
         return "the policy"
     members = [len(checkpoint.record.members)] if len(population.members) > 1 else []
     shapes = stored(population.shapes)
-    added = states.added(checkpoint.shapes, shapes).arrays
-    wanted = {name: [*members, *_stored_shape(leaf)] for name, leaf in shapes.items() if name not in added}
-    names = wanted | checkpoint.shapes if checkpoint.shapes else ()
+    excused = {*states.added(checkpoint.shapes, shapes).arrays, *states.dropped(checkpoint.shapes, shapes)}
+    wanted = {name: [*members, *_stored_shape(leaf)] for name, leaf in shapes.items()}
+    names = [name for name in wanted | checkpoint.shapes if name not in excused] if checkpoint.shapes else ()
     return next((f"the state's {name}" for name in names if wanted.get(name) != checkpoint.shapes.get(name)), None)
 
 

@@ -92,13 +92,9 @@ def check_names(stored: Request, wanted: Request, folder: RunFolder) -> None:
 def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
     """Returns each setting that differs from the folder's as (before, now), and refuses one that cannot change."""
     stored = sources.read(folder.path / "config.yaml")
-    now, wrappers = (
-        _settings(sources.from_yaml(config_text(document(plan)).encode())),
-        {*stored.wrappers, *_wrappers(plan)},
-    )
-    before = {key: spelling.as_text(one) for key, one in stored.implied.items() if key in now} | _settings(
-        stored.values
-    )
+    now = _settings(sources.from_yaml(config_text(document(plan)).encode()))
+    implied = {key: spelling.as_text(value) for key, value in stored.implied.items() if key in now}
+    before, wrappers = implied | _settings(stored.values), {*stored.wrappers, *_wrappers(plan)}
     # A setting that the folder lacks and that is not given now, such as a new field of a user's class, changes nothing.
     keys = [key for key in before | now if key in before or key in plan.request.values]
     changed = {key: (before.get(key), now.get(key)) for key in keys if not agree(key, before.get(key), now.get(key))}

@@ -10,12 +10,18 @@ _CONTINUES_FROM_ZEROS = {
     ".time_rest": True,  # Format 4 added it.
 }
 """The endings of the envs' leaves that a checkpoint may lack, and whether zeros continue its episodes exactly."""
+_DROPPED = (".ended",)  # Up to format 4, a Playground env kept this flag.
 
 
 class Added(NamedTuple):
     arrays: dict[str, np.ndarray]
     ends_episodes: bool
     """Whether the arrays only fill the places of lost ones, so that new episodes must begin."""
+
+
+def dropped(stored: Collection[str], shapes: Mapping[str, Any]) -> set[str]:
+    """Returns those of the `stored` leaves that today's state, given as `shapes`, does without."""
+    return {name for name in stored if name not in shapes and name.startswith("env_state.") and name.endswith(_DROPPED)}
 
 
 def added(stored: Collection[str], shapes: Mapping[str, Any]) -> Added:

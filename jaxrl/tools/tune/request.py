@@ -12,7 +12,7 @@ from jaxrl.config.merging import gathered
 from jaxrl.config.origins import Provenance
 from jaxrl.config.parsing import keys_of_our_algorithms
 from jaxrl.config.ranges import Range
-from jaxrl.config.request import Request
+from jaxrl.config.request import Request, without_trust
 from jaxrl.config.settings import RunSettings, WrapperSettings, duration
 from jaxrl.storage.folder import SEARCH, RunFolder, default_path, named_folder
 
@@ -73,6 +73,7 @@ class SearchRequest:
         out: str | os.PathLike[str] | None = None,
         launching: bool = False,
     ) -> Self:
+        overrides, trust = without_trust(overrides, file)
         # A range on the command line leaves the file's value in place, as the one to start from.
         plain, given_ranges = _without_ranges(sources.flatten(overrides))
         values, provenance = gathered(plain, file, launching)
@@ -83,7 +84,7 @@ class SearchRequest:
         out = values.pop("out", out)
         if not isinstance(out, str | os.PathLike | None):
             raise ConfigError(f"out takes the path of one folder, not {out!r}")
-        request = dataclasses.replace(Request.read(values, provenance=provenance), typed=frozenset(plain))
+        request = dataclasses.replace(Request.read(values, provenance=provenance), typed=frozenset(plain), trust=trust)
         fixed = frozenset(plain if request.origins else request.values)
         if launching and out is None and not request.get("resume"):
             out = default_path(f"tune-{request.env}", request.algo)
@@ -141,7 +142,7 @@ def _only_what_a_search_takes(values: sources.Flat, given: Mapping[str, Any], of
     for key in [key for key in strays if key not in dropped]:
         if key in (*settings_of(RunSettings), "init_from", "coordinator") or key.startswith("pbt."):
             raise ConfigError(f"{key} is for `jaxrl train`, and a search has no use for it: remove it")
-        known = ["env", "algo", "out", "resume", *RUN_KEYS, *settings_of(SearchSettings)]
+        known = ["env", "algo", "out", "resume", "trust", *RUN_KEYS, *settings_of(SearchSettings)]
         raise unknown("setting", key, [*known, *keys_of_our_algorithms()])
     return {key: value for key, value in values.items() if key not in dropped}
 
