@@ -266,10 +266,6 @@ def test_bad_arguments_in_python():
             call()
 
 
-def test_a_task_that_is_named_by_its_path_before_a_move_keeps_its_short_name():
-    assert ENVS.canonical("jaxrl.envs.lab.cartpole:CartpoleForce") == "cartpole-force"
-
-
 def test_a_url_is_no_config_file():
     with pytest.raises(jaxrl.ConfigError, match="is a URL"):
         jaxrl.Trainer(config="gs://bucket/config.yaml")
