@@ -1,19 +1,28 @@
-"""The interquartile mean, its stratified bootstrap interval (Agarwal et al. 2021), and a test between two of them."""
+"""The interquartile mean (IQM), its stratified bootstrap interval (Agarwal et al. 2021), and a test between two IQMs.
 
-from collections.abc import Sequence
+`scipy.stats` takes half a second to import, so it is imported only once there are several scores to work on.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+_TRIM = 0.25
 _RESAMPLES = 10_000
 _DRAWS_AT_ONCE = 1_000_000
 
 
 def iqm(scores: ArrayLike) -> np.ndarray:
     """Returns the mean along the last axis without the best and the worst quarter: of five scores, one at each end."""
-    ordered = np.sort(np.asarray(scores, np.float64), axis=-1)
-    count = ordered.shape[-1]
-    return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
+    scores = np.asarray(scores, np.float64)
+    if scores.shape[-1] == 1:
+        return scores[..., 0]
+    from scipy import stats
+
+    return stats.trim_mean(scores, _TRIM, axis=-1)
 
 
 def interval(strata: Sequence[ArrayLike]) -> tuple[float, float] | None:
@@ -22,15 +31,14 @@ def interval(strata: Sequence[ArrayLike]) -> tuple[float, float] | None:
     It is the same on every call. Where no stratum has two scores there is none.
     """
     samples = [np.asarray(stratum, np.float64) for stratum in strata]
-    if max(map(len, samples)) < 2:
+    lone = [sample[0] for sample in samples if len(sample) == 1]  # SciPy takes no sample of one score.
+    if len(lone) == len(samples):
         return None
-    rng, rows = np.random.default_rng(0), min(-(-_DRAWS_AT_ONCE // sum(map(len, samples))), _RESAMPLES)
-    estimates = [
-        iqm(np.concatenate([rng.choice(sample, (rows, len(sample))) for sample in samples], axis=1))
-        for _ in range(0, _RESAMPLES, rows)
-    ]
-    low, high = np.percentile(estimates, [2.5, 97.5])
-    return float(low), float(high)
+
+    def pooled(*drawn: np.ndarray) -> np.ndarray:
+        return iqm(np.concatenate([*drawn, np.broadcast_to(lone, (*drawn[0].shape[:-1], len(lone)))], axis=-1))
+
+    return _bootstrap([sample for sample in samples if len(sample) > 1], pooled)
 
 
 def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
@@ -39,12 +47,9 @@ def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
     It is Yuen's test (1974), which is Welch's t-test for trimmed means. Bootstrap intervals of a handful of seeds are
     too narrow to judge by: those of two equal settings with two seeds each are apart one time in three.
     """
-    from scipy.special import stdtr  # scipy.stats has the whole test, but takes half a second longer to import.
-
     if min(len(first), len(second)) < 2:
         return None
-    gap, error, freedom = _gap(first, second)
-    return float(2 * stdtr(freedom, -abs(gap) / error)) if error else float(gap == 0)
+    return float(np.nan_to_num(_yuen(first, second).pvalue, nan=1.0))  # It is NaN where all the scores are equal.
 
 
 def difference(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float] | None:
@@ -52,33 +57,38 @@ def difference(first: Sequence[float], second: Sequence[float]) -> tuple[float, 
 
     The bootstrap's is too narrow for ten seeds, and Yuen's has no width where most seeds reach the highest return.
     """
-    from scipy.special import stdtrit
-
     if min(len(first), len(second)) < 2:
         return None
-    gap, error, freedom = _gap(first, second)
-    margin = float(stdtrit(freedom, 0.975)) * error
-    rng = np.random.default_rng(0)
-    ours, theirs = (iqm(rng.choice(side, (_RESAMPLES, len(side)))) for side in (first, second))
-    low, high = np.percentile(ours - theirs, [2.5, 97.5])
-    return gap, min(gap - margin, float(low)), max(gap + margin, float(high))
+    yuen = _yuen(first, second).confidence_interval()
+    low, high = _bootstrap([first, second], lambda ours, theirs: iqm(ours) - iqm(theirs))
+    return float(iqm(first) - iqm(second)), float(np.fmin(yuen.low, low)), float(np.fmax(yuen.high, high))
 
 
 def probability_of_improvement(first: Sequence[float], second: Sequence[float]) -> float:
     """Returns how often a seed of the first scores above a seed of the second. A tie counts half."""
-    return float((np.sign(np.subtract.outer(first, second)).mean() + 1) / 2)
+    from scipy import stats
+
+    return float(stats.mannwhitneyu(first, second).statistic / (len(first) * len(second)))
 
 
-def _gap(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
-    """Returns the difference of the IQMs, its standard error, and Welch's degrees of freedom."""
-    variances, degrees = np.array([_variance_of_iqm(first), _variance_of_iqm(second)]).T
-    freedom = variances.sum() ** 2 / (variances**2 / degrees).sum() if variances.any() else 1
-    return float(iqm(first) - iqm(second)), float(np.sqrt(variances.sum())), float(freedom)
+def _bootstrap(samples: Sequence[Any], statistic: Callable[..., np.ndarray]) -> tuple[float, float]:
+    """Returns the 95% percentile interval of a statistic, which works along the last axis of each sample."""
+    from scipy import stats
+
+    low, high = stats.bootstrap(
+        samples,
+        lambda *drawn, axis: statistic(*drawn),
+        n_resamples=_RESAMPLES,
+        batch=-(-_DRAWS_AT_ONCE // sum(map(len, samples))),
+        method="percentile",
+        rng=0,
+    ).confidence_interval
+    return float(low), float(high)
 
 
-def _variance_of_iqm(scores: Sequence[float]) -> tuple[float, int]:
-    """Returns the IQM's variance and its degrees of freedom, from the scores clipped to their quartiles."""
-    ordered, cut = np.sort(np.asarray(scores, np.float64)), len(scores) // 4
-    kept = len(scores) - 2 * cut
-    winsorised = np.clip(ordered, ordered[cut], ordered[-1 - cut])
-    return float(winsorised.var() * len(scores) / (kept * (kept - 1))), kept - 1
+def _yuen(first: Sequence[float], second: Sequence[float]) -> Any:
+    from scipy import stats
+
+    # SciPy warns of scores that are all alike, as they are where every seed solves a task.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return stats.ttest_ind(np.float64(first), np.float64(second), equal_var=False, trim=_TRIM)

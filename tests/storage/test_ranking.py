@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from jaxrl.cli.words import rankings as ranking_lines
-from jaxrl.scores import ranking, statistics
+from jaxrl.scores import ranking
 
 
 def members(*settings):
@@ -19,20 +18,6 @@ def members(*settings):
 
 def order(found):
     return [setting["overrides"]["algo.lr"] for setting in found["settings"]]
-
-
-@pytest.mark.parametrize("sizes", [(2, 2), (3, 5), (4, 4), (8, 13)])
-def test_the_p_value_is_scipys_for_yuens_test(sizes):
-    rng = np.random.default_rng(0)
-    first, second = rng.normal(1, 3, sizes[0]), rng.normal(0, 1, sizes[1])
-    expected = stats.ttest_ind(first, second, equal_var=False, trim=0.25).pvalue
-    assert statistics.p_value(first, second) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("seeds", [2, 3, 5, 8])
-def test_equal_settings_are_seldom_told_apart(seeds):
-    draws = np.random.default_rng(0).normal(size=(2000, 2, seeds))
-    assert np.mean([statistics.p_value(*pair) < ranking.LEVEL for pair in draws]) < 1.2 * ranking.LEVEL
 
 
 @pytest.mark.parametrize(
