@@ -69,6 +69,7 @@ def started(launch: LaunchSettings, least_cpu_devices: int = 0) -> Iterator[bool
     except Exception as error:
         if isinstance(error, ConfigError | OSError):
             _leave(str(error), 2 if isinstance(error, ConfigError) else 1)
+        # JAX has no class for a failed collective: it raises ValueError or its RuntimeError with XLA's status as text.
         if re.search(r"Gloo|NCCL|DEADLINE_EXCEEDED|UNAVAILABLE", str(error)):
             _leave(_LOST)
         traceback.print_exc()

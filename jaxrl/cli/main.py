@@ -1,11 +1,11 @@
 """Picks the command, and turns its failures into one line and an exit status."""
 
 import atexit
+import errno
 import gc
 import importlib
 import io
 import sys
-import traceback
 import warnings
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ _COMMANDS = {
     "tune": "search for good settings within a time, and test the winner",
     "eval": "score a saved run, in its own env or in another",
     "report": "compare runs on one HTML page",
-    "play": "film a saved policy, as .mp4 or .gif",
+    "play": "render a saved policy, as .mp4 or .gif",
     "export": "write a saved policy as ONNX",
     "bench": "time the env, the policy and the update, and name the bottleneck",
     "doctor": "say what on this machine would slow training down",
@@ -32,6 +32,7 @@ _USAGE = "\n".join(
         "\nTry `jaxrl train env=hopper`. `jaxrl train --help` shows every setting.",
     ]
 )
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.EACCES, errno.EPERM)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -78,15 +79,21 @@ def _run(command: str, rest: Sequence[str]) -> int:
         _tell("error", error)
         return 2
     except OSError as error:
-        if any(
-            frame.f_globals.get("__name__", "").startswith("jaxrl.envs")
-            for frame, _ in traceback.walk_tb(error.__traceback__)
-        ):
-            raise  # The error is an env's own, and its author needs the traceback.
+        if not _is_failed_write(error):
+            raise
         _tell("error", error)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _is_failed_write(error: OSError) -> bool:
+    """Returns whether a disk or a closed pipe is to blame. Any other error, such as an env's, needs its traceback."""
+    if error.errno in (*_DISK_ERRORS, errno.EPIPE):
+        return True
+    from jaxrl.storage.checkpoints import WriteError
+
+    return isinstance(error, WriteError)
 
 
 def _tell(kind: str, message: object) -> None:

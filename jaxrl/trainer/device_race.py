@@ -195,8 +195,8 @@ def _name(settings: Settings) -> str:
 
 
 def _reason(settings: Settings, error: Exception) -> str:
-    text = str(error).strip().partition("\n")[0].removesuffix(": use physics=mujoco").partition(". For MuJoCo's own")[0]
-    if text.startswith(f"{_name(settings)} "):
+    text = str(error).strip().partition("\n")[0]
+    if isinstance(error, ConfigError):
         return text
     return f"{_name(settings)} failed to start: {text or type(error).__name__}"
 
