@@ -32,6 +32,7 @@ Times the env alone, the env with the policy, and the whole of training, and nam
   KEY=VALUE      any setting of `jaxrl train` that the training step has, or config=FILE.yaml
   KEY=A,B,C      a table and a plot over these values, such as num_envs=16,64,256, device=cpu,gpu or num_devices=1,2
   repeats=5      timings of each figure; the median counts
+  trust=PACKAGE  installed packages whose functions a run's config.yaml may call, with commas between them
   out=FILE.json  writes the figures, and a table's plot as FILE.png; a table goes to runs/ by default"""
 
 
@@ -67,7 +68,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _is_varied(key: str, text: str) -> bool:
     """Returns whether commas ask for a table. Seeds train side by side instead, and an env's text may hold commas."""
-    return sweeps.has_commas(text) and key not in ("seed", "config") and not key.startswith("env.")
+    return sweeps.has_commas(text) and key not in ("seed", "config", "trust") and not key.startswith("env.")
 
 
 def _values(key: str, text: str) -> sweeps.Sweep:

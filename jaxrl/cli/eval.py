@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from jaxrl.cli import parsing, words
 from jaxrl.config.errors import counted
 from jaxrl.config.registry import ENVS
+from jaxrl.config.settings import trusted_packages
 from jaxrl.config.sweeps import label
 
 if TYPE_CHECKING:
@@ -25,11 +26,13 @@ Scores a run's policy over deterministic episodes, and gives their lengths, thei
   eval_episodes=30  how many episodes
   seed=N            decides the episodes; by default the member's, which repeats those of its own evaluation
   device=NAME       auto, cpu, gpu, tpu; by default the run's
-  physics=NAME      auto, simd, mujoco, mjx, warp; by default the run's"""
+  physics=NAME      auto, simd, mujoco, mjx, warp; by default the run's
+  trust=PACKAGE     installed packages whose functions the run may call, with commas between them"""
 
 
 def main(arguments: Sequence[str]) -> int:
     folder, settings = parsing.folder_and_settings(arguments, "jaxrl eval DIR [env=OTHER]")
+    trust = trusted_packages(settings.pop("trust", None))
     if "env" in settings:
         ENVS.canonical(settings["env"])  # An unknown name is refused here, before JAX is imported.
 
@@ -40,7 +43,7 @@ def main(arguments: Sequence[str]) -> int:
     xla_cache.enable()
     quiet.orbax()
     checkpoint, member = settings.pop("checkpoint", "last"), settings.pop("member", "all")
-    scorer, run = Scorer(settings.pop("env", None), settings), StoredRun(folder, checkpoint)
+    scorer, run = Scorer(settings.pop("env", None), settings), StoredRun(folder, checkpoint, trust)
     if member == "all" and len(run.members.records) > 1:
         _score_all(scorer, run)
         return 0

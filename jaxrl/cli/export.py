@@ -1,13 +1,12 @@
 """`jaxrl export` writes a saved policy as ONNX, and prints its inputs and outputs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from jaxrl.cli import parsing
 from jaxrl.config.errors import unknown
 from jaxrl.tools.export import export
 
-_DEFAULTS: dict[str, Any] = {"out": "policy.onnx", "member": None, "checkpoint": "last"}
+_KEYS = ("out", "member", "checkpoint", "trust")
 HELP = """\
 usage: jaxrl export DIR [key=value ...]
 
@@ -15,19 +14,20 @@ Writes a run's deterministic policy as ONNX, from raw observations to the env's 
 
   out=policy.onnx   the file to write
   member=N          one member of a sweep, by its number; by default the first seed of the best setting
-  checkpoint=last   the `last` policy, or the `best` of those evaluated during training"""
+  checkpoint=last   the `last` policy, or the `best` of those evaluated during training
+  trust=PACKAGE     installed packages whose functions the run may call, with commas between them"""
 
 
 def main(arguments: Sequence[str]) -> int:
     folder, settings = parsing.folder_and_settings(arguments, "jaxrl export DIR [out=policy.onnx]")
     for key in settings:
-        if key not in _DEFAULTS:
-            raise unknown("setting", key, _DEFAULTS)
+        if key not in _KEYS:
+            raise unknown("setting", key, _KEYS)
 
     from jaxrl.cli import quiet
 
     quiet.orbax()
-    made = export(folder, **(_DEFAULTS | settings))
+    made = export(folder, settings.pop("out", "policy.onnx"), **settings)
     about = made.metadata
     print(
         f"Wrote {made.path}: the {about['checkpoint']} policy of {about['algo']} on {about['env']},"

@@ -1,4 +1,4 @@
-"""`jaxrl play` films one episode of a saved policy."""
+"""`jaxrl play` renders one episode of a saved policy."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError, counted
 from jaxrl.config.fields import parse_all, setting, settings_of
 from jaxrl.config.registry import ENVS
-from jaxrl.config.settings import OriginSettings, RunSettings
+from jaxrl.config.settings import OriginSettings, RunSettings, trusted_packages
 from jaxrl.storage import outputs
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import RunFolder
@@ -17,7 +17,7 @@ from jaxrl.tools.play import opengl
 HELP = """\
 usage: jaxrl play DIR [key=value ...]
 
-Films one deterministic episode of a run's policy, in real time. It needs no display.
+Renders one deterministic episode of a run's policy, in real time. It needs no display.
 
   out=clip.mp4      an .mp4, which needs the extra `video`, or a .gif
   seconds=300       the longest that the clip may be
@@ -29,7 +29,8 @@ Films one deterministic episode of a run's policy, in real time. It needs no dis
   checkpoint=last   the `last` policy, or the `best` of those evaluated during training
   seed=N            decides the episode; by default the member's, which gives the first of its own evaluation
   device=NAME       auto, cpu, gpu, tpu; by default the run's
-  physics=NAME      auto, simd, mujoco, mjx, warp; by default the run's"""
+  physics=NAME      auto, simd, mujoco, mjx, warp; by default the run's
+  trust=PACKAGE     installed packages whose functions the run may call, with commas between them"""
 _SHARED = ("member", "checkpoint", "seed", "device", "physics")
 
 
@@ -46,7 +47,8 @@ def main(arguments: Sequence[str]) -> int:
     settings = {key: given.pop(key) for key in list(given) if key.partition(".")[0] == "env"}
     known = {**settings_of(RunSettings), **settings_of(OriginSettings)}
     settings |= {key: known[key].parse(key, given.pop(key)) for key in _SHARED if key in given}
-    own = _Settings(**parse_all("", _Settings, given, also=["env", *_SHARED]))
+    trust = trusted_packages(given.pop("trust", None))
+    own = _Settings(**parse_all("", _Settings, given, also=["env", "trust", *_SHARED]))
     if "env" in settings:
         ENVS.canonical(settings["env"])
     out = outputs.checked(own.out, (".mp4", ".gif"))
@@ -64,7 +66,7 @@ def main(arguments: Sequence[str]) -> int:
 
     xla_cache.enable()
     quiet.orbax()
-    run = StoredRun(folder, settings.pop("checkpoint", "last"))
+    run = StoredRun(folder, settings.pop("checkpoint", "last"), trust)
     record = run.members.records[run.members.choose(settings.pop("member", None))]
     player = Scorer(settings.pop("env", None), settings).member_player(run, record.member)
     if len(run.members.records) > 1:

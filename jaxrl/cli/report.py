@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from jaxrl.cli import parsing
 from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.settings import trusted_packages
 from jaxrl.storage import outputs, tables
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import RunFolder
@@ -21,13 +22,15 @@ Runs that differ only in seed are pooled. For a search it shows the verdict, the
   out=report.html   the file to write; one that exists is replaced
   out=FILE.csv      writes one table of the numbers instead
   table=NAME        of runs: members (the default), ranking or curves; of searches: trials (the default), comparison or
-                    importances"""
+                    importances
+  trust=PACKAGE     is allowed as in the other commands; a report calls nothing that a run names"""
 
 
 def main(arguments: Sequence[str]) -> int:
     names, settings = parsing.folders_and_settings(arguments)
+    trusted_packages(settings.pop("trust", None))
     if strays := settings.keys() - {"out", "table"}:
-        raise unknown("setting", min(strays), ["out", "table"])
+        raise unknown("setting", min(strays), ["out", "table", "trust"])
     if not names:
         raise ConfigError(f"no run folder is given: {_USAGE}")
     out = outputs.checked(settings.get("out", "report.html"), (".html", ".htm", ".csv"))

@@ -41,6 +41,7 @@ def train_help(arguments: Sequence[str]) -> str:
         *_settings("", RunSettings, preset.read("fast", algo, env, "cpu")),
         *_settings("pbt.", PbtSettings, {}),
         *_settings("", OriginSettings, {}),
+        _line("trust=PACKAGE", "installed packages whose functions a stored run may call, with commas between them"),
         *_settings("", LaunchSettings, {}),
     ]
     for name in filter(ALGORITHMS.entries.__contains__, algos):

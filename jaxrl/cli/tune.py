@@ -34,6 +34,7 @@ Each algorithm has ranges of its own. A shell needs quotes around those that you
   objective=mean            picks the winner by the finalists' mean or `worst` seed
   parallel=auto             trials that train side by side
   resume=auto               goes on with the search in `out`, if there is one
+  trust=PACKAGE             installed packages whose functions a stored search or run may call, with commas between them
 
 preset, seed, num_envs, eval_episodes, device, num_devices and physics are as in `jaxrl train`."""
 

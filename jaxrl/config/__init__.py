@@ -9,8 +9,8 @@ From text to a checked `Request`, in order:
     that have several values, `merging` lays them over one another, and `parsing` gives them their types. `origins`
     records which came from a stored run. `request` holds the result and applies a `preset`. Start with `request`.
 Python values as text, so that a run can store them:
-    `spelling` writes a value as plain YAML or as `py(...)`, `expressions` reads `py(...)`, and `equality` checks that
-    the value came back the same. `references` does both for a user's network or optimiser.
+    `spelling` writes a value as plain YAML, as `py(...)` or as `module:name(...)`, `expressions` reads the last two,
+    and `equality` checks that the value came back the same.
 Refusing bad input:
     `errors` has `ConfigError`. `paths` checks paths, `extras` checks for optional packages, `swallowing` finds a
     setting that vanishes into `**kwargs`, and `sb3_names` gives our name for one of Stable-Baselines3's.

@@ -1,7 +1,11 @@
-"""Reads text such as `py(make('robots:Arm', goal=(1.0, 2.0)))`, which stands for a value that YAML cannot hold.
+"""Reads the text that stands for a Python object. `spelling` writes it. It looks like Python, but is never executed.
 
-The text looks like Python, but it is never executed. It has literals and the few calls in `_CALLS`, and of those only
-`named` and `make` import anything. `spelling` writes it.
+An expression, such as `py(make('robots:Arm', goal=(1.0, 2.0)))`, is a value that YAML cannot hold. It has literals and
+the few calls in `_CALLS`, and of those only `named` and `make` import anything.
+
+A reference, such as `optax:adamw(weight_decay=0.01)`, is a network, an optimiser or a schedule: a function or a class
+with some of its arguments. It is parsed as the expression `partial(named('optax:adamw'), weight_decay=0.01)`, so each
+argument may be any expression. One that could not be stored is `...`.
 """
 
 import ast
@@ -9,9 +13,10 @@ import base64
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import import_name
@@ -27,15 +32,13 @@ class Exact:
     value: Any
 
 
-class Use(NamedTuple):
-    """A function or class that an expression imports, and whether it would be called with any text."""
-
-    path: str
-    with_text: bool
-
-
 def is_expression(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("py(") and value.endswith(")")
+
+
+def is_reference(value: Any) -> bool:
+    """Returns whether the value is text that starts as `package.module:name` does."""
+    return isinstance(value, str) and bool(re.match(r"[^\W\d][\w.]*:", value))
 
 
 def unstored(what: str) -> str:
@@ -47,10 +50,54 @@ def is_unstored(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("py(unstored(")
 
 
+def is_whole(reference: str) -> bool:
+    """Returns whether a reference has all that `load` needs. A lambda's path, for one, has angle brackets."""
+    path, _, arguments = reference.partition("(")
+    return "<" not in path and not re.search(r"(^|=)\.\.\.[,)]", arguments)
+
+
 def evaluate(key: str, text: str) -> Any:
-    """Returns the value that the text stands for. `key` names it in errors."""
+    """Returns the value that an expression stands for. `key` names it in errors."""
+    return _made(key, text, _parse(key, text))
+
+
+def load(key: str, reference: str) -> tuple[Any, dict[str, Any]]:
+    """Imports the function or class that a reference names, and returns it with its arguments."""
+    call, path = _parse_reference(key, reference), reference.partition("(")[0]
+    found = import_name(path, f"{key} {path!r}")
+    return found, {str(one.arg): frozen(_made(key, reference, one.value)) for one in call.keywords}
+
+
+def frozen(value: Any) -> Any:
+    """Returns the value with its lists turned into tuples, so that it can be hashed."""
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+
+def paths(key: str, text: str) -> list[str]:
+    """Lists all that an expression or a reference would import, without importing any of it."""
+    nodes: Any = ast.walk(_parse(key, text))
+    return [node.args[0].value for node in nodes if _called(node) in ("named", "make")]
+
+
+def texts(key: str, text: str) -> list[str]:
+    """Lists the strings and file paths within an expression or a reference, without making anything."""
+    return list(_texts(_parse(key, text)))
+
+
+def split(reference: str) -> tuple[str, ast.Call | None]:
+    """Returns a reference's path, and its arguments as those of a call of `partial`, if they can be parsed."""
+    path, bracket, arguments = reference.partition("(")
+    call = _tree(f"partial({arguments if bracket else ')'}")
+    return path, call if isinstance(call, ast.Call) and _called(call) == "partial" else None
+
+
+class _Unstored(Exception):
+    pass
+
+
+def _made(key: str, text: str, node: ast.expr) -> Any:
     try:
-        return _value(_parse(key, text))
+        return _value(node)
     except _Unstored as error:
         raise ConfigError(
             f"{key} was {error}, which the run could not store: give it again, as {key}=VALUE or from Python"
@@ -59,29 +106,32 @@ def evaluate(key: str, text: str) -> Any:
         raise ConfigError(f"cannot make {key}={text}: {error}") from None
 
 
-def uses(key: str, text: str) -> list[Use]:
-    """Lists all that `evaluate` would import, without importing any of it."""
-    return list(_uses(_parse(key, text), with_text=False))
-
-
-def texts(key: str, text: str) -> list[str]:
-    """Lists the strings and file paths within the value, without making the value."""
-    return list(_texts(_parse(key, text)))
-
-
-class _Unstored(Exception):
-    pass
-
-
 def _parse(key: str, text: str) -> ast.expr:
-    try:
-        node = ast.parse(text[2:], mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise ConfigError(f"{key}={text} is not a Python literal inside py(...)") from None
-    for part in ast.walk(node):
-        if not _allowed(part):
-            raise ConfigError(f"{key}={text} may hold only literals and calls of {', '.join(_CALLS)}")
+    if not is_expression(text):
+        return _parse_reference(key, text)
+    if (node := _tree(text[2:])) is None:
+        raise ConfigError(f"{key}={text} is not a Python literal inside py(...)")
+    if not all(map(_allowed, ast.walk(node))):
+        raise ConfigError(f"{key}={text} may hold only literals and calls of {', '.join(_CALLS)}")
     return node
+
+
+def _parse_reference(key: str, text: str) -> ast.Call:
+    if not is_whole(text):
+        raise ConfigError(f"{key} was {text}, which text cannot make again: give the object itself, from Python")
+    path, call = split(text)
+    if ":" in path and call and not call.args:
+        call.args = [ast.Call(ast.Name("named"), [ast.Constant(path)], [])]
+        if all(map(_allowed, ast.walk(call))):
+            return call
+    raise ConfigError(f"{key} must be package.module:name or package.module:name(key=value, ...), not {text!r}")
+
+
+def _tree(source: str) -> ast.expr | None:
+    try:
+        return ast.parse(source, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
 
 
 def _allowed(node: ast.AST) -> bool:
@@ -123,16 +173,6 @@ def _value(node: Any) -> Any:
     return _COLLECTIONS[type(node)](map(_value, node.elts))
 
 
-def _uses(node: Any, with_text: bool) -> Iterator[Use]:
-    if _called(node) in ("make", "partial"):
-        with_text = bool(list(_texts(node)))
-    if _called(node) in ("named", "make"):
-        yield Use(node.args[0].value, with_text)
-    for index, child in enumerate(ast.iter_child_nodes(node)):
-        # The children of a call are its name and then its arguments, of which a partial's first is its function.
-        yield from _uses(child, with_text and _called(node) == "partial" and index == 1)
-
-
 def _texts(node: Any) -> Iterator[str]:
     if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
         yield node.value if isinstance(node.value, str) else node.value.decode("latin-1")
@@ -169,7 +209,7 @@ def _dtype(name: str) -> Any:
     return dtype
 
 
-def _array(contents: Any, dtype: str, shape: tuple[int, ...] | None = None) -> Any:
+def array(contents: Any, dtype: str, shape: tuple[int, ...] | None = None) -> Any:
     """Makes an array from nested lists or, if `shape` is given, from little-endian bytes in base 64."""
     import numpy as np
 
@@ -178,10 +218,10 @@ def _array(contents: Any, dtype: str, shape: tuple[int, ...] | None = None) -> A
     return np.frombuffer(base64.b64decode(contents), _dtype(dtype).newbyteorder("<")).reshape(shape).astype(dtype)
 
 
-def _jax_array(*arguments: Any) -> Any:
+def jax_array(*arguments: Any) -> Any:
     import jax.numpy as jnp
 
-    return jnp.asarray(_array(*arguments))
+    return jnp.asarray(array(*arguments))
 
 
 def _unstored(what: str) -> Any:
@@ -192,8 +232,8 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "named": _named,
     "make": _make,
     "partial": functools.partial,
-    "array": _array,
-    "jax_array": _jax_array,
+    "array": array,
+    "jax_array": jax_array,
     "number": lambda value, dtype: _dtype(dtype).type(value),
     "dtype": _dtype,
     "path": Path,

@@ -1,18 +1,23 @@
 """Declares settings as dataclass fields, and turns what users type into checked values for them."""
 
+import collections.abc
 import contextlib
 import dataclasses
 import decimal
+import enum
 import functools
-import numbers
+import os
+import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 
-from jaxrl.config import yaml_text
+from jaxrl.config import expressions, yaml_text
 from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.config.registry import already_imported
 
 T = TypeVar("T")
 
@@ -20,7 +25,7 @@ T = TypeVar("T")
 _once_per_class: Callable[[Callable[[type], Mapping[str, T]]], Callable[[type], Mapping[str, T]]] = functools.cache
 _FLOAT32_MAX = 3.4e38
 _INT32_MAX = 2**31 - 1
-_LISTS: dict[Any, type] = {tuple[int, ...]: int, tuple[float, ...]: float, tuple[str, ...]: str}
+_LISTS = (tuple[int, ...], tuple[float, ...], tuple[str, ...])
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -35,7 +40,7 @@ class Rule:
     choices: tuple[str, ...] = ()
     zero: str = ""  # A count takes this word, such as `auto`, in place of a number, and holds it as 0.
     optional: bool = False  # The number may be None, which text gives as `none`.
-    code: bool = False  # The setting takes an object, or text that `references` reads. Empty text stands for none.
+    code: bool = False  # The setting takes an object, or text that `expressions` loads. Empty text stands for none.
     or_else: Callable[[Any], Any] | None = None  # It reads an object that may stand for the number, or returns None.
 
 
@@ -68,26 +73,64 @@ class Setting:
     kind: Any
     default: Any = None
     rule: Rule = Rule()
+    is_free: bool = False
+    """A free field may have any annotation. It also takes `none`, `py(...)`, and any Python object as it is."""
 
     def parse(self, key: str, value: Any) -> Any:
         """Returns `value`, which may be text, as this setting's type. `key` names it in errors."""
-        if self.rule.optional and str(value).lower() in ("none", "null"):
+        if isinstance(value, expressions.Exact):
+            return value.value if self.is_free else self.parse(key, value.value)
+        if self.is_free and expressions.is_expression(value):
+            return expressions.evaluate(key, value)
+        if self.is_free and type(value) not in (str, list, int, float):
+            return value
+        is_none = value is None or (isinstance(value, str) and value.lower() in ("none", "null"))
+        if is_none and (self.rule.optional or (self.is_free and self.kind is not str)):
             return None
         if self.rule.code:
-            return "" if value is None or (isinstance(value, str) and value.lower() in ("none", "null")) else value
+            return "" if is_none else value
         if self.rule.or_else and (other := self.rule.or_else(value)) is not None:
             return other
-        if self.kind == tuple[str, ...]:
-            return tuple(str(item).strip("'\"") for item in _items(key, value))
-        if self.kind in _LISTS:
-            return tuple(self._number(key, item, _LISTS[self.kind]) for item in _items(key, value))
+        if self.rule.zero and (str(value).lower() == self.rule.zero or value == 0):
+            return 0
+        return self._as_annotated(key, value)
+
+    def _as_annotated(self, key: str, value: Any) -> Any:
+        origin, arguments = typing.get_origin(self.kind) or self.kind, typing.get_args(self.kind)
+        if origin in (bool, int, float, str):
+            return self._scalar(key, value)
+        if origin in (tuple, list, collections.abc.Sequence):
+            return self._sequence(key, value, origin, arguments)
+        if origin in (typing.Union, types.UnionType):
+            others = [one for one in arguments if one is not type(None)]
+            return dataclasses.replace(self, kind=others[0] if len(others) == 1 else Any).parse(key, value)
+        if origin is typing.Literal:
+            return _choice(key, {str(one): one for one in arguments}, value)
+        if isinstance(origin, enum.EnumType):
+            return _choice(key, origin.__members__, value)
+        if origin in (Path, os.PathLike):
+            return Path(str(value))
+        if not isinstance(origin, type) or origin in (Any, object):
+            return expressions.frozen(literal(value))
+        if origin in (already_imported("jax:Array"), already_imported("numpy:ndarray")):
+            return _array(key, value, for_jax=origin is already_imported("jax:Array"))
+        raise ConfigError(f"{key} takes an object, not {value!r}: give it from Python, or write py(...)")
+
+    def _sequence(self, key: str, value: Any, origin: Any, kinds: tuple[Any, ...]) -> Any:
+        items = _items(key, value)
+        if origin is not tuple or not kinds or kinds[-1] is ...:
+            kinds = (kinds[0] if kinds else Any,) * len(items)
+        if len(kinds) != len(items):
+            raise ConfigError(f"{key} takes {len(kinds)} values, not {len(items)}")
+        parsed = [dataclasses.replace(self, kind=kind).parse(key, one) for kind, one in zip(kinds, items, strict=True)]
+        return parsed if origin is list else tuple(parsed)
+
+    def _scalar(self, key: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             raise ConfigError(
                 f"{key} takes one value, not the list {list(value)!r}: for a sweep, write {','.join(map(str, value))}"
                 " without brackets, or put the list under `sweep`"
             )
-        if self.rule.zero and (str(value).lower() == self.rule.zero or value == 0):
-            return 0
         if self.kind is bool:
             if str(value).lower() not in _BOOLEANS:
                 raise unknown(f"{key} value", str(value), ["true", "false"])
@@ -122,16 +165,29 @@ class Setting:
 
 
 def _items(key: str, value: Any) -> list[Any]:
+    """Returns the items of a list, an array, or text in brackets. A lone value is a list of one."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return list(value)
-    if isinstance(value, numbers.Number):
-        return [value]
-    text = str(value)
-    if text[:1] + text[-1:] in ("[]", "()"):
-        return text[1:-1].replace(",", " ").split()
-    if "," in text or not text:
+    if (items := _bracketed(str(value))) is not None:
+        return items
+    if "," in str(value) or not str(value):
         raise ConfigError(f"{key} must be a list in brackets such as [64,64], not {value!r}")
-    return [text]
+    return [value]
+
+
+def _choice(key: str, choices: Mapping[str, Any], value: Any) -> Any:
+    if str(value) not in choices:
+        raise unknown(f"{key} value", str(value), choices)
+    return choices[str(value)]
+
+
+def _array(key: str, value: Any, for_jax: bool) -> Any:
+    numbers = literal(value)
+    try:
+        return expressions.jax_array(numbers, "float32") if for_jax else expressions.array(numbers, "float64")
+    except (OverflowError, TypeError, ValueError):
+        raise ConfigError(f"{key} must be an array of numbers such as [[1,2],[3,4]], not {value!r}") from None
 
 
 @_once_per_class
@@ -152,11 +208,11 @@ def settings_of(cls: type) -> Mapping[str, Setting]:
 
 
 @_once_per_class
-def free_fields_of(cls: type) -> Mapping[str, Any]:
-    """Returns the annotation of each other field that a user can give. `configurable.free_fields` parses those."""
+def free_fields_of(cls: type) -> Mapping[str, Setting]:
+    """Returns each other field that a user can give, such as one annotated `float | None` or `jax.Array`."""
     kinds, declared = typing.get_type_hints(cls), settings_of(cls)
     fields = [field for field in dataclasses.fields(cls) if field.init and "internal" not in field.metadata]
-    return {field.name: kinds[field.name] for field in fields if field.name not in declared}
+    return {field.name: Setting(kinds[field.name], is_free=True) for field in fields if field.name not in declared}
 
 
 def parse_all(prefix: str, cls: type, values: Mapping[str, Any], also: Iterable[str] = ()) -> dict[str, Any]:
@@ -174,28 +230,24 @@ def literal(value: Any) -> Any:
         return [literal(item) for item in value]
     if not isinstance(value, str):
         return value
-    if value[:1] + value[-1:] in ("[]", "()"):
-        with contextlib.suppress(yaml.YAMLError):
-            return _bracketed(value)
-    return _scalar(value)
-
-
-def frozen(value: Any) -> Any:
-    """Returns the value with its lists turned into tuples, so that it can be hashed."""
-    return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-
-def _bracketed(text: str) -> Any:
-    """Reads a list. It refuses YAML aliases, because a config file's limits cannot count those inside a string."""
-    try:
-        items = yaml_text.load(f"[{text[1:-1]}]", aliases=False).contents
-    except ConfigError as error:
-        raise ConfigError(f"cannot read the list {text[:40]!r}: {error}") from None
-    return literal(items)
-
-
-def _scalar(text: str) -> Any:
+    if (items := _bracketed(value)) is not None:
+        return literal(items)
     for kind in (int, float):
         with contextlib.suppress(ValueError):
-            return kind({".inf": "inf", "-.inf": "-inf", ".nan": "nan"}.get(text, text))
-    return {"true": True, "false": False, "none": None, "null": None}.get(text.lower(), text)
+            return kind({".inf": "inf", "-.inf": "-inf", ".nan": "nan"}.get(value, value))
+    return {"true": True, "false": False, "none": None, "null": None}.get(value.lower(), value)
+
+
+def _bracketed(text: str) -> list[Any] | None:
+    """Reads a list in square or round brackets, or returns None for other text.
+
+    It refuses YAML aliases, because a config file's limits cannot count those inside a string.
+    """
+    if text[:1] + text[-1:] not in ("[]", "()"):
+        return None
+    try:
+        return list(yaml_text.load(f"[{text[1:-1]}]", aliases=False).contents)
+    except yaml.YAMLError:
+        return None
+    except ConfigError as error:
+        raise ConfigError(f"cannot read the list {text[:40]!r}: {error}") from None

@@ -1,5 +1,9 @@
-"""Writes the value of a setting so that reading it back gives the same value, or marks it as not stored."""
+"""Writes the value of a setting as plain YAML, or as the text that `expressions` reads.
 
+What is written is read back, and counts only if that gives the same value. Any other value is marked as not stored.
+"""
+
+import abc
 import base64
 import contextlib
 import dataclasses
@@ -12,10 +16,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.config import expressions, limits, references, sweeps
+from jaxrl.config import expressions, limits, sweeps
 from jaxrl.config.equality import same
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
+from jaxrl.config.registry import UNSTORED, already_imported
 
 MAX_ARRAY_BYTES = 2**19
 MAX_CHARACTERS = 1_500_000
@@ -23,6 +28,14 @@ MAX_CHARACTERS = 1_500_000
 _MOST_LISTED = 256
 """An array or a list with more items than this is not written one item to a line."""
 _BRACKETS = {ord(bracket): f"\\x{ord(bracket):02x}" for bracket in "[](){}"}
+
+
+class HasText(abc.ABC):
+    """The base of an object that knows the text by which a run stores it."""
+
+    @property
+    @abc.abstractmethod
+    def text(self) -> str: ...
 
 
 class _Unspellable(Exception):
@@ -54,24 +67,50 @@ def expression(value: Any) -> str:
         text = f"py({_source(value, 1)})"
     except _Unspellable as error:
         return expressions.unstored(str(error))
-    with contextlib.suppress(Exception):  # A user's class may raise anything when it is made again.
+    try:
         limits.check_value("", text)
         if same(expressions.evaluate("", text), value):
             return text
+    except Exception:  # A user's class may raise anything when it is made again.
+        return expressions.unstored(_description(value))
     return expressions.unstored(_description(value))
+
+
+def reference(given: Any) -> str:
+    """Returns a function, a class, a partial or a dataclass instance, such as a flax module, as `module:name(...)`."""
+    if isinstance(given, str):
+        return given
+    named, keywords, is_incomplete = given, {}, False
+    if isinstance(given, functools.partial):
+        named, keywords, is_incomplete = given.func, given.keywords, bool(given.args)
+    elif dataclasses.is_dataclass(given) and not isinstance(given, type):
+        fields = [field for field in dataclasses.fields(given) if field.name not in ("parent", "name")]
+        named = type(given)
+        keywords = {one.name: value for one in fields if (value := getattr(given, one.name)) is not one.default}
+    if not hasattr(named, "__qualname__"):
+        named, is_incomplete = type(named), True
+    if not (path := _path_of(named)):
+        path = f"{named.__module__}:{named.__qualname__}"
+        if not (is_incomplete or "<" in path or isinstance(named, type)):
+            path += UNSTORED  # The name is that of another function, which this one wraps or is bound from.
+    arguments = ["..."] if is_incomplete else []
+    for name, value in keywords.items():
+        text = expression(value)
+        arguments.append(f"{name}={'...' if expressions.is_unstored(text) else text.removeprefix('py(')[:-1]}")
+    return f"{path}({', '.join(arguments)})" if arguments else path
 
 
 def is_data(value: Any) -> bool:
     """Returns whether the value can be stored, and names no code."""
     text = expression(value)
-    return not expressions.is_unstored(text) and not expressions.uses("", text)
+    return not expressions.is_unstored(text) and not expressions.paths("", text)
 
 
 def plain(value: Any) -> Any:
     """Returns the value as JSON can hold it, to label a member of a sweep. Tuples and arrays become lists."""
-    if isinstance(value, references.Spelt):
+    if isinstance(value, HasText):
         return value.text
-    if expressions.is_expression(value) and not expressions.is_unstored(value) and not expressions.uses("", value):
+    if expressions.is_expression(value) and not expressions.is_unstored(value) and not expressions.paths("", value):
         value = expressions.evaluate("a swept setting", value)
     if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
@@ -148,13 +187,24 @@ def _source(value: Any, depth: int) -> str:
         return call("dtype", value.name)
     if kind is functools.partial:
         return call("partial", value.func, *value.args, fields=value.keywords)
-    if isinstance(value, enum.Enum) and (path := references.path_of(kind)):
+    if isinstance(value, enum.Enum) and (path := _path_of(kind)):
         return call("named", f"{path}.{value.name}")
-    if path := references.path_of(value):
+    if path := _path_of(value):
         return call("named", path)
-    if (fields := _fields(value)) is not None and (path := references.path_of(kind)):
+    if (fields := _fields(value)) is not None and (path := _path_of(kind)):
         return call("make", path, fields=fields)
     raise _Unspellable(_description(value))
+
+
+def _path_of(named: Any) -> str | None:
+    """Returns the path that imports this very function or class, by way of a public module if there is one."""
+    module = getattr(named, "__module__", None) or type(named).__module__
+    name = getattr(named, "__qualname__", None) or getattr(named, "__name__", None)
+    if not (isinstance(module, str) and isinstance(name, str)):
+        return None
+    public = [part for part in module.split(".") if not part.startswith("_")]
+    homes = [*(".".join(public[: end + 1]) for end in range(len(public))), module]
+    return next((f"{home}:{name}" for home in homes if already_imported(f"{home}:{name}") is named), None)
 
 
 def _array_call(array: Any) -> tuple[Any, ...]:

@@ -9,11 +9,11 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
-from jaxrl.config import equality, options, references, spelling
+from jaxrl.config import equality, options, spelling
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.expressions import Exact
 from jaxrl.config.fields import free_fields_of, settings_of
-from jaxrl.configurable import free_fields, subclasses
+from jaxrl.configurable import subclasses
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -101,12 +101,12 @@ def stored_settings(instance: Configurable) -> dict[str, Any]:
     """Returns the fields as the plain data from which `build` makes the instance again."""
     declared, free = settings_of(type(instance)), free_fields_of(type(instance))
     found = {
-        name: references.spell(value) if declared[name].rule.code else spelling.plain(value)
+        name: spelling.reference(value) if declared[name].rule.code else spelling.plain(value)
         for name, value in settings(instance).items()
         if declared[name].kind is not str
     }
     others = {name: value for name, value in spelling.fields_to_store(instance).items() if name in free}
-    found |= spelling.stored(others, lambda name, text: free_fields.parse(name, free[name], text))
+    found |= spelling.stored(others, lambda name, text: free[name].parse(name, text))
     return options.escaped(settings(instance) | found, ["name"])
 
 
@@ -141,12 +141,10 @@ def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[st
 
 
 def _parsed(prefix: str, cls: type, name: str, value: Any, also: Iterable[str]) -> Any:
-    declared, free = settings_of(cls), free_fields_of(cls)
-    if name in declared:
-        return declared[name].parse(prefix + name, value.value if isinstance(value, Exact) else value)
-    if name not in free:
-        raise unknown("setting", prefix + name, [*(prefix + known for known in (*declared, *free)), *also])
-    return free_fields.parse(prefix + name, free[name], value)
+    table = {**settings_of(cls), **free_fields_of(cls)}
+    if name not in table:
+        raise unknown("setting", prefix + name, [*(prefix + known for known in table), *also])
+    return table[name].parse(prefix + name, value)
 
 
 def _noting_keywords(init: Callable[..., None]) -> Any:

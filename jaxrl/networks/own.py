@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from jaxrl.config import references
+from jaxrl.config import expressions, spelling
 from jaxrl.config.errors import ConfigError
 from jaxrl.networks.managed import ManagedNetwork, unwrapped
 from jaxrl.networks.recurrent import memory_size
@@ -15,12 +15,12 @@ from jaxrl.networks.recurrent import memory_size
 
 def resolve(given: Any, key: str = "algo.network") -> nn.Module:
     """Returns the network that the setting `key` names: a flax module, its class, or the import path of its class."""
-    found, keywords = references.load(key, given) if isinstance(given, str) else (unwrapped(given), {})
+    found, keywords = expressions.load(key, given) if isinstance(given, str) else (unwrapped(given), {})
     if isinstance(found, type) and issubclass(found, nn.Module):
         try:
             return found(**keywords)
         except TypeError as error:
-            raise ConfigError(f"cannot make {key}={references.spell(given)}: {error}") from None
+            raise ConfigError(f"cannot make {key}={spelling.reference(given)}: {error}") from None
     if isinstance(given, str) or not isinstance(found, nn.Module):
         raise ConfigError(f"{key} takes a flax.linen.Module or the path of its class, not {given!r}")
     return found

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxrl.algorithms.parts.normalizers import Moments
 from jaxrl.algorithms.parts.outliers import Fence
 from jaxrl.algorithms.policy import Policy
-from jaxrl.config import references
+from jaxrl.config import spelling
 from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout, Part
 from jaxrl.networks.actor_critic import ActorCritic
@@ -30,7 +30,7 @@ _STATISTICS = ("mean", "var", "batches")
 
 def describe(policy: Policy) -> dict[str, Any]:
     module = unwrapped(policy.network)
-    network: dict[str, Any] = {"kind": "custom", "name": references.spell(module)}
+    network: dict[str, Any] = {"kind": "custom", "name": spelling.reference(module)}
     for kind, cls in _NETWORKS.items():
         if type(module) is cls:
             names = [field.name for field in dataclasses.fields(cls) if field.name not in ("parent", "name")]

@@ -8,7 +8,6 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.config import limits, sources, spelling, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal, settings_of
-from jaxrl.config.references import spell
 from jaxrl.config.request import Request
 from jaxrl.config.settings import Trust, WrapperSettings, trusted_packages
 from jaxrl.networks import own
@@ -116,7 +115,9 @@ class StoredRun:
                 raise ConfigError(f"{self.folder} has a network of its own: {fix}. {error}") from None
         policy = policy.replace(network=own.resolve(network))
         if not policy.fits_network():
-            raise ConfigError(f"the weights in {self.folder} do not fit {spell(policy.network)}: give the run's own")
+            raise ConfigError(
+                f"the weights in {self.folder} do not fit {spelling.reference(policy.network)}: give the run's own"
+            )
         return policy.with_network(policy.network)
 
     def checkpoint_folder(self, member: int) -> CheckpointFolder:

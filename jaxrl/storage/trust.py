@@ -1,40 +1,51 @@
 """Keeps a run folder from choosing the code that opening it runs.
 
 A folder names code by import path, and gives it arguments. Unchecked, one from a stranger could name a file inside
-itself, or `os:system`. `check` is given a member's final settings just before they are turned into objects, so it does
-not matter which file or section a setting came from. What the user gives again on opening the run is not checked.
-Each `_objection` function returns the words that say why something is refused, or None if it is allowed.
+itself, or `os:system`. The rule goes by where the code is:
+
+- Code inside the run's folder is always refused.
+- The user's own modules, which are those outside site-packages and Python's library, are allowed.
+- An installed package may be imported, but a function or class of it is allowed only if `_is_listed`, or if the user
+  gives `trust=PACKAGE`. jaxrl counts as installed. Python's library is not even imported without `trust`.
+
+`check` is given a member's final settings just before they are turned into objects, so it does not matter which file or
+section a setting came from. What the user gives again on opening the run is not checked.
 """
 
+import contextlib
+import dataclasses
 import enum
 import functools
-import inspect
 import os
 import re
-import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import flax.linen as nn
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.algorithms.base import Algorithm
-from jaxrl.algorithms.schedules import text as schedule_text
-from jaxrl.config import expressions, paths, references, sweeps
+from jaxrl.config import expressions, paths, spelling, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import check_importable, import_module, import_name, split_adapter
 from jaxrl.config.request import Request
 from jaxrl.envs.base import Env
-from jaxrl.upgrades.settings import ACTUATORS
 
-_NUMERICAL = ("jax", "jaxlib", "flax", "optax", "math")
-"""The packages whose functions a setting may hold."""
+_LISTED_MODULES = (
+    *("optax", "flax.linen", "math"),
+    *("jax.numpy", "jax.scipy", "jax.nn", "jax.lax", "jax.ops", "jax.random", "jax.image"),
+)
+_LISTED_CLASSES = (Env, Algorithm, nn.Module, gymnasium.Env, gymnasium.Space, enum.Enum, np.generic)
+_OPENS_FILES = ("load", "save", "savez", "fromfile")
+"""These are all such functions of `jax.numpy`."""
+_CODE_KEYS = ("algo.network", "algo.critic", "algo.optimizer")
 _CODE_FILES = (".py", ".pyc", ".so", ".dll", ".dylib", ".sh", ".pkl", ".pickle", ".joblib", ".pt", ".pth")
 
 
@@ -46,153 +57,168 @@ def check(request: Request, keys: Iterable[str] | None = None) -> None:
     """Checks the settings that came from a run: all that belong to the env and the algorithm, or only `keys`."""
     for origin in request.origins:
         stored = {key: value for key, value in request.values.items() if key not in origin.given}
-        options = {key: value for key, value in stored.items() if key.startswith("env.") and key != ACTUATORS}
+        ids = sweeps.each(stored["env.id"]) if "env.id" in stored else ()
+        is_registered = all(str(one) in gymnasium.registry for one in ids)
         for key in sorted(stored.keys() if keys is None else stored.keys() & keys):
             if key.partition(".")[0] in ("env", "algo"):
                 for value in sweeps.each(stored[key]):
-                    check_setting(key, value, origin.path, options)
+                    _Setting(key, value, origin.path, request.trust, key == "env" and is_registered).check()
 
 
-def check_setting(
-    key: str, value: Any, run: Path, options: Mapping[str, Any] | None = None, *, trusted: frozenset[str] = frozenset()
-) -> None:
-    """Checks one stored value. `options` are the stored `env.KEY` settings, which an env's function is called with."""
-    value = value.text if isinstance(value, references.Spelt) else value
-    if key == "algo.lr" and schedule_text.names_code(value):
-        cause = next(filter(None, (_schedule_objection(text, run) for text in schedule_text.within(value))), None)
-    elif key in ("env", "algo"):
-        cause = _name_objection(key, value, run, options or {})
-    elif key in ("algo.network", "algo.critic", "algo.optimizer") and isinstance(value, str):
-        cause = _part_objection(key, value, run) if value.lower() not in ("", "none", "null") else None
-    else:
-        cause = next(filter(None, _value_objections(key, value, run)), None)
-    if cause:
-        typed = sweeps.typed(value)
-        raise Untrusted(
-            f"{str(run)!r} names {key}={typed}, {cause}. Opening a run never runs code that it brings:"
-            f" if you trust this one, give {paths.word(key, typed)} yourself"
+def check_setting(key: str, value: Any, run: Path, *, trusted: frozenset[str]) -> None:
+    """Checks one stored value."""
+    _Setting(key, value, run, trusted).check()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Setting:
+    """One stored setting. Each method raises Untrusted if the part of it that it is given breaks the rule."""
+
+    key: str
+    value: Any
+    run: Path
+    trusted: frozenset[str]
+    allows_gymnasium_make: bool = False
+    """With a registered ID, `gymnasium.make` can do no more than `env=gymnasium/ID` does."""
+
+    def check(self) -> None:
+        value = self.value.text if isinstance(self.value, spelling.HasText) else self.value
+        if self.key in ("env", "algo"):
+            adapter, path = split_adapter(value)
+            if ":" in path and adapter:
+                self._module(path.rpartition(":")[0])
+            elif ":" in path:
+                self._path(path, f"{self.key} {value!r}")
+        elif self.key in _CODE_KEYS and isinstance(value, str) and value.lower() not in ("", "none", "null"):
+            self._code(value)
+        else:
+            self._data(value)
+
+    def _data(self, value: Any) -> None:
+        if isinstance(value, list | tuple | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._data(item)
+        elif expressions.is_expression(value):
+            self._code(value)
+        elif isinstance(value, str) and isinstance(items := literal(value), list):
+            self._data(items)
+        elif isinstance(value, str):
+            self._text(value)
+
+    def _code(self, text: str) -> None:
+        """Checks an expression or a reference."""
+        for path in expressions.paths(self.key, text):
+            self._path(path, f"{self.key} {path!r}")
+        for inner in expressions.texts(self.key, text):
+            self._text(inner)
+
+    def _text(self, text: str) -> None:
+        """Checks text, since what is given it may import or load what it names, as `gymnasium.make` does."""
+        if self.key == "algo.lr" and expressions.is_reference(text):
+            return self._code(text)
+        if text.lower().endswith(_CODE_FILES) and _is_inside(os.path.expanduser(text), self.run):  # noqa: PTH111
+            self._refuse_as_inside("is code")
+        if not (named := re.fullmatch(r"(?:gymnasium/)?([^\W\d][\w.]*)(:[^\W\d][\w./-]*)?(\(.*)?", text, re.S)):
+            return None
+        module, name, arguments = named.groups()
+        if any(_is_inside(file, self.run) for file in _files(module)):
+            self._refuse_as_inside("names a module")
+        parent, _, function = module.rpartition(".")
+        if not name and _is_pythons(parent) and callable(getattr(sys.modules.get(parent), function, None)):
+            self._module(parent)
+        if name and (_is_pythons(module) or any(map(_is_in_site_packages, _files(module)))):
+            with _unless_it_names_nothing():
+                self._path(module + name, text)
+        if name and arguments:
+            with _unless_it_names_nothing():
+                self._code(text)
+        return None
+
+    def _path(self, path: str, wanted: str) -> None:
+        """Checks `package.module:name`. What cannot be called is only data."""
+        check_importable(path, wanted)
+        self._module(module := path.rpartition(":")[0])
+        found = import_name(path, wanted)
+        while isinstance(found, functools.partial):
+            found = found.func
+        home = _home(found)
+        if not callable(found) or _is_users(home) or _is_listed(found):
+            return
+        if not (found is gymnasium.make and self.allows_gymnasium_make):
+            # Python's library defines much in modules that nobody types, such as `posix` for `os`.
+            package = (module if _is_pythons(home) and _is_pythons(module) else home).partition(".")[0]
+            self._require(package, f"which calls a function of the installed package {package}")
+
+    def _module(self, module: str) -> None:
+        """Checks where a module is, since importing runs it. It then imports it, never from the run's folder."""
+        if any(_is_inside(file, self.run) for file in _files(module)):
+            self._refuse_as_inside("is")
+        if (_is_pythons(module) and module != "math") or module.endswith(".__main__"):
+            what = "code of Python's own" if _is_pythons(module) else "a package's main program"
+            self._require(module.partition(".")[0], f"which is {what}")
+        import_module(module, repr(module), also_here=not _is_inside(Path.cwd(), self.run))
+
+    def _require(self, package: str, cause: str) -> None:
+        if package not in self.trusted:
+            word = f"trust={','.join(sorted({*self.trusted, package}))}"
+            self._refuse(f"{cause}. Opening a run calls only what you allow: if you trust this one, give {word}")
+
+    def _refuse_as_inside(self, verb: str) -> NoReturn:
+        self._refuse(
+            f"which {verb} inside the run's own folder. Opening a run never runs code that it brings:"
+            f" if you trust this one, give {paths.word(self.key, sweeps.typed(self.value))} yourself"
         )
 
-
-def _name_objection(kind: str, name: str, run: Path, options: Mapping[str, Any]) -> str | None:
-    adapter, path = split_adapter(name)
-    if ":" not in path:
-        return None
-    check_importable(path, f"{kind} {name!r}")
-    what = "env" if kind == "env" else "algorithm"
-    if cause := _import_objection(path.rpartition(":")[0], run, what):
-        return cause
-    if adapter:
-        return None
-    found = import_name(path, f"{kind} {name!r}")
-    if kind == "algo":
-        return None if _is_class(found, Algorithm) else "which is no algorithm"
-    if isinstance(found, Env) or _is_class(found, Env | gymnasium.Env):
-        return None
-    if found is gymnasium.make and str(options.get("env.id")) in gymnasium.registry:
-        return None  # It can do no more than gymnasium/ID does.
-    with_text = any(_has_text(key, value) for key, value in options.items())
-    return _call_objection(found, with_text, what, ("gymnasium", "jaxrl"))
+    def _refuse(self, reason: str) -> NoReturn:
+        raise Untrusted(f"{str(self.run)!r} names {self.key}={sweeps.typed(self.value)}, {reason}")
 
 
-def _part_objection(key: str, text: str, run: Path) -> str | None:
-    """Checks a network or an optimiser. Only a network's import matters, since only a flax module is ever called."""
-    path, keywords = references.split(key, text)
-    if key != "algo.optimizer":
-        return _import_objection(path.rpartition(":")[0], run, f"network: {key} takes a flax.linen.Module")
-    if cause := _import_objection(path.rpartition(":")[0], run, "optimiser"):
-        return cause
-    found = references.load(key, text)[0]
-    if _package(found) == "optax":
-        return None
-    return _call_objection(found, _has_text(key, list(keywords.values())), "optimiser", ("optax",))
+@contextlib.contextmanager
+def _unless_it_names_nothing() -> Iterator[None]:
+    """Lets text pass that only looks like a reference, such as `ale_py:ALE/Pong-v5`."""
+    try:
+        yield
+    except Untrusted:
+        raise
+    except ConfigError:
+        pass
 
 
-def _schedule_objection(text: str, run: Path) -> str | None:
-    """Checks a function that will be called for a learning rate. Of optax's, only those that make schedules may be."""
-    path, keywords = references.split("algo.lr", text)
-    if cause := _import_objection(path.rpartition(":")[0], run, "schedule"):
-        return cause
-    found = references.load("algo.lr", text)[0]
-    if _package(found) == "optax":
-        return None if schedule_text.is_from_optax(found) else "which is no schedule"
-    return _call_objection(found, _has_text("algo.lr", list(keywords.values())), "optax schedule", ("optax",))
+def _is_listed(found: Any) -> bool:
+    """Returns whether an installed function or class is on our list. None of those reaches beyond its arguments."""
+    home, name = _home(found).replace("._src", ""), getattr(found, "__name__", "")
+    if isinstance(found, np.ufunc) or (isinstance(found, type) and issubclass(found, _LISTED_CLASSES)):
+        return True
+    if home.partition(".")[0] == "jaxrl":  # Our records hold data, such as a policy, or a task's terrain.
+        return isinstance(found, type) and expressions.is_record(found)
+    if home == "numpy" and hasattr(jnp, name):
+        home = "jax.numpy"
+    return name not in _OPENS_FILES and any(f"{home}.".startswith(f"{listed}.") for listed in _LISTED_MODULES)
 
 
-def _value_objections(key: str, value: Any, run: Path) -> Iterator[str | None]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _value_objections(key, item, run)
-    elif expressions.is_expression(value):
-        yield from (_text_objection(text, run) for text in expressions.texts(key, value))
-        yield from (_use_objection(use, run) for use in expressions.uses(key, value))
-    elif isinstance(value, str):
-        read = literal(value)
-        yield from _value_objections(key, read, run) if isinstance(read, list) else [_text_objection(value, run)]
+def _home(found: Any) -> str:
+    """Returns the name of the module that defines a function, a class, or an object's class."""
+    return str(getattr(found, "__module__", None) or type(found).__module__)
 
 
-def _use_objection(use: expressions.Use, run: Path) -> str | None:
-    """Checks a class that a setting is made from, or a function that the setting holds for the env to call."""
-    module, what = use.path.rpartition(":")[0], "part of an env or an algorithm"
-    if module != "math" and (cause := _import_objection(module, run, what)):
-        return cause
-    found = import_name(use.path, repr(use.path))
-    if isinstance(found, Env | np.ufunc | enum.Enum) or _is_class(found, np.generic):
-        return None
-    if _is_class(found, Env | Algorithm | nn.Module | gymnasium.Env | gymnasium.Space):
-        return None
-    if _package(found) in _NUMERICAL and not use.with_text and getattr(found, "__name__", "") != "load":
-        return None
-    return _call_objection(found, use.with_text, what, ("gymnasium", "jaxrl"))
+def _is_users(module: str) -> bool:
+    """Returns whether an imported module is the user's own. In a notebook, `__main__` has no file."""
+    if _is_pythons(module) or module.partition(".")[0] == "jaxrl":
+        return False
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return module == "__main__" or (file is not None and not _is_in_site_packages(file))
 
 
-def _text_objection(text: str, run: Path) -> str | None:
-    """Checks plain text, since an env may import or load what it names, as `gymnasium.make` does with `module:ID`."""
-    if text.lower().endswith(_CODE_FILES) and _is_inside(os.path.expanduser(text), run):  # noqa: PTH111
-        return "which is code inside the run's own folder"
-    if not (named := re.fullmatch(r"(?:gymnasium/)?([^\W\d][\w.]*)(:[^\W\d][\w./-]*)?", text)):
-        return None
-    if any(_is_inside(file, run) for file in _files(named[1])):
-        return "which names a module inside the run's own folder"
-    module, _, function = named[1].rpartition(".")
-    is_code = named[2] or callable(getattr(sys.modules.get(module), function, None))
-    return "which names code of Python's own" if is_code and _is_pythons(named[1]) else None
+def _is_in_site_packages(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
-def _import_objection(module: str, run: Path, what: str) -> str | None:
-    """Checks where a module is, since importing runs it. It then imports it, never from the run's folder."""
-    if any(_is_inside(file, run) for file in _files(module)):
-        return "which is inside the run's own folder"
-    if _is_pythons(module) or module.endswith(".__main__"):
-        return f"which is no {what}"
-    import_module(module, repr(module), also_here=not _is_inside(Path.cwd(), run))
-    return None
-
-
-def _call_objection(found: Any, with_text: bool, what: str, libraries: tuple[str, ...]) -> str | None:
-    """Checks a function that will be called. The user's own is allowed, and an installed one that uses `libraries`."""
-    while isinstance(found, functools.partial):
-        found = found.func
-    if _is_pythons(_package(found)) or _package(found) == "jaxrl":
-        return f"which is no {what}"
-    if not _is_installed(found):
-        return None
-    if with_text:  # Text could be a command, or the path of a pickle.
-        return "a function of an installed package, with text for it"
-    if _packages_used_by(found).isdisjoint(libraries):
-        return f"a function of an installed package that shows no sign of making an {what}"
-    return None
-
-
-def _packages_used_by(function: Any) -> set[str]:
-    """Returns the packages that the function imports, and those that the other names in its module come from."""
-    packages = set(getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ()))
-    for neighbour in getattr(inspect.getmodule(function), "__dict__", {}).values():
-        if inspect.ismodule(neighbour):
-            packages.add(neighbour.__name__.partition(".")[0])
-        elif inspect.isclass(neighbour) or inspect.isfunction(neighbour):
-            packages.update(map(_package, getattr(neighbour, "__mro__", [neighbour])))
-    return {name.partition(".")[0] for name in packages}
+def _is_pythons(module: str) -> bool:
+    """Returns whether a module is in the standard library, whose own list of names leaves out the package `test`."""
+    package = module.partition(".")[0]
+    if package == "test":
+        return any(Path(file).is_relative_to(sysconfig.get_path("stdlib")) for file in _files(package))
+    return package in sys.stdlib_module_names
 
 
 def _files(module: str) -> Iterator[str]:
@@ -213,37 +239,3 @@ def _is_inside(path: str | Path, run: Path) -> bool:
     place, folder = Path(path).absolute(), run.resolve()
     way = [step for step in (place, *place.parents) if ".." not in place.relative_to(step).parts]
     return any(Path(os.path.realpath(step)).is_relative_to(folder) for step in way)
-
-
-def _is_pythons(module: str) -> bool:
-    """Returns whether a module is in the standard library, whose own list of names leaves out the package `test`."""
-    package = module.partition(".")[0]
-    if package == "test":
-        return any(Path(file).is_relative_to(sysconfig.get_path("stdlib")) for file in _files(package))
-    return package in sys.stdlib_module_names
-
-
-def _is_installed(function: Any) -> bool:
-    module = inspect.getmodule(function)
-    if getattr(module, "__name__", None) == "__main__":  # In a notebook that module has no file.
-        return False
-    file = getattr(module, "__file__", None)
-    homes = (*map(sysconfig.get_path, ("purelib", "stdlib")), *site.getsitepackages(), site.getusersitepackages())
-    return file is None or any(Path(file).is_relative_to(home) for home in homes)
-
-
-def _is_class(found: Any, kind: Any) -> bool:
-    return isinstance(found, type) and issubclass(found, kind)
-
-
-def _package(found: Any) -> str:
-    return str(getattr(found, "__module__", None) or type(found).__module__).partition(".")[0]
-
-
-def _has_text(key: str, value: Any) -> bool:
-    if expressions.is_expression(value):
-        return bool(expressions.texts(key, value) or expressions.uses(key, value))
-    value = literal(list(value.values) if isinstance(value, sweeps.Sweep) else value)
-    if isinstance(value, list | tuple):
-        return any(_has_text(key, item) for item in value)
-    return isinstance(value, str | bytes | dict | set)

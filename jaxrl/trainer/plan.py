@@ -12,7 +12,7 @@ import jax
 from jaxrl import configurable
 from jaxrl.algorithms.base import Algorithm, Spec
 from jaxrl.algorithms.schedules.schedule import Schedule
-from jaxrl.config import equality, expressions, references, spelling
+from jaxrl.config import equality, expressions, spelling
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
@@ -58,7 +58,7 @@ class Member(NamedTuple):
         setting = settings_of(type(self.algo)).get(key.removeprefix("algo.")) if key.startswith("algo.") else None
         if isinstance(value, expressions.Exact):
             return value.value
-        return references.spell(value) if setting and setting.rule.code else value
+        return spelling.reference(value) if setting and setting.rule.code else value
 
 
 class Population:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.algorithms.schedules.schedule import Schedule
-from jaxrl.config import expressions, options, references, sources, spelling, sweeps
+from jaxrl.config import expressions, options, sources, spelling, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.merging import PINNED_BY
 from jaxrl.config.parsing import PINNED
@@ -69,7 +69,7 @@ def check_storable(plan: Plan) -> None:
     for key, value in [*values.items(), *listed]:
         texts = value if isinstance(value, tuple) else sweeps.each(value)
         is_path = key in ("env", "algo", "algo.lr", "algo.network", "algo.critic", "algo.optimizer")
-        if any(expressions.is_unstored(text) or (is_path and not references.is_whole(str(text))) for text in texts):
+        if any(expressions.is_unstored(text) or (is_path and not expressions.is_whole(str(text))) for text in texts):
             lost.append(key)
     if lost:
         warnings.warn(
@@ -113,7 +113,8 @@ def agree(key: str, before: Any, now: Any) -> bool:
     if isinstance(before, sweeps.Sweep) and isinstance(now, sweeps.Sweep) and len(before.values) == len(now.values):
         return all(agree(key, *pair) for pair in zip(before.values, now.values, strict=True))
     if key in ("env", "algo", "algo.optimizer") and isinstance(before, str) and isinstance(now, str):
-        return before.removesuffix(UNSTORED) in (now.removesuffix(UNSTORED), "functools:partial")
+        before, now = before.removesuffix(UNSTORED), now.removesuffix(UNSTORED)
+        return before in (now, "functools:partial") or may_describe(before, now)
     return bool(before == now) or may_describe(before, now)
 
 

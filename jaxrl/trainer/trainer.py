@@ -15,6 +15,7 @@ from jaxrl.config import options, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
+from jaxrl.config.settings import Trust
 from jaxrl.config.sweeps import LISTED, Sweep
 from jaxrl.envs import loading
 from jaxrl.envs.base import Env
@@ -43,6 +44,7 @@ class Trainer:
         config: A YAML file of settings, which the other arguments override.
         sweep: Settings, each with a list or an array of values, of which every combination is trained with every seed.
             Or a list with the settings of each combination. In both, `env` and `algo` may be objects.
+        trust: Installed packages whose functions a stored run may call, as one name or several.
         **settings: Any setting of the command line, such as `num_seeds`, `resume` or `**{"algo.lr": 1e-3}`.
 
     Raises:
@@ -56,12 +58,13 @@ class Trainer:
         *,
         config: str | os.PathLike[str] | None = None,
         sweep: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] | None = None,
+        trust: Trust = None,
         **settings: Any,
     ) -> None:
         (given_env, env_values), (given_algo, algo_values) = describe(ENVS, env), describe(ALGORITHMS, algo)
         flat_settings = sources.flatten(settings)
         sweep, listed = _with_names_for_objects(sweep, flat_settings)
-        request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep}, config)
+        request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep, "trust": trust}, config)
         unchosen = {*_unchosen("env", given_env), *_unchosen("algo", given_algo)} - set(flat_settings)
         request = dataclasses.replace(request, unchosen=frozenset(unchosen))
         resumed = None if request.get("resume") in ("", "auto") else destination(request, None)

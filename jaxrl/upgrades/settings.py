@@ -1,13 +1,14 @@
 """Upgrades the settings in a run's config.yaml and in a search's search.yaml, which are flat `{dotted.key: text}`."""
 
+import ast
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxrl.config import paths
+from jaxrl.config import expressions, paths
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
-from jaxrl.config.registry import ENVS
+from jaxrl.config.registry import ENVS, already_imported
 from jaxrl.upgrades import import_paths
 
 if TYPE_CHECKING:
@@ -86,12 +87,20 @@ def for_another_env(run: "Request") -> dict[str, str]:
 
 
 def may_describe(stored: Any, value: Any) -> bool:
-    """Returns whether `stored` may be what format 2 wrote for a value that is now stored as `py(...)`.
+    """Returns whether `stored` may be what an earlier format wrote for a value whose text is now `value`.
 
-    It wrote data such as a tuple plainly, and any other object as its description, which cannot be compared.
+    In place of `py(...)`, format 2 wrote data such as a tuple plainly, and any other object as its description, which
+    cannot be compared. Up to format 4, a reference could have a longer path, and had `...` for all but literals.
     """
-    from jaxrl.config import expressions, spelling  # These import NumPy, which reading a config file does without.
+    from jaxrl.config import spelling  # It imports NumPy, which reading a config file does without.
 
+    if expressions.is_reference(stored) and expressions.is_reference(value):
+        (path, before), (other, now) = expressions.split(stored), expressions.split(value)
+        is_one = path == other or already_imported(path) is already_imported(other) is not None
+        if not (is_one and before and now) or before.args or now.args:
+            return False
+        old, new = ({one.arg: ast.unparse(one.value) for one in call.keywords} for call in (before, now))
+        return old.keys() == new.keys() and all(old[name] in ("...", new[name]) for name in old)
     if stored is None or expressions.is_expression(stored) or not expressions.is_expression(value):
         return False
     return expressions.is_expression(data := spelling.plain(value)) or literal(data) == literal(stored)

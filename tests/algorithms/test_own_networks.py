@@ -12,7 +12,7 @@ import pytest
 from flax import struct
 
 import jaxrl
-from jaxrl.config import references
+from jaxrl.config import spelling
 from jaxrl.trainer.inheritance import Inheritance
 from tests.toys import Aim, Steady, assert_same, small_trainer
 
@@ -96,7 +96,7 @@ def test_a_run_cannot_choose_code_as_its_optimiser(run, tmp_path, monkeypatch, t
     ("text", "cause"),
     [
         ("inside:Net", "inside the run's own folder"),
-        ("builtins:print", "takes a flax.linen.Module"),
+        ("builtins:print", "give trust=builtins"),
         ("__main__:Net", r"network=YOURS.* from the script"),
         ("tests.algorithms.test_own_networks:Small(activation=...)", r"network=YOURS.* text cannot make again"),
     ],
@@ -117,11 +117,12 @@ def test_a_network_that_cannot_be_imported_is_asked_for(run, tmp_path, monkeypat
         (optax.adamw, "optax:adamw"),
         (functools.partial(optax.sgd, momentum=0.9, nesterov=True), "optax:sgd(momentum=0.9, nesterov=True)"),
         (Small(), "tests.algorithms.test_own_networks:Small"),
-        (Small(width=2, activation=nn.relu), "tests.algorithms.test_own_networks:Small(width=2, activation=...)"),
+        (Small(width=2, activation=nn.relu), f"{__name__}:Small(width=2, activation=named('jax.nn:relu'))"),
+        (Small(activation=lambda x: x), f"{__name__}:Small(activation=...)"),
     ],
 )
 def test_spelling(given, text):
-    assert references.spell(given) == text
+    assert spelling.reference(given) == text
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl import parts
 from jaxrl.algorithms.schedules.counting import metrics_of_schedule
-from jaxrl.config import references
+from jaxrl.config import expressions
 from jaxrl.storage.folder import config_text
 from jaxrl.storage.trust import Untrusted
 from jaxrl.trainer.stored_config import check_storable, document
@@ -69,7 +69,7 @@ STORABLE = [
 
 def test_each_schedule_is_stored_as_text_that_gives_the_same_rates():
     texts = [yaml.safe_load(yaml.dump(jaxrl.PPO(lr=schedule).lr.text)) for schedule in STORABLE]
-    assert all(map(references.is_whole, texts)), texts
+    assert all(map(expressions.is_whole, texts)), texts
 
     @jax.jit
     def rates(counts):
@@ -133,7 +133,6 @@ def test_a_resume_cannot_swap_a_schedule_for_a_number(run):
     "text",
     [
         "os:getcwd",
-        "optax:adam(learning_rate=1)",
         "numpy:load(file='weights.npy')",
         f"optax:join_schedules(schedules=['{COSINE}', 'os:getcwd'], boundaries=[3])",
     ],

@@ -180,7 +180,7 @@ def test_broken_files(tmp_path, saved, message):
         ("algo.hidden=" + "[" * 2000 + "]" * 2000, "algo.hidden is nested more than 32 deep"),
         ("env." + "a." * 2000 + "b=1", "nested more than 32 deep"),
         ("algo.optimizer=optax:sgd(momentum=" + "-" * 20_000 + "1)", "must be package.module:name"),
-        ("algo.optimizer=optax:sgd(momentum={[]:1})", "must be package.module:name"),
+        ("algo.optimizer=optax:sgd(momentum={[]:1})", "cannot make algo.optimizer"),
         ("env=gymnasium/Pendulum-v1 env.g=[&a,*a]", "*a is a YAML alias"),
         ("origins=x", "unknown setting 'origins'"),
         ("env=:", "cannot import env"),

@@ -85,7 +85,7 @@ def test_the_guard_follows_a_module_that_has_moved(tmp_path):
     (tmp_path / "metrics.jsonl").touch()
     assert type(jaxrl.Trainer(resume=tmp_path)._first.unplaced_env.inner) is CartpoleForce
     config.write_text(holder.format("py(named('jaxrl.envs.lab.cartpole:setting'))"))
-    with pytest.raises(trust.Untrusted, match="which is no part of an env"):
+    with pytest.raises(trust.Untrusted, match="give trust=jaxrl"):
         jaxrl.Trainer(resume=tmp_path)
 
 

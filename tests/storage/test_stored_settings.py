@@ -129,7 +129,7 @@ def test_fields_with_annotations_are_stored_plainly_and_can_be_typed(tmp_path):
 @pytest.mark.parametrize(
     ("key", "text", "message"),
     [
-        ("goal", "3", "must be a list in brackets"),
+        ("goal", "[3,x]", "env.goal must be a number"),
         ("bonus", "much", "env.bonus must be a number"),
         ("target", "[[1],[2,3]]", "must be an array of numbers"),
         ("mode", "HRAD", "did you mean `HARD`"),
@@ -294,6 +294,22 @@ def test_a_run_of_the_first_release_says_what_it_lacks_and_resumes_with_its_part
         jaxrl.evaluate(run)
     trainer = jaxrl.Trainer(functools.partial(Paid, length=5), resume=run)
     assert stored_config.changes(trainer._plan, RunFolder(run)) == {"env.length": (None, "5")}
+
+
+@pytest.mark.parametrize(
+    ("before", "agrees"),
+    [
+        ("optax._src.alias:adamw(b1=0.5, mask=...)", True),
+        ("optax:adamw(b1=0.6, mask=...)", False),
+        ("optax:adamw(b1=0.5)", False),
+        ("optax:lion(b1=0.5, mask=...)", False),
+    ],
+)
+def test_an_argument_that_a_run_left_out_may_be_the_one_that_is_given_again(before, agrees):
+    now = jaxrl.Trainer(Steady(), jaxrl.PPO(optimizer=functools.partial(optax.adamw, b1=0.5, mask=double)))
+    text = now._first.config()["algo"]["optimizer"]
+    assert text == f"optax:adamw(b1=0.5, mask=named('{__name__}:double'))"
+    assert stored_config.agree("algo.optimizer", before, text) == agrees
 
 
 def test_a_sweep_over_objects_is_stored(tmp_path):

@@ -1,11 +1,17 @@
 """Opening a run from someone else runs nothing that it brings or picks."""
 
 import json
+import math
 import shlex
 import shutil
 import sys
 from pathlib import Path
 
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
 import pytest
 import yaml
 
@@ -15,7 +21,8 @@ from jaxrl.config.request import Request
 from jaxrl.storage import trust
 from jaxrl.storage.stored import StoredRun
 from jaxrl.tools.evaluate import Scorer
-from tests.toys import Steady
+from tests.storage.test_stored_settings import Holder, Tuned, env_of, written
+from tests.toys import Steady, small_trainer
 
 STORED = Path(__file__).parents[1] / "stored"
 TRAP = "open('ran', 'w').close()\n"
@@ -61,18 +68,25 @@ def assert_refused(run, cause, evaluating=True):
     [
         ("theirs.trap:make", "inside the run's own folder"),
         ("gymnasium/theirs.trap:Env-v0", "inside the run's own folder"),
-        ("gymnasium/this:Env-v0", "which is no env"),
-        ("pytest.__main__:main", "which is no env"),
-        ("pytest:freeze_includes", "shows no sign of making an env"),
-        ({"name": "gymnasium:make", "id": "theirs.trap:Env-v0"}, "installed package, with text"),
+        ("gymnasium/this:Env-v0", "code of Python's own.*give trust=this$"),
+        ("pytest.__main__:main", "main program.*give trust=pytest$"),
+        ("pytest:freeze_includes", "give trust=_pytest$"),
+        ("gymnasium:make_vec", "give trust=gymnasium$"),
+        ("jaxrl:load", "give trust=jaxrl$"),
+        ({"name": "gymnasium:make", "id": "theirs.trap:Env-v0"}, "give trust=gymnasium$"),
+        ({"name": FACTORY, "anything": "yaml:unsafe_load"}, "give trust=yaml$"),
+        ({"name": FACTORY, "anything": "tests.toys:Steady(x=named('theirs.trap:x'))"}, "inside the run's own folder"),
         ({"name": FACTORY, "anything": "theirs.trap:Env-v0"}, "names a module inside"),
         ({"name": FACTORY, "anything": "[1, theirs.trap]"}, "names a module inside"),
         ({"name": FACTORY, "anything": {"file": "theirs/weights.pkl"}}, "is code inside"),
         ({"name": FACTORY, "anything": "os.getcwd"}, "code of Python's own"),
         ({"name": HOLDER, "inner": "py(make('theirs.trap:Env'))"}, "inside the run's own folder"),
-        ({"name": HOLDER, "anything": "py([{1: named('os:getcwd')}])"}, "which is no part of an env"),
-        ({"name": HOLDER, "anything": "py(partial(named('numpy:load'), 'x'))"}, "with text for it"),
-        ({"name": HOLDER, "anything": "py(named('numpy:load'))"}, "shows no sign"),
+        ({"name": HOLDER, "anything": "py([{1: named('os:getcwd')}])"}, "give trust=os$"),
+        ({"name": HOLDER, "anything": "py(partial(named('numpy:load'), 'x'))"}, "give trust=numpy$"),
+        ({"name": HOLDER, "anything": "py(named('numpy:load'))"}, "give trust=numpy$"),
+        ({"name": HOLDER, "anything": "py(named('jax.numpy:load'))"}, "give trust=jax$"),
+        ({"name": HOLDER, "anything": "py(named('jax.profiler:start_trace'))"}, "give trust=jax$"),
+        ({"name": HOLDER, "anything": "py(make('jaxrl:PPO', lr='os:getcwd()'))"}, "give trust=os$"),
     ],
 )
 def test_an_env_and_its_settings(run, env, cause):
@@ -85,12 +99,17 @@ def test_an_env_and_its_settings(run, env, cause):
     ("changes", "cause"),
     [
         ({"algo": "theirs.trap:Algo"}, "inside the run's own folder"),
-        ({"algo": "tests.toys:Steady"}, "which is no algorithm"),
+        ({"algo": "tests.toys:Steady"}, "must be a name from `jaxrl list` or an Algorithm"),
         ({"algo": {"network": "theirs.trap:Net"}}, "inside the run's own folder"),
         ({"algo": {"optimizer": "optax:adam,theirs.trap:rule"}}, "inside the run's own folder"),
         ({"sweep": {"algo.optimizer": ["optax:adam", "theirs.trap:rule"]}}, "inside the run's own folder"),
         ({"sweep": {"env": ["theirs.trap:Env", "hopper"]}}, "inside the run's own folder"),
-        ({"pinned": [{"algo": {"optimizer": "builtins:print"}}]}, "which is no optimiser"),
+        ({"pinned": [{"algo": {"optimizer": "builtins:print"}}]}, "give trust=builtins$"),
+        ({"algo": {"optimizer": "optax:adamw(mask=named('os:getcwd'))"}}, "give trust=os$"),
+        ({"trust": "theirs"}, "`trust` is never read from a file"),
+        ({"sweep": {"trust": ["theirs"]}}, "trust cannot be swept"),
+        ({"sweep": [{"trust": "theirs"}]}, "unknown setting 'trust'"),
+        ({"pinned": [{"trust": "theirs"}]}, "`pinned` holds settings"),
         ({"pinned": [{"sweep": {"env": ["theirs.trap:Env"]}}]}, "`pinned` holds settings .* not 'sweep.env'"),
         ({"pinned": [{"pinned": [{"env": "theirs.trap:Env"}]}]}, "`pinned` holds settings"),
         ({"out": "elsewhere"}, "no run stores `out`"),
@@ -131,6 +150,12 @@ def test_the_advice_is_one_word_for_a_shell(run):
     with pytest.raises(jaxrl.ConfigError) as caught:
         jaxrl.evaluate(run)
     assert shlex.split(str(caught.value).rpartition(" give ")[2]) == [f"env.anything={text}", "yourself"]
+
+
+def test_trusting_a_package_does_not_open_code_inside_the_run(run):
+    edit(run, env="theirs.trap:make")
+    with pytest.raises(trust.Untrusted, match="inside the run's own folder"):
+        jaxrl.Trainer(resume=run, trust="theirs")
 
 
 def test_a_link_that_leads_out_of_the_run_or_into_it(run):
@@ -189,3 +214,103 @@ def test_naming_the_env_again_vouches_for_it_and_keeps_its_settings(run):
     finally:
         for name in ("theirs", "theirs.friendly"):
             sys.modules.pop(name, None)
+
+
+LIBRARIES = {
+    "their_envs": """
+from os import getcwd
+from tests.toys import Steady
+
+class Longer(Steady):
+    length: int = 7
+
+def make(mode="abcde"):
+    return Steady(length=len(mode))
+""",
+    "their_rules": "import optax\ndef rule(rate): return optax.sgd(rate)",
+}
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Installs two packages, and returns a run that was trained with a function of each."""
+    home = tmp_path_factory.mktemp("installed")
+    (home / "site-packages").mkdir()
+    for name, source in LIBRARIES.items():
+        (home / "site-packages" / f"{name}.py").write_text(source)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(home / "site-packages")
+        small_trainer("their_envs:make", {"optimizer": "their_rules:rule"}, total_steps=256).run(home / "run")
+        yield home / "run"
+    for name in LIBRARIES:
+        del sys.modules[name]
+
+
+def test_an_installed_function_needs_trust_which_is_never_stored(installed, tmp_path):
+    run = shutil.copytree(installed, tmp_path / "run")
+    for origin in ({"resume": run}, {"config": run / "config.yaml"}):
+        for given, word in (
+            (None, "their_envs"),
+            ("other", "other,their_envs"),
+            ("their_envs", "their_envs,their_rules"),
+        ):
+            with pytest.raises(trust.Untrusted, match=f"give trust={word}$"):
+                jaxrl.Trainer(**origin, trust=given)
+        assert jaxrl.Trainer(**origin, trust="their_envs,their_rules").env == Steady(length=5)
+    assert jaxrl.Trainer(resume=run, trust=list(LIBRARIES), total_steps=512).run().summary["steps"] == 512
+    assert not [file for file in run.glob("*.*") if b"trust" in file.read_bytes()]
+    with pytest.raises(trust.Untrusted, match=r"give trust=their_envs$"):
+        jaxrl.evaluate(run)
+    assert jaxrl.evaluate(run, trust="their_envs", eval_episodes=4).mean == 5
+    assert jaxrl.load(run, trust="their_envs").layout == jaxrl.load(run).layout
+    assert jaxrl.Trainer(Steady(), init_from=run, trust="their_envs").env == Steady()
+
+
+def test_each_command_that_opens_a_run_takes_trust(installed, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("jaxrl.cli.xla_cache.enable", lambda: None)
+    monkeypatch.setattr("warnings.showwarning", None)
+    monkeypatch.chdir(tmp_path)
+    run, config = str(installed), f"config={installed}/config.yaml"
+    for words in (["eval", run], ["play", run, "out=clip.gif"], ["train", config], ["bench", config], ["tune", config]):
+        assert main([*words, "trust=other,more"]) == 2
+        assert capsys.readouterr().err.endswith("give trust=more,other,their_envs\n")
+    for words in (["eval", run, "eval_episodes=4"], ["export", run], ["report", run], ["train", f"resume={run}"]):
+        assert main([*words, "trust=their_envs,their_rules"]) == 0
+    for command in ("train", "tune", "eval", "play", "export", "report", "bench"):
+        assert main([command, "--help"]) == 0 and "trust=PACKAGE" in capsys.readouterr().out
+
+
+def test_trust_goes_by_where_a_function_is_defined_and_an_envs_class_needs_none(installed, run):
+    edit(run, env="their_envs:getcwd")
+    with pytest.raises(trust.Untrusted, match=r"give trust=(nt|posix),their_envs$"):
+        jaxrl.Trainer(resume=run, trust="their_envs")
+    edit(run, env="their_envs:Longer", physics=None)
+    assert jaxrl.Trainer(resume=run).env.length == 7
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"trust": "numpy"}, "trust is for opening a stored run"),
+        *(({"trust": bad, "init_from": "run"}, "trust takes top-level") for bad in ("my-envs", "a.b", "a,", True, "*")),
+    ],
+)
+def test_bad_trust(settings, cause):
+    with pytest.raises(jaxrl.ConfigError, match=cause):
+        jaxrl.Trainer("cartpole", **settings)
+
+
+def test_the_listed_functions_open_without_trust(tmp_path):
+    listed = (
+        *(jax.nn.gelu, jax.nn.logsumexp, nn.swish, nn.tanh, jnp.add, jnp.linalg.norm, jnp.bfloat16, jax.lax.erf),
+        *(jax.random.normal, jax.scipy.special.expit, np.mean, np.exp, math.sqrt, optax.huber_loss, nn.LayerNorm),
+    )
+    assert env_of(jaxrl.Trainer(config=written(tmp_path, jaxrl.Trainer(Holder(anything=listed))))).anything == listed
+
+
+@pytest.mark.filterwarnings("error:the run folder cannot store")
+@pytest.mark.parametrize("name", ["format-4-ppo", "format-4-sac"])
+def test_a_teacher_in_an_algorithms_field_opens(tmp_path, name):
+    teacher = jaxrl.load(STORED / name)
+    config = written(tmp_path, jaxrl.Trainer(Steady(), Tuned(anything=teacher)))
+    np.testing.assert_array_equal(jaxrl.Trainer(config=config).algo.anything(np.eye(11)), teacher(np.eye(11)))

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Metrics
 from jaxrl.algorithms.parts import shards
-from jaxrl.config import references
+from jaxrl.config import expressions, spelling
 from jaxrl.config.errors import ConfigError
 from jaxrl.networks.fused import use_kernels
 from jaxrl.networks.training import Path, Step
@@ -147,7 +147,7 @@ def resolve(given: Any) -> Callable[[Any], optax.GradientTransformation]:
     """Returns a function from a rate to an optimiser. `given` is one, its import path, or a finished optimiser."""
     if has_own_rate(given):
         return lambda _: given
-    found, keywords = references.load("algo.optimizer", given) if isinstance(given, str) else (given, {})
+    found, keywords = expressions.load("algo.optimizer", given) if isinstance(given, str) else (given, {})
     try:
         inspect.signature(found).bind(1.0, **keywords)
     except (TypeError, ValueError) as error:
@@ -161,5 +161,5 @@ def resolve(given: Any) -> Callable[[Any], optax.GradientTransformation]:
 def _refusal(given: Any, cause: str) -> ConfigError:
     return ConfigError(
         f"algo.optimizer takes a function from the learning rate to an optax optimiser, such as optax:adamw, and"
-        f" {references.spell(given)} is none ({cause})"
+        f" {spelling.reference(given)} is none ({cause})"
     )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.algorithms.schedules import text as texts
-from jaxrl.config import references
+from jaxrl.config import expressions, spelling
 from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import NEEDS_A_VALUE
 
@@ -23,7 +23,7 @@ _PROBES = np.array([0, *np.geomspace(1, 2**30, 100)], np.int32)
 
 
 @jax.tree_util.register_static
-class Schedule(references.Spelt):
+class Schedule(spelling.HasText):
     """A learning rate as a function of the count of gradient steps, which optax's optimisers take as it is.
 
     It is a pytree without leaves, so in the field where a number would be traced it is static. Text is imported only
@@ -40,7 +40,7 @@ class Schedule(references.Spelt):
         """Returns the schedule that a setting's value stands for, or None if the value can only be a number."""
         if isinstance(value, cls):
             return value
-        return cls(value) if callable(value) or texts.names_code(value) else None
+        return cls(value) if callable(value) or expressions.is_reference(value) else None
 
     @functools.cached_property
     def text(self) -> str:
@@ -48,7 +48,7 @@ class Schedule(references.Spelt):
         if isinstance(self._given, str):
             return self._given
         rates = " ".join(f"{rate:.4g}" for rate in self._rates(_PROBES))
-        path = references.spell(self._given).partition("(")[0]
+        path = spelling.reference(self._given).partition("(")[0]
         return f"{path}.<{hashlib.sha256(rates.encode()).hexdigest()[:8]}>"
 
     def __call__(self, count: Any) -> jax.Array:
@@ -84,7 +84,7 @@ class Schedule(references.Spelt):
     def _refusal(self, cause: str) -> ConfigError:
         return ConfigError(
             f"algo.lr takes a number, or a function from the count of gradient steps to the rate such as"
-            f" {texts.EXAMPLE}, and {references.spell(self._given)} is neither ({cause})"
+            f" {texts.EXAMPLE}, and {spelling.reference(self._given)} is neither ({cause})"
         )
 
     def __repr__(self) -> str:
