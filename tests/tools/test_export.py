@@ -328,7 +328,7 @@ def test_a_policy_that_is_not_there_is_refused(tmp_path):
         (tmp_path, {}, "holds no policy"),
         (run, {"member": 2}, "no member 2"),
         (run, {"checkpoint": "bset"}, "did you mean `best`"),
-        (jaxrl.load(run), {"member": 1}, "pick a policy from a run folder"),
+        (jaxrl.load(run), {"member": 1}, "are for a run folder"),
     ]:
         with pytest.raises(jaxrl.ConfigError, match=message):
             export(source, out, **settings)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
+from jaxrl.config.settings import Trust
 from jaxrl.storage import outputs
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import RunFolder
@@ -35,6 +36,7 @@ def export(
     *,
     checkpoint: str = "last",
     member: int | None = None,
+    trust: Trust = None,
 ) -> Exported:
     """Writes the deterministic policy, from a batch of raw observations to the env's actions, as an ONNX model.
 
@@ -43,13 +45,14 @@ def export(
         out: A file that ends in `.onnx`. One that exists is replaced.
         checkpoint: The folder's `last` or `best` policy.
         member: The number of a sweep's member. By default it is the first seed of the best combination of settings.
+        trust: Installed packages whose functions the run may use, as one name or several.
     """
     extras.require("export", "exporting to ONNX")
     path = outputs.checked(out, [".onnx"])
     if isinstance(run_or_policy, str | os.PathLike):
-        policy, origin = _open(RunFolder(run_or_policy), checkpoint, member)
-    elif checkpoint != "last" or member is not None:
-        raise ConfigError("checkpoint and member pick a policy from a run folder: remove them, or give the folder")
+        policy, origin = _open(RunFolder(run_or_policy), checkpoint, member, trust)
+    elif checkpoint != "last" or member is not None or trust:
+        raise ConfigError("checkpoint, member and trust are for a run folder: remove them, or give the folder")
     else:
         policy, origin = run_or_policy, {}
 
@@ -61,13 +64,13 @@ def export(
     return Exported(path, model.types(made.graph.input), model.types(made.graph.output), metadata)
 
 
-def _open(folder: RunFolder, checkpoint: str, member: int | None) -> tuple["Policy", dict[str, str]]:
+def _open(folder: RunFolder, checkpoint: str, member: int | None, trust: Trust) -> tuple["Policy", dict[str, str]]:
     """Returns a run's policy, and metadata that says where it comes from."""
     request = folder.request()
 
     from jaxrl.storage.stored import StoredRun
 
-    run = StoredRun(folder.path, checkpoint)
+    run = StoredRun(folder.path, checkpoint, trust)
     record = run.members.records[run.members.choose(member)]
     policy, chosen = run.policy(record.member), request.choose(record.overrides)
     step = record.best_step if checkpoint == "best" and record.best_step else record.steps  # Format 1 has no best_step.
