@@ -76,6 +76,10 @@ def double(value):
     return 2 * value
 
 
+def matrices(params):
+    return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
+
+
 def holding(anything=None, name="", workers=0):
     return Holder(anything=(anything, name, workers))
 
@@ -306,9 +310,9 @@ def test_a_run_of_the_first_release_says_what_it_lacks_and_resumes_with_its_part
     ],
 )
 def test_an_argument_that_a_run_left_out_may_be_the_one_that_is_given_again(before, agrees):
-    now = jaxrl.Trainer(Steady(), jaxrl.PPO(optimizer=functools.partial(optax.adamw, b1=0.5, mask=double)))
+    now = jaxrl.Trainer(Steady(), jaxrl.PPO(optimizer=functools.partial(optax.adamw, b1=0.5, mask=matrices)))
     text = now._first.config()["algo"]["optimizer"]
-    assert text == f"optax:adamw(b1=0.5, mask=named('{__name__}:double'))"
+    assert text == f"optax:adamw(b1=0.5, mask=named('{__name__}:matrices'))"
     assert stored_config.agree("algo.optimizer", before, text) == agrees
 
 
