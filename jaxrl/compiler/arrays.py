@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.compiler.graph import BOOL, FLOAT, INT, Graph, Unsupported
+from jaxrl.compiler.graph import BOOL, FLOAT, INT, UINT, Graph, Unsupported
 
 Array = np.ndarray
 
 
 def kind_of(dtype: Any) -> str:
-    if str(dtype) not in (FLOAT, INT, BOOL):
+    if str(dtype) not in (FLOAT, INT, UINT, BOOL):
         raise Unsupported(f"the type {dtype}")
     return str(dtype)
 

@@ -3,8 +3,10 @@
 import struct
 from collections.abc import Sequence
 
+import numpy as np
+
 from jaxrl.compiler import stack
-from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, Graph, Node, Unsupported
+from jaxrl.compiler.graph import BITCASTS, BOOL, FLAG, FLOAT, INDEX, INT, UINT, Graph, Node, Unsupported
 from jaxrl.compiler.layout import Layout
 from jaxrl.compiler.schedule import Block
 
@@ -13,7 +15,7 @@ _ARITHMETIC = ("add", "sub", "mul", "div", "rem", "neg")
 _INSTRUCTIONS = {
     FLOAT: {"eq": "fcmp oeq", "ne": "fcmp une", "lt": "fcmp olt", "le": "fcmp ole"},
     INT: {
-        **{op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl", "lshr")},
+        **{op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr")},
         **{"eq": "icmp eq", "ne": "icmp ne", "lt": "icmp slt", "le": "icmp sle"},
     },
     BOOL: {
@@ -22,11 +24,13 @@ _INSTRUCTIONS = {
     },
 }
 _INSTRUCTIONS |= {INDEX: _INSTRUCTIONS[INT], FLAG: _INSTRUCTIONS[BOOL]}
+_INSTRUCTIONS[UINT] = _INSTRUCTIONS[INT] | {"lt": "icmp ult", "le": "icmp ule"}
 # Any other float operation is the intrinsic of its own name. Where the CPU has no instruction for one, LLVM calls the C
 # library for each lane.
 _INTRINSICS = {
     FLOAT: {"abs": "fabs", "max": "maximum", "min": "minimum", "rint": "roundeven"},
-    INT: {"max": "smax", "min": "smin"},
+    **{kind: {"max": "smax", "min": "smin"} for kind in (INT, INDEX)},
+    UINT: {"max": "umax", "min": "umin"},
 }
 
 
@@ -48,7 +52,7 @@ class _Writer:
         self.graph, self.width, self.layout = graph, width, layout
         # Fused multiply-adds, and no care for the sign of zero. `nnan` makes physics about 15% faster with AVX-512.
         self.flags = "contract nsz nnan" if fast_math else "contract nsz"
-        self.elements = {FLOAT: "double" if graph.double else "float", INT: "i32", BOOL: "i1"}
+        self.elements = {FLOAT: "double" if graph.double else "float", INT: "i32", UINT: "i32", BOOL: "i1"}
         self.types = {kind: f"<{width} x {element}>" for kind, element in self.elements.items()}
         self.types |= {INDEX: "i64", FLAG: "i1"}
         self.wide = f"<{width} x {'i64' if graph.double else 'i32'}>"
@@ -234,11 +238,13 @@ class _Writer:
         if op == "not":
             return f"xor {first}, " + (f"splat ({self.elements[kind]} -1)" if kind in self.elements else "-1")
         if op == "to_float":
-            return f"sitofp {first} to {self.types[FLOAT]}"
-        if op == "to_int":
-            return self._to_int(first)
-        if kind == FLOAT or op in _INTRINSICS[INT]:
-            return self._intrinsic(_INTRINSICS[FLOAT if kind == FLOAT else INT].get(op, op), node)
+            return f"{'u' if kind == UINT else 's'}itofp {first} to {self.types[FLOAT]}"
+        if op in ("to_int", "to_uint"):
+            return self._to_integer(first, node.kind)
+        if op in BITCASTS.values():
+            return self._bitcast(first, kind, node.kind)
+        if kind == FLOAT or op in _INTRINSICS[kind]:
+            return self._intrinsic(_INTRINSICS[kind].get(op, op), node)
         negated = f"sub {self.types[kind]} zeroinitializer, {self.name(node.args[0])}"
         if op == "neg":
             return negated
@@ -249,11 +255,21 @@ class _Writer:
             return f"select {self.types[BOOL]} {negative}, {self.types[INT]} {self.temporary(negated)}, {first}"
         return self._integer_division(node)
 
-    def _to_int(self, number: str) -> str:
+    def _bitcast(self, value: str, old: str, new: str) -> str:
+        """Writes a change of kind that keeps the bits, which for a float are those that it has as a float32."""
+        floats = f"<{self.width} x float>"
+        if self.graph.double and old == FLOAT:
+            value = f"{floats} {self.temporary(f'fptrunc {value} to {floats}')}"
+        if self.graph.double and new == FLOAT:
+            return f"fpext {floats} {self.temporary(f'bitcast {value} to {floats}')} to {self.types[FLOAT]}"
+        return f"bitcast {value} to {self.types[new]}"
+
+    def _to_integer(self, number: str, kind: str) -> str:
         """Writes a conversion that saturates. LLVM's own intrinsic for that takes one lane at a time."""
-        ints, element = self.types[INT], self.elements[FLOAT]
-        result = f"freeze {ints} {self.temporary(f'fptosi {number} to {ints}')}"
-        for test, bound, limit in (("oge", 2.0**31, 2**31 - 1), ("ole", -(2.0**31), -(2**31)), ("uno", 0.0, 0)):
+        ints, element, least, most = self.types[INT], self.elements[FLOAT], np.iinfo(kind).min, np.iinfo(kind).max
+        convert = "fptoui" if kind == UINT else "fptosi"
+        result = f"freeze {ints} {self.temporary(f'{convert} {number} to {ints}')}"
+        for test, bound, limit in (("oge", most + 1, most), ("ole", least, least), ("uno", 0, 0)):
             beyond = self.temporary(f"fcmp {test} {number}, splat ({element} {_float(bound)})")
             result = f"select {self.types[BOOL]} {beyond}, {ints} splat (i32 {limit}), {ints} {self.temporary(result)}"
         return result
@@ -275,7 +291,8 @@ class _Writer:
         dividend, divisor = map(self.typed, node.args)
         by_zero = self.temporary(f"icmp eq {divisor}, zeroinitializer")
         safe = self.temporary(f"select {mask} {by_zero}, {ints} splat (i32 1), {divisor}")
-        wide = [self.temporary(f"sext {operand} to {longs}") for operand in (dividend, f"{ints} {safe}")]
+        extend = "zext" if node.kind == UINT else "sext"
+        wide = [self.temporary(f"{extend} {operand} to {longs}") for operand in (dividend, f"{ints} {safe}")]
         result = self.temporary(f"trunc {longs} {self.temporary(f's{node.op} {longs} {wide[0]}, {wide[1]}')} to {ints}")
         return f"select {mask} {by_zero}, {f'{ints} splat (i32 -1)' if node.op == 'div' else dividend}, {ints} {result}"
 

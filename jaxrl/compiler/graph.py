@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-FLOAT, INT, BOOL = "float32", "int32", "bool"
+FLOAT, INT, UINT, BOOL = "float32", "int32", "uint32", "bool"
 """The kinds of value that each lane has its own of."""
 INDEX, FLAG = "index", "flag"
 """An integer and a truth value that all lanes share. They steer branches and loops, and address memory."""
@@ -24,7 +24,15 @@ class Unsupported(Exception):
 def _divide(a: Any, b: Any) -> Any:
     if a.dtype.kind == "f":
         return a / b
-    return np.where(b == 0, -1, (a - np.fmod(a, b)) // b)
+    return np.where(b == 0, ~b, (a - np.fmod(a, b)) // b)
+
+
+def _saturated(kind: str) -> Callable[[Any], Any]:
+    return lambda x: np.clip(np.nan_to_num(np.float64(x)), np.iinfo(kind).min, np.iinfo(kind).max)
+
+
+def _same_bits(kind: str) -> Callable[[Any], Any]:
+    return lambda x: (x.astype(FLOAT) if x.dtype.kind == "f" else x).view(kind)
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -42,14 +50,19 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "xor": np.bitwise_xor,
     "not": np.invert,
     "shl": np.left_shift,
-    "lshr": lambda a, b: (a.astype(np.uint32) >> b.astype(np.uint32)).astype(np.int32),
+    "lshr": lambda a, b: (a.astype(np.uint32) >> b.astype(np.uint32)).astype(a.dtype),
+    "ashr": lambda a, b: (a.astype(np.int32) >> b.astype(np.int32)).astype(a.dtype),
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
     "le": np.less_equal,
     "select": np.where,
     "to_float": np.float64,
-    "to_int": lambda x: np.clip(np.nan_to_num(np.float64(x)), -(2**31), 2**31 - 1),
+    "to_int": _saturated(INT),
+    "to_uint": _saturated(UINT),
+    "as_float": _same_bits(FLOAT),
+    "as_int": _same_bits(INT),
+    "as_uint": _same_bits(UINT),
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,
@@ -64,13 +77,16 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "any": lambda mask: mask,
     "spread": lambda shared: shared,
 }
-"""What each operation means for one lane, in NumPy. Integer division and conversion follow XLA at the edges.
+"""What each operation means for one lane, in NumPy. Integers wrap, and follow XLA in division and conversion.
 
+`to_` converts between floats and integers, and `as_` keeps the 32 bits and changes their kind.
 `any` gives the flag that a mask is true in some lane, and `spread` gives every lane a copy of an index or a flag.
 """
 
 COMPARISONS = ("eq", "ne", "lt", "le")
-_RESULT_KINDS = {"to_float": FLOAT, "to_int": INT, "any": FLAG}
+CONVERSIONS = {FLOAT: "to_float", INT: "to_int", UINT: "to_uint"}
+BITCASTS = {FLOAT: "as_float", INT: "as_int", UINT: "as_uint"}
+_RESULT_KINDS = {op: kind for kind, op in (*CONVERSIONS.items(), *BITCASTS.items())} | {"any": FLAG}
 
 
 class Node(NamedTuple):

@@ -1,4 +1,4 @@
-"""Traces a function into plain data. All that depends on the layout of JAX's jaxprs, which changes, is here."""
+"""Traces a function into plain data. It and `expansions` hold all that depends on the layout of JAX's jaxprs."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
+from jaxrl.compiler import expansions, keys
 from jaxrl.compiler.graph import Unsupported
 
 Atom = Hashable | np.ndarray
@@ -24,7 +25,7 @@ class Equation(NamedTuple):
     outputs: list[Hashable]
     params: dict[str, Any]
     types: list[Any]
-    """The shape and dtype of each output."""
+    """The shape and dtype of each output. A key counts as its words."""
 
 
 class Function(NamedTuple):
@@ -48,15 +49,15 @@ def _closed(jaxpr: Any) -> Function:
 
 def _function(jaxpr: Any, constants: dict[Any, Any]) -> Function:
     def atom(item: Any) -> Atom:
-        dtype = item.aval.dtype
-        if isinstance(item, Literal):
-            return np.asarray(item.val, dtype)
-        return np.asarray(constants[item], dtype) if item in constants else item
+        if not isinstance(item, Literal) and item not in constants:
+            return item
+        value = item.val if isinstance(item, Literal) else constants[item]
+        return np.asarray(keys.to_words(value), keys.word_types(item.aval).dtype)
 
     equations = []
     for eqn in jaxpr.eqns:
+        types = keys.word_types([output.aval for output in eqn.outvars])
         primitive, params = _parameters(eqn)
-        types = [output.aval for output in eqn.outvars]
         equations.append(Equation(primitive, [atom(item) for item in eqn.invars], eqn.outvars, params, types))
     inputs = [variable for variable in jaxpr.invars if variable not in constants]
     return Function(inputs, equations, [atom(item) for item in jaxpr.outvars])
@@ -81,4 +82,7 @@ def _parameters(eqn: Any) -> tuple[str, dict[str, Any]]:
         return name, {"body": _closed(body), "length": params["length"], "reverse": params["reverse"], **counts}
     if eqn.effects:
         raise Unsupported(f"the primitive `{name}`, which has side effects")
+    if expansion := expansions.of(eqn):
+        operands = keys.word_types([jax.ShapeDtypeStruct(item.aval.shape, item.aval.dtype) for item in eqn.invars])
+        return "call", {"body": trace(expansion, operands)[0]}
     return name, params

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, OPERATIONS, Graph
+from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, OPERATIONS, UINT, Graph
 
 Scalar = Any
 """A `Value`, or a plain number or truth value."""
@@ -27,7 +27,7 @@ Array = Any
 GRAPH: contextvars.ContextVar[Graph] = contextvars.ContextVar("graph")
 """The graph that is being built."""
 
-_RANKS = {FLAG: 0, BOOL: 1, INDEX: 2, INT: 3, FLOAT: 4}
+_RANKS = {FLAG: 0, BOOL: 1, INDEX: 2, INT: 3, UINT: 4, FLOAT: 5}
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[..., Any]:
@@ -73,11 +73,13 @@ class Value:
 
 
 def kind_of(x: Scalar) -> str:
-    """Returns a scalar's kind. Plain integers and truth values count as shared by all lanes."""
+    """Returns a scalar's kind. Plain truth values and integers, except a uint32, count as shared by all lanes."""
     if isinstance(x, Value):
         return x.kind
     if isinstance(x, bool | np.bool_):
         return FLAG
+    if isinstance(x, np.uint32):
+        return UINT
     return INDEX if isinstance(x, int | np.integer) else FLOAT
 
 
@@ -95,7 +97,7 @@ def node_of(x: Scalar, kind: str) -> int:
     if x.kind in (FLAG, BOOL) and kind != BOOL:
         return graph.apply("select", x.node, graph.const(1, kind), graph.const(0, kind))
     node = graph.apply("spread", x.node) if x.kind in (INDEX, FLAG) else x.node
-    return graph.apply("to_float", node) if kind == FLOAT else node
+    return graph.apply("to_float" if kind == FLOAT else "as_uint", node) if kind in (FLOAT, UINT) else node
 
 
 def value_of(node: int) -> Scalar:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, Column, Graph, Memory
+from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, UINT, Column, Graph, Memory
 from jaxrl.compiler.schedule import Block
 
 
@@ -19,7 +19,7 @@ class Layout:
 
     def __init__(self, graph: Graph, program: Block, width: int) -> None:
         floats = graph.dtype(FLOAT).itemsize * width
-        sizes = {FLOAT: floats, BOOL: floats, INT: 4 * width, INDEX: 8, FLAG: 8}
+        sizes = {FLOAT: floats, BOOL: floats, INT: 4 * width, UINT: 4 * width, INDEX: 8, FLAG: 8}
         used: dict[Memory, dict[Column, int]] = {}
         for value in program.values():
             node = graph.nodes[value]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, Call, Column, Memory, Node
+from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, UINT, Call, Column, Memory, Node
 from jaxrl.compiler.lanes import GRAPH, Array, Scalar, Value, array, identity, is_known, kind_of, node_of, where
 
 
@@ -174,7 +174,7 @@ class Table:
 
 def _widest_kind(items: Array) -> str:
     kinds = {kind_of(item) for item in items.flat}
-    return next((kind for kind in (FLOAT, INT, INDEX) if kind in kinds), BOOL)
+    return next((kind for kind in (FLOAT, UINT, INT, INDEX) if kind in kinds), BOOL)
 
 
 def call(name: str, definition: str, reads: list[Buffer], writes: list[Buffer], indices: list[Scalar]) -> None:

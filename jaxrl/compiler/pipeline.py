@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.compiler import cache, handler, tracing
+from jaxrl.compiler import cache, handler, keys, tracing
 from jaxrl.compiler.call import Imports, Kernel
 from jaxrl.compiler.emit import emit
 from jaxrl.compiler.graph import BOOL, FLOAT, Graph, Unsupported
@@ -38,7 +38,9 @@ def lower(
     if fast_math:
         outputs = _spoil_unless_finite(graph, outputs)
     program = schedule(graph, outputs)
-    sizes = [[leaf.size for leaf in jax.tree.leaves(tree) if leaf.size] for tree in (arguments, result)]
+    sizes = [
+        [leaf.size for leaf in jax.tree.leaves(tree) if leaf.size] for tree in (keys.word_types(arguments), result)
+    ]
     spare = _STACK_FOR_CALLS if any(graph.nodes[value].op == "call" for value in program.values()) else 0
     batch = handler.emit_batch(sizes[0], sizes[1], width, round(cost(program)), spare)
     entry = emit_entry(len(sizes[1]) - 1) if redoes else handler.PLAIN_ENTRY
@@ -57,17 +59,21 @@ def _spoil_unless_finite(graph: Graph, outputs: Sequence[int]) -> list[int]:
 def compile_kernel(
     function: Callable[..., Any], arguments: Sequence[Any], *, fast_math: bool = False, target: Target | None = None
 ) -> Kernel:
-    """Compiles a JAX function for arguments shaped like `arguments`: pytrees of small float32, int32 or bool arrays.
+    """Compiles a JAX function for arguments shaped like `arguments`: pytrees of small arrays.
 
-    Results are JAX's, up to rounding and the sign of zero. `fast_math` also takes every intermediate value to be finite
-    and every angle to be below 10⁴; a lane with an input that is not finite then gives NaN for every float. Such a
-    lane's comparisons may go either way, so each loop needs a limit on its rounds.
+    They hold float32, int32, uint32, bool or random keys. Integers and keys come out as in JAX, bit for bit, and floats
+    up to rounding and the sign of zero.
+
+    `fast_math` also takes every intermediate value to be finite and every angle to be below 10⁴. A lane with an input
+    that is not finite then gives NaN for every float. Its comparisons may go either way, so each loop needs a limit.
 
     Raises:
         Unsupported: The function uses a primitive or a type that the compiler lacks, or LLVM fails on this machine.
     """
     target = target or Target.host()
-    module, result = lower(tracing.from_jax(function, arguments), arguments, target.width, fast_math)
+    module, _ = lower(tracing.from_jax(function, arguments), arguments, target.width, fast_math)
+    with jax.enable_x64(False):
+        result = jax.eval_shape(function, *arguments)
     return Kernel(target.machine_code(module, scheduled=True), arguments, result)
 
 
@@ -82,8 +88,8 @@ def cached_kernel(
 ) -> Kernel:
     """`compile_kernel` through the disk cache. On a hit nothing is traced, so the caller gives the result's shapes.
 
-    `identity` must cover all that decides what the function computes. The compiler's own code and libraries, the shapes
-    and the CPU are added here.
+    `identity` must cover all that decides what the function computes. The compiler's own code and libraries, the
+    shapes, the CPU and JAX's way of drawing random bits are added here.
     """
 
     def function(*given: Any) -> Any:
@@ -115,7 +121,8 @@ def cached_program(
         target = target.for_doubles()
     shapes = [_shapes(arguments), _shapes(result)]
     ours = fingerprint(Path(__file__).parent, ["jax", "jaxlib", "llvmlite", "numpy"])
-    key = hashlib.sha256(identity + ours + repr((shapes, fast_math, double, target)).encode()).hexdigest()
+    options = fast_math, double, target, jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+    key = hashlib.sha256(identity + ours + repr((shapes, options)).encode()).hexdigest()
     code = cache.read(key)
     if code is None:
         module, actual = lower(function, arguments, target.width, fast_math, double, redo is not None)
@@ -135,4 +142,4 @@ def fingerprint(folder: Path, packages: Sequence[str]) -> bytes:
 
 
 def _shapes(tree: Any) -> list[tuple[str, tuple[int, ...]]]:
-    return [(str(leaf.dtype), leaf.shape) for leaf in jax.tree.leaves(tree)]
+    return [(str(leaf.dtype), leaf.shape) for leaf in jax.tree.leaves(keys.word_types(tree))]

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.compiler import arrays, jaxprs
-from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, Graph
+from jaxrl.compiler import arrays, jaxprs, keys
+from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, UINT, Graph
 from jaxrl.compiler.lanes import GRAPH, Value, array, kind_of, node_of
 from jaxrl.compiler.scalarize import scalarize
 
@@ -22,7 +22,7 @@ def record(graph: Graph, function: Callable[..., Any], arguments: Sequence[Any])
         return array([Value(graph.input(next(slots), kind), kind) for _ in range(type_.size)]).reshape(type_.shape)
 
     try:
-        result = function(*jax.tree.map(inputs, tuple(arguments)))
+        result = function(*jax.tree.map(inputs, keys.word_types(tuple(arguments))))
         types = jax.tree.map(_type, result)
         return arrays.flat(map(_nodes, jax.tree.leaves(result), jax.tree.leaves(types))), types
     finally:
@@ -37,6 +37,7 @@ def inline(function: Callable[..., Any], *arguments: Any) -> Any:
 def from_jax(function: Callable[..., Any], types: Sequence[Any]) -> Callable[..., Any]:
     """Returns a JAX function, traced for arguments shaped like `types`, as a function in the language of `lanes`."""
     traced, result = jaxprs.trace(function, types)
+    types, result = keys.word_types((types, result))
 
     def restored(nodes: np.ndarray, type_: Any) -> Any:
         graph = GRAPH.get()
@@ -58,7 +59,8 @@ def _type(items: Any) -> jax.ShapeDtypeStruct:
     kinds = {kind_of(item) for item in (items.flat if items.size else np.zeros(1, items.dtype))}
     if not items.size and items.dtype == object:
         kinds = {FLOAT}
-    return jax.ShapeDtypeStruct(items.shape, BOOL if kinds <= {BOOL, FLAG} else INT if kinds <= {INT, INDEX} else FLOAT)
+    holds = {BOOL: {BOOL, FLAG}, INT: {INT, INDEX}, UINT: {UINT, INT, INDEX}}
+    return jax.ShapeDtypeStruct(items.shape, next((kind for kind in holds if kinds <= holds[kind]), FLOAT))
 
 
 def _nodes(items: Any, type_: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ import pytest
 
 from jaxrl.compiler import Target, Unsupported, pipeline, target, tracing
 from jaxrl.compiler.emit import emit
-from jaxrl.compiler.graph import BOOL, FLOAT, INT, OPERATIONS, Graph
+from jaxrl.compiler.graph import BOOL, FLOAT, INT, OPERATIONS, UINT, Graph
 from jaxrl.compiler.schedule import schedule
 from tests.compiler.programs import PROGRAMS, draw
 from tests.compiler.reference import evaluate
@@ -17,18 +17,25 @@ from tests.compiler.reference import evaluate
 EDGES = {
     FLOAT: [0, 1, -2.5, 0.5, 3e9, np.inf, -np.inf, np.nan],
     INT: [0, 1, -1, 7, -7, 2, 2**31 - 1, -(2**31)],
+    UINT: [0, 1, 7, 2**31, 2**32 - 129, 2**32 - 1],
     BOOL: [False, True],
 }
-UNARY = {FLOAT: "neg abs to_int sqrt floor ceil rint sin cos tanh exp log", INT: "neg abs not to_float", BOOL: "not"}
+UNARY = {
+    FLOAT: "neg abs to_int to_uint as_int as_uint sqrt floor ceil rint sin cos tanh exp log",
+    INT: "neg abs not to_float as_float as_uint",
+    UINT: "neg not to_float as_float as_int",
+    BOOL: "not",
+}
 BINARY = {
     FLOAT: "add sub mul div rem max min eq ne lt le pow atan2",
     INT: "add sub mul div rem max min and or xor eq ne lt le",
+    UINT: "add sub mul div rem max min and or xor eq ne lt le",
     BOOL: "max min and or xor eq ne lt le",
 }
 
 
 def test_the_lists_above_miss_no_operation():
-    elsewhere = {"select", "any", "spread", "shl", "lshr"}
+    elsewhere = {"select", "any", "spread", "shl", "lshr", "ashr"}
     assert {*" ".join([*UNARY.values(), *BINARY.values()]).split(), *elsewhere} == set(OPERATIONS)
 
 
@@ -44,13 +51,13 @@ def test_every_operation_at_its_edges(kind):
     address = target.link(f"edges_{kind}", Target.host().machine_code(module), "kernel")
     kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
     for pairs in np.array(list(itertools.product(EDGES[kind], repeat=2)), kind).reshape(-1, width, 2):
-        slots = np.ascontiguousarray(pairs.T, FLOAT if kind == FLOAT else INT)
+        slots = np.ascontiguousarray(pairs.T, INT if kind == BOOL else kind)
         results = np.zeros((len(outputs), width), INT)
         kernel(slots.ctypes.data, results.ctypes.data)
         expected = np.array([np.float64(evaluate(graph, outputs, pair)) for pair in pairs]).T
         for value, result, wanted in zip(outputs, results, expected, strict=True):
             is_float = graph.kind(value) == FLOAT
-            actual = result.view(FLOAT) if is_float else result
+            actual = result if graph.kind(value) == BOOL else result.view(graph.kind(value))
             np.testing.assert_allclose(actual, wanted, rtol=1e-6 * is_float, err_msg=f"{graph.nodes[value].op} {pairs}")
 
 

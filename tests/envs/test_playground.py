@@ -18,7 +18,7 @@ from jaxrl.cli.train_help import train_help
 from jaxrl.config import preset, request
 from jaxrl.envs import loading, placing
 from jaxrl.envs.adapters.playground import env as adapter
-from jaxrl.envs.adapters.playground import library, meshes, restarts, threefry
+from jaxrl.envs.adapters.playground import library, meshes, restarts
 from jaxrl.envs.adapters.playground.kernels import Compiled
 from jaxrl.envs.adapters.playground.task import leaves_of
 from jaxrl.envs.interface import check_interface
@@ -143,18 +143,6 @@ def test_the_curriculum_of_the_pushing_task_outlives_an_episode():
     state = state.replace(task=state.task | {"info_curriculum_id": jnp.int32(3)}, steps=jnp.int32(8), ended=True)
     fresh = jax.jit(env._next_episode)(KEY, state)[0]
     assert (fresh.steps, fresh.task["info_curriculum_id"]) == (0, 3)
-
-
-def test_the_kernels_random_numbers_are_jaxs():
-    def draws(random, key):
-        a, b, c, d, e = random.split(key, 5)
-        whole = random.randint(a, (50,), -3, 6000), random.bernoulli(b, 0.3, (50,))
-        return whole, random.uniform(c, (2, 3), minval=-1, maxval=2), random.exponential(d), random.normal(e, (2000,))
-
-    key, ours = jax.random.key_data(KEY), types.SimpleNamespace(**threefry.FOR_JAX_RANDOM)
-    ours, theirs = jax.jit(lambda: (draws(ours, key.view(jnp.int32)), draws(jax.random, key)))()
-    assert_close(ours[:3], theirs[:3], 1e-6, "draws")
-    assert_close(ours[3], theirs[3], 1e-5, "normal")  # XLA rounds x² before it takes 1 - x², which shows in the tails.
 
 
 def test_only_envs_that_have_ended_are_reset_also_in_a_population():

@@ -6,7 +6,7 @@ The caller gives each result its shape, so a rule need only get the order of the
 from collections.abc import Callable
 from typing import Any
 
-from jaxrl.compiler.primitives import elementwise, indexing, layout, linalg, reductions
+from jaxrl.compiler.primitives import elementwise, indexing, layout, linalg, reductions, sorting
 
 RULES: dict[str, Callable[..., Any]] = {
     **elementwise.RULES,
@@ -14,4 +14,5 @@ RULES: dict[str, Callable[..., Any]] = {
     **layout.RULES,
     **linalg.RULES,
     **reductions.RULES,
+    **sorting.RULES,
 }

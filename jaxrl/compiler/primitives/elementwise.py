@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from jaxrl.compiler.arrays import Array, each
-from jaxrl.compiler.graph import BOOL, FLOAT, INT, Graph
+from jaxrl.compiler.graph import BITCASTS, BOOL, CONVERSIONS, FLOAT, Graph
 from jaxrl.compiler.jaxprs import Equation
 
 Scalar = Callable[..., int]
@@ -21,7 +21,11 @@ def convert(graph: Graph, x: int, kind: str) -> int:
         return graph.apply("ne", x, graph.const(0, graph.kind(x)))
     if graph.kind(x) == BOOL:
         return graph.apply("select", x, graph.const(1, kind), graph.const(0, kind))
-    return graph.apply("to_float" if kind == FLOAT else "to_int", x)
+    return graph.apply(CONVERSIONS[kind], x) if FLOAT in (kind, graph.kind(x)) else bitcast(graph, x, kind)
+
+
+def bitcast(graph: Graph, x: int, kind: str) -> int:
+    return x if graph.kind(x) == kind else graph.apply(BITCASTS[kind], x)
 
 
 def _reciprocal(graph: Graph, x: int) -> int:
@@ -38,8 +42,8 @@ def _integer_pow(graph: Graph, equation: Equation, x: int) -> int:
 
 
 def _sign(graph: Graph, _: Equation, x: int) -> int:
-    minus, zero, plus = (graph.const(number, graph.kind(x)) for number in (-1, 0, 1))
-    otherwise = graph.apply("select", graph.apply("lt", x, zero), minus, x)
+    zero, plus = (graph.const(number, graph.kind(x)) for number in (0, 1))
+    otherwise = graph.apply("select", graph.apply("lt", x, zero), graph.apply("neg", plus), x)
     return graph.apply("select", graph.apply("lt", zero, x), plus, otherwise)
 
 
@@ -58,7 +62,7 @@ def _select_n(graph: Graph, _: Equation, which: int, *cases: int) -> int:
         return graph.apply("select", which, cases[-1], cases[0])
     result = cases[0]
     for number, case in enumerate(cases[1:], 1):
-        result = graph.apply("select", graph.apply("eq", which, graph.const(number, INT)), case, result)
+        result = graph.apply("select", graph.apply("eq", which, graph.const(number, graph.kind(which))), case, result)
     return result
 
 
@@ -68,9 +72,11 @@ def _one_minus_square(graph: Graph, x: int) -> int:
 
 
 def _shift(op: str, graph: Graph, _: Equation, x: int, count: int) -> int:
-    """Shifts the bits of an integer. As in JAX, a count outside 0 to 31 gives 0, where LLVM promises nothing."""
-    within = graph.apply("and", count, graph.const(31, INT))
-    return graph.apply("select", graph.apply("eq", within, count), graph.apply(op, x, within), graph.const(0, INT))
+    """Shifts the bits of an integer. As in JAX, a count outside 0 to 31 shifts all out. LLVM promises nothing there."""
+    last = graph.const(31, graph.kind(x))
+    within = graph.apply("and", count, last)
+    beyond = graph.apply(op, x, last) if op == "ashr" else graph.const(0, graph.kind(x))
+    return graph.apply("select", graph.apply("eq", within, count), graph.apply(op, x, within), beyond)
 
 
 def _direct(op: str) -> Scalar:
@@ -95,10 +101,12 @@ _SCALAR_RULES: dict[str, Scalar] = {
     "atan": lambda g, _, x: g.apply("atan2", x, g.const(1, FLOAT)),
     "is_finite": lambda g, _, x: g.apply("lt", g.apply("abs", x), g.const(math.inf, FLOAT)),
     "convert_element_type": lambda g, equation, x: convert(g, x, str(equation.types[0].dtype)),
+    "bitcast_convert_type": lambda g, equation, x: bitcast(g, x, str(equation.types[0].dtype)),
     "integer_pow": _integer_pow,
     "round": _round,
     "select_n": _select_n,
     "shift_left": functools.partial(_shift, "shl"),
+    "shift_right_arithmetic": functools.partial(_shift, "ashr"),
     "shift_right_logical": functools.partial(_shift, "lshr"),
     "sign": _sign,
 }

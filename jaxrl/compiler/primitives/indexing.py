@@ -9,7 +9,7 @@ import numpy as np
 from jax.lax import GatherScatterMode
 
 from jaxrl.compiler.arrays import Array, apply, grouped, other_axes
-from jaxrl.compiler.graph import BOOL, INT, Graph
+from jaxrl.compiler.graph import BOOL, INT, UINT, Graph
 from jaxrl.compiler.jaxprs import Equation
 
 
@@ -31,6 +31,8 @@ def _places(
     per_axis = []
     for extent, size, start in zip(shape, sizes, starts, strict=True):
         last = extent - size
+        if graph.kind(start) == UINT:
+            start = graph.apply("as_int", graph.apply("min", start, graph.const(last + 1, UINT)))
         if clamp:
             start = graph.apply("min", graph.apply("max", start, graph.const(0, INT)), graph.const(last, INT))
         offsets = [int(graph.constants[start])] if start in graph.constants else range(last + 1)

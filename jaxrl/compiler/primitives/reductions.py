@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.compiler.arrays import Array, apply, grouped, other_axes
-from jaxrl.compiler.graph import INT, Graph
+from jaxrl.compiler.graph import Graph
 from jaxrl.compiler.jaxprs import Equation
 
 _OF_NOTHING = {"add": 0, "mul": 1, "and": True, "or": False}
@@ -30,12 +30,13 @@ def _cumulative(op: str, graph: Graph, equation: Equation, x: Array) -> Array:
 def _position(largest: bool, graph: Graph, equation: Equation, x: Array) -> Array:
     """Returns the index of the first largest or smallest element. As in JAX, NaN beats every number."""
     best, *rows = np.moveaxis(x, equation.params["axes"][0], 0)
-    position = np.full(best.shape, graph.const(0, INT))
+    kind = str(equation.types[0].dtype)
+    position = np.full(best.shape, graph.const(0, kind))
     for number, row in enumerate(rows, 1):
         first_nan = apply(graph, "and", apply(graph, "ne", row, row), apply(graph, "eq", best, best))
         better = apply(graph, "or", apply(graph, "lt", *((best, row) if largest else (row, best))), first_nan)
         best = apply(graph, "select", better, row, best)
-        position = apply(graph, "select", better, graph.const(number, INT), position)
+        position = apply(graph, "select", better, graph.const(number, kind), position)
     return position
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
 Name = tuple[str, str]
@@ -40,9 +40,11 @@ class Flow:
     @functools.cached_property
     def origins(self) -> dict[Name, Name]:
         """For each output, the input that it is a copy of. Other outputs have a new name, which equal ones share."""
-        first = {id(variable): name for variable, name in zip(self._traced.jaxpr.invars, self.inputs, strict=True)}
-        outputs = zip(self.outputs, self._traced.jaxpr.outvars, strict=True)
-        return {name: first.setdefault(id(variable), (f"new {name[0]}", name[1])) for name, variable in outputs}
+        first, origins = dict(zip(self._traced.jaxpr.invars, self.inputs, strict=True)), {}
+        for name, variable in zip(self.outputs, self._traced.jaxpr.outvars, strict=True):
+            new = f"new {name[0]}", name[1]
+            origins[name] = new if isinstance(variable, Literal) else first.setdefault(variable, new)
+        return origins
 
     def __call__(self, given: Named) -> Named:
         """Runs the function, with zeros for the inputs that are left out."""

@@ -6,9 +6,6 @@ into the observation, the reward and the next state. Any back end can run betwee
 
 from collections.abc import Collection
 
-import jax
-import jax.numpy as jnp
-
 from jaxrl import compiler
 from jaxrl.envs.adapters.playground.dataflow import Flow, Name, Named, group, named
 from jaxrl.envs.adapters.playground.stand_ins import Simulate
@@ -20,9 +17,7 @@ class Compiled:
 
     def __init__(self, task: Task, method: str) -> None:
         self._counts = task.calls[method]
-        inputs = jax.eval_shape(_signed, task.inputs_around_physics(method))
-        self._flow = Flow(lambda inputs: task.around_physics(method, inputs), inputs)
-        self._keys = {name for name, like in task.shapes.items() if like.dtype == jnp.uint32}
+        self._flow = Flow(lambda inputs: task.around_physics(method, inputs), task.inputs_around_physics(method))
         calls = [f"arguments {index}" for index in range(len(self._counts))]
         self._stages = [[name for name in self._flow.outputs if name[0] == call] for call in calls]
         self._stages.append([name for name in self._flow.outputs if name[0] not in calls])
@@ -35,7 +30,7 @@ class Compiled:
             self._kernels.append(_Kernel(self._flow, new.values(), task.identity + method.encode()) if new else None)
 
     def __call__(self, simulate: Simulate, inputs: Named) -> Named:
-        flow, values = self._flow, _signed(inputs)
+        flow, values = self._flow, dict(inputs)
         for index, (stage, kernel) in enumerate(zip(self._stages, self._kernels, strict=True)):
             if kernel:
                 values |= kernel(values)
@@ -43,7 +38,7 @@ class Compiled:
             if index < len(self._counts):
                 results = simulate(self._counts[index], group(outputs, f"arguments {index}"))
                 values |= named(**{f"results {index}": results})
-        return outputs | {name: outputs[name].view(jnp.uint32) for name in self._keys & outputs.keys()}
+        return outputs
 
 
 class _Kernel:
@@ -65,8 +60,3 @@ class _Kernel:
     def __call__(self, values: Named) -> Named:
         computed = self._run({name: values[name].reshape(like.shape) for name, like in self._taken.items()})
         return {self._origins[name]: value for name, value in computed.items()}
-
-
-def _signed(values: Named) -> Named:
-    """Gives the random keys as int32, with the same bits."""
-    return {name: value.view(jnp.int32) if value.dtype == jnp.uint32 else value for name, value in values.items()}

@@ -17,7 +17,7 @@ import mujoco
 
 from jaxrl.config import extras
 from jaxrl.config.errors import unknown
-from jaxrl.envs.adapters.playground import meshes, stand_ins, threefry
+from jaxrl.envs.adapters.playground import meshes, stand_ins
 from jaxrl.physics import models
 from jaxrl.physics.mjx import private as mjx_private
 
@@ -68,16 +68,9 @@ def _clip(x: Any, *bounds: Any, **named: Any) -> jax.Array:
     return jax.numpy.clip(x, *bounds, **{name.removeprefix("a_"): bound for name, bound in named.items()})
 
 
-def _log1p(x: Any) -> jax.Array:
-    """The compiler has no log1p. Tasks take it of touch forces, where an error of 1e-7 does not matter."""
-    return jax.numpy.log(1 + x)
-
-
 _OVERLAYS = {
     "mujoco": _Overlay(mujoco, mjx=_Overlay(mjx_private.mjx, **stand_ins.FOR_MJX)),
-    "jax": _Overlay(
-        jax, random=_Overlay(jax.random, **threefry.FOR_JAX_RANDOM), numpy=_Overlay(jax.numpy, clip=_clip, log1p=_log1p)
-    ),
+    "jax": _Overlay(jax, numpy=_Overlay(jax.numpy, clip=_clip)),
 }
 
 

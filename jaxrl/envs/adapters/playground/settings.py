@@ -20,7 +20,7 @@ _RULES = {
 
 
 class Config(ConfigDict):
-    """A task's config, which notes the keys that are read."""
+    """A task's config, which records the keys that are read."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         super().__init__()

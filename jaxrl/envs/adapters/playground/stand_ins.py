@@ -62,7 +62,7 @@ class Data:
 
 
 @contextlib.contextmanager
-def noting_writes() -> Iterator[set[str]]:
+def recording_writes() -> Iterator[set[str]]:
     """Collects the names of the data's fields that a task replaces inside the block."""
     written: set[str] = set()
     token = _WRITTEN.set(written)

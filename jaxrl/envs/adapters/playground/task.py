@@ -23,7 +23,7 @@ from jaxrl.physics.base import INPUTS, READABLE, STATE
 WHOLE = ""
 """The name of a group's one array, such as an observation that is no dictionary."""
 POSE = {field: f"data_{field}" for field in ("qpos", "mocap_pos", "mocap_quat")}
-"""The fields of MjData that a film needs, and their names in the state."""
+"""The fields of MjData that a render needs, and their names in the state."""
 
 
 class Task:
@@ -45,7 +45,7 @@ class Task:
         results = named(results={name: blank[name] for name in (*STATE, *READABLE)})
         key = named(key={WHOLE: jax.eval_shape(jax.random.PRNGKey, 0)})
         action = named(action={WHOLE: jax.ShapeDtypeStruct((env.action_size,), jnp.float32)})
-        with stand_ins.noting_writes() as written:
+        with stand_ins.recording_writes() as written:
             reset = Flow(lambda inputs: self._around("reset", inputs), key | results)
             first = {name: like for name, like in reset.outputs.items() if name[0] in ("state", "model")}
             step = Flow(lambda inputs: self._around("step", inputs), first | action | results)
@@ -88,12 +88,9 @@ class Task:
         return name[0].startswith("arguments") and name[1] in (*STATE, "ctrl", *self.given)
 
     def _kept(self, values: Named) -> Named:
-        """Leaves out what is never used, and gives the rest its type. A key that came as int32 stays so."""
-        kept = {name: value for name, value in values.items() if name in self.shapes or self._is_argument(name)}
-        for name, like in self.shapes.items():
-            if name in kept and like.dtype != jnp.uint32:
-                kept[name] = jnp.asarray(kept[name], like.dtype)
-        return kept
+        """Leaves out what is never used, and gives the rest its type."""
+        kept = {name: jnp.asarray(values[name], like.dtype) for name, like in self.shapes.items() if name in values}
+        return kept | {name: value for name, value in values.items() if self._is_argument(name)}
 
     def _around(self, method: str, inputs: Named) -> Named:
         counts: list[int] = []
