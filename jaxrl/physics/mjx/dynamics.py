@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics.base import INPUTS, Derived, Given, PhysicsState, Stepped, UnsupportedModel, blank_derived
-from jaxrl.physics.mjx import integrators, runge_kutta
+from jaxrl.physics.base import INPUTS, STATE, Derived, Given, PhysicsState, Stepped, UnsupportedModel, blank_derived
+from jaxrl.physics.mjx import integrators
 from jaxrl.physics.mjx import model as mjx_model
 from jaxrl.physics.mjx import private as mjx_private
 from jaxrl.physics.mjx.collision import Collision
@@ -42,7 +42,7 @@ class Dynamics:
         blank = self._blank.replace(ctrl=ctrl, **inputs)
 
         def at(state: PhysicsState, index: Any) -> Any:
-            fields = {name: getattr(state, name) for name in ("qpos", "qvel", "act", "qacc_warmstart")}
+            fields = {name: getattr(state, name) for name in STATE}
             return blank.replace(time=blank.time + index * model.opt.timestep, **fields)
 
         def substep(carry: Stepped, index: jax.Array) -> tuple[Stepped, None]:
@@ -51,9 +51,9 @@ class Dynamics:
                 return data.qacc, self._read(model, data, reads)
 
             if self._runge_kutta:
-                return runge_kutta.step(self._source, model.opt.timestep, accelerate, *carry), None
+                return integrators.runge_kutta(self._source, model.opt.timestep, accelerate, carry), None
             before = self._forward(model, at(carry[0], index))
-            data = integrators.step(self._source, model, before)
+            data = integrators.euler(self._source, model, before)
             return (PhysicsState(data.qpos, data.qvel, data.act, before.qacc), self._read(model, before, reads)), None
 
         with _precisely(), _declining():

@@ -1,5 +1,9 @@
-"""MuJoCo's Euler and implicitfast steps. Both solve (M + h D) a = f, where D is how forces fall as velocities grow."""
+"""Advances a state by one time step. The rules that `simd` has too are in `physics/integrators.py`.
 
+MJX's own Runge-Kutta step calls MJX's collisions, and traces the dynamics four times.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,14 +11,42 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jaxrl.physics import integrators as rules
+from jaxrl.physics.base import Derived, PhysicsState, Stepped
 from jaxrl.physics.mjx import private as mjx_private
 from jaxrl.physics.mjx.private import mjx
 
 _Disable = mujoco.mjtDisableBit
 
 
-def step(source: mujoco.MjModel, model: Any, data: Any) -> Any:
-    """Advances MJX's `data`, on which the forward dynamics have run. `model` is MJX's form of `source`."""
+def runge_kutta(
+    source: mujoco.MjModel,
+    dt: jax.Array,
+    accelerate: Callable[[PhysicsState], tuple[jax.Array, Derived]],
+    start: Stepped,
+) -> Stepped:
+    """Takes one step of a model without activations. `accelerate` gives qacc and the derived fields.
+
+    As in C, the sensors are those of the first stage, qacc is the mean, and the other fields are those of the last.
+    """
+
+    def rates(state: PhysicsState, stage: rules.Stage, earlier: Derived) -> tuple[jax.Array, jax.Array, Derived]:
+        qacc, derived = accelerate(state)
+        if "sensordata" in derived:
+            derived["sensordata"] = jnp.where(stage.is_first, derived["sensordata"], earlier["sensordata"])
+        if "qacc" in derived:
+            derived["qacc"] = stage.earlier + qacc * stage.weight
+        return qacc, jnp.zeros(0), derived
+
+    state, _, derived = rules.runge_kutta(_ALGEBRA, source, dt, start[0], rates, start[1])
+    return state, derived
+
+
+def euler(source: mujoco.MjModel, model: Any, data: Any) -> Any:
+    """Takes the step of Euler or implicitfast, which solve (M + h D) a = f. D is how forces fall as velocities grow.
+
+    `model` is MJX's form of `source`, and the forward dynamics have run on MJX's `data`.
+    """
     implicit = source.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     damping = jnp.diag(model.dof_damping * (not source.opt.disableflags & _Disable.mjDSBL_DAMPER))
     if implicit and source.nu and not source.opt.disableflags & _Disable.mjDSBL_ACTUATION:
@@ -30,11 +62,11 @@ def step(source: mujoco.MjModel, model: Any, data: Any) -> Any:
         # On a CPU, jaxlib's batched Cholesky holds a thread while it waits for others, so two at once can wait for
         # ever. The zero makes this one wait for the solver's.
         qacc = _solve_from_leaves(matrix + 0 * data.qacc[0], force)
-        for body in _lone_free_bodies(source) if implicit else ():
-            own = slice(source.body_dofadr[body], source.body_dofadr[body] + 6)
+        for body, own in rules.lone_free_bodies(source) if implicit else ():
             rigid = mass[own, own] - jnp.diag(model.dof_armature[own])
-            turning = _gyroscopic_derivative(rigid, data.xmat[body], data.qvel[own][3:])
-            qacc = qacc.at[own].set(_eliminate(matrix[own, own] + model.opt.timestep * turning, force[own]))
+            gyroscopic = rules.gyroscopic_derivative(_ALGEBRA, rigid, data.xmat[body], data.qvel[own][3:])
+            whole = matrix[own, own] + model.opt.timestep * gyroscopic
+            qacc = qacc.at[own].set(rules.eliminate(_ALGEBRA, whole, force[own]))
         data = data.replace(qacc=qacc)
     without_damping = model.opt.disableflags | mjx.DisableBit.EULERDAMP
     return mjx.euler(model.tree_replace({"opt.disableflags": without_damping}), data)
@@ -69,26 +101,12 @@ def _at_limit(forces: jax.Array, ranges: jax.Array) -> jax.Array:
     return (forces <= ranges[:, 0]) | (forces >= ranges[:, 1])
 
 
-def _lone_free_bodies(model: mujoco.MjModel) -> list[int]:
-    """Returns the free bodies with no joint below them, whose gyroscopic forces implicitfast treats implicitly."""
-    free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
-    return [int(body) for body in free if model.tree_dofnum[model.body_treeid[body]] == 6]
+def _summed(body: Callable[..., Any], rows: np.ndarray, start: jax.Array, carry: Any) -> tuple[jax.Array, Any]:
+    def one(number: jax.Array, state: Any) -> Any:
+        term, carry = body(number, jnp.asarray(rows)[number], *state)
+        return state[0] + term, carry
+
+    return jax.lax.fori_loop(0, len(rows), one, (start, carry))
 
 
-def _gyroscopic_derivative(mass: jax.Array, axes: jax.Array, spin: jax.Array) -> jax.Array:
-    """Returns the derivative [6, 6] of a free body's bias force by its velocity. `spin` is in its own frame."""
-
-    def bias(spin: jax.Array) -> jax.Array:
-        momentum = mass[:, 3:] @ spin
-        return jnp.concatenate([jnp.cross(axes @ spin, momentum[:3]), jnp.cross(spin, momentum[3:])])
-
-    return jnp.pad(jax.jacfwd(bias)(spin), ((0, 0), (3, 0)))
-
-
-def _eliminate(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Solves a small system that is not symmetric. It is near a positive definite one, so no rows are swapped."""
-    rows = jnp.column_stack([matrix, vector])
-    for index in range(len(vector)):
-        pivot_row = rows[index] / rows[index, index]
-        rows = (rows - rows[:, index, None] * pivot_row).at[index].set(pivot_row)
-    return rows[:, -1]
+_ALGEBRA = rules.Algebra(jnp, jnp.cross, mjx_private.rotated, _summed)

@@ -66,6 +66,11 @@ def with_geom_poses(source: Any, model: Any, data: Any) -> Any:
     return data.tree_replace(poses)
 
 
+def rotated(quat: jax.Array, rotation: jax.Array) -> jax.Array:
+    """Returns a quaternion after a rotation vector in its own frame."""
+    return math.quat_integrate(quat, rotation, 1.0)
+
+
 def field(data: Any, name: str) -> jax.Array:
     """Returns a field of MjData, whether MJX has it in the public or the private part of its data."""
     return getattr(data if name in vars(data) else data._impl, name)

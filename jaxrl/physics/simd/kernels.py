@@ -16,8 +16,8 @@ from jaxrl.compiler.memory import Field, Records, Variable
 from jaxrl.compiler.pipeline import fingerprint
 from jaxrl.compiler.redo import Redo
 from jaxrl.physics import models, redoing
-from jaxrl.physics.base import UnsupportedModel
-from jaxrl.physics.simd import integration
+from jaxrl.physics.base import STATE, UnsupportedModel
+from jaxrl.physics.simd import integrators
 from jaxrl.physics.simd.collision import c_colliders
 from jaxrl.physics.simd.collision.candidates import Candidates
 from jaxrl.physics.simd.doubts import Cause, Doubts
@@ -26,7 +26,6 @@ from jaxrl.physics.simd.parameters import Data, Parameters
 from jaxrl.physics.simd.readings import c_rays, derived
 from jaxrl.physics.simd.solver.conditioning import Rounding
 
-_STATE = ("qpos", "qvel", "act", "qacc_warmstart")
 _FIXED = ("mesh_", "hfield_")
 """Colliders take these from the model itself."""
 _LARGEST = float(np.finfo(np.float32).max)
@@ -54,7 +53,7 @@ def build(
         values = {name: functools.reduce(getattr, name.split("."), owner) for name, owner in owners.items()}
         return {name: jax.ShapeDtypeStruct(np.shape(value), np.float32) for name, value in values.items()}
 
-    result = types((*_STATE, *reads))
+    result = types((*STATE, *reads))
     identity = repr((digest, mujoco.__version__, sorted(given), sorted(reads), substeps)).encode()
     pool = functools.partial(c_colliders.pool, model, digest, "geom_size" in given)
     scene = functools.partial(c_rays.scene, model, digest)
@@ -62,7 +61,7 @@ def build(
         return compiler.cached_program(
             identity + fingerprint(Path(__file__).parents[1], []),
             functools.partial(_program, model, {name: result[name].shape for name in reads}, substeps),
-            [types((*_STATE, "ctrl", *given))],
+            [types((*STATE, "ctrl", *given))],
             result,
             fast_math=True,
             double=double,
@@ -85,7 +84,7 @@ def _program(
     doubts = Doubts()
     rounding = Rounding(m, doubts)
 
-    def evaluate(is_last_step: Scalar, data: Data, stage: integration.Stage) -> Evaluation:
+    def evaluate(is_last_step: Scalar, data: Data, stage: integrators.Stage) -> Evaluation:
         now = Evaluation(candidates, data, rounding)
         with when(is_last_step & stage.is_last):
             rounding.check(now.pose, now.inertias)
@@ -95,12 +94,12 @@ def _program(
                 outputs.write(0, **{name: np.reshape(value, shape)})
         return now
 
-    state = {name: Variable(getattr(start, name), "float32") for name in _STATE}
+    state = {name: Variable(getattr(start, name), "float32") for name in STATE}
     if substeps == 0:
-        evaluate(True, start, integration.Stage())
+        evaluate(True, start, integrators.Stage())
     for number in count(substeps):
         data = start._replace(time=start.time + number * m.opt.timestep, **{name: state[name].value for name in state})
-        data = integration.step(m, data, functools.partial(evaluate, number == substeps - 1))
+        data = integrators.step(m, data, functools.partial(evaluate, number == substeps - 1))
         for name, variable in state.items():
             variable.value = getattr(data, name)
     result = {name: state[name].value for name in state} | {name: outputs.read(0, name) for name in reads}

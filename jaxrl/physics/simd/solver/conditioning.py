@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxrl.compiler.lanes import GRAPH, Array, Scalar, is_zero, largest, maximum, negate, smallest, where, zeros
 from jaxrl.compiler.memory import Buffer, Variable
+from jaxrl.physics.models import pairs
 from jaxrl.physics.simd.doubts import Cause, Doubts
 from jaxrl.physics.simd.inertia import Inertia
 from jaxrl.physics.simd.kinematics import WORLD, Pose, links
@@ -81,13 +82,9 @@ def _levers(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray]:
     mujoco.mj_kinematics(model, data)
     anchors, owners = data.xanchor[model.dof_jntid], np.array(links(model))[model.geom_bodyid]
     ends = np.linalg.norm(data.geom_xpos - anchors[owners], axis=1) + model.geom_rbound
-    np.maximum.at(to_geoms, owners, ends**2 * _can_touch(model))
+    touching = sorted({geom for pair in pairs.may_touch(model) for geom in pair.geoms})
+    np.maximum.at(to_geoms, owners[touching], ends[touching] ** 2)
     return tidied(((anchors - anchors[model.dof_parentid]) ** 2).sum(axis=1)), to_geoms
-
-
-def _can_touch(model: mujoco.MjModel) -> np.ndarray:
-    listed = np.isin(np.arange(model.ngeom), [model.pair_geom1, model.pair_geom2])
-    return listed | ((model.geom_contype | model.geom_conaffinity) != 0)
 
 
 def lightness(m: Parameters) -> Scalar:
