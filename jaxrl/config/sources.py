@@ -116,8 +116,8 @@ def _config(data: bytes, format_: int | None = None) -> ConfigFile:
     if format_ := checked_format(flat.pop("format")) if "format" in flat else format_:
         flat = upgrades.upgraded(flat, format_)
     auto = {name: flat.pop(f"auto.{name}") for name in ("settings", "machine") if f"auto.{name}" in flat}
-    noted = flat.pop("wrappers") if "format" in document and isinstance(flat.get("wrappers"), list) else []
-    wrappers = tuple(key for name in settings_of(WrapperSettings) if (key := f"env.{name}") in noted)
+    listed = flat.pop("wrappers") if "format" in document and isinstance(flat.get("wrappers"), list) else []
+    wrappers = tuple(key for name in settings_of(WrapperSettings) if (key := f"env.{name}") in listed)
     # A section whose lines are all commented out reads as empty text.
     values = {key: value for key, value in flat.items() if not (key in ("env", "algo") and value == "")}
     return ConfigFile(values, "format" in document, format_ or FORMAT, auto, wrappers)

@@ -72,7 +72,7 @@ class Recorder:
         return not self.trained and (late or self._iterations == self._next_checkpoint)
 
     def record_models(self) -> None:
-        """Notes the models that the group is about to train on."""
+        """Records the models that the group is about to train on."""
         self.record.models = edits.fingerprints(self._population.env)
 
     def record_wall_time(self) -> None:

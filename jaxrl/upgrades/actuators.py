@@ -95,7 +95,9 @@ def _restored(env: Any) -> Any:
 
 def _restored_task(task: MujocoTask) -> MujocoTask:
     today = None
-    with contextlib.suppress(Exception):  # Its code may count on the former actuators. Any other fault recurs below.
+    # Today's model is built first, so that a builder which caches its result never keeps the former one. It may fail,
+    # as the task's code looks up an actuator that it no longer gets, or as ours cannot tell which joints are driven.
+    with contextlib.suppress(ValueError, LookupError, AttributeError):
         today = models.digest(task.model)
     former = _as(_building_formerly(type(task)), task)
     if models.digest(former.model) != today:

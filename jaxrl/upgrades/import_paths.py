@@ -6,12 +6,11 @@ from typing import Any
 
 _MOVED = {
     "jaxrl.envs.lab": "jaxrl.envs.tasks.isaac_lab",
-    "jaxrl.envs.vector": "jaxrl.envs.adapters.gymnasium_vector",
+    "jaxrl.envs.wrapped": "jaxrl.envs.wrappers.jax_wrapper",
     **{
         f"jaxrl.envs.{name}": f"jaxrl.envs.mujoco.{name}"
         for name in ("hooks", "mujoco_task", "randomized", "rotations", "specs", "task_data", "terrain")
     },
-    **{f"jaxrl.envs.{name}": f"jaxrl.envs.wrappers.{name}" for name in ("stacking", "wrapped", "wrapping")},
 }
 """Where each package, module or `module:name` is today. No old path may be used again, so this holds for any format."""
 _OLD_PATH = re.compile(rf"(?<![\w./])({'|'.join(map(re.escape, sorted(_MOVED, reverse=True)))})\b")

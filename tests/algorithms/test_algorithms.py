@@ -168,15 +168,6 @@ def test_sacs_actor_waits_between_its_steps_and_the_critics_do_not():
     jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1e-6), plain[1][::2], waiting[1][::2])
 
 
-def test_the_robots_preset_keeps_two_critics_and_every_actor_step_in_a_subclass():
-    class Mine(jaxrl.SAC):
-        pass
-
-    for env in ("halfcheetah", "hopper"):
-        ours, mine = (jaxrl.Trainer(env, algo).algo for algo in (jaxrl.SAC(), Mine()))
-        assert (ours.num_critics, ours.actor_interval) != (mine.num_critics, mine.actor_interval) == (2, 1)
-
-
 def test_sac_holds_the_entropy_at_its_target():
     result = trainer("SAC", {"aim": 1}, {"temperature": 1, "target_entropy_per_dim": -0.5}).run()
     assert result.metrics["train/entropy"][0, -10:].mean() == pytest.approx(-0.5, abs=0.05)

@@ -166,8 +166,8 @@ def test_seeds_are_pooled_and_repeats_are_not():
 
 
 @pytest.mark.parametrize("algo", ["ppo", "nowhere:Variant"])
-def test_a_setting_that_an_older_run_lacks_had_its_default(algo):
-    write("old", [10], {"algo.name": algo})
+def test_a_setting_that_an_older_run_lacks_has_the_value_that_it_trained_with(algo):
+    write("old", [10], {"algo.name": algo, "format": 1})
     write("same", [20], {"algo.name": algo, "algo.scale_actions": False}, seed=1)
     write("other", [90], {"algo.name": algo, "algo.scale_actions": True}, seed=2)
     expected = [("algo.scale_actions=true", "90.0", "1"), ("algo.scale_actions=false", "15.0", "2")]
@@ -176,7 +176,7 @@ def test_a_setting_that_an_older_run_lacks_had_its_default(algo):
 
 
 def test_an_older_run_capped_no_outliers():
-    write("old", [10])
+    write("old", [10], {"format": 3})
     write("same", [20], {"algo.cap_outliers": False}, seed=1)
     write("other", [90], {"algo.cap_outliers": True}, seed=2)
     expected = [("algo.cap_outliers=true", "90.0", "1"), ("algo.cap_outliers=false", "15.0", "2")]

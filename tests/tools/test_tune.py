@@ -12,7 +12,6 @@ import types
 import numpy as np
 import optuna
 import pytest
-import yaml
 from scipy import stats
 
 import jaxrl
@@ -21,7 +20,7 @@ from jaxrl.config.ranges import Range, is_range
 from jaxrl.loop.programs import Programs
 from jaxrl.scores import statistics
 from jaxrl.storage import tables
-from jaxrl.tools.tune import halving, outcome, search, study, workshop
+from jaxrl.tools.tune import halving, outcome, programs, search, study
 from tests.toys import Aim, compiles
 
 SMALL = {"algo.rollout_steps": 16, "algo.batch_size": 64, "algo.epochs": 2, "algo.hidden": [16], "num_envs": 16}
@@ -50,7 +49,7 @@ def clock():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Programs, "train", training)
         patch.setattr(Programs, "compile", compiling)
-        for module in ("tools.tune", "tools.tune.search", "tools.tune.workshop", "trainer.stopwatch", "cli.tune"):
+        for module in ("tools.tune", "tools.tune.search", "tools.tune.programs", "trainer.stopwatch", "cli.tune"):
             patch.setattr(__import__(f"jaxrl.{module}", fromlist=["time"]), "time", clock)
         yield clock
 
@@ -206,7 +205,7 @@ def score_by_rate(clock, monkeypatch, score):
             one.progress, one.has_learned, one.score = progress, True, score(np.log(one.settings["algo.lr"]), progress)
         return True
 
-    monkeypatch.setattr(workshop.Program, "train", train)
+    monkeypatch.setattr(programs.Program, "train", train)
 
 
 def test_slow_starters_go_on_where_they_end_best(clock, monkeypatch):
@@ -238,14 +237,6 @@ def test_the_winner_has_what_objects_and_stored_runs_held_and_nothing_that_would
     assert ("algo.kl_target" in found.best) == found.best["algo.adapt_lr"]
     assert trainers[0].algo.replace(kl_target=0.03) == trainers[1].algo
 
-    # A search of format 3 does not list what was fixed, and its trials capped no outliers.
-    summary, config = dict(found.summary), yaml.safe_load((tmp_path / "search.yaml").read_text())
-    del summary["fixed"], summary["tested_with"], config["algo"]["cap_outliers"]
-    (tmp_path / "summary.json").write_text(json.dumps(summary | {"format": 3}))
-    (tmp_path / "search.yaml").write_text(yaml.safe_dump(config | {"format": 3}))
-    again = jaxrl.Trainer("tests.toys:Aim", **jaxrl.tune(resume=tmp_path).best)
-    assert again.algo == trainers[0].algo.replace(cap_outliers=False) and again.env == trainers[0].env
-
 
 def test_a_range_for_a_setting_that_starts_as_none_is_applied_in_one_program(clock, monkeypatch):
     applied = []
@@ -257,7 +248,7 @@ def test_a_range_for_a_setting_that_starts_as_none_is_applied_in_one_program(clo
             applied.append((one.settings["algo.target_kl"], self.member(one.settings).algo.target_kl, self))
         return True
 
-    monkeypatch.setattr(workshop.Program, "train", train)
+    monkeypatch.setattr(programs.Program, "train", train)
     tune(budget=20, **{"algo.target_kl": "log(1e-3,1e-1)"})
     assert all(asked == given for asked, given, _ in applied)
     assert len({asked for asked, *_ in applied}) > 4 and len({program for *_, program in applied}) == 2
@@ -265,14 +256,14 @@ def test_a_range_for_a_setting_that_starts_as_none_is_applied_in_one_program(clo
 
 def test_a_trial_whose_evaluation_blew_up_cannot_win(clock, monkeypatch):
     score_by_rate(clock, monkeypatch, lambda rate, _: rate)
-    scored = workshop.Program.train
+    scored = programs.Program.train
 
     def train(self, attempts, *rest):
         for one in attempts:
             one.nonfinite = int(one.settings["algo.lr"] > 3e-3)
         return scored(self, attempts, *rest)
 
-    monkeypatch.setattr(workshop.Program, "train", train)
+    monkeypatch.setattr(programs.Program, "train", train)
     summary = tune(budget=30).summary
     blown_up = [one for one in summary["trials"] if one.get("eval_nonfinite") and one["status"] == "complete"]
     assert blown_up and summary["best"]["settings"]["algo.lr"] <= 3e-3 and summary["best"]["eval_nonfinite"] == 0
@@ -328,7 +319,7 @@ def test_no_more_states_wait_than_three_batches_hold(clock, monkeypatch):
         held.append(sum(attempt.state is not None for attempt in self._numbers))
 
     monkeypatch.setattr(halving.Halving, "_judge", counting)
-    monkeypatch.setattr(workshop, "_CHUNK_SECONDS", 1)
+    monkeypatch.setattr(programs, "_CHUNK_SECONDS", 1)
     tune(budget=40, num_seeds=3)
     assert len(held) > 30 and 0 < max(held) <= 6
 

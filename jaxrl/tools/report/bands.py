@@ -1,4 +1,7 @@
-"""Computes a combination's curve: at each step, the interquartile mean (IQM) of its seeds and a 95% interval."""
+"""Computes a combination's curve: at each step, the interquartile mean (IQM) of its seeds and a 95% interval.
+
+It resamples by itself, since one matrix product then serves every point of a curve, which SciPy's bootstrap cannot do.
+"""
 
 import functools
 from collections.abc import Sequence

@@ -1,8 +1,8 @@
 """Defines `tune`, which searches for good settings within a time, and tests the winner against the starting preset.
 
-`request` reads the settings, and `space` settles the ranges. `workshop` trains trials side by side, `halving` decides
+`request` reads the settings, and `space` settles the ranges. `programs` trains trials side by side, `halving` decides
 which of them go on, and `finals` picks the winner and tests it. `study` keeps the trials in Optuna, `outcome` makes the
-summary, `held` lists what was not searched, and `search` puts these together. Importing this package imports neither
+summary, `fixed` lists what was not searched, and `search` puts these together. Importing this package imports neither
 JAX nor Optuna.
 """
 

@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jaxrl.tools.tune.programs import Attempt, ProgramPool
 from jaxrl.tools.tune.request import LEAST_SEEDS, MOST_SEEDS, SearchSettings
 from jaxrl.tools.tune.study import Completed
-from jaxrl.tools.tune.workshop import Attempt, Workshop
 
 _RACE_SHARE, _TEST_SHARE = 0.2, 0.25
 """The shares of the time after the first compile that are kept for the race and for the test."""
@@ -35,14 +35,14 @@ class Finals:
 
     def __init__(
         self,
-        workshop: Workshop,
+        pool: ProgramPool,
         baseline: dict[str, Any],
         asked: SearchSettings,
         total_steps: int,
         left: Callable[[], float],
     ) -> None:
         """`left` returns the seconds that are left of the budget."""
-        self._workshop, self._asked, self.total_steps, self._left = workshop, asked, total_steps, left
+        self._pool, self._asked, self.total_steps, self._left = pool, asked, total_steps, left
         self.baseline, self._time = Entrant(None, baseline, []), max(left(), 0)
         self.finalists: list[Entrant] = []
         self.winner: Entrant | None = None
@@ -50,12 +50,12 @@ class Finals:
 
     def spare_seconds(self, leader: dict[str, Any], least: bool = False) -> float:
         """Returns the time that is left beyond the finals with this winner, or beyond only their `least` test."""
-        race = min(_RACE_SHARE * self._time, _MOST_RACE_RUNS / self._workshop.width * self._batch_seconds(leader))
+        race = min(_RACE_SHARE * self._time, _MOST_RACE_RUNS / self._pool.width * self._batch_seconds(leader))
         return self._left() - self._test_seconds(leader, least) - (0 if least else race)
 
     def race(self, completed: Sequence[Completed], seed: int, goes_on: Callable[[], bool]) -> None:
         """Trains the best trials on more seeds, halving them after each, since the best of many scores is lucky."""
-        width, leader = self._workshop.width, completed[0].settings
+        width, leader = self._pool.width, completed[0].settings
         runs = (self._left() - self._test_seconds(leader)) / self._batch_seconds(leader) * width
         count = min(max(2 * int(runs / 5), 2), _MOST_FINALISTS)  # Halving them takes about twice as many runs.
         first = [trial for trial in completed[count:] if trial.number == FIRST_TRIAL]
@@ -102,11 +102,11 @@ class Finals:
         attempts = [[Attempt(entrant.settings, seed) for seed in seeds] for entrant in entrants]
         alike: dict[str, list[Attempt]] = {}
         for attempt in (attempt for own in attempts for attempt in own):
-            alike.setdefault(self._workshop.choice(attempt.settings), []).append(attempt)
+            alike.setdefault(self._pool.choice(attempt.settings), []).append(attempt)
         for same in alike.values():
-            for first in range(0, len(same), self._workshop.width):
-                batch = same[first : first + self._workshop.width]
-                if not self._workshop.program(batch[0].settings).train(batch, self.total_steps, 1.0, goes_on):
+            for first in range(0, len(same), self._pool.width):
+                batch = same[first : first + self._pool.width]
+                if not self._pool.program(batch[0].settings).train(batch, self.total_steps, 1.0, goes_on):
                     return False
         for entrant, own in zip(entrants, attempts, strict=True):
             entrant.scores += [attempt.score for attempt in own]
@@ -119,19 +119,19 @@ class Finals:
         return -entrant.scores.count(None), not entrant.nonfinite, judged
 
     def _batch_seconds(self, settings: dict[str, Any]) -> float:
-        return self._workshop.seconds(settings, self.total_steps)
+        return self._pool.seconds(settings, self.total_steps)
 
     def _round_seconds(self, entrants: Sequence[dict[str, Any]], seeds: int) -> float:
-        choices = [self._workshop.choice(settings) for settings in entrants]
+        choices = [self._pool.choice(settings) for settings in entrants]
         return sum(
-            math.ceil(choices.count(choice) * seeds / self._workshop.width) * self._batch_seconds(settings)
+            math.ceil(choices.count(choice) * seeds / self._pool.width) * self._batch_seconds(settings)
             for choice, settings in dict(zip(choices, entrants, strict=True)).items()
         )
 
     def _seeds_in_a_round(self, winner: dict[str, Any]) -> int:
         """Returns the fewest seeds for which both sides together leave no place in a batch idle."""
-        share_a_program = self._workshop.choice(winner) == self._workshop.choice(self.baseline.settings)
-        width = self._workshop.width
+        share_a_program = self._pool.choice(winner) == self._pool.choice(self.baseline.settings)
+        width = self._pool.width
         return width // 2 if share_a_program and width % 2 == 0 else width
 
     def _test_seconds(self, winner: dict[str, Any], least: bool = False) -> float:

@@ -9,9 +9,9 @@ import numpy as np
 from jaxrl.config.errors import ConfigError
 from jaxrl.tools.tune import study as statuses
 from jaxrl.tools.tune.finals import Finals
+from jaxrl.tools.tune.programs import Attempt, ProgramPool
 from jaxrl.tools.tune.space import Space
 from jaxrl.tools.tune.study import Study
-from jaxrl.tools.tune.workshop import Attempt, Workshop
 
 STAGES = (1 / 9, 1 / 3, 1.0)
 """The shares of `total_steps` at which a trial is scored."""
@@ -25,14 +25,9 @@ _MOST_REFUSALS = 100
 class Halving:
     """Trials that go on wait until they fill a batch, so that the places of those that stopped are never idle."""
 
-    def __init__(self, study: Study, space: Space, workshop: Workshop, finals: Finals, first_seed: int) -> None:
-        self._study, self._space, self._workshop, self._finals, self._first_seed = (
-            study,
-            space,
-            workshop,
-            finals,
-            first_seed,
-        )
+    def __init__(self, study: Study, space: Space, pool: ProgramPool, finals: Finals, first_seed: int) -> None:
+        self._study, self._space, self._pool = study, space, pool
+        self._finals, self._first_seed = finals, first_seed
         self._waiting: dict[tuple[str, float], list[Attempt]] = collections.defaultdict(list)
         self._numbers: dict[Attempt, int] = {}
         self._latest = space.starting_values
@@ -49,13 +44,13 @@ class Halving:
         while has_time() and (batch := self._next_batch()) is not None:
             if batch:
                 stage = next(stage for stage in STAGES if stage > batch[0].progress)
-                if self._workshop.program(batch[0].settings).train(batch, self._finals.total_steps, stage, has_time):
+                if self._pool.program(batch[0].settings).train(batch, self._finals.total_steps, stage, has_time):
                     self._judge(batch, stage)
         self._study.end_the_rest()
 
     def _next_batch(self) -> list[Attempt] | None:
         """Returns the trials to train next, of which there may be none just now, or None when the time is up."""
-        width = self._workshop.width
+        width = self._pool.width
         queues = [one for one in self._waiting.values() if one and self._fits(one[0].settings, one[0].progress)]
         queues.sort(key=lambda queue: (len(queue) >= width, queue[0].progress, len(queue)))
         is_crowded = sum(map(len, queues)) >= 2 * width  # Each waiting trial holds a whole training state.
@@ -74,22 +69,22 @@ class Halving:
         Until one trial has got there, the finals give up time for that, and the first batch runs in any case.
         """
         stops = sum(stage > progress for stage in STAGES)
-        needed = self._workshop.seconds(settings, (1 - progress) * self._finals.total_steps, stops)
+        needed = self._pool.seconds(settings, (1 - progress) * self._finals.total_steps, stops)
         if self._leader is None:
             return bool(progress) or not self._has_begun or self._finals.spare_seconds(settings, least=True) >= needed
         return min(self._finals.spare_seconds(one) for one in (settings, self._leader)) >= needed
 
     def _new_trials(self) -> list[Attempt]:
         """Asks for a batch of trials that share a program. A search's first is the nearest to the starting settings."""
-        workshop, fixed = self._workshop, self._static_settings()
+        pool, fixed = self._pool, self._static_settings()
         if self._study.is_empty:
             fixed = {key: self._space.ranges[key].nearest(value) for key, value in self._space.starting_values.items()}
         batch: list[Attempt] = []
-        for _ in range(workshop.width):
+        for _ in range(pool.width):
             number, settings = self._study.ask(fixed)
             try:
                 if batch or self._fits(settings, 0):  # For a program that is not compiled yet, this is a guess.
-                    workshop.program(settings).member(settings)
+                    pool.program(settings).member(settings)
             except ConfigError as error:
                 self._refuse(number, error)
                 break
@@ -98,7 +93,7 @@ class Halving:
                 break
             batch.append(Attempt(settings, self._first_seed + number))
             self._numbers[batch[-1]], self._latest, self._refusals, self._has_begun = number, settings, 0, True
-            fixed = workshop.static_part(settings)
+            fixed = pool.static_part(settings)
         return batch
 
     def _static_settings(self) -> dict[str, Any]:
@@ -107,11 +102,11 @@ class Halving:
         A program is kept until it has trained for as long as it compiled, and when there is no time for another. The
         sampler would take its many trials for evidence, so each untried choice comes first, one at a time.
         """
-        workshop, ranges = self._workshop, self._space.ranges
-        latest = workshop.static_part(self._latest)
+        pool, ranges = self._pool, self._space.ranges
+        latest = pool.static_part(self._latest)
         nearest = {key: ranges[key].nearest(value) for key, value in latest.items()}
-        if workshop.is_compiled(self._latest) and nearest == latest:
-            program = workshop.program(self._latest)
+        if pool.is_compiled(self._latest) and nearest == latest:
+            program = pool.program(self._latest)
             spare = self._finals.spare_seconds(self._leader or self._latest) - program.seconds(self._finals.total_steps)
             if program.train_seconds < program.compile_seconds or spare < 2 * program.compile_seconds:
                 return latest
@@ -146,7 +141,7 @@ class Halving:
             elif attempt.has_learned and self._numbers[attempt] >= _NEVER_STOPPED and is_behind(attempt):
                 status = statuses.STOPPED
             else:
-                self._waiting[self._workshop.choice(attempt.settings), stage].append(attempt)
+                self._waiting[self._pool.choice(attempt.settings), stage].append(attempt)
                 continue
             blown_up = {"eval_nonfinite": attempt.nonfinite} if attempt.nonfinite else {}
             self._study.end(self._numbers.pop(attempt), status, attempt.score, seed=attempt.seed, **blown_up)

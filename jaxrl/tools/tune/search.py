@@ -23,11 +23,11 @@ from jaxrl.storage.files import replace
 from jaxrl.storage.folder import SEARCH, config_text
 from jaxrl.tools.tune import full_disk, outcome, study
 from jaxrl.tools.tune.finals import Entrant, Finals
+from jaxrl.tools.tune.fixed import FixedSettings
 from jaxrl.tools.tune.halving import Halving
-from jaxrl.tools.tune.held import Held
+from jaxrl.tools.tune.programs import ProgramPool
 from jaxrl.tools.tune.request import BEST, COMPARISON, STUDY, TRIALS, SearchRequest, check_one_of_each
 from jaxrl.tools.tune.space import Space
-from jaxrl.tools.tune.workshop import Workshop
 from jaxrl.trainer import device_race, idle, signals, stored_config, warm_up
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Plan, Population
@@ -85,12 +85,12 @@ class Search:
     def winning_settings(self, summary: dict[str, Any]) -> dict[str, Any] | None:
         """Returns all that `Trainer` needs beside the env and the algorithm to train the winner, if there is one."""
         best = summary["best"]
-        return best and self._held.beside(best["settings"]) | {"total_steps": summary["total_steps"]}
+        return best and self._fixed.beside(best["settings"]) | {"total_steps": summary["total_steps"]}
 
     @functools.cached_property
-    def _held(self) -> Held:
+    def _fixed(self) -> FixedSettings:
         named = {*self._asked.fixed, *self._earlier.get("fixed", ())}
-        return Held(self._plan, named, {*self.space.ranges, *(self._plan.automatic - named)})
+        return FixedSettings(self._plan, named, {*self.space.ranges, *(self._plan.automatic - named)})
 
     def run(
         self, planned: Callable[[], None] = lambda: None, progressed: Callable[[dict[str, Any]], None] = lambda _: None
@@ -151,9 +151,9 @@ class Search:
         if self._folder:
             stored_config.check_storable(self._plan)
         self.space.leave_out_unread()
-        self._workshop = Workshop(self._request, self._objects, self.start, self.space, settings.parallel)
-        self.width, baseline = self._workshop.width, self.space.starting_values
-        program = self._workshop.program(baseline)
+        self._pool = ProgramPool(self._request, self._objects, self.start, self.space, settings.parallel)
+        self.width, baseline = self._pool.width, self.space.starting_values
+        program = self._pool.program(baseline)
         left, one_batch = settings.seconds - self.elapsed, program.seconds(self.total_steps)
         if "total_steps" not in asked.request.values and one_batch <= left:
             share = (left / _LEAST_BATCHES - program.seconds(0)) / program.seconds(self.total_steps, stops=0)
@@ -161,9 +161,7 @@ class Search:
             least = max(self.start.iterations / _LEAST_BATCHES, 2 * warming_up / self.start.iteration_steps)
             iterations = max(math.floor(share * self.start.iterations), math.ceil(least))
             self.total_steps = min(iterations * self.start.iteration_steps, self.total_steps)
-        self._finals = Finals(
-            self._workshop, baseline, settings, self.total_steps, lambda: settings.seconds - self.elapsed
-        )
+        self._finals = Finals(self._pool, baseline, settings, self.total_steps, lambda: settings.seconds - self.elapsed)
         if asked.stored is None and self._finals.least_seconds() > left:
             enough = math.ceil(1.2 * (self.elapsed + self._finals.least_seconds()))
             raise ConfigError(
@@ -175,7 +173,7 @@ class Search:
     def _search(self, seed: int) -> bool:
         """Returns whether the search came to its end."""
         first = int(np.random.default_rng(seed).integers(_SEEDS_APART, 2**30))
-        Halving(self._study, self.space, self._workshop, self._finals, first).run(self._goes_on)
+        Halving(self._study, self.space, self._pool, self._finals, first).run(self._goes_on)
         if self._received or not (completed := self._study.completed()):
             return not self._received
         # A search that is extended has seen the seeds of its earlier test.
@@ -230,10 +228,10 @@ class Search:
             "interrupted": not finished,
             **result,
             "space": {key: str(one) for key, one in self.space.ranges.items()},
-            "fixed": self._held.as_json,
+            "fixed": self._fixed.as_json,
             "importances": self._study.importances() if last else self._earlier.get("importances", {}),
             "budget_seconds": self._asked.settings.seconds,
-            "compile_seconds": self._earlier.get("compile_seconds", 0) + self._workshop.compile_seconds,
+            "compile_seconds": self._earlier.get("compile_seconds", 0) + self._pool.compile_seconds,
             "trials": self._study.rows(),
             "wall_seconds": self.elapsed,
         }
@@ -241,10 +239,10 @@ class Search:
     def _config(self, settings: dict[str, Any] | None = None) -> dict[str, Any]:
         """Returns the whole config of a run with the starting settings, or with these. It leaves `auto` open."""
         request = self._asked.request
-        population = self._workshop.program(settings).population if settings else self.start
+        population = self._pool.program(settings).population if settings else self.start
         config = population.config()
         if settings:
-            config["algo"] |= configurable.stored_settings(self._workshop.program(settings).member(settings).algo)
+            config["algo"] |= configurable.stored_settings(self._pool.program(settings).member(settings).algo)
         given = [key for key in ("device", "physics") if key in request.values and key not in self._plan.automatic]
         kept = {key: config[key] for key in ("env", "algo", "preset", "num_envs", "eval_episodes", *given)}
         return kept | {"total_steps": self.total_steps}

@@ -62,9 +62,9 @@ class Study:
     def report(self, number: int, steps: int, score: float) -> None:
         self._running[number].report(score, steps)
 
-    def end(self, number: int, status: str, score: float | None = None, **notes: Any) -> None:
+    def end(self, number: int, status: str, score: float | None = None, **details: Any) -> None:
         trial = self._running.pop(number)
-        trial.set_user_attr("outcome", {"status": status, **notes})
+        trial.set_user_attr("outcome", {"status": status, **details})
         state = {COMPLETE: TrialState.COMPLETE, UNFINISHED: TrialState.FAIL}.get(status, TrialState.PRUNED)
         self._study.tell(trial, score if status == COMPLETE else None, state)
         if self._file:
@@ -191,8 +191,8 @@ def _param(value: Any) -> Any:
 
 def _status(trial: FrozenTrial) -> str:
     usual = "running" if trial.state in (TrialState.RUNNING, TrialState.WAITING) else UNFINISHED
-    noted = trial.user_attrs.get("outcome", {}).get("status", usual)
-    return usual if trial.state not in (TrialState.COMPLETE, TrialState.PRUNED) else str(noted)
+    stored = trial.user_attrs.get("outcome", {}).get("status", usual)
+    return usual if trial.state not in (TrialState.COMPLETE, TrialState.PRUNED) else str(stored)
 
 
 def _nonfinite(trial: FrozenTrial) -> int:

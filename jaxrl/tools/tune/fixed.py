@@ -17,7 +17,7 @@ from jaxrl.trainer.plan import Plan
 _OF_THE_RUN = ("preset", "num_envs", "eval_episodes", "device", "physics")
 
 
-class Held:
+class FixedSettings:
     """Those that the user has `named`, and those of a stored run or search that a new run would not have anyway."""
 
     def __init__(self, plan: Plan, named: Collection[str], left_out: Collection[str]) -> None:

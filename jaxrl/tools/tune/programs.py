@@ -79,10 +79,8 @@ class Program:
             while left and not diverged.all():
                 if not goes_on():
                     return False
-                count, before = (
-                    min(int(_CHUNK_SECONDS / self._iteration_seconds) or 1, left, MAX_CHUNK),
-                    time.perf_counter(),
-                )
+                count = min(int(_CHUNK_SECONDS / self._iteration_seconds) or 1, left, MAX_CHUNK)
+                before = time.perf_counter()
                 state, metrics = programs.train(state, diverged.tolist(), count)
                 seconds, left = time.perf_counter() - before, left - count
                 diverged |= metrics["diverged"][:, :count].any(axis=1)
@@ -125,7 +123,7 @@ class Program:
         return {name: np.stack([state[name] for state in states]) for name in states[0]}
 
 
-class Workshop:
+class ProgramPool:
     """Has a program for each choice of the static settings that is in use. All of them are equally wide."""
 
     def __init__(self, request: Request, objects: UserObjects, start: Population, space: Space, width: int):

@@ -1,0 +1,43 @@
+env:
+  name: cartpole
+  max_episode_steps: 500
+algo:
+  name: ppo
+  lr: 0.0012136964449782379
+  anneal_lr: true
+  gamma: 0.99
+  hidden:
+  - 4
+  rollout_steps: 4
+  normalize_obs: true
+  use_action_mask: true
+  network: ''
+  optimizer: ''
+  actor_obs: []
+  layer_norm: false
+  precondition: false
+  gae_lambda: 0.8765007478651924
+  entropy_coef: 0.0022501882086833356
+  value_coef: 0.5
+  max_grad_norm: 0.5
+  log_std_init: 0.0
+  scale_actions: true
+  normalize_advantage: true
+  normalize_reward: true
+  memory_size: 0
+  sequence_steps: 16
+  activation: tanh
+  critic_obs: []
+  center_images: false
+  batch_size: 8
+  epochs: 1
+  clip_range: 0.3726623581815609
+  clip_value: false
+  action_penalty: 0.0
+  adapt_lr: false
+  kl_target: 0.01
+  symmetry: auto
+preset: fast
+num_envs: 2
+eval_episodes: 2
+total_steps: 72
