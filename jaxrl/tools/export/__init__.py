@@ -73,7 +73,7 @@ def _open(folder: RunFolder, checkpoint: str, member: int | None, trust: Trust) 
     run = StoredRun(folder.path, checkpoint, trust)
     record = run.members.records[run.members.choose(member)]
     policy, chosen = run.policy(record.member), request.choose(record.overrides)
-    step = record.best_step if checkpoint == "best" and record.best_step else record.steps  # Format 1 has no best_step.
+    step = record.best_step if checkpoint == "best" else record.steps
     origin = {"env": chosen.env, "algo": chosen.algo, "seed": record.seed, "checkpoint": checkpoint, "step": step}
     origin |= {key.removeprefix("env."): value for key, value in run.wrappers(record.member).items()}
     if len(run.members.records) > 1 or record.overrides:
