@@ -61,7 +61,7 @@ def in_mjx(name: str, ours: jaxrl.Env) -> jaxrl.Env:
             timestep = jaxrl.TimeStep(after.obs, after.reward, after.done > 0, steps + 1 >= 1000, after.metrics)
             return (after, first, own, steps + 1), timestep
 
-        def _next_episode(self, key: jax.Array, state: Any) -> tuple[Any, Any]:
+        def next_episode(self, key: jax.Array, state: Any) -> tuple[Any, Any]:
             _, first, own, _ = state
             return (first, first, own, jnp.int32(0)), first.obs
 

@@ -12,6 +12,6 @@ Python values as text, so that a run can store them:
     `spelling` writes a value as plain YAML, as `py(...)` or as `module:name(...)`, `expressions` reads the last two,
     and `equality` checks that the value came back the same.
 Refusing bad input:
-    `errors` has `ConfigError`. `paths` checks paths, `extras` checks for optional packages, `swallowing` finds a
-    setting that vanishes into `**kwargs`, and `sb3_names` gives our name for one of Stable-Baselines3's.
+    `errors` has `ConfigError`. `paths` checks paths, `extras` checks for optional packages, and
+    `sb3_names` gives our name for one of Stable-Baselines3's.
 """

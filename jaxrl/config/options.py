@@ -8,7 +8,8 @@ from typing import Any
 
 from jaxrl.config import expressions, spelling
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.config.fields import Setting, literal
+from jaxrl.config.fields import Setting, literal, settings_of
+from jaxrl.config.settings import WrapperSettings
 
 _RESERVED = ("name", "workers")
 """`env.name` and `env.workers` are ours, so an env's own settings of these names are spelt with a `_` after them."""
@@ -94,23 +95,47 @@ def takes_text(function: Any, key: str) -> bool:
     return parameter is not None and (parameter.annotation in (str, "str") or isinstance(parameter.default, str))
 
 
+def argument_names(function: Any) -> list[str]:
+    """Returns the arguments that a signature names. A class's `**kwargs` are taken to go on to its parent's."""
+    names = list(_parameters(function))
+    for owner in function.__mro__ if isinstance(function, type) else ():
+        if init := vars(owner).get("__init__"):
+            names += list(_parameters(init))[1:]
+            if not has_kwargs(init):
+                break
+    return list(dict.fromkeys(names))
+
+
 def call_with(
     function: Callable[..., Any], options: Mapping[str, Any], declared_by: Any = None, also: Iterable[str] = ()
 ) -> Any:
-    """Calls `function(**options)`. An unknown or missing option is bad input; other errors are the function's."""
-    parameters = _parameters(declared_by or function)
-    for name, parameter in parameters.items():
+    """Calls `function(**options)` once, and refuses an option that is missing or unknown.
+
+    The known options are those in the signature of `declared_by`, or else of the function, and those in `also`. Any
+    other goes to its `**kwargs`, if it has them.
+    """
+    declaration = declared_by or function
+    for name, parameter in _parameters(declaration).items():
         if declared_by is None and parameter.default is parameter.empty and name not in options:
             raise ConfigError(f"this env needs the setting {name!r}: add env.{name}=VALUE")
+    names = [*argument_names(declaration), *also]
+    unnamed = [f"env.{name}" for name in options if name not in names]
+    known = [f"env.{name}" for name in (*names, *settings_of(WrapperSettings)) if f"env.{name}" not in unnamed]
+    if unnamed and not has_kwargs(declaration):
+        raise unknown("setting", unnamed[0], known)
     try:
         return function(**options)
     except TypeError as error:
-        # Signatures with **kwargs pass options on, so only the call can tell.
-        refused = re.search(r"unexpected keyword argument '(\w+)'|takes no arguments", str(error))
-        strays = [key for key in options if key not in parameters and refused and refused[1] in (key, None)]
-        if not strays:
+        if not unnamed:
             raise
-        raise unknown("setting", f"env.{strays[0]}", [f"env.{name}" for name in (*parameters, *also)]) from None
+        # Only a class says where its **kwargs go, so only then are the choices known.
+        fix = unknown("setting", unnamed[0], known) if isinstance(declaration, type) else "correct or remove it"
+        raise ConfigError(f"the env failed with {' and '.join(unnamed)} in its **kwargs ({error}): {fix}") from error
+
+
+def has_kwargs(function: Any) -> bool:
+    parameters = inspect.signature(function).parameters.values() if function else ()
+    return any(one.kind is one.VAR_KEYWORD for one in parameters)
 
 
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:

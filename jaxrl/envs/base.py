@@ -1,7 +1,8 @@
 """The env protocol."""
 
 import abc
-from typing import Any
+import copy
+from typing import Any, ClassVar, Self
 
 import jax
 from flax import struct
@@ -42,6 +43,11 @@ class Env(Configurable, abc.ABC):
     which return the mirror image of one observation and of one action. PPO then learns both sides at once.
     """
 
+    _resets_slowly: ClassVar[bool] = False
+    """A batch computes a reset for every env in every step. With this, it does so only where an episode has ended."""
+    _last_state: ClassVar[Any] = None
+    """During `next_episode`, the state in which the last episode ended. For a task in a wrapper it is the wrapper's."""
+
     @property
     @abc.abstractmethod
     def observation_space(self) -> spaces.Space:
@@ -60,7 +66,31 @@ class Env(Configurable, abc.ABC):
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         """Returns the next state and what the step gave."""
 
-    def _next_episode(self, key: jax.Array, state: Any) -> tuple[Any, Any]:
-        """Resets after an episode that ended in `state`. An env with a curriculum overrides it to keep its level."""
-        with ending.after(state):  # A task inside this env finds its own last state there.
-            return self.reset(key)
+    def next_episode(self, key: jax.Array, state: Any) -> tuple[Any, Any]:
+        """Starts the episode after one that ended in `state`. A curriculum overrides it to keep its level.
+
+        By default it calls `reset`, and a task in one of this env's fields or class attributes keeps its curriculum.
+        """
+        with ending.after(state):
+            return self._after(state).reset(key)
+
+    def _after(self, state: Any) -> Self:
+        """Returns a copy that has `state` as its `_last_state`, as does each env in a field or a class attribute."""
+        env = copy.copy(self)
+        attributes = {name: one for owner in (*type(self).__mro__[::-1], self) for name, one in vars(owner).items()}
+        for name, inner in attributes.items():
+            # A class may hold an instance of itself, which would hold itself in turn.
+            if isinstance(inner, Env) and getattr(type(inner), name, None) is not inner:
+                vars(env)[name] = inner._after(state)
+        vars(env)["_last_state"] = state
+        return env
+
+    def _last(self, kind: type) -> Any:
+        """Returns the part of `_last_state` that has this type, or None unless there is exactly one."""
+        parts = jax.tree.leaves(self._last_state, is_leaf=lambda part: isinstance(part, kind))
+        found = [part for part in parts if isinstance(part, kind)]
+        return found[0] if len(found) == 1 else None
+
+    def _loses_curriculum(self) -> bool:
+        """Returns whether `reset` would carry something over from the last episode, and cannot find its state."""
+        return False

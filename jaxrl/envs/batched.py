@@ -1,6 +1,8 @@
 """The batched, auto-resetting env that the driver sees, and the wrapper that makes one of any pure env."""
 
 import abc
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,11 +10,13 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.configurable.tracing import explained, is_ours
-from jaxrl.envs import nonfinite, out_of_space
+from jaxrl.envs import nonfinite, out_of_space, slow_resets
 from jaxrl.envs.base import Env, RepeatedStep, TimeStep
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.simulated import Simulated
-from jaxrl.envs.wrappers.jax_wrapper import bare
+from jaxrl.envs.wrappers.jax_wrapper import bare, limits_of, outcome_of
+
+Restart = Callable[[jax.Array], tuple[Any, Any]]
+"""Takes the flags of the episodes that ended. It returns states and observations, which are new at least for those."""
 
 
 class BatchState(struct.PyTreeNode):
@@ -52,8 +56,8 @@ class Batched(struct.PyTreeNode, abc.ABC):
         """Returns the first states and observations."""
 
     @abc.abstractmethod
-    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
-        """Returns the next states, the time steps, and the states and observations that would start new episodes."""
+    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, Restart]:
+        """Returns the next states, the time steps, and a function that starts new episodes."""
 
     def _return_after(self, state: BatchState, timestep: TimeStep) -> jax.Array:
         """Returns each episode's return with this step, as `_step` gave it."""
@@ -65,40 +69,27 @@ class Batched(struct.PyTreeNode, abc.ABC):
 
     @property
     def limits(self) -> nonfinite.Limits:
-        return nonfinite.Limits.create(self.env.observation_space, isinstance(bare(self.env), Simulated))
+        return limits_of(self.env)
 
     def reset(self, key: jax.Array) -> BatchState:
         return self._fresh(*self._reset(key))
 
     def step(self, key: jax.Array, state: BatchState, action: jax.Array) -> tuple[BatchState, TimeStep, Episodes]:
-        """Steps every env. Where an episode ends, the time step keeps its last observation and the state is new.
-
-        A step whose observation or reward is not finite is replaced by a truncation on the spot with no reward. As a
-        termination it would teach the policy to seek or avoid the fault.
-        """
-        inner, timestep, restart = self._step(key, state.inner, action)
-        given, limits = timestep.obs, self.limits
-        obs = self._cast(given)
-        sound = limits.allow(obs, timestep.reward.astype(jnp.float32))
-        episode_return = jnp.where(sound, self._return_after(state, timestep), state.episode_return)
-        metrics, last_metrics = self._metrics(timestep)
-        timestep = TimeStep(
-            obs=where_each(sound, obs, state.obs),
-            reward=jnp.where(sound, timestep.reward, 0).astype(jnp.float32),
-            terminated=jnp.logical_and(timestep.terminated, sound),
-            truncated=jnp.logical_or(timestep.truncated, ~sound),
-            metrics=zero_unless(sound, timestep.metrics),
-        )
-        done = timestep.terminated | timestep.truncated
+        """Steps every env. Where an episode ends, the time step keeps its last observation and the state is new."""
+        inner, given, restart = self._step(key, state.inner, action)
+        limits, (metrics, last_metrics) = self.limits, self._metrics(given)
+        outcome, finite = finite_step(limits, given.replace(obs=self._cast(given.obs)), state.obs)
+        timestep, done = TimeStep(*outcome, zero_unless(finite, given.metrics)), outcome.terminated | outcome.truncated
+        episode_return = jnp.where(finite, self._return_after(state, given), state.episode_return)
         going = BatchState(inner, timestep.obs, episode_return, state.episode_length + 1)
-        fresh, nonfinite_start, strays = self._fresh(*restart), jnp.zeros_like(done), {}
-        # Built-in envs are spared the time that this takes.
-        if not (isinstance(self.env, Env) and is_ours(bare(self.env))):
-            nonfinite_start = done & ~limits.allow(fresh.obs, fresh.episode_return)
-            fresh = fresh.replace(obs=where_each(nonfinite_start, going.obs, fresh.obs))
-            strays = self._strays(state.obs, given)
+        fresh, nonfinite_start, strays = self._fresh(*restart(done)), jnp.zeros_like(done), {}
+        # Built-in envs are spared the time that this takes. A slow reset runs the physics, which can blow up.
+        if not (isinstance(own := bare(self.env), Env) and is_ours(own) and not own._resets_slowly):
+            obs, starts_finite = finite_start(limits, fresh.obs, going.obs, self.num_envs)
+            fresh, nonfinite_start = fresh.replace(obs=obs), done & ~starts_finite
+            strays = self._strays(state.obs, given.obs)
         totals = jnp.where(done, going.episode_return, 0), jnp.where(done, going.episode_length, 0)
-        ended = Episodes(*totals, ~sound, zero_unless(sound, metrics), last_metrics, nonfinite_start, strays)
+        ended = Episodes(*totals, ~finite, zero_unless(finite, metrics), last_metrics, nonfinite_start, strays)
         return where_each(done, fresh, going), timestep, ended
 
     def _strays(self, acted_on: Any, given: Any) -> dict[str, jax.Array]:
@@ -123,18 +114,39 @@ class AutoReset(Batched):
     """Batches a pure `Env`."""
 
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:
-        return self._each("reset", jax.random.split(key, self.num_envs))
+        return self._each(lambda env: env.reset, jax.random.split(key, self.num_envs))
 
-    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
+    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, Restart]:
         step_key, reset_key = jax.random.split(key)
-        inner, timestep = self._each("step", jax.random.split(step_key, self.num_envs), inner, action)
-        return inner, timestep, self._each("_next_episode", jax.random.split(reset_key, self.num_envs), inner)
+        inner, timestep = self._each(lambda env: env.step, jax.random.split(step_key, self.num_envs), inner, action)
 
-    def _each(self, method: str, *batches: Any) -> Any:
+        def restart(ended: jax.Array) -> tuple[Any, Any]:
+            keys = jax.random.split(reset_key, self.num_envs)
+            if not bare(self.env)._resets_slowly:
+                return self._each(lambda env: env.next_episode, keys, inner)
+            where_ended = functools.partial(slow_resets.where_ended, self.env.next_episode)
+            return self._each(lambda _: where_ended, keys, ended, inner, timestep.obs)
+
+        return inner, timestep, restart
+
+    def _each(self, method: Callable[[Env], Any], *batches: Any) -> Any:
         """Calls a method for each env. Without `jit` it takes one at a time, so a breakpoint sees plain arrays."""
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-            return jax.lax.map(lambda arguments: strongly_typed(getattr(self.env, method)(*arguments)), batches)
-        return explained("the env", self.env, lambda env: jax.vmap(getattr(env, method))(*batches))
+            return jax.lax.map(lambda arguments: strongly_typed(method(self.env)(*arguments)), batches)
+        return explained("the env", self.env, lambda env: jax.vmap(method(env))(*batches))
+
+
+def finite_step(limits: nonfinite.Limits, step: TimeStep, obs_before: Any) -> tuple[nonfinite.Outcome, jax.Array]:
+    """Replaces each step of a batch that is not finite. Returns the outcomes, and which steps were finite."""
+    outcome = outcome_of(step)
+    finite = limits.allow(outcome.obs, outcome.reward)
+    return where_each(finite, outcome, nonfinite.truncation(obs_before)), finite
+
+
+def finite_start(limits: nonfinite.Limits, first: Any, last: Any, count: int) -> tuple[Any, jax.Array]:
+    """Lets the `last` observation stand in for each `first` one that is not finite. Also returns which were finite."""
+    finite = limits.allow(first, jnp.zeros(count))
+    return where_each(finite, first, last), finite
 
 
 def strongly_typed(tree: Any) -> Any:
@@ -151,9 +163,11 @@ def zero_unless(mask: jax.Array, metrics: dict[str, jax.Array]) -> dict[str, jax
 
 
 def where_each(mask: jax.Array, chosen: Any, otherwise: Any) -> Any:
-    """Chooses between two pytrees for each env."""
+    """Chooses between two pytrees for each env. A leaf of the second may be one number for all."""
 
-    def select(a: jax.Array, b: jax.Array) -> jax.Array:
-        return jax.lax.select(jax.lax.broadcast_in_dim(mask, a.shape, (0,)), a, b.astype(a.dtype))
+    def select(a: jax.Array, b: Any) -> jax.Array:
+        return jax.lax.select(
+            jax.lax.broadcast_in_dim(mask, a.shape, (0,)), a, jnp.broadcast_to(b, a.shape).astype(a.dtype)
+        )
 
     return jax.tree.map(select, chosen, otherwise)

@@ -7,7 +7,7 @@ import jax
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import explained, is_ours, shapes_without_leaks
-from jaxrl.envs import actions
+from jaxrl.envs import actions, placing
 from jaxrl.envs.base import Env, TimeStep
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.wrappers.jax_wrapper import bare
@@ -16,14 +16,22 @@ from jaxrl.envs.wrappers.jax_wrapper import bare
 def check_own(env: Any, new: bool = False) -> None:
     """Checks the interface of a user's JAX env, once it has its physics. Ours are spared the time."""
     if isinstance(own := bare(env), Env) and not is_ours(own):
-        check_interface(own, new)
+        check_interface(env, new)
 
 
 def check_interface(env: Env, new: bool = False) -> None:
     """Traces `reset` and `step`, which compiles nothing, and raises ConfigError for all that is wrong with them.
 
-    An observation may have entries that its space lacks only if the policy is not a `new` one.
+    A stored policy goes on as it was trained. So only for a `new` one does this refuse entries of an observation that
+    its space lacks, and a wrapper that loses a task's curriculum.
     """
+    with placing.physics_of(env):
+        _check_bare(bare(env), new)
+    if new:
+        placing.check_curricula(env)
+
+
+def _check_bare(env: Env, new: bool) -> None:
     layout, key = Layout.from_space(env.observation_space), jax.eval_shape(jax.random.key, 0)
     action = actions.type_of(env.action_space)
     _traced("a space of the env", env, _read_spaces)

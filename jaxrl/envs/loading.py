@@ -1,6 +1,7 @@
 """Builds an env from its name and its `env.KEY` settings."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Collection, Mapping
@@ -9,11 +10,12 @@ from typing import Any
 import gymnasium
 
 from jaxrl import configurable
-from jaxrl.config import options, preset, swallowing
+from jaxrl.config import options, preset
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.fields import Rule, Setting, literal, settings_of
+from jaxrl.config.fields import Rule, Setting
 from jaxrl.config.registry import ENVS, split_adapter
-from jaxrl.config.settings import WrapperSettings
+from jaxrl.envs import kwargs
+from jaxrl.envs.adapters.gymnasium import registry
 from jaxrl.envs.adapters.gymnasium.host import Host
 from jaxrl.envs.adapters.gymnasium.host_env import HostBatch, HostEnv
 from jaxrl.envs.base import Env
@@ -25,6 +27,8 @@ AnyEnv = Env | HostEnv
 
 WORKERS = Setting(int, 0, Rule("processes that step the envs; with 0 the trainer's own does", minimum=0, maximum=1024))
 _FORMER = ACTUATORS.removeprefix("env.")
+_OURS = ("workers", kwargs.NAME, _FORMER)
+"""These settings never reach an env."""
 
 
 def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[AnyEnv, dict[str, Any]]:
@@ -33,7 +37,24 @@ def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[A
         from jaxrl.upgrades import actuators
 
         return actuators.made_with(lambda others: make_env(name, others, given), values)
-    return wrapping.made_with(lambda own: _make_bare(name, own, given), values)
+    own, vouched = {key: value for key, value in values.items() if key != kwargs.NAME}, kwargs.vouched(values)
+    ours = {key: own.pop(key) for key in wrapping.NAMES if key in own and key not in _own_names(name, given, vouched)}
+    env, stored = _make_bare(name, own, given)
+    if ours:
+        env = wrapping.wrap(env, options.typed(ours))
+        stored |= {key: value for key, value in wrapping.taken_apart(env)[1].items() if key in ours}
+    return env, stored | ({kwargs.NAME: list(vouched)} if vouched else {})
+
+
+def _own_names(name: str, given: Any, vouched: Collection[str]) -> list[str]:
+    """Returns the settings that are an env's own: those that it names, and the `vouched` ones if it has `**kwargs`."""
+    (adapter, rest), source = split_adapter(name), declaration(name, given)
+    if source is None:  # The other suites check their own settings, and only this one shares a name with ours.
+        return ["action_repeat"] if adapter == "playground" else []
+    if isinstance(source, type) and issubclass(source, configurable.Configurable):
+        return [field.name for field in dataclasses.fields(source)]  # type: ignore[arg-type]
+    named = registry.setting_names(rest) if adapter else options.argument_names(source)
+    return [*named, *vouched] if options.has_kwargs(source) else named
 
 
 def _make_bare(name: str, values: Mapping[str, Any], given: Any) -> tuple[AnyEnv, dict[str, Any]]:
@@ -46,7 +67,7 @@ def _make_bare(name: str, values: Mapping[str, Any], given: Any) -> tuple[AnyEnv
     if is_class and (missing := sorted(source.__abstractmethods__)):  # type: ignore[union-attr]
         raise ConfigError(f"env {name!r} lacks {', '.join(missing)}: an Env must define them")
     if is_class or isinstance(source, AnyEnv):
-        env = configurable.build("env.", source, values)
+        env = configurable.build("env.", source, values, also=[f"env.{key}" for key in wrapping.NAMES])
         return env, configurable.stored_settings(env)
     return _from_function(name, source, values)
 
@@ -55,32 +76,31 @@ def declaration(name: str, given: Any = None) -> Any:
     """Returns the class or function whose fields or arguments are the `env.KEY` settings, if there is one."""
     adapter, rest = split_adapter(name)
     if adapter == "gymnasium":
-        from jaxrl.envs.adapters.gymnasium.registry import creator
-
-        return creator(rest)
+        return registry.creator(rest)
     source = None if adapter else _source(name, given)
     return type(source) if isinstance(source, AnyEnv) else source if callable(source) else None
 
 
 def swallowed(name: str, values: Mapping[str, Any], given: Any, env: AnyEnv, keys: Collection[str]) -> dict[str, str]:
-    """Returns those of the `keys` that vanished into `**kwargs` when `make_env` made `env`, each with the fix."""
-    function = declaration(name, given) if keys else None
-    if function is None or (isinstance(function, type) and issubclass(function, configurable.Configurable)):
+    """Returns those of the `keys` that went to `**kwargs` and do not show in `env`, each with the cause and the fix."""
+    if not keys:
         return {}
-    (env, wrappers), ours = wrapping.taken_apart(env), settings_of(WrapperSettings)
-    ones = [key for key in ours if literal(values.get(key)) == 1]  # These ask for nothing.
-    values = {key: value for key, value in values.items() if key not in ("workers", _FORMER, *wrappers, *ones)}
-    typed = {} if isinstance(env, HostEnv) else options.typed(values, function)
-    make = functools.partial(env.host.make if isinstance(env, HostEnv) else function, **typed)
-    found = {}
-    for key in filter(values.__contains__, keys):
-        (argument,) = options.typed({key: None}, function)
-        if swallowing.goes_to_kwargs(function, argument) and swallowing.vanishes(make, argument, key in ours):
-            fix = f"make the env with a function that has no **kwargs, and jaxrl does {key} for it"
-            found[key] = (
-                f"in {name}, which takes it among its **kwargs and never uses it:"
-                f" {fix if key in ours else 'remove it, or correct its name'}"
+    vouched, function, found = kwargs.vouched(values), declaration(name, given), {}
+    named, set_here = _own_names(name, given, vouched), {key.partition(".")[0] for key in values}
+    if idle := [key for key in vouched if key not in named or key not in set_here]:
+        found[kwargs.NAME] = f"for {idle[0]}, unless env.{idle[0]} is set and the env has **kwargs: remove that name"
+    if function is None:
+        return found
+    accounted_for = {*named, *options.escaped(dict.fromkeys(named)), *wrapping.NAMES, *_OURS}
+    rest = {key: value for key, value in values.items() if key.partition(".")[0] not in accounted_for}
+    made = wrapping.taken_apart(env)[0]
+    for argument, value in options.typed(rest, function).items():
+        if not kwargs.has_arrived(made.host.example if isinstance(made, HostEnv) else made, argument, value):
+            words = (
+                f"that can be seen: {name} takes it only among its **kwargs, and the env does not have it. Correct its"
+                f" name, or name it in the signature. If the env does read it, add env.{kwargs.NAME}=[{argument}]"
             )
+            found |= {key: words for key in keys if key.partition(".")[0] in options.escaped({argument: value})}
     return found
 
 
@@ -119,9 +139,7 @@ def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[
     values = {key: value for key, value in values.items() if key != "workers"}
     make: Callable[[], Any]
     if factory is None:
-        from jaxrl.envs.adapters.gymnasium.registry import recipe
-
-        make, made, chosen = recipe(split_adapter(name)[1], values)
+        make, made, chosen = registry.recipe(split_adapter(name)[1], values)
     elif callable(factory):
         chosen = options.typed(values, factory)
         make, made = functools.partial(factory, **chosen), options.call_with(factory, chosen, also=["workers"])

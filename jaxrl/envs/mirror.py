@@ -19,7 +19,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.envs import actions
 from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.observations import Layout, Part
-from jaxrl.envs.wrappers.jax_wrapper import Wrapped
+from jaxrl.envs.wrappers.jax_wrapper import Wrapped, bare
 from jaxrl.envs.wrappers.stacking import Stacking
 from jaxrl.envs.wrappers.wrapping import WrappedOnHost
 
@@ -43,8 +43,7 @@ def declared(env: Any) -> Declaration | None:
         if own and callable(own.obs):
             return own._replace(obs=functools.partial(_of_each_frame, own, env.stacking))
         return own
-    if isinstance(env, HostEnv):
-        env = env.host.example
+    env = env.host.example if isinstance(env, HostEnv) else bare(env)
     while isinstance(env, gymnasium.Wrapper) and not any(hasattr(env, name) for name in _METHODS):
         same_spaces = env.observation_space == env.env.observation_space and env.action_space == env.env.action_space
         if not same_spaces or isinstance(env, gymnasium.ObservationWrapper | gymnasium.ActionWrapper):

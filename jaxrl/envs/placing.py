@@ -1,36 +1,63 @@
 """Puts an env on a physics back end, also where the simulated env is somewhere inside a user's wrapper.
 
-A wrapper may hold its task in a field, a class attribute or a global, or make it anew in each call. So tasks are found
-by tracing the wrapper's `reset`, and they get their back end from a block around each of its methods.
+A wrapper's tasks are those that its `reset` resets, however it holds them: in a field, a class attribute or a global,
+or made anew in each call. One trace of `reset` lists them, and `Placed` gives them the run's physics in every call.
 """
 
 import contextlib
-import functools
-import warnings
-from collections.abc import Callable
+import dataclasses
 from typing import Any
 
 import jax
 
-from jaxrl.envs.base import Env
+from jaxrl.config.errors import ConfigError
+from jaxrl.config.fields import internal
+from jaxrl.configurable.tracing import explained, is_ours, shapes_without_leaks
+from jaxrl.envs.base import Env, TimeStep
 from jaxrl.envs.simulated import Placement, Simulated, placed
-from jaxrl.envs.wrappers.jax_wrapper import Wrapped, bare
+from jaxrl.envs.wrappers.jax_wrapper import Wrapped, Wrapper, bare
 from jaxrl.physics import backends, models
 
 
+@dataclasses.dataclass(frozen=True)
+class _Tasks:
+    placement: Placement
+    each: tuple[Simulated, ...] = dataclasses.field(compare=False)
+    """JAX does not compare these, so a task's new float setting reuses the compiled program."""
+
+
+class Placed(Wrapper):
+    """A user's wrapper whose tasks run on the physics that a run has chosen."""
+
+    tasks: _Tasks = internal()
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        with placed(self.tasks.placement):
+            return self.inner.reset(key)
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        with placed(self.tasks.placement):
+            return self.inner.step(key, state, action)
+
+    def next_episode(self, key: jax.Array, state: Any) -> tuple[Any, Any]:
+        with placed(self.tasks.placement):
+            return self.inner.next_episode(key, state)
+
+
 def simulated_in(env: Any) -> list[Simulated]:
-    """Returns the env itself if it is simulated, and otherwise each simulated env that it uses."""
-    env = bare(env)
+    """Returns the env itself if it is simulated, and otherwise each simulated env that its `reset` resets."""
+    if isinstance(env, Wrapper):
+        return list(env.tasks.each) if isinstance(env, Placed) else simulated_in(env.inner)
     if isinstance(env, Simulated):
         return [env]
-    if not isinstance(env, Env) or type(env).__module__.startswith("jaxrl."):
+    if not isinstance(env, Env) or is_ours(env):
         return []
-    if found := getattr(env, "_simulated_inside", None):
-        return list(found)
-    # C MuJoCo needs no compiling. If `reset` fails, the check of the env's interface says why.
-    with placed(Placement("mujoco", "cpu")) as seen, contextlib.suppress(Exception), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        jax.eval_shape(lambda: env.reset(jax.random.key(0)))
+
+    def reset(key: jax.Array) -> None:
+        explained("the env's reset", env, lambda env: env.reset(key))
+
+    with placed(Placement("mujoco", "cpu")) as seen:  # C MuJoCo needs no compiling.
+        shapes_without_leaks("the env's reset", reset, jax.eval_shape(jax.random.key, 0))
     return seen
 
 
@@ -52,11 +79,33 @@ def place(env: Any, physics: str, platform: str) -> tuple[Any, list[backends.Cho
     )
     if isinstance(env, Simulated):
         return settled[0], choices
-    plain_class: Any = vars(type(env)).get("_plain_class") or type(env)  # It may come from an earlier run.
-    wrapper = object.__new__(_subclass_within(plain_class, placement))
-    vars(wrapper).update(vars(env))
-    type(wrapper)._simulated_inside = settled
-    return wrapper, choices
+    return Placed(inner=bare(env), tasks=_Tasks(placement, settled)), choices
+
+
+def physics_of(env: Any) -> contextlib.AbstractContextManager[Any]:
+    """Spans calls of `bare(env)`, so that its tasks have the physics that they have in `env`."""
+    wrapper = _placed_in(env)
+    return placed(wrapper.tasks.placement) if wrapper else contextlib.nullcontext()
+
+
+def check_curricula(env: Any) -> None:
+    """Refuses a wrapper that would restart a task's curriculum in every episode."""
+    if not (wrapper := _placed_in(env)) or type(wrapper.inner).next_episode is not Env.next_episode:
+        return
+
+    def next_episode(key: jax.Array) -> None:
+        state = wrapper.reset(key)[0]
+        with placed(wrapper.tasks.placement) as seen:
+            wrapper.inner.next_episode(key, state)
+        for task in seen:
+            if task._loses_curriculum():
+                raise ConfigError(
+                    f"{type(task).__name__} has a curriculum, which {type(wrapper.inner).__name__} would restart in"
+                    " every episode: hold one such task in a field or a class attribute, or define"
+                    " next_episode(key, state) to call the task's `next_episode` with the task's own state"
+                )
+
+    jax.eval_shape(next_episode, jax.eval_shape(jax.random.key, 0))
 
 
 def checked_for_batch(env: Any, platform: str, envs: int) -> list[backends.Choice]:
@@ -71,22 +120,10 @@ def bytes_outside_jax(env: Any, envs: int) -> int:
 
 
 def _on_warp(env: Any) -> list[Simulated]:
-    inner = bare(env)
-    tasks = [inner] if isinstance(inner, Simulated) else getattr(inner, "_simulated_inside", ())
-    return [task for task in tasks if task.backend == "warp"]
+    is_placed = isinstance(bare(env), Simulated) or _placed_in(env)
+    return [task for task in simulated_in(env) if task.backend == "warp"] if is_placed else []
 
 
-@functools.cache
-def _subclass_within(cls: Any, placement: Placement) -> Any:
-    """Returns a subclass of a wrapper whose methods run within the placement. JAX tells it from others by its type."""
-
-    def within(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def call(*arguments: Any, **named: Any) -> Any:
-            with placed(placement):
-                return method(*arguments, **named)
-
-        return call
-
-    methods = {name: within(getattr(cls, name)) for name in ("reset", "step", "_next_episode")}
-    return type(cls)(cls.__name__, (cls,), {**methods, "__module__": cls.__module__, "_plain_class": cls})
+def _placed_in(env: Any) -> Placed | None:
+    inner = env.inner if isinstance(env, Wrapped) else env
+    return inner if isinstance(inner, Placed) else None

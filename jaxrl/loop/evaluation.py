@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.algorithms.policy import Policy
+from jaxrl.configurable.streams import stream_key
 from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.batched import Batched, where_each, zero_unless
 from jaxrl.envs.out_of_space import NO_STRAY
@@ -69,8 +70,8 @@ def step_limit(env: Any) -> int:
 
 
 def key_of(seed: Any) -> jax.Array:
-    """Returns the key of a member's evaluations. It folds in a large number, since small ones give training's keys."""
-    return jax.random.fold_in(jax.random.key(seed), 2**31 - 1)
+    """Returns the key of a member's evaluations."""
+    return stream_key(jax.random.key(seed), "evaluation")
 
 
 def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = False) -> Played:

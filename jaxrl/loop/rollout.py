@@ -52,8 +52,8 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
         "episode/terminated_sum": rollout.terminated.sum(),
         "env/nonfinite": (ended.nonfinite | ended.nonfinite_start).sum(),
     }
-    sound_steps = jnp.maximum((~ended.nonfinite).sum(), 1)
-    means = {name: values.sum((0, 1)) / sound_steps for name, values in ended.metrics.items()}
+    finite_steps = jnp.maximum((~ended.nonfinite).sum(), 1)
+    means = {name: values.sum((0, 1)) / finite_steps for name, values in ended.metrics.items()}
     means = prefixed("env/", means, ["nonfinite"])
     strays = {STRAY + name: values.max() for name, values in ended.strays.items()}
     metrics = shards.device_sum(sums) | shards.device_mean(means) | shards.device_max(strays)

@@ -29,11 +29,11 @@ class Watch:
         self._told: set[str] = set()
         self._iterations: int | None = None
         """This counts the iterations since the start of the run, and is None in a run that was resumed."""
-        self._any_sound = False
+        self._any_finite = False
 
     def check_start(self, obs: Any) -> None:
         """Refuses first observations that are not finite or outside a discrete space, or too large for the network."""
-        self._iterations, self._any_sound = 0, False
+        self._iterations, self._any_finite = 0, False
         for part, limit in self._envs.limits.obs.items():
             sizes = np.abs(part.of(obs))
             if not (sizes < limit).all():
@@ -60,7 +60,7 @@ class Watch:
             early = max(-(-_EARLY_STEPS // self._algo.rollout_steps) - self._iterations, 0)
             self.check_strays({name: values[:, :early] for name, values in strays.items()}, early=True)
             self._iterations += count
-            self._check_any_sound(metrics["env/nonfinite"], self._iterations)
+            self._check_any_finite(metrics["env/nonfinite"], self._iterations)
         self.check_strays(strays, early=False)
         if not is_ours(self._algo):
             self._check_metrics(metrics, frozen)
@@ -77,10 +77,10 @@ class Watch:
                     raise ConfigError(words)
                 self._warn(part.name, words)
 
-    def _check_any_sound(self, nonfinite: np.ndarray, iterations: int) -> None:
+    def _check_any_finite(self, nonfinite: np.ndarray, iterations: int) -> None:
         steps = self._envs.num_envs * self._algo.rollout_steps
-        self._any_sound |= bool((nonfinite < steps).any())
-        if not self._any_sound and iterations * steps >= _ENOUGH_STEPS:
+        self._any_finite |= bool((nonfinite < steps).any())
+        if not self._any_finite and iterations * steps >= _ENOUGH_STEPS:
             raise ConfigError(
                 f"each of the env's first {iterations * steps:,} steps gave an observation or reward that is not"
                 " finite, or too large to learn from in float32: correct it, or scale it down"

@@ -15,7 +15,6 @@ from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_interface
 from jaxrl.envs.mirror import Mirror, declared
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.wrappers import jax_wrapper
 from jaxrl.loop.programs import on
 from jaxrl.tools import mirror_check
 from jaxrl.trainer import idle
@@ -52,7 +51,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
             moves = np.round(moves).astype(np.int32)
     with on(device), loading.session(made):
         if isinstance(made, Env):
-            check_interface(jax_wrapper.bare(made), new=True)
+            check_interface(made, new=True)
         first, again = _play(made, moves), _play(made, moves)
         # Only the first instance has the same actions in this, so its results differ only if the others reach it.
         mixed = _play(made, np.concatenate([moves[:, :1], moves[::-1, 1:]], axis=1)) if loading.on_host(made) else first

@@ -14,7 +14,7 @@ from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request, section
-from jaxrl.config.settings import EVALUATION_KEYS
+from jaxrl.config.settings import EVALUATION_KEYS, Trust
 from jaxrl.config.sweeps import Sweep
 from jaxrl.envs import loading
 from jaxrl.envs.interface import check_own
@@ -120,6 +120,7 @@ def evaluate(
     *,
     checkpoint: str = "last",
     member: int | None = None,
+    trust: Trust = None,
     **settings: Any,
 ) -> Score:
     """Plays episodes with the deterministic policy, and returns their score.
@@ -129,15 +130,18 @@ def evaluate(
         env: Any env that `Trainer` takes and that has the policy's spaces. By default it is the run's own.
         checkpoint: The folder's `last` or `best` policy.
         member: The number of a sweep's member. By default it is the first seed of the best combination of settings.
+        trust: Installed packages whose functions the run may use, as one name or several.
         **settings: `eval_episodes` (30), `seed` (the member's, or 0), `device` and `physics` (the run's), and
             `env.KEY`.
     """
     scorer = Scorer(env, settings)
     if isinstance(run, Policy):
-        if checkpoint != "last" or member is not None:
-            raise ConfigError("`checkpoint` and `member` pick a run folder's policy: give the folder, or remove them")
+        if checkpoint != "last" or member is not None or trust:
+            raise ConfigError(
+                "`checkpoint`, `member` and `trust` are for a run folder: give the folder, or remove them"
+            )
         return scorer.player(run).score()
-    stored = StoredRun(run, checkpoint)
+    stored = StoredRun(run, checkpoint, trust)
     return scorer.score_member(stored, stored.members.choose(member))
 
 
@@ -150,7 +154,7 @@ class Scorer:
         self._envs: dict[str, tuple[loading.AnyEnv, Any, str | None, tuple[str, ...]]] = {}
         for key in self._values:
             if key.partition(".")[0] != "env" and key not in EVALUATION_KEYS:
-                raise unknown("setting", key, ["env", "checkpoint", "member", *EVALUATION_KEYS])
+                raise unknown("setting", key, ["env", "checkpoint", "member", "trust", *EVALUATION_KEYS])
 
     def score_member(self, run: StoredRun, member: int) -> Score:
         player = self.member_player(run, member)
@@ -172,7 +176,7 @@ class Scorer:
         kept = {key: value for key, value in stored.values.items() if key.partition(".")[0] == "env"}
         request = Request.read({"env": stored.env, "seed": seed, **self._values})
         given = {key: value for key, value in request.values.items() if key != "env" or key in self._values}
-        request = Request(given).over(dataclasses.replace(stored, values=kept), run.folder.path)
+        request = Request(given, trust=run.trust).over(dataclasses.replace(stored, values=kept), run.folder.path)
         return self._player(policy, request, trained)
 
     def _vouches_for(self, stored: Request) -> bool:

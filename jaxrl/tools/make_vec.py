@@ -10,7 +10,7 @@ from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.registry import ENVS
 from jaxrl.config.request import Request
 from jaxrl.config.sweeps import Sweep
-from jaxrl.envs import loading
+from jaxrl.envs import loading, placing
 from jaxrl.envs.adapters.gymnasium.nonfinite_guard import guarded
 from jaxrl.envs.adapters.gymnasium.vector_env import JaxVectorEnv
 from jaxrl.envs.base import Env
@@ -58,6 +58,7 @@ def make_vec(
     placed, device, _ = settle(made, request)
     with on(device):
         check_own(placed)
+        placing.check_curricula(placed)
     return JaxVectorEnv(placed, request.get("num_envs"), mode, functools.partial(on, device))
 
 

@@ -68,7 +68,18 @@ def implied(values: Mapping[str, Any], format_: int) -> dict[str, Any]:
 def upgraded(values: Mapping[str, Any], format_: int) -> dict[str, Any]:
     """Returns the file's contents as this release would have written them, but for the `implied` settings."""
     found = import_paths.upgraded(values)
+    found = _from_kwargs(found) | found if format_ <= 4 else found
     return {"auto.settings": _automatic(found)} | found if format_ <= 2 else found
+
+
+def _from_kwargs(values: Mapping[str, Any]) -> dict[str, list[str]]:
+    """An env's `**kwargs` got a stack or a repeat unasked. So each that is not among `wrappers` is the env's own."""
+    pinned, ours = values.get("pinned"), values.get("wrappers") or ()
+    sections = [values, *(one for one in (pinned if isinstance(pinned, list) else ()) if isinstance(one, Mapping))]
+    keys = {key.removeprefix("sweep.") for section in sections for key in section}.difference(ours)
+    own = [name for name in ("frame_stack", "action_repeat") if f"env.{name}" in keys]
+    name = str(values.get("env", ":"))  # A swept env has no one name.
+    return {"env.from_kwargs": own} if own and (":" in name or name.startswith("gymnasium/")) else {}
 
 
 def _automatic(values: Mapping[str, Any]) -> list[str]:

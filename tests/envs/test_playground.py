@@ -16,9 +16,9 @@ from jaxrl import ConfigError
 from jaxrl.cli import play
 from jaxrl.cli.train_help import train_help
 from jaxrl.config import preset, request
-from jaxrl.envs import loading, placing
+from jaxrl.envs import loading, placing, slow_resets
 from jaxrl.envs.adapters.playground import env as adapter
-from jaxrl.envs.adapters.playground import library, meshes, restarts
+from jaxrl.envs.adapters.playground import library, meshes
 from jaxrl.envs.adapters.playground.kernels import Compiled
 from jaxrl.envs.adapters.playground.task import leaves_of
 from jaxrl.envs.interface import check_interface
@@ -140,18 +140,18 @@ def test_each_episode_has_its_own_model_unless_that_is_turned_off():
 def test_the_curriculum_of_the_pushing_task_outlives_an_episode():
     env = make("PandaRobotiqPushCube", "mujoco")
     state = jax.jit(env.reset)(KEY)[0]
-    state = state.replace(task=state.task | {"info_curriculum_id": jnp.int32(3)}, steps=jnp.int32(8), ended=True)
-    fresh = jax.jit(env._next_episode)(KEY, state)[0]
+    state = state.replace(task=state.task | {"info_curriculum_id": jnp.int32(3)}, steps=jnp.int32(8))
+    fresh = jax.jit(env.next_episode)(KEY, state)[0]
     assert (fresh.steps, fresh.task["info_curriculum_id"]) == (0, 3)
 
 
 def test_only_envs_that_have_ended_are_reset_also_in_a_population():
     calls = []
 
-    def reset(key):
-        return jax.pure_callback(lambda key: calls.append(key) or key, key, key, vmap_method="sequential")
+    def reset(key, state):
+        return jax.pure_callback(lambda key: calls.append(key) or key, key, key, vmap_method="sequential"), ()
 
-    restart = jax.vmap(lambda key, ended: restarts.where_ended(reset, key, ended, jnp.int32(-1)))
+    restart = jax.vmap(lambda key, ended: slow_resets.where_ended(reset, key, ended, jnp.int32(-1), ())[0])
     keys, ended = np.arange(128, dtype=np.int32), np.arange(128) % 7 == 0
     assert (jax.jit(restart)(keys, ended & False) == -1).all()
     assert not calls

@@ -167,7 +167,7 @@ def test_a_step_that_blows_up_within_a_repeat_ends_the_episode(source):
 
 def test_a_curriculum_gets_the_state_in_which_the_episode_ended():
     class Levels(Clock):
-        def _next_episode(self, key, state):
+        def next_episode(self, key, state):
             return 0, jnp.float32([10 * state])
 
     envs, key = AutoReset(made(Levels(length=2), frame_stack=2, action_repeat=3), 1), jax.random.key(0)
@@ -230,11 +230,7 @@ def named_argument(action_repeat=1):
     return Repeating(action_repeat=action_repeat)
 
 
-def any_argument(**options):
-    return Repeating(**options)
-
-
-@pytest.mark.parametrize("source", [Repeating, Repeating(), named_argument, any_argument])
+@pytest.mark.parametrize("source", [Repeating, Repeating(), named_argument])
 def test_an_env_keeps_a_setting_of_its_own_and_still_gets_the_other(source):
     env, key = made(source, action_repeat="3", frame_stack="2"), jax.random.key(0)
     _, timestep = env.step(key, env.reset(key)[0], jnp.zeros(1))

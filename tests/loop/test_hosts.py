@@ -19,7 +19,6 @@ import jaxrl
 from jaxrl.cli import devices
 from jaxrl.config import sources
 from jaxrl.config.settings import LaunchSettings
-from jaxrl.envs.loading import make_env
 from jaxrl.physics import backends, models
 from jaxrl.physics.base import rest
 from tests.toys import assert_same, rows_of
@@ -112,11 +111,6 @@ def test_physics_needs_no_device_of_the_first_host(name, second_host, tmp_path, 
     model = models.load(tmp_path / "ball.xml")
     state, _ = backends.load(model, 1, name).physics.step(rest(model), np.zeros(0))
     np.testing.assert_allclose(state.qvel, [-9.81 * 0.002], rtol=1e-6)
-
-
-def test_a_brax_env_needs_no_device_of_the_first_host(second_host):
-    env, _ = make_env("brax/inverted_pendulum", {})
-    assert env.source.env.sys.opt.timestep.devices() <= set(jax.local_devices())
 
 
 def test_windows_is_told_that_it_cannot_join_hosts(monkeypatch):

@@ -212,7 +212,7 @@ def test_a_wrapped_task_takes_the_runs_physics(cart):
     for physics, on_host in [("auto", False), ("mujoco", True)]:
         env = jaxrl.Trainer(Wrapper(path=cart()), physics=physics).env
         program = str(jax.make_jaxpr(env.step)(KEY, env.reset(KEY)[0], jnp.ones(1)))
-        assert isinstance(env, Wrapper) and ("pure_callback" in program) == on_host != ("jaxrl_simd" in program)
+        assert ("pure_callback" in program) == on_host != ("jaxrl_simd" in program)
 
 
 def test_a_wrapped_task_reports_its_fallback_and_can_be_filmed(cart, tmp_path):

@@ -67,7 +67,7 @@ class Levels(Steady):
     def reset(self, key):
         return 0, jnp.zeros(1)
 
-    def _next_episode(self, key, state):
+    def next_episode(self, key, state):
         return state, jnp.float32([state])
 
     def step(self, key, state, action):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import yaml
-from gymnasium import spaces, wrappers
+from gymnasium import spaces
 
 import jaxrl
 from jaxrl.cli import main
@@ -153,87 +153,9 @@ def test_a_finished_run_takes_a_change_only_with_more_steps(tmp_path):
     prepare(jaxrl.Trainer(resume=tmp_path, total_steps=80, **{"algo.lr": 0.1}))
 
 
-class Lax(gymnasium.Env, gymnasium.utils.EzPickle):
-    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
-
-    def __init__(self, **options):
-        gymnasium.utils.EzPickle.__init__(self, **options)
-        self.bonus = options.get("bonus")
-
-    def reset(self, *, seed=None, options=None):
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        return np.zeros(1, np.float32), 0.0, True, False, {}
-
-
-class Hoarding(Lax):
-    def __init__(self, **options):
-        self.options = options
-
-
-def careless(**options):
-    print("options:", options)
-    return Steady()
-
-
-def careful(**options):
-    env = Lax() if options.get("plain") else wrappers.TimeLimit(Lax(), options.get("limits", {}).get("steps", 9))
-    return wrappers.FrameStackObservation(env, options.get("frame_stack", 1))
-
-
-@pytest.fixture
-def registered(monkeypatch):
-    monkeypatch.setitem(gymnasium.registry, "Lax-v0", gymnasium.envs.registration.EnvSpec("Lax-v0", Lax))
-
-
-@pytest.mark.parametrize(
-    ("env", "key"),
-    [
-        *((env, key) for env in (careless, Lax, "gymnasium/Lax-v0") for key in ("frame_stack", "action_repeat", "bon")),
-        (Hoarding, "frame_stack"),
-        (careful, "action_repeat"),
-        (careful, "rewards.alive"),
-    ],
-)
-def test_a_setting_that_vanishes_into_kwargs_is_refused(env, key, registered):
-    given = {"name": env, key: 2} if isinstance(env, str) else functools.partial(env, **{key: 2})
-    for entry in (jaxrl.Trainer, jaxrl.check_env):
-        with pytest.raises(jaxrl.ConfigError, match=rf"env\.{key} has no effect.*\*\*kwargs"):
-            entry(given)
-
-
-def test_a_setting_that_kwargs_carry_to_its_use_is_taken(registered):
-    trainer = jaxrl.Trainer(careful, **{"env.frame_stack": 3, "env.plain": False, "env.limits.steps": 4})
-    assert trainer.env.observation_space.shape == (3, 1)
-    jaxrl.Trainer("gymnasium/Lax-v0", **{"env.bonus": 1, "env.max_episode_steps": 5, "env.frame_stack": 1})
-    jaxrl.Trainer(Hoarding, **{"env.anything": 1})
-    passing = jaxrl.Trainer(lambda **options: Steady(**options), **{"env.length": 2, "env.frame_stack": 3})
-    assert passing.env.observation_space.shape == (3, 1)
-
-
-@pytest.mark.parametrize(
-    ("make", "key"),
-    [
-        (lambda **options: wrappers.TimeLimit(Lax(), 5) if options.get("short") is True else Lax(), "short"),
-        (lambda **options: Steady(length=2) if "short" in options else Steady(), "short"),
-        (lambda **options: gymnasium.make("CartPole-v1", **options), "disable_env_checker"),
-    ],
-)
-def test_a_setting_that_is_only_looked_up_in_kwargs_is_taken(make, key):
-    jaxrl.Trainer(make, **{f"env.{key}": True})
-    jaxrl.Trainer(functools.partial(make, **{key: True}))
-
-
-def test_a_stored_run_keeps_the_env_that_swallowed_its_stack(tmp_path):
-    (tmp_path / "config.yaml").write_text(f"format: 3\nenv: {{name: '{__name__}:careless', frame_stack: 4}}")
-    (tmp_path / "metrics.jsonl").touch()
-    assert jaxrl.Trainer(resume=tmp_path).env.observation_space.shape == (1,)
-
-
 def test_a_new_run_refuses_entries_that_the_policy_would_not_see():
-    class Host(Lax):
-        observation_space = spaces.Dict(seen=Lax.observation_space)
+    class Host(gymnasium.Env):
+        observation_space, action_space = spaces.Dict(seen=spaces.Box(0, 1, (1,))), spaces.Discrete(2)
 
         def reset(self, *, seed=None, options=None):
             return {"seen": [0], "goal": [1]}, {}

@@ -2,10 +2,8 @@
 
 import copy
 import dataclasses
-import functools
 import warnings
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +19,7 @@ from jaxrl.envs.base import TimeStep
 from jaxrl.envs.simulated import Simulated
 from jaxrl.physics import models
 from jaxrl.physics.base import Derived, PhysicsState, blank_derived, rest
-from jaxrl.physics.mjx import private as mjx_private
+from jaxrl.physics.mjx import private  # noqa: F401  It imports MJX quietly, before brax does.
 
 # isort: split
 from brax import envs as brax_envs
@@ -125,13 +123,12 @@ def make(name: str, options: dict[str, Any]) -> BraxEnv:
     steps = limit.parse("env.max_episode_steps", options.get("max_episode_steps", limit.default))
     arguments = {key: value for key, value in options.items() if key != "max_episode_steps"}
     arguments["backend"] = "generalized" if name == "swimmer" else "mjx"  # The swimmer accepts no other name.
-    # brax would leave its model on the first device of all hosts, which only one process can read.
-    put_here = functools.partial(mjx_private.mjx.put_model, device=jax.local_devices()[0])
-    here = mock.patch.object(mjx_private.mjx, "put_model", put_here)
-    with warnings.catch_warnings(), models.quietly(), jax.enable_x64(False), here:
+    with warnings.catch_warnings(), models.quietly(), jax.enable_x64(False):
         warnings.filterwarnings("ignore", "Brax System")  # That its pipelines are not maintained.
         env = call_with(brax_envs._envs[name], arguments, also=["max_episode_steps"])
     model = copy.copy(env.sys.mj_model)
+    # brax leaves MJX's part of its model on the first host's device. Of that part, its envs read only the time step.
+    env.sys = env.sys.tree_replace({"opt.timestep": jnp.float32(model.opt.timestep)})
     model.opt.disableflags = int(env.sys.opt.disableflags)
     # brax stops the solver after a few iterations. `simd` always solves exactly, and the back ends should agree.
     model.opt.iterations = 100

@@ -1,6 +1,7 @@
 """Carries out `env.frame_stack` and `env.action_repeat` for a Gymnasium env. Workers run this, so it needs no JAX."""
 
 import collections
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from jaxrl.config.settings import WrapperSettings
 from jaxrl.envs.adapters.gymnasium import conversion
-from jaxrl.envs.nonfinite import Limits
+from jaxrl.envs.nonfinite import Limits, Outcome
+from jaxrl.envs.wrappers.repeating import Tally
 from jaxrl.envs.wrappers.stacking import Stacking
 
 
@@ -31,25 +33,25 @@ class HostWrapper(gymnasium.Wrapper):
         return self.stacking.join(list(self._frames), np), result[1]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Sums the rewards up to the episode's end, or to a step that is not finite. The info is the last step's."""
-        total = 0.0
-        for left in reversed(range(self._repeats)):
-            # An env may change its action in place, which must not reach the next repeat.
-            result = self.env.step(action.copy() if left and isinstance(action, np.ndarray) else action)
-            step = conversion.of_step(self.stacking.layout, result)
-            total += step.reward
-            if not left or step.terminated or step.truncated or not self._is_sound(step):
-                break
-        self._frames.append(self._nested(step.obs))
-        return self.stacking.join(list(self._frames), np), total, step.terminated, step.truncated, step.info
+        """Holds the action, and returns the stack with the last step's flags and info."""
+        if self._repeats == 1:
+            outcome, info = self._one_step(action)
+        else:
+            tally = Tally()
+            while tally.going and tally.steps < self._repeats:
+                outcome, info = self._one_step(copy.copy(action))  # An env may change its action in place.
+                tally = tally.add(outcome, self._limits, np)
+            outcome = outcome._replace(reward=float(tally.reward))
+        self._frames.append(outcome.obs)
+        return self.stacking.join(list(self._frames), np), *outcome[1:], info
+
+    def _one_step(self, action: Any) -> tuple[Outcome, Any]:
+        step = conversion.of_step(self.stacking.layout, self.env.step(action))
+        return Outcome(self._nested(step.obs), step.reward, step.terminated, step.truncated), step.info
 
     def _nested(self, arrays: conversion.Arrays) -> Any:
         layout = self.stacking.layout
         return layout.map(dict(zip(layout.parts, arrays, strict=True)).__getitem__)
-
-    def _is_sound(self, step: conversion.Step) -> bool:
-        obs = self._nested([array[None] for array in step.obs])
-        return bool(self._limits.allow(obs, np.array([step.reward]))[0])
 
 
 def make_wrapped(make: Callable[[], gymnasium.Env], wrapping: WrapperSettings) -> HostWrapper:

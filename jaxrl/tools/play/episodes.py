@@ -13,7 +13,7 @@ from jaxrl.envs.actions import for_gymnasium
 from jaxrl.envs.adapters.gymnasium import conversion
 from jaxrl.envs.adapters.gymnasium.raw_return import RawReturn
 from jaxrl.envs.batched import Batched, BatchState
-from jaxrl.envs.nonfinite import Limits
+from jaxrl.envs.nonfinite import Limits, Outcome, truncation
 from jaxrl.envs.observations import Layout
 from jaxrl.loop import evaluation
 
@@ -54,13 +54,13 @@ def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Mome
     for steps in itertools.count(1):
         action, memory = policy.step(obs, memory)
         step = conversion.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
-        after = conversion.stacked(layout, [step.obs])
         before, total = raw_return.total, raw_return.add(step)
-        sound = np.isfinite(total) and limits.allow(after, conversion.as_float32([step.reward]))[0]
-        obs, reward = (_only(after), total - before) if sound else (obs, 0.0)
-        last = step.terminated or step.truncated or not sound
+        after = _only(conversion.stacked(layout, [step.obs]))
+        finite = np.isfinite(total) and limits.allow(after, step.reward)
+        outcome = Outcome(after, total - before, step.terminated, step.truncated) if finite else truncation(obs)
+        obs, last = outcome.obs, outcome.terminated or outcome.truncated
         _warn_if_cut(steps, limit, last)
-        yield Moment(None, obs, float(reward), last, not sound)
+        yield Moment(None, obs, float(outcome.reward), last, not finite)
 
 
 def _warn_if_cut(steps: int, limit: int, ended: bool) -> None:

@@ -134,7 +134,7 @@ def test_the_tiles_have_their_shares_and_get_harder():
 
 def test_the_curriculum_and_the_edge_of_the_world():
     task, envs = play("g1-rough", steps=20, envs=8)
-    state, restart = envs[0][0].before, jax.jit(jax.vmap(task._next_episode, (0, None)))
+    state, restart = envs[0][0].before, jax.jit(jax.vmap(task.next_episode, (0, None)))
 
     def after(level, way, speed):
         notes = state.data.notes | {

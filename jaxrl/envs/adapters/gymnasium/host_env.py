@@ -16,7 +16,7 @@ from jaxrl.configurable import Configurable
 from jaxrl.envs.adapters.gymnasium import infos
 from jaxrl.envs.adapters.gymnasium.host import Host
 from jaxrl.envs.base import TimeStep
-from jaxrl.envs.batched import Batched, BatchState
+from jaxrl.envs.batched import Batched, BatchState, Restart
 
 _HANDLE = jax.ShapeDtypeStruct((2,), np.int32)
 _FIGURES = jax.ShapeDtypeStruct((4,), np.float32)
@@ -51,12 +51,12 @@ class HostBatch(Batched):
         seeds = jax.random.bits(key, (self.num_envs,), jnp.uint32)
         return self._on_host(functools.partial(self.env.host.reset, self.spare), (_HANDLE, self._obs()), seeds)
 
-    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, tuple[Any, Any]]:
+    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, Restart]:
         types = (_HANDLE, self._obs(), _FIGURES, self._obs(), _INFOS)
         handles, obs, figures, going, table = self._on_host(self.env.host.step, types, inner, action)
         reward, terminated, truncated, raw_return = figures.T
         timestep = _HostStep(obs, reward, terminated > 0, truncated > 0, {}, raw_return, table)
-        return handles, timestep, (handles, going)
+        return handles, timestep, lambda _: (handles, going)  # The host has reset those that ended.
 
     def _return_after(self, state: BatchState, timestep: Any) -> jax.Array:
         return timestep.raw_return

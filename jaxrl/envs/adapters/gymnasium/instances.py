@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.adapters.gymnasium import conversion, infos
 from jaxrl.envs.adapters.gymnasium.raw_return import RawReturn
-from jaxrl.envs.nonfinite import Limits
+from jaxrl.envs.nonfinite import Limits, Outcome
 from jaxrl.envs.observations import Layout
 
 _FIX = "make a new env on each call, as `lambda: gymnasium.make(ID)` does and `lambda: env` does not"
@@ -58,14 +58,14 @@ class Instances:
         observations, rewards, terminations, truncations, _ = zip(*steps, strict=True)
         obs, reward = conversion.stacked(layout, observations), conversion.as_float32(rewards)
         reward[~np.isfinite(returns)] = np.inf  # A wrapper that clips rewards would hide such a step.
-        terminated, truncated = np.array(terminations), np.array(truncations)
-        going, ended = obs, np.flatnonzero(terminated | truncated | ~self._limits.allow(obs, reward))
+        outcome = Outcome(obs, reward, np.array(terminations), np.array(truncations))
+        going, ended = obs, np.flatnonzero(self._limits.ends_episode(outcome, np))
         if len(ended):
             going = layout.map(lambda _, leaf: leaf.copy(), obs)
             starts = conversion.stacked(layout, [self._start(slots[index]) for index in ended])
             for part in layout.parts:
                 part.of(going)[ended] = part.of(starts)
-        return obs, reward, terminated, truncated, Aftermath(going, returns, found)
+        return *outcome, Aftermath(going, returns, found)
 
     def close(self) -> None:
         while self._guards:

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from jaxrl.config.errors import ConfigError
-from jaxrl.envs.nonfinite import Limits
+from jaxrl.envs.nonfinite import Limits, truncation
 from jaxrl.envs.observations import Layout
 
 
@@ -22,7 +22,7 @@ def guarded(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
 
 
 class _Guarded(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
-    """As in training, such a step becomes a truncation with the observation before it and no reward."""
+    """Replaces a step that is not finite, as training does."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self)
@@ -37,8 +37,8 @@ class _Guarded(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        as_batch = self._layout.map(lambda part, leaf: np.reshape(leaf, (1, *part.shape)), obs)
-        if not self._limits.allow(as_batch, np.asarray(reward).reshape(1))[0]:
-            return self._last, 0.0, False, True, {"nonfinite": True}
+        arrays = self._layout.map(lambda part, leaf: np.reshape(leaf, part.shape), obs)
+        if not self._limits.allow(arrays, np.reshape(reward, ())):
+            return *truncation(self._last), {"nonfinite": True}
         self._last = copy.deepcopy(obs)
         return obs, reward, terminated, truncated, info

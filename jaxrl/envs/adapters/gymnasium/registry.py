@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Rule, Setting
-from jaxrl.config.options import call_with, typed
+from jaxrl.config.options import argument_names, call_with, typed
 from jaxrl.config.registry import import_module
 
 
@@ -21,8 +21,13 @@ def recipe(name: str, values: Mapping[str, Any]) -> tuple[Callable[[], gymnasium
         options = typed(values, declared_by)
         if (limit := options.get("max_episode_steps")) is not None:
             options["max_episode_steps"] = Setting(int, 0, Rule(minimum=1)).parse("env.max_episode_steps", limit)
-        example = call_with(functools.partial(_make, spec), options, declared_by, ["max_episode_steps", "workers"])
+        example = call_with(functools.partial(_make, spec), options, declared_by, [*setting_names(name), "workers"])
     return functools.partial(_make, spec, **options), example, options
+
+
+def setting_names(name: str) -> list[str]:
+    """Returns the arguments that the env's class or function, its registration and `gymnasium.make` name."""
+    return [*argument_names(creator(name)), *_find(name).kwargs, "max_episode_steps", "disable_env_checker"]
 
 
 def creator(name: str) -> Any:

@@ -19,10 +19,10 @@ from gymnasium.vector.utils import batch_space
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import actions as action_spaces
-from jaxrl.envs import ending
 from jaxrl.envs.base import Env
-from jaxrl.envs.batched import AutoReset, strongly_typed, where_each
+from jaxrl.envs.batched import finite_start, finite_step, strongly_typed, where_each
 from jaxrl.envs.observations import Layout
+from jaxrl.envs.wrappers.jax_wrapper import limits_of
 
 _LANES = 16
 _ENVS_FOR_EACH_RESET = 64
@@ -78,7 +78,7 @@ class JaxVectorEnv(VectorEnv):
             if self._instances is None:
                 self._instances = self._programs.blank()
             self._restart(self._programs.next_episode, going_on)
-            if not all(np.all(sound) for sound in self._restart(self._programs.reset, mask & ~going_on)):
+            if not all(np.all(finite) for finite in self._restart(self._programs.reset, mask & ~going_on)):
                 self._instances = None
                 raise ConfigError("the env's reset gives an observation that is not finite")
         self._ended = self._ended & ~mask
@@ -125,8 +125,8 @@ class JaxVectorEnv(VectorEnv):
         chosen, size, flags = np.flatnonzero(mask), self._programs.resets_at_once, []
         for first in range(0, len(chosen), size):
             indices = np.resize(chosen[first : first + size], size).astype(np.int32)  # Repeats fill the last call.
-            self._instances, sound = program(self._instances, _keys(self._counters[indices]), indices)
-            flags.append(sound)
+            self._instances, finite = program(self._instances, _keys(self._counters[indices]), indices)
+            flags.append(finite)
         self._counters[chosen] += np.uint64(1)
         return flags
 
@@ -143,10 +143,10 @@ class JaxVectorEnv(VectorEnv):
 
     def _infos(self, metrics: np.ndarray, nonfinite: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
         """Returns the infos of the instances in the mask. Beside each `key`, `_key` says which instances have it."""
-        infos, sound, faulty = {}, mask & ~nonfinite, mask & nonfinite
-        if sound.any():
-            for name, values in zip(self._programs.metric_names, np.where(sound, metrics, 0), strict=True):
-                infos[name], infos[f"_{name}"] = values, sound.copy()
+        infos, finite, faulty = {}, mask & ~nonfinite, mask & nonfinite
+        if finite.any():
+            for name, values in zip(self._programs.metric_names, np.where(finite, metrics, 0), strict=True):
+                infos[name], infos[f"_{name}"] = values, finite.copy()
         return infos | {"nonfinite": faulty, "_nonfinite": faulty.copy()} if faulty.any() else infos
 
     def _check_open(self) -> None:
@@ -196,7 +196,7 @@ class _Programs:
 
     def __init__(self, env: Env, num_envs: int) -> None:
         self._env, self._num_envs = env, num_envs
-        self._layout, self._limits = Layout.from_space(env.observation_space), AutoReset(env, num_envs).limits
+        self._layout, self._limits = Layout.from_space(env.observation_space), limits_of(env)
         self.resets_at_once = min(num_envs, _LANES * -(-num_envs // (_LANES * _ENVS_FOR_EACH_RESET)))
         self.metric_names: list[str] = []
         self.blank, self.step = jax.jit(self._blank), jax.jit(self._step, donate_argnums=0)
@@ -211,31 +211,25 @@ class _Programs:
     def _step(
         self, before: _Instances, keys: jax.Array, actions: jax.Array, stepped: jax.Array
     ) -> tuple[_Instances, jax.Array]:
-        """Returns the instances, and rows for reward, terminated, truncated, nonfinite and each metric.
-
-        As in training, a step that is not finite becomes a truncation on the spot, with no reward.
-        """
+        """Returns the instances, and rows for reward, terminated, truncated, nonfinite and each metric."""
         state, timestep = jax.vmap(strongly_typed(self._env).step)(_wrapped(keys), before.state, actions)
-        after, reward = self._held(state, timestep.obs), timestep.reward.astype(jnp.float32)
-        sound = self._limits.allow(after.obs, reward)
-        kept, nonfinite = stepped & sound, stepped & ~sound
-        terminated, truncated = (jnp.logical_and(flag, kept) for flag in (timestep.terminated, timestep.truncated))
-        rows = [jnp.where(kept, reward, 0), terminated, truncated | nonfinite, nonfinite, *timestep.metrics.values()]
+        after = self._held(state, timestep.obs)
+        outcome, finite = finite_step(self._limits, timestep.replace(obs=after.obs), before.obs)
+        rows = [*(jnp.where(stepped, row, 0) for row in (*outcome[1:], ~finite)), *timestep.metrics.values()]
         self.metric_names = list(timestep.metrics)
-        return where_each(kept, after, before), jnp.stack([row.astype(jnp.float32) for row in rows])
+        return where_each(stepped & finite, after, before), jnp.stack([row.astype(jnp.float32) for row in rows])
 
     def _restart(
         self, afresh: bool, instances: _Instances, keys: jax.Array, indices: jax.Array
     ) -> tuple[_Instances, jax.Array]:
-        """Starts episodes at these indices. Where a first observation is not finite, the last one stands in for it."""
+        """Starts episodes at these indices. Also returns whether each first observation was finite."""
         env, old = strongly_typed(self._env), jax.tree.map(lambda leaf: leaf[indices], instances)
         if afresh:
             new = self._held(*jax.vmap(env.reset)(_wrapped(keys)))
-        else:  # After a step that was not finite, the state is the one before it, in which the episode still went on.
-            new = self._held(*jax.vmap(env._next_episode)(_wrapped(keys), ending.declared(old.state)))
-        sound = self._limits.allow(new.obs, jnp.zeros(len(indices)))
-        new = new._replace(obs=where_each(sound, new.obs, old.obs))
-        return jax.tree.map(lambda leaf, rows: leaf.at[indices].set(rows), instances, new), sound
+        else:
+            new = self._held(*jax.vmap(env.next_episode)(_wrapped(keys), old.state))
+        obs, finite = finite_start(self._limits, new.obs, old.obs, len(indices))
+        return jax.tree.map(lambda leaf, rows: leaf.at[indices].set(rows), instances, new._replace(obs=obs)), finite
 
     def _held(self, state: Any, obs: Any) -> _Instances:
         return _Instances(

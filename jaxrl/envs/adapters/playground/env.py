@@ -19,14 +19,14 @@ from jaxrl.compiler.pipeline import fingerprint
 from jaxrl.config import options
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import internal
-from jaxrl.envs import ending, nonfinite
-from jaxrl.envs.adapters.playground import library, restarts
+from jaxrl.envs.adapters.playground import library
 from jaxrl.envs.adapters.playground.dataflow import Named, group, named
 from jaxrl.envs.adapters.playground.kernels import Compiled
 from jaxrl.envs.adapters.playground.stand_ins import Arrays
 from jaxrl.envs.adapters.playground.task import POSE, WHOLE, Task
 from jaxrl.envs.base import TimeStep
 from jaxrl.envs.simulated import Simulated
+from jaxrl.envs.wrappers.jax_wrapper import repeated
 from jaxrl.physics import backends, models
 from jaxrl.physics.base import STATE, Physics, PhysicsState
 
@@ -34,12 +34,11 @@ _LASTING = ("info_curriculum_id",)
 """What outlives an episode. In Playground's own training all of `info` does, and only this curriculum relies on it."""
 
 
-class PlaygroundState(struct.PyTreeNode, ending.KnowsItsEnd):
+class PlaygroundState(struct.PyTreeNode):
     task: Arrays
     model: Arrays
     """The episode's own values of the model's randomised fields."""
     steps: jax.Array
-    ended: jax.Array
 
 
 class PlaygroundEnv(Simulated):
@@ -50,6 +49,8 @@ class PlaygroundEnv(Simulated):
     action_repeat: int = internal()
     unread: tuple[str, ...] = internal(())
     """The given keys of the task's config that it never reads."""
+
+    _resets_slowly = True
 
     def idle_settings(self) -> dict[str, str]:
         return dict.fromkeys(self.unread, "with these settings, since Playground's task never reads it: remove it")
@@ -77,37 +78,28 @@ class PlaygroundEnv(Simulated):
 
     def reset(self, key: jax.Array) -> tuple[PlaygroundState, Any]:
         first = self._method("reset")(named(key={WHOLE: jax.random.key_data(key)}))
-        state = PlaygroundState(group(first, "state"), group(first, "model"), jnp.int32(0), jnp.bool_(False))
-        return _following(ending.last(PlaygroundState), state), _obs(first)
+        state = PlaygroundState(group(first, "state") | self._lasting(), group(first, "model"), jnp.int32(0))
+        return state, _obs(first)
 
     def step(self, key: jax.Array, state: PlaygroundState, action: jax.Array) -> tuple[PlaygroundState, TimeStep]:
+        return repeated(self, self._one_step, self.action_repeat, key, state, action)
+
+    def _one_step(self, _: jax.Array, state: PlaygroundState, action: jax.Array) -> tuple[PlaygroundState, TimeStep]:
         """Steps the task, which draws its random numbers from a key in its own state."""
-        step, held = self._method("step"), named(model=state.model, action={WHOLE: jnp.asarray(action, jnp.float32)})
+        given = named(state=state.task, model=state.model, action={WHOLE: jnp.asarray(action, jnp.float32)})
+        after, steps = self._method("step")(given), state.steps + 1
+        reward, done = after["outcome", "reward"], after["outcome", "done"]
+        timestep = TimeStep(_obs(after), reward, done, steps >= self.episode_length, group(after, "metrics"))
+        return PlaygroundState(group(after, "state"), state.model, steps), timestep
 
-        def once(carried: Arrays, _: None) -> tuple[Arrays, Named]:
-            after = step(held | named(state=carried))
-            return group(after, "state"), {name: value for name, value in after.items() if name[0] != "state"}
+    def _lasting(self) -> Arrays:
+        """Returns what a new episode keeps of the last one's state, if that is the state of one instance."""
+        last = self._last(PlaygroundState)
+        names = [name for name in _LASTING if ("state", name) in self.task.shapes]
+        return {name: last.task[name] for name in names if last and not last.steps.shape and name in last.task}
 
-        carried, repeats = jax.lax.scan(once, state.task, length=self.action_repeat)
-        reward, done = repeats["outcome", "reward"].sum(), repeats["outcome", "done"].any()
-        last, steps = {name: values[-1] for name, values in repeats.items()}, state.steps + self.action_repeat
-        timestep = TimeStep(_obs(last), reward, done, steps >= self.episode_length, group(last, "metrics"))
-        # A run also ends the episode of an env that has blown up.
-        limits = nonfinite.Limits.create(self.observation_space, our_physics=True)
-        sound = limits.allow(*jax.tree.map(lambda leaf: leaf[None], (timestep.obs, reward)))[0]
-        return PlaygroundState(carried, state.model, steps, done | timestep.truncated | ~sound), timestep
-
-    def _next_episode(self, key: jax.Array, state: PlaygroundState) -> tuple[PlaygroundState, Any]:
-        """Resets if the episode has ended. A run asks at every step, and otherwise discards the answer."""
-        blank = _obs({name: jnp.zeros_like(like) for name, like in self.task.shapes.items() if name[0] == "obs"})
-
-        def reset(key: jax.Array) -> tuple[PlaygroundState, Any]:
-            # A reset that lets the robot settle can blow up too. The next step then ends that episode.
-            fresh, obs = self.reset(key)
-            return fresh, jax.tree.map(lambda leaf: jnp.where(abs(leaf) < nonfinite.BLOWN_UP, leaf, 0), obs)
-
-        fresh, obs = restarts.where_ended(reset, key, state.ended, (state, blank))
-        return _following(state, fresh), obs
+    def _loses_curriculum(self) -> bool:
+        return any(("state", name) in self.task.shapes for name in _LASTING) and not self._lasting()
 
     def pose(self, state: PlaygroundState) -> Arrays:
         """Returns the fields of MjData that a picture of the state needs."""
@@ -199,12 +191,6 @@ def _simulate(task: Task, physics: Physics, platform: str, count: int, fields: A
         physics = _choice(task, last + 1, physics.name, platform).physics
     state, derived = physics.step(state, ctrl, given)
     return {name: getattr(state, name) for name in STATE} | derived
-
-
-def _following(last: PlaygroundState | None, fresh: PlaygroundState) -> PlaygroundState:
-    """Returns a new episode's state with what it keeps of the last one's."""
-    kept = {name: last.task[name] for name in _LASTING if last and name in last.task and name in fresh.task}
-    return fresh.replace(task=fresh.task | kept)
 
 
 def _obs(values: Named) -> Any:
