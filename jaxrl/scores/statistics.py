@@ -91,4 +91,4 @@ def _yuen(first: Sequence[float], second: Sequence[float]) -> Any:
 
     # SciPy warns of scores that are all alike, as they are where every seed solves a task.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return stats.ttest_ind(np.float64(first), np.float64(second), equal_var=False, trim=_TRIM)
+        return stats.ttest_ind(np.asarray(first, float), np.asarray(second, float), equal_var=False, trim=_TRIM)
