@@ -11,9 +11,6 @@ _LONGEST_MESSAGE = 4000
 class ConfigError(ValueError):
     """Raised for bad input. The message is one line that names the cause and the fix."""
 
-    unknown_setting = ""
-    """The key that was refused, if the cause is that there is no such setting."""
-
     def __str__(self) -> str:
         """Returns the message, without its middle if it quotes an enormous value."""
         message = super().__str__()
@@ -22,15 +19,9 @@ class ConfigError(ValueError):
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> ConfigError:
     """Returns the error for a name that is not among `valid`. It suggests the nearest, or lists all if none is near."""
-    error = ConfigError(_unknown_words(kind, name, valid))
-    error.unknown_setting = name if kind == "setting" else ""
-    return error
-
-
-def _unknown_words(kind: str, name: str, valid: Iterable[str]) -> str:
     by_lower = {option.lower(): option for option in valid}
     if kind == "setting" and (ours := sb3_names.hint(name, set(by_lower))):
-        return f"unknown setting {name!r}: jaxrl calls it `{ours}`"
+        return ConfigError(f"unknown setting {name!r}: jaxrl calls it `{ours}`")
     # Within a section, compare what follows the dot or slash: the shared prefix would make every key look near.
     mark = "/" if "/" in name else "."
     section, _, leaf = name.lower().rpartition(mark)
@@ -39,11 +30,11 @@ def _unknown_words(kind: str, name: str, valid: Iterable[str]) -> str:
     }
     near = difflib.get_close_matches(leaf, leaves, n=1, cutoff=0.55)
     if near:
-        return f"unknown {kind} {name!r}: did you mean `{by_lower[leaves[near[0]]]}`?"
+        return ConfigError(f"unknown {kind} {name!r}: did you mean `{by_lower[leaves[near[0]]]}`?")
     if not by_lower:
-        return f"unknown {kind} {name!r}: there are none to choose from"
+        return ConfigError(f"unknown {kind} {name!r}: there are none to choose from")
     siblings = [option for key, option in by_lower.items() if key.rpartition(mark)[0] == section] or by_lower.values()
-    return f"unknown {kind} {name!r}: choose from {', '.join(siblings)}"
+    return ConfigError(f"unknown {kind} {name!r}: choose from {', '.join(siblings)}")
 
 
 def counted(number: int, noun: str) -> str:
