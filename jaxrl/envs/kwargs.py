@@ -25,17 +25,17 @@ def vouched(values: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def has_arrived(env: Env | gymnasium.Env, name: str, value: Any) -> bool:
-    """Returns whether an env shows that it was made with this argument.
+    """Returns whether an env holds the value under this name.
 
-    It does if it has the value as an attribute of that name, or if the argument was passed to a class that names it.
-    jaxrl's envs keep a record of what they were passed, and so does `gymnasium.make`.
+    A JAX env must have it as a field. A Gymnasium env may have it as an attribute, in its `spec`, or among the
+    arguments that `gymnasium.make` has recorded, if its class names that one.
     """
     if isinstance(env, Env):
-        return name in configurable.given_settings(env)
-    spec = env.unwrapped.spec
-    if spec and name in spec.kwargs and name in options.argument_names(type(env.unwrapped)):
-        return True
+        is_given = name in configurable.given_settings(env)
+        return is_given and equality.same(getattr(env, name), getattr(env.replace(**{name: value}), name))
     held = [env.get_wrapper_attr(name)] if env.has_wrapper_attr(name) else []
     held += [getattr(env.spec, name)] if hasattr(env.spec, name) else []
+    if (spec := env.unwrapped.spec) and name in spec.kwargs and name in options.argument_names(type(env.unwrapped)):
+        held.append(spec.kwargs[name])
     same = np.array_equal if isinstance(value, int | float | list | tuple) else equality.same
     return any(same(one, value) for one in held)

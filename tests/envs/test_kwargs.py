@@ -68,6 +68,8 @@ def given(env, **settings):
     [
         *((env, key) for env in (Lax, "gymnasium/Lax-v0") for key in ("bon", "size")),
         (careless, "length"),
+        (lambda **options: Steady(length=9), "length"),
+        (lambda **options: gymnasium.make("Pendulum-v1", g=9), "g"),
         (forgetful, "g"),
         (forgetful, "max_episode_steps"),
         (reading, "scale.by"),

@@ -38,7 +38,7 @@ class _Guarded(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         arrays = self._layout.map(lambda part, leaf: np.reshape(leaf, part.shape), obs)
-        if not self._limits.allow(arrays, np.reshape(reward, ())):
+        if not self._limits.allow(arrays, np.asarray(reward).reshape(())):
             return *truncation(self._last), {"nonfinite": True}
         self._last = copy.deepcopy(obs)
         return obs, reward, terminated, truncated, info
