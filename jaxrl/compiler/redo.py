@@ -29,6 +29,13 @@ class Redo(NamedTuple):
     function: Callable[..., Any]
 
 
+def replace_marked(function: Callable[..., Any], marks: np.ndarray, arguments: Sequence[Any], results: Any) -> None:
+    """Overwrites the rows of `results` whose mark is above zero with what a `Redo`'s function gives for them."""
+    if (marked := np.flatnonzero(marks > 0)).size:
+        redone = function(marks[marked], *jax.tree.map(lambda rows: rows[marked], arguments))
+        jax.tree.map(lambda rows, values: rows.__setitem__(marked, values), results, redone)
+
+
 def emit_entry(marks_index: int) -> str:
     """Writes an entry point that calls the handler's `@batch`, and then Python if a row is marked."""
     return f"""
@@ -68,10 +75,8 @@ def address(name: str, redo: Redo, arguments: Sequence[Any], result: Any) -> int
 
     def on_frame(frame: int, rows: int, error: Any) -> None:
         try:
-            given, (results, marks) = _views(frame, "args", rows, arguments), _views(frame, "rets", rows, result)
-            marked = np.flatnonzero(marks > 0)
-            redone = redo.function(marks[marked], *jax.tree.map(lambda view: view[marked], given))
-            jax.tree.map(lambda view, values: view.__setitem__(marked, values), results, redone)
+            results, marks = _views(frame, "rets", rows, result)
+            replace_marked(redo.function, marks, _views(frame, "args", rows, arguments), results)
         except BaseException as cause:  # It cannot pass through XLA, which raises an error of its own in its place.
             error[0] = _xla_error(frame, f"{type(cause).__name__}: {cause}")
 
