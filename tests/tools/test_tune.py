@@ -389,6 +389,14 @@ def test_a_setting_that_was_scored_with_one_value_has_no_importance():
     assert shares.keys() == {"x", "y"} and shares["x"] > shares["y"]
 
 
+def test_a_trial_that_was_killed_while_it_was_stored_is_unfinished(tmp_path):
+    ranges = {"x": Range("uniform", (0.0, 1.0))}
+    stored = optuna.create_study(study_name="jaxrl", storage=f"sqlite:///{tmp_path}/study.db", direction="maximize")
+    stored.ask().set_user_attr("outcome", {"status": study.COMPLETE})
+    with study.opened(tmp_path / "study.db", ranges, 0) as trials:
+        assert [row["status"] for row in trials.rows()] == [study.UNFINISHED]
+
+
 def test_a_lucky_start_does_not_narrow_the_search_for_good():
     with study.opened(None, {"x": Range("uniform", (0.0, 1.0))}, 0) as trials:
         for _ in range(100):

@@ -116,14 +116,8 @@ class Study:
         for trial in self._trials:
             steps, score = max(trial.intermediate_values.items(), default=(0, None))
             settings = {key: spelling.plain(value) for key, value in self._settings(trial.params).items()}
-            row = {
-                "trial": trial.number,
-                "status": _status(trial),
-                "steps": steps,
-                "score": score,
-                "settings": settings,
-            }
-            found.append(row | trial.user_attrs.get("outcome", {}))
+            row = {"trial": trial.number, "steps": steps, "score": score, "settings": settings}
+            found.append(row | trial.user_attrs.get("outcome", {}) | {"status": _status(trial)})
         return found
 
     def importances(self) -> dict[str, float]:
@@ -190,9 +184,10 @@ def _param(value: Any) -> Any:
 
 
 def _status(trial: FrozenTrial) -> str:
-    usual = "running" if trial.state in (TrialState.RUNNING, TrialState.WAITING) else UNFINISHED
-    stored = trial.user_attrs.get("outcome", {}).get("status", usual)
-    return usual if trial.state not in (TrialState.COMPLETE, TrialState.PRUNED) else str(stored)
+    """Passes over the status of a trial that was killed before its state was written."""
+    if trial.state in (TrialState.COMPLETE, TrialState.PRUNED):
+        return str(trial.user_attrs.get("outcome", {}).get("status", UNFINISHED))
+    return UNFINISHED if trial.state == TrialState.FAIL else "running"
 
 
 def _nonfinite(trial: FrozenTrial) -> int:

@@ -7,7 +7,7 @@ disk, which last as long as a short trial trains.
 import contextlib
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import optuna
@@ -30,23 +30,20 @@ class StudyFile:
         self.launch: int = study.user_attrs.get("launches", 0)
         study.set_user_attr("launches", self.launch + 1)
         self._storage, self._study_id = storage, storage.get_study_id_from_name(NAME)
-        self._writer, self._count = writer, len(self.earlier_trials)
-        self._folder, self._writes = folder, list[Future[None]]()
+        self._folder, self._writer, self._count = folder, writer, len(self.earlier_trials)
         self._failure: Exception | None = None
 
     def keep(self, trials: Sequence[FrozenTrial], ended: int) -> None:
         """Stores the trial with the number `ended`. Those before it that still run go in too, to hold their numbers."""
         if ended < self._count:
-            self._writes.append(self._writer.submit(self._write, self._finish, trials[ended]))
+            self._writer.submit(self._write, self._finish, trials[ended])
         for trial in trials[self._count : ended + 1]:
-            self._writes.append(self._writer.submit(self._write, self._add, trial))
+            self._writer.submit(self._write, self._add, trial)
             self._count += 1
 
     def wait(self) -> None:
         """Returns when all that was kept is on the disk, and raises what a write raised."""
-        while self._writes:
-            self._writes.pop(0).result()
-        self.check()
+        self._writer.submit(self.check).result()  # The one thread runs it after the writes.
 
     def check(self) -> None:
         """Raises what a write has raised so far."""
