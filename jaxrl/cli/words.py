@@ -90,7 +90,7 @@ def describe_hardware(hardware: Mapping[str, Any]) -> str:
 
 def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     """Yields a table and a verdict for each of a summary's `rankings`. `scored` are the summary's `members`."""
-    from jaxrl.scores.ranking import failures, swept_values
+    from jaxrl.scores.ranking import failures, swept_values, verdict
 
     numbers: dict[str, list[int]] = {}
     for number, member in enumerate(scored):
@@ -117,7 +117,7 @@ def rankings(found: Sequence[Mapping[str, Any]], scored: Sequence[Mapping[str, A
         if len(settings) > _MOST_ROWS:
             yield f"... and {len(settings) - _MOST_ROWS:,} more"
         if len(settings) > 1:
-            yield _verdict(ranking)
+            yield verdict(ranking, label(settings[0]["overrides"]), f"the next, {label(settings[1]['overrides'])}")
     if cut := sum(member.get("eval_cut", 0) for member in scored):
         yield f"Some of these returns are of episodes that had not ended{cut_note(cut)}."
     if nonfinite := sum(member.get("eval_nonfinite", 0) for member in scored):
@@ -128,20 +128,3 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """Returns the lines of a table. Every column is aligned to the right but the last, which is not padded."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
-
-
-def _verdict(ranking: Mapping[str, Any]) -> str:
-    from jaxrl.scores.ranking import fewer_failures
-
-    first, second = ranking["settings"][:2]
-    winner, runner_up = label(first["overrides"]), label(second["overrides"])
-    if how := fewer_failures(first, second):
-        return f"{winner} ranks above {runner_up} because fewer of its seeds {how}."
-    if ranking["p_value"] is None:
-        return (
-            f"Whether {winner} is distinguishable from {runner_up} cannot be told: each needs scores of several seeds."
-        )
-    p_value = "p < 0.001" if ranking["p_value"] < 0.001 else f"p = {ranking['p_value']:.3f}"
-    if ranking["distinguishable"]:
-        return f"{winner} is distinguishable from the next, {runner_up} ({p_value})."
-    return f"{winner} is not distinguishable from the next, {runner_up} ({p_value}): more seeds may tell them apart."

@@ -17,7 +17,8 @@ LEVEL = 0.05
 def estimates(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
     """Returns the IQM and its interval for each combination of settings, over those of its seeds that have a score."""
     return [
-        {"overrides": swept_values(seeds[0]), **_estimate([_scores(seeds)])} for seeds in grouped(members, swept_values)
+        {"overrides": swept_values(seeds[0]), **statistics.estimate([_scores(seeds)])}
+        for seeds in grouped(members, swept_values)
     ]
 
 
@@ -52,10 +53,17 @@ def failures(setting: Mapping[str, Any]) -> dict[str, int]:
     return {words: count for words, count in counts.items() if count}
 
 
-def fewer_failures(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
-    """Returns what fewer seeds of a ranking's first setting did than of its second, if that decided their order."""
-    ours, theirs = failures(first), failures(second)
-    return " or ".join(theirs) if sum(ours.values()) != sum(theirs.values()) else None
+def verdict(ranking: Mapping[str, Any], first: str, second: str) -> str:
+    """Says whether a ranking's best setting is really ahead of the next. `first` and `second` are their names."""
+    ours, theirs = map(failures, ranking["settings"][:2])
+    if sum(ours.values()) != sum(theirs.values()):
+        return f"{first} ranks above {second}, because fewer of its seeds {' or '.join(theirs)}."
+    if ranking["p_value"] is None:
+        return f"{first} cannot be compared with {second}: each needs scores of several seeds."
+    p_value = "p < 0.001" if ranking["p_value"] < 0.001 else f"p = {ranking['p_value']:.3f}"
+    if ranking["distinguishable"]:
+        return f"{first} is distinguishable from {second} ({p_value})."
+    return f"{first} is not distinguishable from {second} ({p_value}): more seeds may tell them apart."
 
 
 def best_member(members: Sequence[MemberSummary]) -> int:
@@ -70,7 +78,7 @@ def _ranking(members: Sequence[MemberSummary]) -> dict[str, Any]:
     settings = [
         {
             "overrides": _setting(seeds[0]),
-            **_estimate([_scores(stratum) for stratum in grouped(seeds, _task)]),
+            **statistics.estimate([_scores(stratum) for stratum in grouped(seeds, _task)]),
             "scored": len(_scores(seeds)),
             "diverged": _diverged(seeds),
             **({"blew_up": _blew_up(seeds)} if _blew_up(seeds) else {}),
@@ -87,13 +95,6 @@ def _order(seeds: Sequence[MemberSummary]) -> tuple[int, float]:
     """Puts fewer failed seeds first, because the IQM of the survivors would flatter a setting that blows up."""
     scores = _scores(seeds)
     return _failed(seeds), -float(statistics.iqm(scores)) if scores else np.inf
-
-
-def _estimate(strata: Sequence[list[float]]) -> dict[str, Any]:
-    if not (strata := [stratum for stratum in strata if stratum]):
-        return {"iqm": None, "ci": None}
-    interval = statistics.interval(strata)
-    return {"iqm": float(statistics.iqm(np.concatenate(strata))), "ci": interval and list(interval)}
 
 
 def _score_of_each_seed(members: Sequence[MemberSummary]) -> list[float]:

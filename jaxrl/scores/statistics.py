@@ -3,6 +3,7 @@
 `scipy.stats` takes half a second to import, so it is imported only once there are several scores to work on.
 """
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _TRIM = 0.25
-_RESAMPLES = 10_000
+_RESAMPLES, _RESAMPLES_OF_A_CURVE = 10_000, 1_000
 _DRAWS_AT_ONCE = 1_000_000
 
 
@@ -39,6 +40,22 @@ def interval(strata: Sequence[ArrayLike]) -> tuple[float, float] | None:
         return iqm(np.concatenate([*drawn, np.broadcast_to(lone, (*drawn[0].shape[:-1], len(lone)))], axis=-1))
 
     return _bootstrap([sample for sample in samples if len(sample) > 1], pooled)
+
+
+def intervals(scores: np.ndarray) -> np.ndarray:
+    """Returns the `interval` of each row of scores [points, seeds], as [2, points].
+
+    One matrix product resamples all the rows, which is many times faster than a bootstrap of each.
+    """
+    return np.quantile(np.sort(scores) @ _resampling_weights(scores.shape[1]), [0.025, 0.975], axis=1)
+
+
+def estimate(strata: Sequence[Sequence[float]]) -> dict[str, Any]:
+    """Returns the `iqm` and the `ci` of all the scores, as a summary has them. Each is None if there are too few."""
+    if not (strata := [stratum for stratum in strata if stratum]):
+        return {"iqm": None, "ci": None}
+    ends = interval(strata)
+    return {"iqm": float(iqm(np.concatenate(strata))), "ci": ends and list(ends)}
 
 
 def p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
@@ -84,6 +101,15 @@ def _bootstrap(samples: Sequence[Any], statistic: Callable[..., np.ndarray]) -> 
         rng=0,
     ).confidence_interval
     return float(low), float(high)
+
+
+@functools.lru_cache(maxsize=128)
+def _resampling_weights(count: int) -> np.ndarray:
+    """Returns weights [count, resamples] that turn any `count` sorted scores into the IQM of each resample of them."""
+    from scipy import stats
+
+    kept = stats.trimboth(np.random.default_rng(0).integers(count, size=(_RESAMPLES_OF_A_CURVE, count)), _TRIM, axis=1)
+    return np.array([np.bincount(one, minlength=count) for one in kept]).T / kept.shape[1]
 
 
 def _yuen(first: Sequence[float], second: Sequence[float]) -> Any:

@@ -42,8 +42,8 @@ def doubt(mirror: Mirror, moves: np.ndarray, obs: Any, ended: np.ndarray) -> str
     names = ", ".join(mirror.obs.name(index, "obs") for index in sorted(suspects[:6]))
     action = mirror.action.name(int(clear[:, suspects[0]].argmax()), "action")
     return (
-        f"the env does not behave as its mirror says: {names} answer to actions, above all to {action}, otherwise than"
-        " their mirror images do. Check those entries' signs and places in mirror_obs and mirror_action"
+        f"the env does not behave as its mirror says: {names} respond to actions, mainly to {action}, differently from"
+        " their mirror images. Check those entries' signs and places in mirror_obs and mirror_action"
     )
 
 

@@ -26,7 +26,7 @@ def order(found):
         ([500, 500, 500], False, "is not distinguishable"),
         ([9, 9, 9], True, "is distinguishable"),
         ([100, 490, 500], False, "is not distinguishable"),
-        ([9], None, "cannot be told"),
+        ([9], None, "cannot be compared"),
         ([900, 900, None], None, "fewer of its seeds diverged"),
     ],
 )
@@ -59,6 +59,7 @@ def test_a_seed_whose_episodes_blew_up_counts_against_its_setting():
         return {"seed": seed, "overrides": {"algo.lr": rate}, "status": "ok", **scores}
 
     entries = [member(0, 1.0, None), member(1, 1.0, -1.0), member(0, 0.1, -5.0), member(1, 0.1, -6.0)]
-    first, second = ranking.rankings(entries)[0]["settings"]
-    assert (first["overrides"], ranking.fewer_failures(first, second)) == ({"algo.lr": 0.1}, "blew up")
+    (found,) = ranking.rankings(entries)
+    assert found["settings"][0]["overrides"] == {"algo.lr": 0.1}
+    assert ranking.verdict(found, "A", "B") == "A ranks above B, because fewer of its seeds blew up."
     assert (ranking.best_member(entries), ranking.best_member(entries[:2])) == (2, 1)

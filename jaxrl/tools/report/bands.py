@@ -1,9 +1,5 @@
-"""Computes a combination's curve: at each step, the interquartile mean (IQM) of its seeds and a 95% interval.
+"""Computes a combination's curve: at each step, the interquartile mean (IQM) of its seeds and a 95% interval."""
 
-It resamples by itself, since one matrix product then serves every point of a curve, which SciPy's bootstrap cannot do.
-"""
-
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +7,6 @@ import numpy as np
 
 from jaxrl.scores import statistics
 from jaxrl.tools.report.reading import LoggedMember
-
-_RESAMPLES = 1_000
 
 
 class Band(NamedTuple):
@@ -35,11 +29,10 @@ def band(members: Sequence[LoggedMember], metric: str, axis: str, points: int) -
     values = np.sort([np.interp(steps, *line, left=np.nan, right=np.nan) for line in lines], axis=0)
     seeds, estimates = np.isfinite(values).sum(axis=0), np.empty((3, len(steps)))
     for count in np.unique(seeds).tolist():
-        ordered = values[:count, seeds == count].T
-        estimates[:, seeds == count] = statistics.iqm(ordered)
+        scores = values[:count, seeds == count].T  # Sorting has put the seeds that did not log last.
+        estimates[:, seeds == count] = statistics.iqm(scores)
         if count > 1:
-            draws = np.sort(ordered @ _weights(count))
-            estimates[1:, seeds == count] = draws[:, [_RESAMPLES // 40, -1 - _RESAMPLES // 40]].T
+            estimates[1:, seeds == count] = statistics.intervals(scores)
     if axis == "step":
         return Band(steps, *estimates)
     times = np.nanmedian([np.interp(steps, one["step"], one[axis], right=np.nan) for one in logged], axis=0)
@@ -51,11 +44,3 @@ def _thinned(steps: np.ndarray, values: np.ndarray, points: int) -> tuple[np.nda
     steps, values = steps[np.isfinite(values)], values[np.isfinite(values)]
     edges = np.linspace(0, len(steps), min(points, len(steps)) + 1).round().astype(int)
     return steps[edges[1:] - 1], np.add.reduceat(values, edges[:-1]) / np.diff(edges)
-
-
-@functools.lru_cache(maxsize=128)
-def _weights(count: int) -> np.ndarray:
-    """Returns weights [count, resamples] that turn any `count` sorted scores into the IQM of each resample of them."""
-    draws = np.sort(np.random.default_rng(0).integers(count, size=(_RESAMPLES, count)))
-    kept = draws[:, count // 4 : count - count // 4]
-    return np.array([np.bincount(one, minlength=count) for one in kept]).T / kept.shape[1]

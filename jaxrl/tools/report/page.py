@@ -46,11 +46,10 @@ def render(runs: Sequence[LoggedRun], found: Sequence[LoggedSearch] = ()) -> byt
     add(head, "title", f"jaxrl report: {', '.join(names)}")
     add(head, "style", style.sheet(env.drawn for env in envs))
     add(body, "h1", "jaxrl report")
-    members = counted(sum(len(one.members) for one in combinations), "member")
     if runs:
-        add(
-            body, "p", f"{counted(len(runs), 'folder')}, {counted(len(combinations), 'combination')}, {members}", "note"
-        )
+        members = sum(len(one.members) for one in combinations)
+        counts = counted(len(runs), "folder"), counted(len(combinations), "combination"), counted(members, "member")
+        add(body, "p", ", ".join(counts), "note")
     contents = add(body, "nav")
     for notice in _notices(runs, combinations):
         add(body, "p", notice, "notice")
@@ -82,11 +81,8 @@ def _env_section(tasks: list[dict[str, Any]]) -> _EnvSection:
     rows = [row for place in itertools.zip_longest(*(task["settings"] for task in tasks)) for row in place if row]
     drawn = [row["combination"] for row in rows[:_MOST_DRAWN]]
     logged = {name for one in drawn for member in one.members for name in member.columns if "/" in name}
-    order = [
-        *_FIRST,
-        *sorted(logged, key=lambda name: (not name.startswith("episode/"), not name.startswith("train/"), name)),
-    ]
-    metrics = [name for name in dict.fromkeys(order) if name in logged]
+    order = sorted(logged, key=lambda name: (not name.startswith("episode/"), not name.startswith("train/"), name))
+    metrics = [name for name in dict.fromkeys([*_FIRST, *order]) if name in logged]
     return _EnvSection(drawn[0].values["env"], tasks, rows, drawn, metrics)
 
 

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label, typed
-from jaxrl.scores.ranking import failures, fewer_failures
+from jaxrl.scores.ranking import failures, verdict
 from jaxrl.tools.report import pooling
 from jaxrl.tools.report.markup import add, table
 from jaxrl.tools.report.pooling import Combination
@@ -50,7 +50,7 @@ def ranked(parent: Element, ranking: Mapping[str, Any], drawn: Collection[Combin
             about = "blew up, and none counts for more than the worst whole one."
             add(parent, "p", f"{combination.name}: {counted(nonfinite, 'evaluation episode')} {about}", "note")
     if len(rows) > 1 and rows[0]["scored"]:
-        add(parent, "p", _verdict(ranking))
+        add(parent, "p", verdict(ranking, "The first", "the second"))
 
 
 def differences(parent: Element, combinations: Sequence[Combination]) -> None:
@@ -97,20 +97,6 @@ def findings(parent: Element, runs: Sequence[LoggedRun]) -> None:
         add(parent, "p", "The platform check found nothing that slows training down.")
     if checked < len(runs):
         add(parent, "p", f"No check is recorded in {counted(len(runs) - checked, 'folder')}.", "note")
-
-
-def _verdict(ranking: Mapping[str, Any]) -> str:
-    first, second = ranking["settings"][:2]
-    if how := fewer_failures(first, second):
-        return f"The first ranks above the second because fewer of its seeds {how}."
-    if ranking["p_value"] is None:
-        return (
-            "Whether the first is distinguishable from the second cannot be told: each needs scores of several seeds."
-        )
-    p_value = "p < 0.001" if ranking["p_value"] < 0.001 else f"p = {ranking['p_value']:.3f}"
-    if ranking["distinguishable"]:
-        return f"The first is distinguishable from the second ({p_value})."
-    return f"The first is not distinguishable from the second ({p_value}): more seeds may tell them apart."
 
 
 def _duration(seconds: float) -> str:

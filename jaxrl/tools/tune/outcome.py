@@ -15,9 +15,7 @@ SIDES = ("best", "baseline")
 def side(scores: Sequence[float | None]) -> dict[str, Any]:
     """Returns the IQM and its interval over the seeds that did not diverge."""
     kept = [score for score in scores if score is not None]
-    interval = statistics.interval([kept]) if kept else None
-    estimate = {"iqm": float(statistics.iqm(kept)) if kept else None, "ci": interval and list(interval)}
-    return estimate | {"scores": list(scores), "diverged": len(scores) - len(kept)}
+    return statistics.estimate([kept]) | {"scores": list(scores), "diverged": len(scores) - len(kept)}
 
 
 def comparison(best: Sequence[float | None], baseline: Sequence[float | None]) -> dict[str, Any]:
