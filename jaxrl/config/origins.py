@@ -1,11 +1,9 @@
 """Records which settings came from a stored run. Those are trusted less than the user's own, and refused less."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
-
-from jaxrl.upgrades import FORMAT
+from typing import Self
 
 _WRITTEN_BY_A_RUN = ("metrics.jsonl", "summary.json", "curves.png", "checkpoints", ".lock")
 
@@ -39,22 +37,9 @@ class Automatic:
     device: str
     machine: str = ""  # They were chosen on this kind of machine, if that is known.
 
-
-@dataclasses.dataclass(frozen=True)
-class Provenance:
-    """What is known of a request's settings beside their values. It is empty if the user gave them all."""
-
-    origins: tuple[Origin, ...] = ()
-    automatic: Automatic | None = None
-    format: int = FORMAT
-    """That of the file which stored them, for `jaxrl.upgrades`."""
-    implied: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """Values for the settings which that file could not store. They lie over the preset, and under all others."""
-
-    def overridden(self, keys: Iterable[str]) -> Self:
-        """Returns the provenance once these settings have been given new values, which `auto` did not choose."""
-        automatic = self.automatic and dataclasses.replace(self.automatic, settings=self.automatic.settings - {*keys})
-        return dataclasses.replace(self, automatic=automatic)
+    def without(self, keys: Iterable[str]) -> Self:
+        """Returns the record once these settings have been given new values, which `auto` did not choose."""
+        return dataclasses.replace(self, settings=self.settings.difference(keys))
 
 
 def is_winner(file: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from jaxrl.config import merging, origins, parsing, paths, preset, sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import parse_all, settings_of
-from jaxrl.config.origins import Automatic, Origin, Provenance
+from jaxrl.config.origins import Automatic, Origin
 from jaxrl.config.settings import (
     NO_TARGET,
     LaunchSettings,
@@ -19,6 +19,7 @@ from jaxrl.config.settings import (
     trusted_packages,
 )
 from jaxrl.config.sweeps import LISTED, Sweep
+from jaxrl.upgrades import FORMAT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,37 +29,49 @@ class Request:
     values: sources.Flat  # It has only the settings that were given. The value of a swept one is a `Sweep`.
     launch: LaunchSettings = dataclasses.field(default_factory=LaunchSettings)
     """Only the command line uses these: the library writes when asked, and starts no processes."""
-    typed: frozenset[str] | None = None
-    """The keys that came from the command line or a call, and not from a file. None stands for all."""
-    is_winner: bool = False
-    """Whether the file is a search's best.yaml, whose settings the user has not chosen."""
-    unchosen: frozenset[str] = frozenset()
-    """The keys that an object from another run has brought along."""
-    provenance: Provenance = dataclasses.field(default_factory=Provenance)
     trust: frozenset[str] = frozenset()
     """The installed packages whose functions a stored run may name. Only the caller gives them, never a file."""
+    from_file: frozenset[str] = frozenset()
+    """The keys that only a config file has set."""
+    unchosen: frozenset[str] = frozenset()
+    """The keys that a search's best.yaml, or an object from another run, has brought along."""
+    origins: tuple[Origin, ...] = ()
+    automatic: Automatic | None = None
+    format: int = FORMAT
+    """That of the file which stored the settings, for `jaxrl.upgrades`."""
+    implied: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Values for the settings which that file could not store. They lie over the preset, and under all others."""
 
     @classmethod
     def read(
-        cls,
-        overrides: Mapping[str, Any],
-        file: str | os.PathLike[str] | None = None,
-        launching: bool = False,
-        provenance: Provenance | None = None,
+        cls, overrides: Mapping[str, Any], file: str | os.PathLike[str] | None = None, launching: bool = False
     ) -> "Request":
-        """Give a `provenance` in place of a file if the `overrides` are taken from another request or a stored run."""
-        overrides, trust = without_trust(overrides, file)
-        values, of_file = merging.gathered(overrides, file, launching)
+        """Only the command line is `launching`, and may give the `LaunchSettings`."""
+        return cls.gathered(overrides, file, launching).parsed()
+
+    @classmethod
+    def gathered(
+        cls, overrides: Mapping[str, Any], file: str | os.PathLike[str] | None = None, launching: bool = False
+    ) -> "Request":
+        """Lays the overrides over the file's settings. Until it is `parsed`, only a sweep's list has been checked."""
+        trust = trusted_packages(overrides.get("trust"))
+        given = parsing.with_sweeps(sources.flatten({key: one for key, one in overrides.items() if key != "trust"}))
+        if trust and file is None and not (given.get("resume") or given.get("init_from")):
+            raise ConfigError("trust is for opening a stored run: add resume=DIR or config=FILE, or remove it")
+        for key in given.keys() & {"config", *([] if launching else settings_of(LaunchSettings))}:
+            ours = "`out` to Trainer.run" if key in ("config", "out") else "call jax.distributed.initialize first"
+            raise ConfigError(f"`{key}` cannot be set here: give it on the command line, or {ours}")
+        request = cls({}) if file is None else _of_file(file, given)
+        return dataclasses.replace(request.overridden(given), trust=trust)
+
+    def parsed(self) -> "Request":
+        """Returns the request with the run's own settings in their types, and refuses those that cannot work."""
+        values = dict(self.values)
         if not isinstance(values.get("out"), str | None):
             raise ConfigError(f"out takes the path of one folder, not {values['out']!r}")
         launch = {key: values.pop(key) for key in settings_of(LaunchSettings) if key in values}
-        request = cls(
-            parsing.parsed(values),
-            LaunchSettings(**parse_all("", LaunchSettings, launch)),
-            typed=frozenset(sweeps.marked(sources.flatten(overrides))),
-            is_winner=file is not None and origins.is_winner(paths.local(file)),
-            provenance=provenance or of_file,
-            trust=trust,
+        request = dataclasses.replace(
+            self, values=parsing.parsed(values), launch=LaunchSettings(**parse_all("", LaunchSettings, launch))
         )
         request._check()
         return request
@@ -84,15 +97,7 @@ class Request:
     @property
     def env_values(self) -> dict[str, Any]:
         """Returns the `env.KEY` settings by KEY. They are not checked yet, because only the env can do that."""
-        return section("env.", {**self.provenance.implied, **self.values})
-
-    @property
-    def origins(self) -> tuple[Origin, ...]:
-        return self.provenance.origins
-
-    @property
-    def automatic(self) -> Automatic | None:
-        return self.provenance.automatic
+        return section("env.", {**self.implied, **self.values})
 
     def get(self, key: str) -> Any:
         """Returns the given value or the default of a run's setting. It ignores the preset: see `resolve`."""
@@ -102,8 +107,7 @@ class Request:
         """Returns whether the user gave a setting, and no preset, stored run or search."""
         if key in sweeps.listed_keys(self.values):
             key = LISTED
-        is_theirs = key not in self.unchosen and (not self.is_winner or self.typed is None or key in self.typed)
-        return key in self.values and is_theirs and all(key in origin.given for origin in self.origins)
+        return key in self.values and key not in self.unchosen and all(key in origin.given for origin in self.origins)
 
     def first(self, key: str) -> Any:
         """Returns the value that is given for the first member, or None."""
@@ -111,31 +115,35 @@ class Request:
 
     def over(self, stored: "Request", run: Path) -> "Request":
         """Returns this request, with the settings that it does not give taken from `stored`, the request of `run`."""
-        provenance = dataclasses.replace(
-            stored.provenance.overridden(self.values), origins=(*self.origins, Origin(run, frozenset(self.values)))
+        stored = stored.overridden(self.values)
+        merged = dataclasses.replace(
+            self,
+            values=stored.values,
+            origins=(*self.origins, Origin(run, frozenset(self.values))),
+            automatic=self.automatic or stored.automatic,
+            format=stored.format,
+            implied=stored.implied,
         )
-        provenance = dataclasses.replace(provenance, automatic=self.automatic or provenance.automatic)
-        merged = dataclasses.replace(self, values=merging.merged(stored.values, self.values), provenance=provenance)
         merged._check()
         return merged
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Request":
-        """Returns a copy with some settings replaced. The new values must be parsed already."""
+        """Returns a copy with some settings replaced. It parses none of them."""
         values = merging.merged(self.values, dict(overrides))
-        return dataclasses.replace(self, values=values, provenance=self.provenance.overridden(overrides))
+        return dataclasses.replace(self, values=values, automatic=self.automatic and self.automatic.without(overrides))
 
     def choose(self, overrides: Mapping[str, Any]) -> "Request":
         """Returns the request for one combination of a sweep's values, with the first seed."""
         chosen = self.with_entry(overrides)
         values = merging.with_pinned(chosen.values | {"seed": self.seeds[0]})
-        return dataclasses.replace(Request.read(values, provenance=chosen.provenance), trust=self.trust)
+        return dataclasses.replace(chosen, values=sources.flatten(values)).parsed()
 
     def with_entry(self, entry: Mapping[str, Any]) -> "Request":
         """Returns the request with these settings in place of its list. Whoever gave the list gave them too."""
         values = {key: value for key, value in self.values.items() if key != LISTED} | dict(entry)
         from_list = {key for key in entry if not isinstance(self.values.get(key), Sweep)}
         runs = tuple(Origin(one.path, one.given | from_list) if LISTED in one.given else one for one in self.origins)
-        return dataclasses.replace(self, values=values, provenance=dataclasses.replace(self.provenance, origins=runs))
+        return dataclasses.replace(self, values=values, origins=runs)
 
     def resolve(
         self, algo_class: type, platform: str, written: Collection[str] = (), env: str = ""
@@ -146,7 +154,7 @@ class Request:
         `env` is the env whose preset to take, if not the one that was asked for.
         """
         declared = settings_of(algo_class)
-        implied = {key: one for key, one in self.provenance.implied.items() if key.removeprefix("algo.") in declared}
+        implied = {key: one for key, one in self.implied.items() if key.removeprefix("algo.") in declared}
         values = self.preset_values(algo_class, platform, written, env) | implied | self.values
         own = parse_all("", RunSettings, {key: values[key] for key in settings_of(RunSettings) if key in values})
         algo = {
@@ -187,13 +195,25 @@ class Request:
             raise ConfigError(f"{min(strays)} picks the policy that init_from=DIR starts from: add that, or remove it")
 
 
-def without_trust(overrides: Mapping[str, Any], file: object) -> tuple[dict[str, Any], frozenset[str]]:
-    """Splits what the caller gave into the settings and the trusted packages, which no run stores."""
-    settings = dict(overrides)
-    trust = trusted_packages(settings.pop("trust", None))
-    if trust and file is None and not (settings.get("resume") or settings.get("init_from")):
-        raise ConfigError("trust is for opening a stored run: add resume=DIR or config=FILE, or remove it")
-    return settings, trust
+def _of_file(file: str | os.PathLike[str], given: Collection[str]) -> Request:
+    """Returns a config file's settings, and what is known of where they came from. `given` will override them."""
+    config, path = sources.read(file), paths.local(file)
+    values, origin = parsing.with_sweeps(config.values), Origin.of_config(path, config.has_format, given)
+    own, automatic = frozenset(values).difference(given), None
+    if origin and origins.holds_results(origin.path):  # Otherwise it is a copy, which the user may have edited.
+        for key in sorted(own & {"resume", *settings_of(LaunchSettings)}):
+            raise ConfigError(f"{str(path)!r} is a run's config, and no run stores `{key}`: remove it from the file")
+        settings = frozenset(key for key in ("device", "physics") if key in config.auto.get("settings", ()))
+        automatic = Automatic(settings, str(values.get("device", "auto")).lower(), str(config.auto.get("machine", "")))
+    return Request(
+        values,
+        from_file=own,
+        unchosen=own if origins.is_winner(path) else frozenset(),
+        origins=(origin,) if origin else (),
+        automatic=automatic,
+        format=config.format,
+        implied=config.implied,
+    )
 
 
 def section(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

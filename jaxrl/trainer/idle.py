@@ -103,7 +103,7 @@ def _asked(population: Population, request: Request, keys: Iterable[str]) -> lis
 
 def _restates(request: Request, key: str, part: Any, preset: Mapping[str, Any]) -> bool:
     """Returns whether a file only has the value that the setting has anyway."""
-    if request.typed is None or key in request.typed:
+    if key not in request.from_file:
         return False
     if "." not in key:
         return bool(request.get(key) == Request({}).get(key))

@@ -32,8 +32,7 @@ def with_fitting_env(request: Request) -> Request:
     stored = folder.request()
     if request.env not in (stored.env, *sweeps.candidates(stored.values, "env")):
         return request
-    implied = {**request.provenance.implied, **for_another_env(stored)}
-    return dataclasses.replace(request, provenance=dataclasses.replace(request.provenance, implied=implied))
+    return dataclasses.replace(request, implied={**request.implied, **for_another_env(stored)})
 
 
 class Inheritance:

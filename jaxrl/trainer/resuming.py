@@ -27,7 +27,7 @@ def request(given: Request, folder: RunFolder | None) -> Request:
         return given
     before = folder.request()
     found = (checkpoint.last for one in checkpoint_folders(folder.path) if (checkpoint := one.latest()))
-    before = before.overridden(settings_shown_by(found, before.provenance.format))
+    before = before.overridden(settings_shown_by(found, before.format))
     wanted = given.over(before, folder.path)
     stored_config.check_names(before, wanted, folder)
     return wanted

@@ -66,7 +66,7 @@ class Trainer:
         sweep, listed = _with_names_for_objects(sweep, flat_settings)
         request = Request.read({**env_values, **algo_values, **settings, "sweep": sweep, "trust": trust}, config)
         unchosen = {*_unchosen("env", given_env), *_unchosen("algo", given_algo)} - set(flat_settings)
-        request = dataclasses.replace(request, unchosen=frozenset(unchosen))
+        request = dataclasses.replace(request, unchosen=request.unchosen | unchosen)
         resumed = None if request.get("resume") in ("", "auto") else destination(request, None)
         self._launcher = Launcher(request, UserObjects(given_env, given_algo, listed), resumed)
         self.algo: Algorithm = self._first.algo

@@ -13,7 +13,7 @@ from jaxrl.configurable import Configurable
 def warn_of_dropped_fields(request: Request, kind: str, cls: Any) -> None:
     """Up to format 2, a field such as an array was not stored, so it gets its default. `kind` is `env` or `algo`."""
     runs = [origin.path for origin in request.origins if kind not in origin.given]
-    if not (runs and request.provenance.format <= 2 and isinstance(cls, type) and issubclass(cls, Configurable)):
+    if not (runs and request.format <= 2 and isinstance(cls, type) and issubclass(cls, Configurable)):
         return
     stored = {key.partition(".")[0] for key in options.unescaped(section(f"{kind}.", request.values), ())}
     lacking = [field for field in dataclasses.fields(cls) if field.name in free_fields_of(cls).keys() - stored]

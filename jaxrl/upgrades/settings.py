@@ -93,7 +93,7 @@ def _automatic(values: Mapping[str, Any]) -> list[str]:
 
 def for_another_env(run: "Request") -> dict[str, str]:
     """Returns the settings that any env needs to fit the policy of this stored run."""
-    sections = run.provenance.implied, run.values, *run.values.get("pinned", ())
+    sections = run.implied, run.values, *run.values.get("pinned", ())
     return {ACTUATORS: "auto"} if any(ACTUATORS in section for section in sections) else {}
 
 

@@ -24,7 +24,7 @@ class FixedSettings:
         self._request, self._start = plan.request, plan.populations[0]
         self._env, self._wrappers = wrapping.taken_apart(self._start.unplaced_env)
         stored, self._values = sources.flatten(self._start.config()), {}
-        implied = {key: value for key, value in self._request.provenance.implied.items() if key in stored}
+        implied = {key: value for key, value in self._request.implied.items() if key in stored}
         self._given = implied | self._request.values
         for key in self._given:
             if (key in _OF_THE_RUN or key.startswith(("env.", "algo."))) and key not in left_out:

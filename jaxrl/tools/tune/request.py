@@ -8,11 +8,9 @@ from typing import Any, Self
 from jaxrl.config import extras, paths, ranges, sources, sweeps
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.fields import Rule, Setting, parse_all, setting, settings_of
-from jaxrl.config.merging import gathered
-from jaxrl.config.origins import Provenance
 from jaxrl.config.parsing import keys_of_our_algorithms
 from jaxrl.config.ranges import Range
-from jaxrl.config.request import Request, without_trust
+from jaxrl.config.request import Request
 from jaxrl.config.settings import RunSettings, WrapperSettings, duration
 from jaxrl.storage.folder import SEARCH, RunFolder, default_path, named_folder
 
@@ -73,26 +71,25 @@ class SearchRequest:
         out: str | os.PathLike[str] | None = None,
         launching: bool = False,
     ) -> Self:
-        overrides, trust = without_trust(overrides, file)
         # A range on the command line leaves the file's value in place, as the one to start from.
         plain, given_ranges = _without_ranges(sources.flatten(overrides))
-        values, provenance = gathered(plain, file, launching)
-        values, file_ranges = _without_ranges(values)
+        request = Request.gathered(plain, file, launching)
+        values, file_ranges = _without_ranges(request.values)
         found = {key: one for key, one in file_ranges.items() if key not in plain} | given_ranges
-        values = _only_what_a_search_takes(values, plain, of_a_run=bool(provenance.origins))
+        values = _only_what_a_search_takes(values, plain, of_a_run=bool(request.origins))
         own = {key: values.pop(key) for key in settings_of(SearchSettings) if key in values}
         out = values.pop("out", out)
         if not isinstance(out, str | os.PathLike | None):
             raise ConfigError(f"out takes the path of one folder, not {out!r}")
-        request = dataclasses.replace(Request.read(values, provenance=provenance), typed=frozenset(plain), trust=trust)
-        fixed = frozenset(plain if request.origins else request.values)
+        request = dataclasses.replace(request, values=values).parsed()
+        fixed = frozenset(key for key in request.values if key in plain or not request.origins)
         if launching and out is None and not request.get("resume"):
             out = default_path(f"tune-{request.env}", request.algo)
         folder, config = _destination(request.get("resume"), out)
         if folder and config:
             before, stored_ranges = _without_ranges(config.values)
             own = {key: before.pop(key) for key in settings_of(SearchSettings) if key in before} | own
-            stored = Request.read(before, provenance=Provenance(format=config.format, implied=config.implied))
+            stored = dataclasses.replace(Request.read(before), format=config.format, implied=config.implied)
             request, found = request.over(stored, folder.path), stored_ranges | found
             found = {key: one for key, one in found.items() if key in given_ranges or key not in plain}
         settings = SearchSettings(**parse_all("", SearchSettings, own))

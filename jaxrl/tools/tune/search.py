@@ -261,7 +261,7 @@ class Search:
     def _check_unchanged(self, stored: sources.Flat) -> None:
         now = sources.from_yaml(config_text(self._document()).encode())
         given = {*self._asked.request.values, *(f"space.{key}" for key in self.space.ranges)}
-        stored = spelling.as_text(dict(self._asked.request.provenance.implied)) | stored
+        stored = spelling.as_text(dict(self._asked.request.implied)) | stored
         for key in sorted(given | {f"space.{key}" for key in section("space.", stored)}):
             if key not in _MAY_CHANGE and not stored_config.agree(key, stored.get(key), now.get(key)):
                 raise ConfigError(
