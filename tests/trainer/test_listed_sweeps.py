@@ -113,10 +113,10 @@ def test_a_stored_list_cannot_choose_code(tmp_path):
     (tmp_path / "trap.py").write_text("raise SystemExit('imported')")
     for entry in ("{env: 'os:system'}", "{algo.optimizer: 'os:system'}", "{algo: 'os:system'}"):
         (tmp_path / "config.yaml").write_text(f"format: 3\nenv: cartpole\nsweep: [{{}}, {entry}]")
-        with pytest.raises(jaxrl.ConfigError, match="never runs code"):
+        with pytest.raises(jaxrl.ConfigError, match="if you trust this one, give trust=os"):
             jaxrl.Trainer(config=tmp_path / "config.yaml")
     (tmp_path / "config.yaml").write_text("format: 3\nenv: 'os:system'")
-    with pytest.raises(jaxrl.ConfigError, match="never runs code"):
+    with pytest.raises(jaxrl.ConfigError, match="if you trust this one, give trust=os"):
         jaxrl.Trainer(config=tmp_path / "config.yaml", sweep=[{"env": "cartpole"}, {}])
 
 
