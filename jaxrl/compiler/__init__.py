@@ -3,8 +3,7 @@
 XLA's CPU back end is slow on thousands of tiny operations, and a physics step is just that. The stages are:
 
 1. `tracing` records a `graph` of scalars from a function in the language of `lanes`, `control` and `memory`. A JAX
-   function joins it through `jaxprs` and `scalarize`, by the rules in `primitives` and `expansions`. It may
-   draw from `jax.random`, with raw or typed `keys`.
+   function joins it through `jaxprs` and `scalarize`, by the rules in `primitives`, and `expansions` for `jax.random`.
 2. `simplify` folds constants as the graph grows; `schedule` drops dead code and moves the rest to where it runs least.
 3. `emit` writes the kernel as LLVM IR, `handler` adds the entry point that XLA calls, and `target` makes machine code.
 4. `call` makes a JAX function of it, and `cache` keeps it on disk. It runs on a `stack` of its own, and may

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.compiler import handler, keys, target
+from jaxrl.compiler import handler, target
 from jaxrl.compiler import redo as redoing
 
 _LOCK = threading.Lock()
@@ -56,15 +56,14 @@ class Kernel:
         given, expected = _describe(leaves), _describe(jax.tree.leaves(self._arguments))
         if given != expected:
             raise TypeError(f"this kernel takes ({expected}), not ({given}); batch it with vmap")
-        leaves, types = [keys.to_words(leaf) for leaf in leaves], jax.tree.leaves(keys.word_types(self._result))
+        types, structure = jax.tree.flatten(self._result)
         buffers = [jax.ShapeDtypeStruct(type_.shape, _stored(type_.dtype)) for type_ in types if type_.size]
         call = jax.ffi.ffi_call(self._name, buffers, vmap_method="broadcast_all")
         results = iter(call(*(leaf.astype(_stored(leaf.dtype)) for leaf in leaves if leaf.size)))
         leaves = [
             next(results).astype(type_.dtype) if type_.size else jnp.zeros(type_.shape, type_.dtype) for type_ in types
         ]
-        words = jax.tree.unflatten(jax.tree.structure(self._result), leaves)
-        result = jax.tree.map(keys.from_words, words, self._result)
+        result = jax.tree.unflatten(structure, leaves)
         return result[0] if self._redoes else result
 
 

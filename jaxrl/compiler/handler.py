@@ -43,12 +43,12 @@ def emit_batch(input_sizes: Sequence[int], output_sizes: Sequence[int], width: i
     return "\n".join([*copies, block, slots, _batch_with_workers(output_sizes[0], width, 1, cost)])
 
 
-def emit_entry(first_output_size: int, rows: int, blocks: int, cost: int) -> str:
-    """Writes an entry point that calls `@block(frame, index, all_rows)`, `blocks` times for each `rows` of the batch.
+def emit_entry(first_output_size: int, blocks: int, cost: int) -> str:
+    """Writes an entry point that calls `@block(frame, index, all_rows)`, `blocks` times for each row of the batch.
 
     `cost` is the operations in one such call. The module must also define `@stack_size()`: see `stack`.
     """
-    return _batch_with_workers(first_output_size, rows, blocks, cost) + PLAIN_ENTRY
+    return _batch_with_workers(first_output_size, 1, blocks, cost) + PLAIN_ENTRY
 
 
 def _batch_with_workers(first_output_size: int, rows: int, blocks: int, cost: int) -> str:

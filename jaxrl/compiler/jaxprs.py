@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
-from jaxrl.compiler import expansions, keys
+from jaxrl.compiler import expansions
 from jaxrl.compiler.graph import Unsupported
 
 Atom = Hashable | np.ndarray
@@ -52,11 +52,13 @@ def _function(jaxpr: Any, constants: dict[Any, Any]) -> Function:
         if not isinstance(item, Literal) and item not in constants:
             return item
         value = item.val if isinstance(item, Literal) else constants[item]
-        return np.asarray(keys.to_words(value), keys.word_types(item.aval).dtype)
+        if expansions.is_key(item.aval):
+            return np.asarray(jax.random.key_data(value))
+        return np.asarray(value, item.aval.dtype)
 
     equations = []
     for eqn in jaxpr.eqns:
-        types = keys.word_types([output.aval for output in eqn.outvars])
+        types = [expansions.in_words(output.aval) for output in eqn.outvars]
         primitive, params = _parameters(eqn)
         equations.append(Equation(primitive, [atom(item) for item in eqn.invars], eqn.outvars, params, types))
     inputs = [variable for variable in jaxpr.invars if variable not in constants]
@@ -83,6 +85,5 @@ def _parameters(eqn: Any) -> tuple[str, dict[str, Any]]:
     if eqn.effects:
         raise Unsupported(f"the primitive `{name}`, which has side effects")
     if expansion := expansions.of(eqn):
-        operands = keys.word_types([jax.ShapeDtypeStruct(item.aval.shape, item.aval.dtype) for item in eqn.invars])
-        return "call", {"body": trace(expansion, operands)[0]}
+        return "call", {"body": trace(expansion, [expansions.in_words(item.aval) for item in eqn.invars])[0]}
     return name, params

@@ -158,8 +158,8 @@ def _function(op: str) -> Callable[..., Any]:
 
 
 sqrt, sin, cos, floor, maximum, minimum = map(_function, ("sqrt", "sin", "cos", "floor", "max", "min"))
-exp, log, tanh, atan2 = map(_function, ("exp", "log", "tanh", "atan2"))
-"""These four, and `**` other than a square, call the C library for each lane, and so are slow."""
+exp, log = map(_function, ("exp", "log"))
+"""These two, and `**` other than a square, call the C library for each lane, and so are slow."""
 
 
 @elementwise

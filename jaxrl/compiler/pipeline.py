@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.compiler import cache, handler, keys, tracing
+from jaxrl.compiler import cache, handler, tracing
 from jaxrl.compiler.call import Imports, Kernel
 from jaxrl.compiler.emit import emit
 from jaxrl.compiler.graph import BOOL, FLOAT, Graph, Unsupported
@@ -38,9 +38,7 @@ def lower(
     if fast_math:
         outputs = _spoil_unless_finite(graph, outputs)
     program = schedule(graph, outputs)
-    sizes = [
-        [leaf.size for leaf in jax.tree.leaves(tree) if leaf.size] for tree in (keys.word_types(arguments), result)
-    ]
+    sizes = [[leaf.size for leaf in jax.tree.leaves(tree) if leaf.size] for tree in (arguments, result)]
     spare = _STACK_FOR_CALLS if any(graph.nodes[value].op == "call" for value in program.values()) else 0
     batch = handler.emit_batch(sizes[0], sizes[1], width, round(cost(program)), spare)
     entry = emit_entry(len(sizes[1]) - 1) if redoes else handler.PLAIN_ENTRY
@@ -61,8 +59,8 @@ def compile_kernel(
 ) -> Kernel:
     """Compiles a JAX function for arguments shaped like `arguments`: pytrees of small arrays.
 
-    They hold float32, int32, uint32, bool or random keys. Integers and keys come out as in JAX, bit for bit, and floats
-    up to rounding and the sign of zero.
+    They hold float32, int32, uint32 or bool, so a random key must be raw. Integers come out as in JAX, bit for bit, and
+    floats up to rounding and the sign of zero.
 
     `fast_math` also takes every intermediate value to be finite and every angle to be below 10⁴. A lane with an input
     that is not finite then gives NaN for every float. Its comparisons may go either way, so each loop needs a limit.
@@ -71,31 +69,17 @@ def compile_kernel(
         Unsupported: The function uses a primitive or a type that the compiler lacks, or LLVM fails on this machine.
     """
     target = target or Target.host()
-    module, _ = lower(tracing.from_jax(function, arguments), arguments, target.width, fast_math)
-    with jax.enable_x64(False):
-        result = jax.eval_shape(function, *arguments)
+    module, result = lower(tracing.from_jax(function, arguments), arguments, target.width, fast_math)
     return Kernel(target.machine_code(module, scheduled=True), arguments, result)
 
 
-def cached_kernel(
-    identity: bytes,
-    make_function: Callable[[], Callable[..., Any]],
-    arguments: Sequence[Any],
-    result: Any,
-    *,
-    fast_math: bool = False,
-    target: Target | None = None,
-) -> Kernel:
+def cached_kernel(identity: bytes, function: Callable[..., Any], arguments: Sequence[Any], result: Any) -> Kernel:
     """`compile_kernel` through the disk cache. On a hit nothing is traced, so the caller gives the result's shapes.
 
     `identity` must cover all that decides what the function computes. The compiler's own code and libraries, the
     shapes, the CPU and JAX's way of drawing random bits are added here.
     """
-
-    def function(*given: Any) -> Any:
-        return tracing.from_jax(make_function(), arguments)(*given)
-
-    return cached_program(identity, function, arguments, result, fast_math=fast_math, target=target)
+    return cached_program(identity, lambda *given: tracing.from_jax(function, arguments)(*given), arguments, result)
 
 
 def cached_program(
@@ -142,4 +126,4 @@ def fingerprint(folder: Path, packages: Sequence[str]) -> bytes:
 
 
 def _shapes(tree: Any) -> list[tuple[str, tuple[int, ...]]]:
-    return [(str(leaf.dtype), leaf.shape) for leaf in jax.tree.leaves(keys.word_types(tree))]
+    return [(str(leaf.dtype), leaf.shape) for leaf in jax.tree.leaves(tree)]

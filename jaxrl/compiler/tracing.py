@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.compiler import arrays, jaxprs, keys
+from jaxrl.compiler import arrays, jaxprs
 from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, INDEX, INT, UINT, Graph
 from jaxrl.compiler.lanes import GRAPH, Value, array, kind_of, node_of
 from jaxrl.compiler.scalarize import scalarize
@@ -22,7 +22,7 @@ def record(graph: Graph, function: Callable[..., Any], arguments: Sequence[Any])
         return array([Value(graph.input(next(slots), kind), kind) for _ in range(type_.size)]).reshape(type_.shape)
 
     try:
-        result = function(*jax.tree.map(inputs, keys.word_types(tuple(arguments))))
+        result = function(*jax.tree.map(inputs, tuple(arguments)))
         types = jax.tree.map(_type, result)
         return arrays.flat(map(_nodes, jax.tree.leaves(result), jax.tree.leaves(types))), types
     finally:
@@ -37,13 +37,12 @@ def inline(function: Callable[..., Any], *arguments: Any) -> Any:
 def from_jax(function: Callable[..., Any], types: Sequence[Any]) -> Callable[..., Any]:
     """Returns a JAX function, traced for arguments shaped like `types`, as a function in the language of `lanes`."""
     traced, result = jaxprs.trace(function, types)
-    types, result = keys.word_types((types, result))
 
     def restored(nodes: np.ndarray, type_: Any) -> Any:
-        graph = GRAPH.get()
+        graph, kind = GRAPH.get(), arrays.kind_of(type_.dtype)
         if all(node in graph.constants for node in nodes.flat):
-            return np.array([graph.constants[node] for node in nodes.flat], type_.dtype).reshape(nodes.shape)[()]
-        items = [graph.constants.get(node, Value(node, graph.kind(node))) for node in nodes.ravel().tolist()]
+            return np.array([graph.constants[node] for node in nodes.flat], kind).reshape(nodes.shape)[()]
+        items = [graph.constants.get(node, Value(node, kind)) for node in nodes.ravel().tolist()]
         return array(items).reshape(nodes.shape)[()]
 
     def inlined(*arguments: Any) -> Any:

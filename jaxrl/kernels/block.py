@@ -80,7 +80,7 @@ class Block:
             f"define internal void @block(ptr %frame, i64 %index, i64 %unused) nounwind {stack.ATTRIBUTE} {{",
             f"%instance = udiv i64 %index, {self._count}",
             *(*room, *self._buffers, *self._lines, "ret void }"),
-            handler.emit_entry(math.prod(self._shapes["rets"][0]), 1, self._count, cost),
+            handler.emit_entry(math.prod(self._shapes["rets"][0]), self._count, cost),
         ]
         arguments, results = (
             [jax.ShapeDtypeStruct(one, jnp.float32) for one in side] for side in self._shapes.values()

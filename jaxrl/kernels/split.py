@@ -26,7 +26,7 @@ def split(shapes: tuple[tuple[int, ...], ...], target: Target) -> Kernel:
             f"call ptr @memcpy(ptr %to{index}, ptr %from{index}, i64 {4 * size})",
         ]
     block = ["define internal void @block(ptr %frame, i64 %instance, i64 %unused) nounwind {", *lines, "ret void }"]
-    entry = handler.emit_entry(sizes[0], 1, 1, sum(sizes) // target.width)
+    entry = handler.emit_entry(sizes[0], 1, sum(sizes) // target.width)
     module = "\n".join(["declare ptr @memcpy(ptr, ptr, i64)", *block, stack.fixed_size(0), entry])
     code = cache.machine_code(module, target)
     whole, *parts = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((sum(sizes),), *shapes))

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import cho_solve
 
 
 def draw(seed, *batch):
@@ -15,19 +14,6 @@ def draw(seed, *batch):
         rng.integers(-5, 6, size=(*batch, 4), dtype=np.int32),
         rng.random((*batch, 4)) < 0.5,
     )
-
-
-def _triangular_solves(a, b, *_):
-    matrix = a[:, :3] / 4 + 2 * jnp.eye(3)
-    flags = (False, True)
-    return [
-        lax.linalg.triangular_solve(
-            matrix, a if left else a.T, left_side=left, lower=low, transpose_a=t, unit_diagonal=t
-        )
-        for left in flags
-        for low in flags
-        for t in flags
-    ]
 
 
 def _nested_loops(a, b, ints, _):
@@ -68,16 +54,10 @@ PROGRAMS = {
     "more layout": lambda a, b, *_: (jnp.split(b, [1]), jnp.stack([b, -b], 1), jnp.unstack(a), jnp.tile(a, (2, 1))),
     "rare layout": lambda a, b, *_: (lax.reshape(a, (12,), (1, 0)), jnp.diag(b), jnp.eye(3) @ a, jnp.tril(a), b[:0]),
     "padding": lambda a, b, *_: (jnp.pad(a, 1), lax.pad(a, b[0], [(-1, 2, 1), (1, -2, 0)])),
-    "constant sort": lambda a, b, *_: b[jnp.argsort(jnp.array([3, 1, 2, 1]))],
-    "sort": lambda a, b, i, f: (jnp.sort(a, 0), jnp.argsort(i), lax.sort((f, i, b), num_keys=2), lax.top_k(a, 2)),
-    "search": lambda a, b, i, _: (jnp.searchsorted(jnp.sort(b), a[0]), jnp.searchsorted(jnp.arange(4), i, "right")),
     "reductions": lambda a, b, i, f: (a.sum(0), a.prod(1), a.max(), a.min(0), f.all(), f.any(), i.sum(), b[:0].sum()),
     "positions": lambda a, b, i, _: (a.argmax(0), a.argmin(1), i.argmax(), i.argmin()),
     "running": lambda a, b, *_: (a.cumsum(1), b.cumprod(), lax.cummax(a, 0, reverse=True), lax.cummin(b)),
     "products": lambda a, b, i, f: (a @ b, a.T @ a, jnp.einsum("ij,ik->ijk", a, a), jnp.cross(a[:, 0], b[:3]), i @ i),
-    "cholesky": lambda a, b, *_: cho_solve((jnp.linalg.cholesky(a.T @ a + jnp.eye(4)), True), b),
-    "batched cholesky": lambda a, *_: jnp.linalg.cholesky(a[:, :, None] * a[:, None] + jnp.eye(4)),
-    "triangular solves": _triangular_solves,
     "constant gather": lambda a, b, *_: (
         a[np.array([2, 0])],
         a[:, np.array([[1], [3]])],

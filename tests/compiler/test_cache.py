@@ -12,7 +12,7 @@ import pytest
 from jax._src.lru_cache import LRUCache
 
 from jaxrl.cli import xla_cache
-from jaxrl.compiler import Target, cache, cached_kernel, pipeline
+from jaxrl.compiler import Target, cache, cached_kernel, cached_program, pipeline
 from jaxrl.config.errors import ConfigError
 
 X = jax.ShapeDtypeStruct((2,), np.float32)
@@ -26,13 +26,19 @@ def folder(tmp_path, monkeypatch):
 
 def was_built(identity=b"double", **options):
     builds = []
-    kernel = cached_kernel(identity, lambda: builds.append(1) or (lambda x: 2 * x), [X], X, **options)
+    kernel = cached_program(identity, lambda x: builds.append(1) or 2 * x, [X], X, **options)
     np.testing.assert_array_equal(kernel(np.float32([1, 2])), [2, 4])
     return bool(builds)
 
 
 def test_a_kernel_is_built_once():
     assert [was_built(), was_built()] == [True, False]
+
+
+def test_a_jax_function_whose_kernel_is_cached_is_not_traced():
+    cached_kernel(b"triple", lambda x: 3 * x, [X], X)
+    kernel = cached_kernel(b"triple", lambda x: pytest.fail("it was traced"), [X], X)
+    np.testing.assert_array_equal(kernel(np.float32([1, 2])), [3, 6])
 
 
 def test_the_key_covers_the_function_the_cpu_and_the_libraries(monkeypatch):
@@ -148,4 +154,4 @@ def test_a_launch_trims_the_programs_that_jax_stored_but_not_twice_in_an_hour(fo
 
 def test_a_wrong_result_shape_is_refused():
     with pytest.raises(TypeError, match="returns"):
-        cached_kernel(b"sum", lambda: lambda x: x.sum(), [X], X)
+        cached_kernel(b"sum", lambda x: x.sum(), [X], X)

@@ -56,7 +56,7 @@ def reason(request, monkeypatch, tmp_path):
 def test_a_kernel_is_refused_with_the_same_reason_each_time(reason):
     for _ in range(2):
         with pytest.raises(Unsupported, match=reason):
-            cached_kernel(b"double", lambda: lambda x: 2 * x, [X], X)
+            cached_kernel(b"double", lambda x: 2 * x, [X], X)
 
 
 def test_a_network_runs_in_plain_jax_with_one_warning(reason):

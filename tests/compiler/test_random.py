@@ -5,17 +5,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
 
-from jaxrl.compiler import cached_kernel, cached_program, compile_kernel, keys, tracing
+from jaxrl.compiler import cached_kernel, cached_program, compile_kernel, expansions, tracing
 from jaxrl.compiler.simplify import SimplifyingGraph
 from tests.compiler.reference import flatten, run_in_numpy
 
-KEYS = random.split(random.key(7), 500)
+KEYS = random.split(random.PRNGKey(7), 500)
 EDGES = np.uint32([0, 1, 2, 31, 32, 33, 2**24 + 1, 2**31 - 1, 2**31, 2**31 + 129, 2**32 - 2, 2**32 - 1])
 FLOATS = np.float32([np.nan, np.inf, -np.inf, -1, -0.5, 0.9, 2.0**31, 3e9, 2.0**32, 2.0**32 - 256, 1e20, 7.5])
 
 
-def words(tree):
-    return jax.tree.map(lambda leaf: np.asarray(keys.to_words(leaf)), tree)
+def with_typed_keys(function):
+    """Returns the function for a raw first argument and raw results, as a kernel takes and gives them."""
+
+    def raw(key, *others):
+        results = function(random.wrap_key_data(key), *others)
+        return jax.tree.map(lambda leaf: random.key_data(leaf) if expansions.is_key(leaf) else leaf, results)
+
+    return raw
 
 
 def both(function, *batch):
@@ -23,7 +29,7 @@ def both(function, *batch):
     kernel = compile_kernel(function, [leaf[0] for leaf in batch])
     ours, theirs = (jax.jit(jax.vmap(one))(*batch) for one in (kernel, function))
     assert jax.eval_shape(lambda: ours) == jax.eval_shape(lambda: theirs)
-    return words(ours), words(theirs)
+    return jax.device_get((ours, theirs))
 
 
 def assert_same_bits(ours, theirs):
@@ -66,25 +72,19 @@ def exact_draws(key):
         "uniform": (weights, random.uniform(c, (2, 3)), random.uniform(d, minval=-1, maxval=1)),
         "randint": (random.randint(e, (3,), -3, count), random.randint(f, (3,), -(2**31), 2**31 - 1)),
         "bernoulli": (random.bernoulli(g, 0.3, (4,)), random.bernoulli(h, weights)),
-        "choice": (
-            random.choice(a, 7, (3,)),
-            random.choice(c, weights, (2,), replace=False),
-            random.choice(d, 5, (3,), p=weights / weights.sum()),
-            random.choice(e, 5, (3,), replace=False, p=weights / weights.sum()),
-        ),
-        "others": (random.permutation(f, 6), random.categorical(g, weights)),
+        "choices": (random.choice(a, 7, (3,)), random.categorical(g, weights)),
     }
 
 
 def test_keys_and_discrete_draws_are_jaxs_bit_for_bit():
-    assert_same_bits(*both(exact_draws, KEYS))
+    assert_same_bits(*both(with_typed_keys(exact_draws), KEYS))
 
 
 def test_raw_keys_draw_as_in_jax():
     def draws(key):
         return random.split(key), random.fold_in(key, 3), random.uniform(key, (3,)), random.randint(key, (3,), 0, 9)
 
-    assert_same_bits(*both(draws, random.key_data(KEYS)))
+    assert_same_bits(*both(draws, KEYS))
 
 
 def test_draws_that_compute_with_floats_are_jaxs_up_to_rounding():
@@ -97,15 +97,17 @@ def test_draws_that_compute_with_floats_are_jaxs_up_to_rounding():
 
 
 def test_typed_keys_can_be_moved_selected_and_carried():
+    fixed = random.wrap_key_data(KEYS[:2])
+
     def shuffled(key, index):
-        many, fixed = random.split(key, 4), KEYS[:2]
+        many = random.split(key, 4)
         moved = many[index], many[::-1].reshape(2, 2).T, many.at[index].set(key), jnp.concatenate([many, fixed])
         chosen = jnp.where(index > 1, key, fixed[0]), lax.cond(index > 0, random.split, lambda _: fixed, key)
         looped = lax.fori_loop(0, index, lambda _, key: random.split(key)[1], key)
         scanned = lax.scan(lambda key, other: (random.fold_in(other, random.bits(key)), key), key, many)
         return moved, chosen, looped, scanned, jnp.take(many, jnp.array([index, 9]))
 
-    assert_same_bits(*both(shuffled, KEYS[:40], np.arange(40, dtype=np.int32) % 4))
+    assert_same_bits(*both(with_typed_keys(shuffled), KEYS[:40], np.arange(40, dtype=np.int32) % 4))
 
 
 def test_a_cached_kernel_follows_jaxs_way_of_drawing_bits():
@@ -115,9 +117,9 @@ def test_a_cached_kernel_follows_jaxs_way_of_drawing_bits():
     drawn = []
     for partitionable in (True, False):
         with jax.threefry_partitionable(partitionable):
-            kernel = cached_kernel(b"draw", lambda: draw, [KEYS[0]], jax.eval_shape(draw, KEYS[0]))
-            drawn.append(words(kernel(KEYS[0])))
-            assert_same_bits(drawn[-1], words(draw(KEYS[0])))
+            kernel = cached_kernel(b"draw", draw, [KEYS[0]], jax.eval_shape(draw, KEYS[0]))
+            drawn.append(kernel(KEYS[0]))
+            assert_same_bits(drawn[-1], draw(KEYS[0]))
     assert flatten(drawn[0]) != flatten(drawn[1])
 
 

@@ -123,7 +123,7 @@ def test_a_thread_that_waits_for_a_slow_helper_gives_way_to_others(stand_ins):
     block = (
         "define internal void @block(ptr %frame, i64 %index, i64 %rows) { call void @test_work(i64 %index) ret void }"
     )
-    parts = ["declare void @test_work(i64)", block, stack.fixed_size(2**20), handler.emit_entry(1, 1, 2, 10**9)]
+    parts = ["declare void @test_work(i64)", block, stack.fixed_size(2**20), handler.emit_entry(1, 2, 10**9)]
     kernel = Kernel(Target.host().machine_code("\n".join(parts)), [SCALAR], SCALAR)
     jax.block_until_ready(jax.jit(kernel)(np.float32(0)))
     assert helper_began.is_set() and gave_way.is_set()

@@ -6,13 +6,6 @@ The caller gives each result its shape, so a rule need only get the order of the
 from collections.abc import Callable
 from typing import Any
 
-from jaxrl.compiler.primitives import elementwise, indexing, layout, linalg, reductions, sorting
+from jaxrl.compiler.primitives import elementwise, indexing, layout, reductions
 
-RULES: dict[str, Callable[..., Any]] = {
-    **elementwise.RULES,
-    **indexing.RULES,
-    **layout.RULES,
-    **linalg.RULES,
-    **reductions.RULES,
-    **sorting.RULES,
-}
+RULES: dict[str, Callable[..., Any]] = elementwise.RULES | indexing.RULES | layout.RULES | reductions.RULES

@@ -71,6 +71,14 @@ def _one_minus_square(graph: Graph, x: int) -> int:
     return graph.apply("mul", graph.apply("sub", one, x), graph.apply("add", one, x))
 
 
+def _log1p(graph: Graph, _: Equation, x: int) -> int:
+    """Computes log(1 + x) × x / ((1 + x) − 1). The quotient makes up for the digits lost in the sum (Goldberg 1991)."""
+    op, one = graph.apply, graph.const(1, FLOAT)
+    total = op("add", one, x)
+    is_x = op("or", op("eq", total, one), op("eq", total, graph.const(math.inf, FLOAT)))
+    return op("select", is_x, x, op("mul", op("log", total), op("div", x, op("sub", total, one))))
+
+
 def _shift(op: str, graph: Graph, _: Equation, x: int, count: int) -> int:
     """Shifts the bits of an integer. As in JAX, a count outside 0 to 31 shifts all out. LLVM promises nothing there."""
     last = graph.const(31, graph.kind(x))
@@ -103,6 +111,7 @@ _SCALAR_RULES: dict[str, Scalar] = {
     "convert_element_type": lambda g, equation, x: convert(g, x, str(equation.types[0].dtype)),
     "bitcast_convert_type": lambda g, equation, x: bitcast(g, x, str(equation.types[0].dtype)),
     "integer_pow": _integer_pow,
+    "log1p": _log1p,
     "round": _round,
     "select_n": _select_n,
     "shift_left": functools.partial(_shift, "shl"),

@@ -1,4 +1,4 @@
-"""Primitives that combine the elements along axes."""
+"""Primitives that combine the elements along axes. A product is written out in full, so that its zeros drop out."""
 
 import functools
 import itertools
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.compiler.arrays import Array, apply, grouped, other_axes
-from jaxrl.compiler.graph import Graph
+from jaxrl.compiler.arrays import Array, apply, each, grouped, other_axes
+from jaxrl.compiler.graph import BOOL, Graph
 from jaxrl.compiler.jaxprs import Equation
+from jaxrl.compiler.primitives.elementwise import convert
 
 _OF_NOTHING = {"add": 0, "mul": 1, "and": True, "or": False}
 
@@ -40,14 +41,26 @@ def _position(largest: bool, graph: Graph, equation: Equation, x: Array) -> Arra
     return position
 
 
+def _dot_general(graph: Graph, equation: Equation, a: Array, b: Array) -> Array:
+    (a_summed, b_summed), (a_batch, b_batch) = equation.params["dimension_numbers"]
+    kind = str(equation.types[0].dtype)
+    plus, times = ("or", "and") if kind == BOOL else ("add", "mul")
+    a, b = (each(lambda value: convert(graph, value, kind), x) for x in (a, b))
+    a = grouped(a, a_summed, a_batch, other_axes(a.ndim, a_summed, a_batch), [])
+    b = grouped(b, b_summed, b_batch, [], other_axes(b.ndim, b_summed, b_batch))
+    total = np.full(np.broadcast_shapes(a.shape[1:], b.shape[1:]), graph.const(0, kind))
+    for left, right in zip(a, b, strict=True):
+        total = apply(graph, plus, total, apply(graph, times, left, right))
+    return total
+
+
 _COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 RULES: dict[str, Any] = {
-    **{
-        f"reduce_{name}": functools.partial(_reduce, op)
-        for name, op in {**_COMBINERS, "and": "and", "or": "or"}.items()
-    },
+    **{f"reduce_{name}": functools.partial(_reduce, op) for name, op in _COMBINERS.items()},
+    **{f"reduce_{op}": functools.partial(_reduce, op) for op in ("and", "or")},
     **{f"cum{name}": functools.partial(_cumulative, op) for name, op in _COMBINERS.items()},
     "argmax": functools.partial(_position, True),
     "argmin": functools.partial(_position, False),
+    "dot_general": _dot_general,
 }

@@ -53,9 +53,7 @@ class _Kernel:
 
         identity += repr([*self._taken, *result]).encode()
         # A kernel learns the size of the batch from its inputs, so one that has none is left as constants.
-        self._run = (
-            compiler.cached_kernel(identity, lambda: function, [self._taken], result) if self._taken else function
-        )
+        self._run = compiler.cached_kernel(identity, function, [self._taken], result) if self._taken else function
 
     def __call__(self, values: Named) -> Named:
         computed = self._run({name: values[name].reshape(like.shape) for name, like in self._taken.items()})
