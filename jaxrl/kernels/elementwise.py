@@ -81,14 +81,13 @@ _OPERATIONS: dict[str, Callable[..., Operand]] = {
     "zero": lambda v: 0,
 }
 
-KINDS = tuple(_VALUES)
 SLOPE_FROM_RESULT = ("tanh", "relu", "elu", "sigmoid")
 LINEAR = ("add", "complement")
 """The gradients of these need no value. Those of the kinds in neither list need the input."""
 
 
 def mapped(name: str, operation: str, operands: int, size: int, width: int) -> str:
-    """Writes `@name(*operands, result)` for one of `KINDS`, for `KIND_gradient`, or for `copy` or `zero`.
+    """Writes `@name(*operands, result)` for a kind of layer, for `KIND_gradient`, or for `copy` or `zero`.
 
     The result may be written over an operand. A gradient's operands are the result's gradient and the value it needs.
     """

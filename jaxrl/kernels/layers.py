@@ -27,9 +27,8 @@ MOST_ROWS, _MOST_NUMBERS = 128, 2**18
 def apply(kind: str, x: jax.Array, weights: Arrays, shape: Shape, option: Any = None) -> jax.Array:
     """Applies one of the layers that have weights. `shape` is that of a row of the result."""
     operands = (x.shape[1:], *(one.shape for one in weights))
-    return VALUES.bind(x, *weights, program=Program(operands, (Layer(kind, (0, 1, 2), shape, option),), (3,)), axes=0)[
-        0
-    ]
+    program = Program(operands, (Layer(kind, (0, 1, 2), shape, option),), (3,))
+    return VALUES.bind(x, *weights, program=program, axes=0)[0]
 
 
 def _rows(program: Program, operands: Sequence[Any]) -> int:

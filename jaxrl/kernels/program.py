@@ -30,7 +30,7 @@ class Layer(NamedTuple):
     | convolution | x [h, w, c], weights [window's h × w × c, m], bias [m] | the `Window` |
     | layer_norm | x [..., n], scale [n], bias [n] | epsilon |
     | columns | x [n] | the first column to take |
-    | one of `elementwise.KINDS` | one or two values of one shape | |
+    | one of `plain.ELEMENTWISE` | one or two values of one shape | |
     """
 
     kind: str

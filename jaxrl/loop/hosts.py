@@ -1,9 +1,8 @@
 """Exchanges values between the processes of a run. All of them must make the same calls, in the same order."""
 
-from typing import Any
-
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 
 def leading() -> bool:
@@ -14,7 +13,7 @@ def leading() -> bool:
 def gather(*numbers: int) -> np.ndarray:
     """Returns every process's numbers, as [numbers, processes]. They must fit an int32."""
     own = np.array(numbers, np.int32)
-    return own[:, None] if jax.process_count() == 1 else _from_all(own, tiled=False).T
+    return own[:, None] if jax.process_count() == 1 else process_allgather(own, tiled=False).T
 
 
 def signalled(received: list[int]) -> bool:
@@ -32,14 +31,8 @@ def fetch(array: jax.Array, copy: bool = True) -> np.ndarray:
     if array.is_fully_replicated:
         return np.array(array.addressable_data(0), copy=copy or None)
     if not array.is_fully_addressable:
-        return _from_all(array, tiled=True)
+        return process_allgather(array, tiled=True)
     whole = np.empty(array.shape, array.dtype)  # `np.array` would join the shards, keep that, and copy it again.
     for shard in array.addressable_shards:
         whole[shard.index] = shard.data
     return whole
-
-
-def _from_all(array: Any, tiled: bool) -> np.ndarray:
-    from jax.experimental import multihost_utils
-
-    return multihost_utils.process_allgather(array, tiled)

@@ -60,9 +60,8 @@ class Spread:
             return _resized(results, lambda count: count * self.env_shards)
 
         # With `check_vma`, a loop over a kernel's or a callback's results is refused, and gradients come out summed.
-        return jax.shard_map(local, mesh=self._mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)(
-            *arguments
-        )
+        sharded = jax.shard_map(local, mesh=self._mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
+        return sharded(*arguments)
 
     @functools.cached_property
     def _mesh(self) -> Mesh:

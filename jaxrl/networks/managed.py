@@ -57,8 +57,9 @@ class ManagedNetwork:
             return self._run(variables, *inputs, **options)
         if mode is None:
             keyword = self._train_keyword(False, inputs, method)
-            is_needed = options.get("train") is not False if collections else bool(keyword) and "train" not in options
-            training.ask_for_mode(name, variables, is_needed)
+            # A caller can choose either mode for a network without state, but only the step can keep new state.
+            is_chosen = options.get("train") is False if collections else "train" in options or not keyword
+            training.ask_for_mode(name, variables, is_needed=not is_chosen)
             return self._run(variables, *inputs, **keyword | options)
         variables = mode.current(variables)
         options = {"rngs": mode.rngs()} | self._train_keyword(True, inputs, method) | options

@@ -1,6 +1,5 @@
 """Finds a user's own network or critic, and checks what it returns."""
 
-import functools
 import inspect
 from typing import Any
 
@@ -51,22 +50,21 @@ def check_outputs(
     """
     outputs: Any = jax.eval_shape(ManagedNetwork(unwrapped(network)).apply, params, *inputs)
     wanted = "(distribution,)" if second is None else "(distribution, values)"
-    refuse = functools.partial(_refusal, network)
+
+    def refusal(expected: str) -> ConfigError:
+        return ConfigError(f"the network {type(unwrapped(network)).__name__} must return {expected}")
+
     if size := memory_size(network):
         if not (isinstance(outputs, tuple) and len(outputs) == 2 and getattr(outputs[1], "shape", ()) == (1, size)):
-            raise refuse(f"({wanted}, memory [batch, {size}]), since it has a memory_size")
+            raise refusal(f"({wanted}, memory [batch, {size}]), since it has a memory_size")
         outputs = outputs[0]
     if not isinstance(outputs, tuple) or len(outputs) < (1 if second is None else 2):
-        raise refuse(f"a tuple that starts with {wanted}")
+        raise refusal(f"a tuple that starts with {wanted}")
     if missing := [name for name in ("mode", *methods) if not hasattr(outputs[0], name)]:
-        raise refuse(f"a distribution with {', '.join(missing)} first, not a {type(outputs[0]).__name__}")
+        raise refusal(f"a distribution with {', '.join(missing)} first, not a {type(outputs[0]).__name__}")
     mode = jax.eval_shape(lambda distribution: distribution.mode(), outputs[0])
     if (mode.shape[1:], mode.dtype) != (action.shape, action.dtype):
-        raise refuse(f"actions of {action.dtype}{list(action.shape)}, not {mode.dtype}{list(mode.shape[1:])}")
+        raise refusal(f"actions of {action.dtype}{list(action.shape)}, not {mode.dtype}{list(mode.shape[1:])}")
     if second is not None and outputs[1].shape != (1, *second):
         shapes = (", ".join(map(str, ["batch", *shape])) for shape in (second, outputs[1].shape[1:]))
-        raise refuse("values of shape [{}], not [{}]".format(*shapes))
-
-
-def _refusal(network: nn.Module, wanted: str) -> ConfigError:
-    return ConfigError(f"the network {type(unwrapped(network)).__name__} must return {wanted}")
+        raise refusal("values of shape [{}], not [{}]".format(*shapes))

@@ -8,10 +8,10 @@ The collection keeps a loss from mapping over `params` and a stored copy togethe
 it. So a loss starts with plain `params`, and a network that has modes interrupts it to ask for the marked ones.
 """
 
-import collections
 import contextlib
 import contextvars
 import dataclasses
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -103,20 +103,20 @@ class Step:
             )
         return result
 
-    def new_state(self) -> dict[Path, jax.Array]:
-        """Returns each array of state that the loss has left, by its path in `trained`."""
-        return {
-            (*home, *place): array
+    def new_state(self) -> OrderedDict[Path, jax.Array]:
+        """Returns each array of state that the loss has left, by its path. JAX would try to sort a plain `dict`."""
+        return OrderedDict(
+            ((*home, *place), array)
             for home, state in self.states.items()
             for place, array in jax.tree.leaves_with_path(state)
-        }
+        )
 
     def _check_modes(self) -> None:
         """Refuses a loss that trains as many weights as a network has, and applies that network only without a mode.
 
         The loss has then taken the variables apart. This only ever refuses, and never chooses a mode.
         """
-        sizes = collections.Counter[Path]()
+        sizes = Counter[Path]()
         for path, node in self.nodes.items():
             if _is_variables(node):
                 sizes[path] = _size(node["params"])

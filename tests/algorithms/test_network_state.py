@@ -228,7 +228,7 @@ def test_a_run_with_state_and_its_own_critics_is_stored_resumed_and_exported(tmp
     copy = shutil.copytree(tmp_path / "run", tmp_path / "copy")
     config = copy / "config.yaml"
     config.write_text(config.read_text().replace(f"{here}:NormedCritic", "builtins:print"))
-    with pytest.raises(jaxrl.ConfigError, match=r"algo\.critic=builtins:print, which is no network"):
+    with pytest.raises(jaxrl.ConfigError, match=r"algo\.critic=builtins:print, which is code of Python's own"):
         jaxrl.Trainer(resume=copy)
 
 
@@ -323,3 +323,16 @@ def test_only_a_network_with_modes_adds_an_entry_to_the_weights():
     jax.eval_shape(lambda: step(parts.ManagedNetwork(nn.Dense(2))))
     with pytest.raises(ValueError, match=r'take \["params"\] of each'):
         jax.eval_shape(lambda: step(parts.ManagedNetwork(Dropping())))
+
+
+def test_a_plain_network_learns_the_same_beside_a_frozen_one_that_has_modes():
+    plain, frozen, sgd = parts.MLP((4,), 2), parts.ManagedNetwork(Normed(dropout=0.5)), optax.sgd(0.1)
+    first, fixed = plain.init(KEY, X), frozen.init(KEY, X)
+
+    def step(judge):
+        def loss(params):
+            return jnp.square(judge(plain.apply(params, X))).mean(), {}
+
+        return jax.jit(lambda: parts.gradient_step(loss, sgd, first, sgd.init(first), key=KEY)[0])()
+
+    assert_close(step(lambda y: frozen.apply(fixed, y)), step(lambda y: frozen.module.apply(fixed, y, False)))

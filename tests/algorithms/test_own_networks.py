@@ -78,7 +78,7 @@ def test_the_run_opens_and_resumes_from_its_import_paths(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("inside:rule", "inside the run's own folder"), ("builtins:print", "no optimiser")],
+    [("inside:rule", "inside the run's own folder"), ("builtins:print", "code of Python's own")],
 )
 def test_a_run_cannot_choose_code_as_its_optimiser(run, tmp_path, monkeypatch, text, cause):
     copy = shutil.copytree(run[0], tmp_path / "copy")

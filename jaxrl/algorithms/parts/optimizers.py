@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -47,17 +48,13 @@ def gradient_step(
     def measured(params: Any) -> tuple[jax.Array, Any]:
         step = Step(params, key)
         value, metrics = contract.loss(step.evaluate(lambda params: loss(params, *arguments)))
-        state = step.new_state()
-        places[:] = state
-        return value, (metrics, list(state.values()))
+        return value, (metrics, step.new_state())
 
-    places: list[Path] = []
-    gradient, (metrics, arrays) = jax.grad(measured, has_aux=True, allow_int=True)(params)
-    state = dict(zip(places, arrays, strict=True))
+    gradient, (metrics, state) = jax.grad(measured, has_aux=True, allow_int=True)(params)
     zeros = {place: jnp.zeros_like(array, None if _is_float(array) else jnp.float32) for place, array in state.items()}
     gradient, metrics = shards.device_mean((_overwritten(gradient, zeros), metrics))
     updates, next_state = optimizer.update(gradient, optimizer_state, _overwritten(params, zeros))
-    if not all(map(_is_float, arrays)):  # The optimiser's `init` made its moments of an integer integers.
+    if not all(map(_is_float, state.values())):  # The optimiser's `init` made its moments of an integer integers.
         next_state = jax.tree.map(lambda new, old: new.astype(jnp.result_type(old)), next_state, optimizer_state)
     return _overwritten(optax.apply_updates(params, updates), _agreed(state)), next_state, metrics
 
@@ -68,9 +65,9 @@ def _overwritten(tree: Any, arrays: dict[Path, jax.Array]) -> Any:
 
 def _agreed(state: dict[Path, jax.Array]) -> dict[Path, jax.Array]:
     """Returns one state for all the devices: the mean of each array of floats, and the greatest of any other."""
-    floats = {place: array for place, array in state.items() if _is_float(array)}
+    floats = OrderedDict((place, array) for place, array in state.items() if _is_float(array))
     others = {place: shards.device_max(array) for place, array in state.items() if place not in floats}
-    return others | dict(zip(floats, shards.device_mean(list(floats.values())) if floats else (), strict=True))
+    return others | shards.device_mean(floats) if floats else others
 
 
 def _is_float(array: Any) -> bool:
