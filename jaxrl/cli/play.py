@@ -62,7 +62,7 @@ def main(arguments: Sequence[str]) -> int:
     from jaxrl.cli import quiet, xla_cache
     from jaxrl.storage.stored import StoredRun
     from jaxrl.tools.evaluate import Scorer
-    from jaxrl.tools.play.clip import film
+    from jaxrl.tools.play.clip import record_clip
 
     xla_cache.enable()
     quiet.orbax()
@@ -71,7 +71,7 @@ def main(arguments: Sequence[str]) -> int:
     player = Scorer(settings.pop("env", None), settings).member_player(run, record.member)
     if len(run.members.records) > 1:
         print(f"Member {record.member}: {record.label}")
-    clip = film(player, suffix, (own.width, own.height), own.seconds)
+    clip = record_clip(player, suffix, (own.width, own.height), own.seconds)
     replace(out, clip.data)
     length = counted(clip.steps, "step")
     if not clip.ended:

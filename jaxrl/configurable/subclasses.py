@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import inspect
-import types
 import typing
 from typing import Any
 
@@ -13,50 +12,35 @@ from jaxrl.config.errors import ConfigError
 _MADE_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__", "__replace__")
 
 
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("jaxrl.")
+
+
 def nearest_of_ours(cls: type) -> type:
-    return next(parent for parent in cls.__mro__ if parent.__module__.startswith("jaxrl."))
+    return next(filter(is_built_in, cls.__mro__))
+
+
+def definers(cls: type, name: str) -> list[type]:
+    """Returns the classes among `cls` and its parents that define a name. The first is the one that counts."""
+    return [parent for parent in cls.__mro__ if name in vars(parent)]
 
 
 def own_classes(cls: type) -> list[type]:
     """Returns the user's classes that a subclass of one of ours is made of: itself, its parents and its mixins."""
     ours = nearest_of_ours(cls).__mro__
-    return [parent for parent in cls.__mro__ if parent not in ours and not parent.__module__.startswith("jaxrl.")]
-
-
-def own_methods(cls: type) -> list[Any]:
-    """Returns the functions behind the methods and properties that the user has written."""
-    attributes = [one for own in own_classes(cls) for name, one in vars(own).items() if name not in _MADE_BY_DATACLASS]
-    functions = [getattr(one, "fget", getattr(one, "func", one)) for one in attributes]
-    return [one for one in (inspect.unwrap(one) for one in functions if callable(one)) if inspect.isfunction(one)]
+    return [parent for parent in cls.__mro__ if parent not in ours and not is_built_in(parent)]
 
 
 def has_own_methods(cls: type) -> bool:
     """Returns whether a user's subclass has code, which may read any setting, and not only new defaults."""
-    return bool(own_methods(cls))
-
-
-def mentions(cls: type, name: str) -> bool:
-    """Returns whether the user's methods, or the functions of their modules that those call, have the name in them.
-
-    A method of that name does not count for itself.
-    """
-    waiting, seen = [method for method in own_methods(cls) if method.__name__ != name], set()
-    while waiting:
-        seen.add(function := waiting.pop())
-        if name in (words := _words_in(function.__code__)):
-            return True
-        called = [one for one in map(function.__globals__.get, words) if inspect.isfunction(one)]
-        waiting += [one for one in called if one not in seen and not one.__module__.startswith("jaxrl.")]
-    return False
-
-
-def _words_in(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_words_in(inner) for inner in code.co_consts if inspect.iscode(inner)))
+    attributes = [one for own in own_classes(cls) for name, one in vars(own).items() if name not in _MADE_BY_DATACLASS]
+    functions = [getattr(one, "fget", getattr(one, "func", one)) for one in attributes]
+    return any(inspect.isfunction(inspect.unwrap(one)) for one in functions if callable(one))
 
 
 def written_by_user(cls: type) -> set[str]:
     """Returns the fields to which a user's subclass gives a value. These win over the preset of its parent class."""
-    own = [parent for parent in cls.__mro__ if not parent.__module__.startswith("jaxrl.")]
+    own = [parent for parent in cls.__mro__ if not is_built_in(parent)]
     return {name for name in cls.__dataclass_fields__ if _writer(cls, name) in own}  # type: ignore[attr-defined]
 
 

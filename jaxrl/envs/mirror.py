@@ -201,7 +201,10 @@ def _arrays(name: str, layout: Layout, result: Any, xp: Any) -> Any:
         except (LookupError, TypeError, ValueError):
             raise ConfigError(f"the env's {name} gives no {label}: return all that it is given, mirrored") from None
         if leaf.shape != part.shape:
-            raise ConfigError(f"the env's {name} gives {label} of shape {leaf.shape}, and its space has {part.shape}")
+            raise ConfigError(
+                f"the env's {name} gives {label} of shape {leaf.shape}, and its space has {part.shape}: mirror all of"
+                " it, or write `mirror_obs = mirror_action = None` for no mirror"
+            )
         return leaf
 
     return layout.map(array)

@@ -17,7 +17,7 @@ from jaxrl.envs.mirror import Mirror, declared
 from jaxrl.envs.observations import Layout
 from jaxrl.loop.programs import on
 from jaxrl.tools import mirror_check
-from jaxrl.trainer import idle
+from jaxrl.trainer import idle, own_classes
 from jaxrl.trainer.placement import settle
 from jaxrl.trainer.trainer import describe
 
@@ -38,6 +38,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
     idle.check_env(request, made, given)
     made, device, _ = settle(made, request)
     layout, (low, high) = Layout.from_space(made.observation_space), actions.bounds(made.action_space)
+    own_classes.check_inherited_mirror(jax_wrapper.bare(made))
     methods = declared(made)
     mirror = methods and Mirror.read(methods, made.observation_space, made.action_space)
     rng, shape = np.random.default_rng(0), (steps, _ENVS, *low.shape)

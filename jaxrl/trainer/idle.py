@@ -36,14 +36,14 @@ def check(plan: Plan, request: Request, among: Collection[str] | None = None) ->
     keys = _given(request, among)
     _refuse(reasons for population in plan.populations for reasons in _declared(population, request, keys))
     for population in plan.populations:
-        own_classes.check(population.unplaced_env, type(population.algo), new=not request.origins)
+        own_classes.check(population.unplaced_env, new=not request.origins, population=population)
 
 
 def check_env(request: Request, env: loading.AnyEnv, given: Any) -> None:
     """Does the same for an env that is made without a run. `given` is the object that stood for its name, if any."""
     keys = [key for key in _given(request) if not _restates(request, key, jax_wrapper.bare(env), {})]
     _refuse([_of_env(request, env, given, keys)])
-    own_classes.check(env, None, new=not request.origins)
+    own_classes.check(env, new=not request.origins)
 
 
 def check_by_tracing(plan: Plan, among: Collection[str] | None = None) -> None:

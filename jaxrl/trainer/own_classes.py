@@ -1,9 +1,10 @@
 """Finds what a user's env or algorithm has, or lacks, that its author may count on and that a run would pass over."""
 
 import contextlib
+import inspect
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
 
@@ -11,45 +12,72 @@ from jaxrl import configurable
 from jaxrl.config import sb3_names
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
+from jaxrl.config.preset import family_of
 from jaxrl.config.settings import RunSettings
 from jaxrl.configurable import subclasses
 from jaxrl.envs import loading
 from jaxrl.envs.adapters.gymnasium import conversion
-from jaxrl.envs.mujoco import hooks
+from jaxrl.envs.mujoco.mujoco_task import MujocoTask
 from jaxrl.envs.wrappers import wrapping
+from jaxrl.loop import dependence
+
+if TYPE_CHECKING:
+    from jaxrl.trainer.plan import Population
 
 
-def check(env: loading.AnyEnv, algo_class: type | None, new: bool) -> None:
-    """Refuses each of these for a `new` run. A stored run goes on as it was trained, with a warning."""
+def check(env: loading.AnyEnv, new: bool, population: "Population | None" = None) -> None:
+    """Checks the env, and the algorithm if it is in a run. A stored run, which is not `new`, goes on as it was."""
     env = wrapping.taken_apart(env)[0]
-    for problem in (*_unmarked_hooks(env), *(_unread_names(algo_class) if algo_class else ())):
+    for problem in _misnamed_settings(population) if population else ():
         if new:
             raise ConfigError(problem)
         warnings.warn(problem, stacklevel=1)
+    if new and population and configurable.settings(population.algo).get("symmetry", "off") != "off":
+        check_inherited_mirror(env)
     if new and loading.on_host(env):
         _check_first_observation(env)
 
 
-def _unmarked_hooks(env: Any) -> Iterator[str]:
-    """Looks at a task, and at each that a wrapper holds in a field."""
-    if isinstance(env, hooks.Hooks):
-        yield from hooks.unmarked(type(env))
-    for inner in vars(env).values():
-        if isinstance(inner, configurable.Configurable):
-            yield from _unmarked_hooks(inner)
+def check_inherited_mirror(env: Any) -> None:
+    """Refuses a task that overrides `observe`, and inherits a `mirror_obs` which was written for another one."""
+    if not (isinstance(env, MujocoTask) and getattr(env, "mirror_obs", None)):
+        return
+    cls, owner = type(env), subclasses.definers(type(env), "mirror_obs")[0]
+    if getattr(owner, "observe", None) not in (None, MujocoTask.observe, cls.observe):
+        parent = next(one for one in cls.__bases__ if issubclass(one, owner))
+        raise ConfigError(
+            f"{cls.__name__} overrides `observe`, so the mirror that it inherits may not fit: define its own"
+            f" `mirror_obs`, or write `mirror_obs = {parent.__name__}.mirror_obs` if that still holds, or"
+            " `mirror_obs = mirror_action = None` for no mirror"
+        )
 
 
-def _unread_names(algo_class: type) -> Iterator[str]:
-    """Finds a class attribute such as `learning_rate`, which looks like a setting but which no method reads."""
-    ours = settings_of(subclasses.nearest_of_ours(algo_class))
+def _misnamed_settings(population: "Population") -> Iterator[str]:
+    """Finds a value under a name such as `learning_rate` or `num_envs`, which looks like a setting and is none.
+
+    A field of that name is the class's own if it is a float that the algorithm reads, as a trace shows. No trace shows
+    a field of another type, so only an algorithm that is no variant of ours may have one.
+    """
+    cls, own = type(population.algo), settings_of(type(population.algo))
+    ours = settings_of(subclasses.nearest_of_ours(cls))
     valid = {*ours, *settings_of(RunSettings)}
-    for parent in subclasses.own_classes(algo_class):
+
+    def is_own(name: str) -> bool:
+        if name in own and own[name].kind is float:
+            start = population.start(population.members[0])
+            return f"algo.{name}" not in dependence.never_read(start, population.device)
+        return not family_of(cls) and any(name in inspect.get_annotations(parent) for parent in cls.__mro__)
+
+    for parent in subclasses.own_classes(cls):
         for name in sorted(vars(parent).keys() - ours.keys()):
             meant = name if name in settings_of(RunSettings) else sb3_names.hint(name, valid)
             is_value = isinstance(vars(parent)[name], int | float | str | tuple | list | dict)
-            if meant in valid and is_value and not subclasses.mentions(algo_class, name):
+            if meant in valid and is_value and not is_own(name):
                 where = "in the class" if meant in ours else "as a setting of the run"
-                yield f"no method reads {parent.__name__}.{name}: set `{meant}` {where}"
+                yield (
+                    f"jaxrl does not read {parent.__name__}.{name}: set `{meant}` {where}. If only your own methods"
+                    " read it, rename it"
+                )
 
 
 def _check_first_observation(env: Any) -> None:

@@ -87,18 +87,19 @@ def test_what_cannot_win_is_refused():
             type("Mine", (parent,), members)()
 
 
-def scaled(algo, value):
-    return algo.vf_coef * value
-
-
-def test_a_name_that_looks_like_a_setting_and_is_never_read_is_refused():
+def test_a_name_that_looks_like_a_setting_is_refused_unless_it_is_a_float_field_that_is_read():
     class Mine(jaxrl.PPO):
-        ent_coef = vf_coef = 0.5
+        ent_coef: float = 0.5
 
         def loss(self, *arguments):
-            return jax.tree.map(lambda value: self.ent_coef * scaled(self, value), super().loss(*arguments))
+            return jax.tree.map(lambda value: self.ent_coef * value, super().loss(*arguments))
 
     jaxrl.Trainer(Steady(), Mine())
-    for name, fix in {"learning_rate": "`lr` in the class", "num_envs": "`num_envs` as a setting of the run"}.items():
-        with pytest.raises(jaxrl.ConfigError, match=f"no method reads Other.{name}: set {fix}"):
-            jaxrl.Trainer(Steady(), type("Other", (Mine,), {name: 8})())
+    for name, kinds, fix in [
+        ("learning_rate", {}, "`lr` in the class"),
+        ("learning_rate", {"learning_rate": float}, "`lr` in the class"),
+        ("num_envs", {"num_envs": int}, "`num_envs` as a setting of the run"),
+    ]:
+        other = type("Other", (Mine,), {name: 8, "__annotations__": kinds})
+        with pytest.raises(jaxrl.ConfigError, match=f"does not read Other.{name}: set {fix}"):
+            jaxrl.Trainer(Steady(), other())

@@ -1,9 +1,8 @@
-"""The hooks of a MuJoCo task against C MuJoCo, and what they must leave alone in older tasks."""
+"""The hooks of a MuJoCo task against C MuJoCo, and how a subclass overrides them."""
 
 import ast
 import copy
 import inspect
-import warnings
 from pathlib import Path
 
 import jax
@@ -17,8 +16,7 @@ import jaxrl
 from jaxrl import tasks
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.interface import check_interface
-from jaxrl.envs.mujoco import hooks
-from jaxrl.envs.tasks.isaac_lab.g1 import G1Flat
+from jaxrl.envs.mujoco import hooks, toolkit
 from jaxrl.tasks import hook
 
 ROOT, KEY = Path(__file__).parents[2], jax.random.key(0)
@@ -269,7 +267,6 @@ def test_the_model_may_be_a_spec_a_model_or_a_path(tmp_path):
     ("name", "method", "message"),
     [
         ("contorl", lambda self, data, action: action, "did you mean `control`"),
-        ("control", lambda self, action: action, r"must take \(self, data, action\)"),
         ("control", lambda self, data, action: jnp.zeros(3), r"shape \(3,\), and the model has 1"),
         ("fields", lambda self, notes: {"gravity": [0, 0, 1]}, "opt.gravity"),
         ("fields", lambda self, notes: {"body_mas": 1}, "did you mean `body_mass`"),
@@ -287,64 +284,54 @@ def test_a_mistake_in_a_hook_is_named(name, method, message):
         check_interface(type("Task", (Plain,), {name: hook(method)})(backend="mujoco"))
 
 
-def test_a_forgotten_mark_is_refused_unless_the_task_calls_the_method_itself(tmp_path):
-    forgotten = type("Task", (Plain,), {"truncated": lambda self, data: True})
-    mixed = type("Mixed", (type("Task", (), {"truncated": lambda self, data: True}), Plain), {})
-    for task in (forgotten, mixed):
-        with pytest.raises(jaxrl.ConfigError, match=r"Task.truncated is not called.*mark it"):
-            jaxrl.Trainer(task)
-    (tmp_path / "stored.yaml").write_text("format: 3")
-    with pytest.warns(UserWarning, match="Task.truncated is not called"):
-        jaxrl.Trainer(forgotten, config=tmp_path / "stored.yaml")
-    with warnings.catch_warnings(action="error"):
-        jaxrl.Trainer(type("Task", (forgotten,), {"terminated": lambda self, data: self.truncated(data)}))
+def test_a_hook_is_overridden_with_or_without_the_mark_and_through_a_mixin():
+    class Counting:
+        def first_notes(self, key, last):
+            return {"episode": 0 if last is None else last.notes["episode"] + 1}
 
+        @hook
+        def metrics(self, before, after):
+            return super().metrics(before, after) | after.notes
 
-def step_of(task):
-    """The operations of a reset, a step and a restart, and the observation's space."""
-    batch = AutoReset(task, 1)
-    traced = jax.make_jaxpr(lambda: batch.step(KEY, batch.reset(KEY), jnp.zeros((1, task.model.nu))))()
-    return [equation.primitive for equation in traced.eqns], task.observation_space
+    class Task(Counting, Plain):
+        def truncated(self, data):
+            return True
 
-
-@pytest.mark.parametrize("parent", [Plain, pytest.param(G1Flat, marks=pytest.mark.slow)])
-def test_an_older_task_may_use_a_hooks_name_for_itself(parent):
-    def refuse(*_):
-        raise AssertionError
-
-    methods = type("Task", (parent,), dict.fromkeys(hooks.NAMES, refuse))
-    fields = type(
-        "Task", (parent,), {"__annotations__": dict.fromkeys(hooks.NAMES, float), **dict.fromkeys(hooks.NAMES, 2.0)}
-    )
-    mixed = type("Task", (parent, type("Mixin", (), dict.fromkeys(hooks.NAMES, 3))), {})
-    expected = step_of(parent(backend="mujoco"))
-    assert step_of(methods(backend="mujoco")) == step_of(fields(backend="mujoco")) == expected
-    assert fields().control == 2 and mixed().control == 3 and mixed().observation_space == expected[1]
-
-
-def test_an_older_tasks_own_reset_and_private_hooks_still_count():
-    class Old(Plain):
-        max_episode_steps: int = 1
-        _carries_derived = False
+        def control(self, data, action):
+            return {"qfrc_applied": jnp.zeros(4)}
 
         def reset(self, key):
             state, obs = super().reset(key)
             return state, obs + 100
 
-        def _first_notes(self, key, last):
-            return super()._first_notes(key, last) | {
-                "gain": jnp.float32(5) if last is None else last.notes["gain"] + 1
-            }
-
         def _control(self, action):
-            return 0 * super()._control(action)
+            raise AssertionError  # A private name is the task's own.
 
-        def _metrics(self, before, after):
-            return {"gain": after.notes["gain"]}
+    _, states, steps = played(Task(backend="mujoco"), 3, 1)
+    assert (states.obs >= 100).all() and not steps.reward.any()
+    assert steps.metrics["episode"].ravel().tolist() == [0, 1, 2]
 
-    _, states, steps = played(Old(backend="mujoco"), 3, 1)
-    assert (states.obs >= 100).all() and not steps.reward.any() and list(steps.metrics["gain"]) == [5, 6, 7]
-    assert type("Lopsided", (G1Flat,), {}).mirror_obs is None
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"control": lambda self, action: action}, r"Mine.control .* must take \(self, data, action\).*rename it"),
+        ({"carries_reads": False}, "Mine.carries_reads has the name of a hook, so it must be a method"),
+        ({"metrics": property(lambda self: {})}, "Mine.metrics has the name of a hook"),
+        ({"termnated": hook(lambda self, data: True)}, "hook in Mine.*did you mean `terminated`"),
+    ],
+)
+def test_what_cannot_be_a_hook_is_refused_in_a_task_and_in_a_mixin(members, message):
+    for parents, own in (((Plain,), members), ((type("Mine", (), members), Plain), {})):
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            type("Mine", parents, own)
+
+
+def test_a_field_with_a_hooks_name_and_a_mixin_that_comes_too_late_are_refused():
+    with pytest.raises(jaxrl.ConfigError, match=r"Task\.place has the name of a hook"):
+        type("Task", (Plain,), {"__annotations__": {"place": float}})
+    with pytest.raises(jaxrl.ConfigError, match=r"Late\.truncated would never be called.*list Late first"):
+        type("Task", (Plain, type("Late", (), {"truncated": lambda self, data: True})), {})
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "jaxrl/envs/tasks").rglob("*.py")), ids=lambda path: path.stem)
@@ -352,19 +339,22 @@ def test_our_tasks_use_only_what_a_users_can(path):
     if path.stem == "classic":
         return  # These are gymnax's envs behind our adapter.
     private = {name for name in dir(jaxrl.MujocoTask) if name.startswith("_") and not name.endswith("__")}
-    public = {"jaxrl": [*jaxrl.__all__, "tasks"], "jaxrl.tasks": tasks.__all__}
+    shared = [name for name in tasks.__all__ if getattr(toolkit, name, None) is getattr(tasks, name)]
+    public = {"jaxrl": jaxrl.__all__, "jaxrl.envs.mujoco": ["toolkit"], toolkit.__name__: shared}
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             assert not [one.name for one in node.names if one.name.startswith("jaxrl")]
         elif isinstance(node, ast.ImportFrom) and not node.module.startswith("jaxrl.envs.tasks"):
             names = {one.name for one in node.names}
             assert not node.module.startswith("jaxrl") or names <= set(public.get(node.module, ())), node.module
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "tasks":
+            assert node.attr in shared
         assert not {getattr(node, part, None) for part in ("attr", "name", "id")} & private
 
 
 def test_the_manual_names_every_hook_and_part():
     page = (ROOT / "docs" / "own-envs.md").read_text(encoding="utf-8")
-    for name in hooks.NAMES:
+    for name in [name for name, member in vars(jaxrl.MujocoTask).items() if hooks.is_marked(member)]:
         arguments = list(inspect.signature(getattr(jaxrl.MujocoTask, name)).parameters)[1:]
         assert f"`{name}({', '.join(arguments)})`" in page
     assert [name for name in tasks.__all__ if f"`{name}" not in page] == []

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.envs.mujoco import task_physics
 
 CART = """
 <mujoco>
@@ -67,4 +68,4 @@ def test_sensors_follow_c_and_positions_are_centred(tmp_path, backend, sensor, a
     np.testing.assert_allclose(steps.reward, np.diff(expected[:, 0], prepend=0), atol=1e-5)
     expected[:, 0] -= starts
     np.testing.assert_allclose(steps.obs, expected, atol=1e-5)
-    assert task._centring.anchored == anchored
+    assert task_physics.centring_of(task).anchored == anchored

@@ -390,7 +390,7 @@ def test_a_film_shows_the_latest_frame_in_real_time(name):
     trainer = small_trainer(name, **BOTH)
     policy = jax.tree.map(lambda leaf: np.ones(leaf.shape, leaf.dtype), trainer._first.shapes.agent.policy)
     policy = policy.replace(to_env=policy.to_env.replace(low=np.float32([-2]), high=np.float32([2])))
-    with pictures.filmable(Scorer(name, BOTH).player(policy), (64, 48)) as (moments, dt, frames):
+    with pictures.renderable(Scorer(name, BOTH).player(policy), (64, 48)) as (moments, dt, frames):
         first, second = next(moments), next(moments)
         assert dt == 0.1 and first.obs.shape == (3,) and not np.array_equal(first.obs, second.obs)
         assert next(frames([second])).size == (64, 48)

@@ -13,7 +13,7 @@ import pytest
 from mujoco import batch
 
 import jaxrl
-from jaxrl.envs.mujoco import centring, mujoco_task
+from jaxrl.envs.mujoco import centring, mujoco_task, task_physics
 from jaxrl.physics import backends, models, support
 from jaxrl.physics.base import rest
 from jaxrl.physics.check import verification
@@ -101,7 +101,7 @@ def test_a_centred_robot_meets_what_it_would_in_c(cart, parts, anchored):
     (state, steps), (expected, place) = episode(task, actions), in_c(task.path, actions)
     np.testing.assert_allclose(steps.obs, expected, atol=1e-3)
     assert (steps.reward.sum(), state.origin[0], state.data.qpos[0]) == pytest.approx((place, place, 0), abs=1e-4)
-    assert task._centring.anchored == anchored and (place < 1) == bool(parts)
+    assert task_physics.centring_of(task).anchored == anchored and (place < 1) == bool(parts)
 
 
 def test_centred_axes_that_are_no_position_are_refused(cart):
@@ -223,7 +223,7 @@ def test_a_wrapped_task_reports_its_fallback_and_can_be_filmed(cart, tmp_path):
     assert "jnt_springyield" in result.summary["physics_note"]
     with warnings.catch_warnings(action="ignore"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(pictures.opengl, "render", lambda model, poses, *_: poses)
-        with pictures.filmable(Scorer(env, {}).player(result.policy()), (64, 64)) as subject:
+        with pictures.renderable(Scorer(env, {}).player(result.policy()), (64, 64)) as subject:
             poses = subject.frames(itertools.islice(subject.moments, 20))
     assert len(poses) == 20 and poses[0]["qpos"] == [0] and poses[-1]["qpos"] != [0]
 

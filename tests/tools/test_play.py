@@ -161,7 +161,7 @@ def test_the_camera_stands_still_for_a_robot_that_stays_put():
 
 
 @pytest.mark.parametrize("env", ["physics=mujoco", "env=gymnasium/Hopper-v5"])
-def test_a_robot_is_filmed_where_it_is_in_the_world(play, monkeypatch, env):
+def test_a_robot_is_rendered_where_it_is_in_the_world(play, monkeypatch, env):
     seen = []
 
     def render(model, poses, views, size):

@@ -1,4 +1,4 @@
-"""Turns vectors between frames. Quaternions are (w, x, y, z). No matrix is multiplied, which a GPU does coarsely."""
+"""Rotates vectors between frames. Quaternions are (w, x, y, z). No matrix is multiplied, which a GPU does coarsely."""
 
 from typing import Any
 
@@ -8,13 +8,13 @@ import numpy as np
 
 
 def to_world(quaternion: jax.Array, vector: Any) -> jax.Array:
-    """Turns vectors from a body's frame into the world's. The leading axes of both arguments broadcast."""
+    """Rotates vectors from a body's frame into the world's. The leading axes of both arguments broadcast."""
     twice = 2 * jnp.cross(quaternion[..., 1:], vector)
     return vector + quaternion[..., :1] * twice + jnp.cross(quaternion[..., 1:], twice)
 
 
 def to_body(quaternion: jax.Array, vector: Any) -> jax.Array:
-    """Turns vectors from the world's frame into a body's."""
+    """Rotates vectors from the world's frame into a body's."""
     return to_world(quaternion * np.array([1, -1, -1, -1], np.float32), vector)
 
 
@@ -25,5 +25,5 @@ def yaw(quaternion: jax.Array) -> jax.Array:
 
 
 def about_z(angle: jax.Array) -> jax.Array:
-    """Returns the quaternion of a turn about the vertical."""
+    """Returns the quaternion of a rotation about the vertical."""
     return jnp.array([jnp.cos(angle / 2), 0, 0, jnp.sin(angle / 2)])

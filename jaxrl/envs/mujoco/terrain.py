@@ -49,11 +49,11 @@ class Terrain:
 
     def centre(self, level: Any, column: Any) -> jax.Array:
         """Returns the x and y of the middle of a tile."""
-        return centre(level, column)
+        return (jnp.array([level, column], jnp.float32) + 0.5 - LEVELS / 2) * TILE
 
     def height(self, points: jax.Array) -> jax.Array:
         """Returns the height of the ground under points [..., 2 or 3] in the world."""
-        return self.scale * height(generate(self.seed), points)
+        return self.scale * _height_at(generate(self.seed), points[..., 0], points[..., 1])
 
     def scan(self, qpos: jax.Array, points: np.ndarray) -> jax.Array:
         """Returns the height of the ground at points [..., 2], which are ahead and to the left of a free robot."""
@@ -73,15 +73,6 @@ def generate(seed: int) -> np.ndarray:
     rng, border = np.random.default_rng(seed), round(_BORDER / CELL)
     tiles = [[_tile(rng, kind, (level + rng.random()) / LEVELS) for level in range(LEVELS)] for kind in KINDS]
     return np.pad(np.block(tiles), (border, border + 1)).astype(np.float32)
-
-
-def centre(level: Any, column: Any) -> jax.Array:
-    return (jnp.array([level, column], jnp.float32) + 0.5 - LEVELS / 2) * TILE
-
-
-def height(heights: np.ndarray, points: jax.Array) -> jax.Array:
-    """Returns the ground's height under points [..., 2 or 3]."""
-    return _height_at(heights, points[..., 0], points[..., 1])
 
 
 def _height_at(heights: np.ndarray, world_x: jax.Array, world_y: jax.Array) -> jax.Array:

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.envs.mujoco.toolkit import Data, package_file, setting
 from jaxrl.envs.tasks.locomotion import UprightRunner
-from jaxrl.tasks import Data, package_file, setting
 
 
 class Ant(UprightRunner):

@@ -1,4 +1,7 @@
-"""Unitree's Go1 trots as it is commanded to, on a flat floor or on rough ground. Copy this file for your own robot."""
+"""Unitree's Go1 trots as it is commanded to, on a flat floor or on rough ground.
+
+Copy this file for your own robot, and import from `jaxrl.tasks` in place of `toolkit`.
+"""
 
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,33 +12,22 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl import ConfigError, MujocoTask, tasks
-from jaxrl.tasks import Data, Notes, hook, setting
+from jaxrl import ConfigError
+from jaxrl.envs.mujoco import toolkit as tasks
+from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, hook, setting
 
 _DOWN = np.array([0, 0, -1], np.float32)
 _TROT = np.array([1, -1, -1, 1], np.float32)
 """Diagonal feet swing together."""
-_SENSES = {
-    # The parts of an observation: each one's noise for the policy, and the signs that a mirror gives to its entries.
-    "velocity": (0.1, [1, -1, 1]),
-    "gyro": (0.2, [-1, 1, -1]),
-    "gravity": (0.05, [1, -1, 1]),
-    "command": (0, [1, -1, -1]),
-    "clock": (0, [-1, -1]),
-    "angles": (0.02, [-1, 1, 1] * 4),
-    "rates": (1.0, [-1, 1, 1] * 4),
-    "action": (0, [-1, 1, 1] * 4),
-}
 
 
-class Go1Flat(MujocoTask):
+class Go1Flat(tasks.TermTask):
     """Follow velocity commands on a flat floor. The 12 actions move the targets of the joints' servos.
 
     The observation's `policy` has noise. Its `critic` has the same without noise, and the heights of feet and trunk.
     """
 
     reset_noise_scale: float = setting(0.1, "noise on the joints' first angles, in radians", minimum=0)
-    obs_noise_scale: float = setting(1.0, "factor on the noise in the policy's observation", minimum=0)
     max_speed: float = setting(1.0, "the fastest forward or backward command, in m/s; sideways it is half", minimum=0)
     max_turn: float = setting(1.0, "the fastest command to turn, in rad/s", minimum=0)
     max_delay: int = setting(0, "each episode's actions arrive up to this many steps late", minimum=0)
@@ -136,18 +128,19 @@ class Go1Flat(MujocoTask):
             "action": action,
         }
 
-    def observe(self, data: Data) -> dict[str, jax.Array]:
-        turn = 2 * np.pi * data.notes["phase"]
-        joints = {"angles": data.qpos[7:] - self.home[7:], "rates": data.qvel[6:]}
-        senses = data.notes | joints | {"clock": jnp.array([jnp.sin(turn), jnp.cos(turn)])}
-        policy = jnp.concatenate([senses[name] for name in _SENSES])
-        return {"policy": policy, "critic": jnp.concatenate([policy, data.notes["lifts"], self._height(data)[None]])}
-
-    @hook
-    def add_noise(self, key: jax.Array, data: Data, obs: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        sizes = np.array([size for size, signs in _SENSES.values() for _ in signs], np.float32)
-        noise = self.obs_noise_scale * sizes * jax.random.uniform(key, sizes.shape, jnp.float32, -1, 1)
-        return obs | {"policy": obs["policy"] + noise}
+    def observation_terms(self) -> list[Term]:
+        return [
+            Term("velocity", 3, lambda data: data.notes["velocity"], mirror=[1, -1, 1], noise=0.1),
+            Term("gyro", 3, lambda data: data.notes["gyro"], mirror=[-1, 1, -1], noise=0.2),
+            Term("gravity", 3, lambda data: data.notes["gravity"], mirror=[1, -1, 1], noise=0.05),
+            Term("command", 3, lambda data: data.notes["command"], mirror=[1, -1, -1]),
+            Term("clock", 2, _clock, mirror=[-1, -1]),
+            Term("angles", 12, lambda data: data.qpos[7:] - self.home[7:], mirror=_mirrored_joints, noise=0.02),
+            Term("rates", 12, lambda data: data.qvel[6:], mirror=_mirrored_joints, noise=1.0),
+            Term("action", 12, lambda data: data.notes["action"], mirror=_mirrored_joints),
+            Term("lifts", 4, lambda data: data.notes["lifts"], mirror=_other_side, keys=("critic",)),
+            Term("height", 1, self._height, mirror=[1], keys=("critic",)),
+        ]
 
     def reward(self, before: Data, action: jax.Array, after: Data) -> dict[str, Any]:
         notes, lifts = after.notes, after.notes["lifts"]
@@ -176,15 +169,7 @@ class Go1Flat(MujocoTask):
         return {"velocity_error": self._velocity_error(before, after), "feet_in_the_air": in_the_air.mean()}
 
     def mirror_action(self, action: jax.Array) -> jax.Array:
-        return _other_side(action) * np.array(_SENSES["action"][1], np.float32)
-
-    def mirror_obs(self, obs: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        def senses(values: jax.Array) -> jax.Array:
-            moved = jnp.concatenate([values[:14], _other_side(values[14:50])])
-            return moved * np.array([sign for _, signs in _SENSES.values() for sign in signs], np.float32)
-
-        critic = [senses(obs["critic"]), _other_side(obs["critic"][50:54], 1), obs["critic"][54:]]
-        return obs | {"policy": senses(obs["policy"]), "critic": jnp.concatenate(critic)}
+        return _mirrored_joints(action)
 
     def ground(self, points: jax.Array) -> Any:
         """Returns the height of the ground under points [..., 3]."""
@@ -244,16 +229,9 @@ class Go1Rough(Go1Flat):
         drift = before.notes["drift"] + self._velocity_error(before, after) * self.dt
         return super().next_notes(key, before, action, after) | {"drift": drift}
 
-    def observe(self, data: Data) -> dict[str, jax.Array]:
-        points = 0.12 * np.mgrid[-4:5, -2:3].transpose(1, 2, 0).astype(np.float32)
-        scan = data.qpos[2] - self.home[2] - self.terrain.scan(data.qpos, points)
-        return super().observe(data) | {"scan": scan.ravel()}
-
-    @hook
-    def add_noise(self, key: jax.Array, data: Data, obs: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        own_key, scan_key = jax.random.split(key)
-        noise = 0.02 * self.obs_noise_scale * jax.random.uniform(scan_key, obs["scan"].shape, jnp.float32, -1, 1)
-        return super().add_noise(own_key, data, obs) | {"scan": obs["scan"] + noise}
+    def observation_terms(self) -> list[Term]:
+        scan = Term("scan", 45, self._scan, mirror=lambda scan: scan.reshape(9, 5)[:, ::-1], noise=0.02, keys=("scan",))
+        return [*super().observation_terms(), scan]
 
     @hook
     def truncated(self, data: Data) -> jax.Array:
@@ -263,13 +241,25 @@ class Go1Rough(Go1Flat):
     def metrics(self, before: Data, after: Data) -> dict[str, jax.Array]:
         return super().metrics(before, after) | {"terrain_level": after.notes["level"]}
 
-    def mirror_obs(self, obs: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        return super().mirror_obs(obs) | {"scan": obs["scan"].reshape(9, 5)[:, ::-1].ravel()}
-
     def ground(self, points: jax.Array) -> jax.Array:
         return self.terrain.height(points)
 
+    def _scan(self, data: Data) -> jax.Array:
+        """Returns how far the ground is below where the standing robot's feet would be, at 9×5 points around it."""
+        points = 0.12 * np.mgrid[-4:5, -2:3].transpose(1, 2, 0).astype(np.float32)
+        return data.qpos[2] - self.home[2] - self.terrain.scan(data.qpos, points)
 
-def _other_side(values: jax.Array, per_leg: int = 3) -> jax.Array:
+
+def _clock(data: Data) -> jax.Array:
+    angle = 2 * np.pi * data.notes["phase"]
+    return jnp.array([jnp.sin(angle), jnp.cos(angle)])
+
+
+def _other_side(values: jax.Array) -> jax.Array:
     """Swaps each leg's values with those of the other leg of its pair."""
-    return values.reshape(-1, 2, per_leg)[:, ::-1].ravel()
+    return values.reshape(2, 2, -1)[:, ::-1].ravel()
+
+
+def _mirrored_joints(values: jax.Array) -> jax.Array:
+    """Swaps the legs, and negates the joints that rotate about x."""
+    return _other_side(values) * np.array([-1, 1, 1] * 4, np.float32)

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from jaxrl.envs.mujoco.toolkit import Data, package_file
 from jaxrl.envs.tasks.locomotion import UprightRunner
-from jaxrl.tasks import Data, package_file
 
 
 class Hopper(UprightRunner):

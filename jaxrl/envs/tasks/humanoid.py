@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.envs.mujoco.toolkit import Data, package_file, setting
 from jaxrl.envs.tasks.locomotion import UprightRunner
-from jaxrl.tasks import Data, package_file, setting
 
 
 class Humanoid(UprightRunner):

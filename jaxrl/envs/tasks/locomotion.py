@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import MujocoTask
-from jaxrl.tasks import Data, setting
+from jaxrl.envs.mujoco.toolkit import Data, setting
 
 
 class Runner(MujocoTask):

@@ -27,7 +27,7 @@ def follow(model: mujoco.MjModel, poses: Sequence[Pose], aspect: float) -> list[
     moving = model.body_weldid[model.geom_bodyid] != 0
     robot = model.body_rootid[model.geom_bodyid] == np.bincount(model.body_rootid[model.dof_bodyid]).argmax()
     if not (robot & moving).any():
-        raise ConfigError("this model's moving bodies have no geoms, so there is nothing to film: give them some")
+        raise ConfigError("this model's moving bodies have no geoms, so there is nothing to render: give them some")
     low, high = _box(model, places, robot & moving)
     path = (low + high) / 2
     if np.ptp(path, axis=0).max() > (high - low).max():

@@ -1,4 +1,4 @@
-"""Films an episode in real time."""
+"""Renders an episode in real time."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ from jaxrl.loop.programs import on
 from jaxrl.tools.evaluate import Player
 from jaxrl.tools.play import encoding
 from jaxrl.tools.play.episodes import Moment
-from jaxrl.tools.play.pictures import Size, filmable
+from jaxrl.tools.play.pictures import Size, renderable
 
 _FRAMES_PER_SECOND = 30
 
 
 @dataclasses.dataclass
 class Clip:
-    """An encoded film. Its steps and its return are the whole episode's, even if it is `cut` short of the end."""
+    """An encoded video. Its steps and its return are the whole episode's, even if it is `cut` short of the end."""
 
     interval: float  # Frames are this many seconds apart.
     frames: int = 0
@@ -27,9 +27,9 @@ class Clip:
     data: bytes = b""
 
 
-def film(player: Player, suffix: str, size: Size, seconds: float) -> Clip:
-    """Films an episode. It skips steps so as to come near 30 frames a second, but never skips the episode's end."""
-    with on(player.device), filmable(player, size) as (moments, dt, frames):
+def record_clip(player: Player, suffix: str, size: Size, seconds: float) -> Clip:
+    """Renders an episode. It skips steps so as to come near 30 frames a second, but never skips the episode's end."""
+    with on(player.device), renderable(player, size) as (moments, dt, frames):
         stride = max(1, round(1 / (_FRAMES_PER_SECOND * dt)))
         clip = Clip(stride * dt)
         most, limit = max(1, round(seconds / clip.interval)), step_limit(player.env)

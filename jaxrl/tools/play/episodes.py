@@ -64,7 +64,7 @@ def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Mome
 
 
 def _warn_if_cut(steps: int, limit: int, ended: bool) -> None:
-    """Warns if the episode has reached an evaluation's limit on steps, where a film stops too."""
+    """Warns if the episode has reached an evaluation's limit on steps, where a clip stops too."""
     if steps == limit and not ended:
         evaluation.warn_of_cut(steps)
 

@@ -1,4 +1,4 @@
-"""Chooses how each kind of env becomes pictures, and refuses an env that has none."""
+"""Chooses how each kind of env is rendered, and refuses an env that cannot be."""
 
 import contextlib
 import functools
@@ -16,7 +16,9 @@ from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.envs import placing
 from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.batched import AutoReset
-from jaxrl.envs.mujoco.mujoco_task import MujocoTask, TaskState
+from jaxrl.envs.mujoco import task_physics
+from jaxrl.envs.mujoco.mujoco_task import MujocoTask
+from jaxrl.envs.mujoco.task_data import TaskState
 from jaxrl.envs.wrappers import wrapping
 from jaxrl.tools.evaluate import Player
 from jaxrl.tools.play import camera, classic, episodes, opengl
@@ -25,7 +27,7 @@ from jaxrl.tools.play.episodes import Moment
 Size = tuple[int, int]
 
 
-class FilmableEpisode(NamedTuple):
+class Renderable(NamedTuple):
     """An episode's `moments`, which are `dt` seconds apart, and a function that turns some of them into `frames`.
 
     A Gymnasium env holds only its current state, so `frames` must get each moment before the next one is played.
@@ -37,7 +39,7 @@ class FilmableEpisode(NamedTuple):
 
 
 @contextlib.contextmanager
-def filmable(player: Player, size: Size) -> Iterator[FilmableEpisode]:
+def renderable(player: Player, size: Size) -> Iterator[Renderable]:
     name, seed, played = player.request.env, player.request.get("seed"), player.env
     adapter, rest = split_adapter(name)
     with contextlib.ExitStack() as stack:
@@ -51,7 +53,7 @@ def filmable(player: Player, size: Size) -> Iterator[FilmableEpisode]:
             moments = _unwrapped(moments, played)
         bare = getattr(live, "unwrapped", live)
         if drawing := classic.DRAWINGS.get(ENVS.entries[name].gymnasium_id if name in ENVS.entries else rest):
-            episode = FilmableEpisode(moments, drawing.dt, lambda chosen: (drawing(one.obs, size) for one in chosen))
+            episode = Renderable(moments, drawing.dt, lambda chosen: (drawing(one.obs, size) for one in chosen))
         elif task := next((one for one in placing.simulated_in(env) if isinstance(one, MujocoTask)), None):
             episode = _robot(moments, task, size, functools.partial(_task_pose, task))
         elif adapter == "brax":
@@ -63,10 +65,10 @@ def filmable(player: Player, size: Size) -> Iterator[FilmableEpisode]:
             episode = _robot(moments, bare, size, lambda _: {one: getattr(bare.data, one).copy() for one in fields})
         elif isinstance(env, HostEnv) and "rgb_array" in live.metadata.get("render_modes", ()):
             bare.render_mode, dt = "rgb_array", 1 / (live.metadata.get("render_fps") or 30)
-            episode = FilmableEpisode(moments, dt, lambda chosen: (_rendered(live, name, size) for _ in chosen))
+            episode = Renderable(moments, dt, lambda chosen: (_rendered(live, name, size) for _ in chosen))
         else:
             raise ConfigError(
-                f"{name} has no picture: `jaxrl play` films the tasks that `jaxrl list` names, brax/NAME,"
+                f"{name} has no picture: `jaxrl play` renders the tasks that `jaxrl list` names, brax/NAME,"
                 " playground/NAME, any MujocoTask, and Gymnasium envs that render rgb_array"
             )
         yield episode._replace(dt=episode.dt * wrappers.get("action_repeat", 1))
@@ -79,12 +81,12 @@ def _unwrapped(moments: Iterator[Moment], env: Any) -> Iterator[Moment]:
         yield moment._replace(state=moment.state and moment.state.inner, obs=stacking.frame(moment.obs, -1))
 
 
-def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any], camera.Pose]) -> FilmableEpisode:
+def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any], camera.Pose]) -> Renderable:
     def frames(chosen: Iterable[Moment]) -> Iterator[Image.Image]:
         poses = [pose(moment.state) for moment in chosen]
         return opengl.render(env.model, poses, camera.follow(env.model, poses, size[0] / size[1]), size)
 
-    return FilmableEpisode(moments, env.dt, frames)
+    return Renderable(moments, env.dt, frames)
 
 
 def _task_pose(task: MujocoTask, env_state: Any) -> camera.Pose:
@@ -92,9 +94,8 @@ def _task_pose(task: MujocoTask, env_state: Any) -> camera.Pose:
     parts = jax.tree.leaves(env_state, is_leaf=lambda part: isinstance(part, TaskState))
     state = next((part for part in parts if isinstance(part, TaskState)), None)
     if state is None:
-        raise ConfigError("the env's state does not hold its MujocoTask's state, so it cannot be filmed: keep it whole")
-    qpos = np.array(state.data.qpos, np.float64) + state.origin[: task.centred_axes] @ task._centring.in_qpos
-    return {"qpos": qpos, **task._shown(state.data.notes)}
+        raise ConfigError("the env cannot be rendered, since its state lacks its MujocoTask's: keep that whole")
+    return task_physics.world_pose(task, state)
 
 
 def _rendered(env: gymnasium.Env, name: str, size: Size) -> Image.Image:

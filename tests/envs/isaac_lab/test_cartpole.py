@@ -83,11 +83,3 @@ def test_frames_are_those_of_mujocos_renderer():
 @pytest.mark.optimised
 def test_ppo_balances_the_pole():
     assert jaxrl.Trainer("cartpole-force").run().summary["members"][0]["eval_return"] >= 280
-
-
-def test_a_users_module_can_still_import_it_from_its_first_path():
-    from jaxrl.envs.lab.cartpole import CartpoleForce as FromFirstPath
-
-    from jaxrl.envs.tasks.isaac_lab import cartpole
-
-    assert FromFirstPath is cartpole.CartpoleForce

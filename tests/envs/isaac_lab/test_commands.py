@@ -56,7 +56,7 @@ def test_too_many_envs_are_refused_with_a_count_that_fits(monkeypatch, tmp_path)
 @needs_osmesa
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["g1-rough", "cartpole-camera", "humanoid-run", "shadow-cube"])
-def test_a_run_is_filmed_and_exported(name, tmp_path, monkeypatch):
+def test_a_run_is_rendered_and_exported(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(xla_cache, "enable", lambda: None)
     monkeypatch.setattr(quiet, "orbax", lambda: None)

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl import MujocoTask
+from jaxrl.envs.mujoco.toolkit import Data, setting
 from jaxrl.envs.tasks.isaac_lab import ray_caster
-from jaxrl.tasks import Data, setting
 
 
 class CartpoleForce(MujocoTask):

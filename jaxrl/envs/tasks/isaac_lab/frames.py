@@ -1,4 +1,4 @@
-"""Rotations and velocities. Quaternions are (w, x, y, z). No matrix is multiplied, which a GPU would do coarsely."""
+"""Quaternions, as (w, x, y, z), and the other geometry that these tasks share."""
 
 from typing import Any
 
@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.tasks import Data, about_z, to_body, to_world, yaw
-
-__all__ = ["about_z", "to_body", "to_world", "yaw"]  # Subclasses of these tasks take them from here too.
+from jaxrl.envs.mujoco.toolkit import Data
 
 UP = np.array([0, 0, 1], np.float32)
 
@@ -22,8 +20,8 @@ def inverse(quaternion: jax.Array) -> jax.Array:
 
 
 def angle_between(a: jax.Array, b: jax.Array) -> jax.Array:
-    turn = product(a, inverse(b))
-    return 2 * jnp.arctan2(jnp.linalg.norm(turn[1:]), jnp.abs(turn[0]))
+    quat = product(a, inverse(b))
+    return 2 * jnp.arctan2(jnp.linalg.norm(quat[1:]), jnp.abs(quat[0]))
 
 
 def random_rotation(key: jax.Array) -> jax.Array:

@@ -10,40 +10,41 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl import MujocoTask
+from jaxrl.envs.mujoco.toolkit import (
+    Data,
+    Notes,
+    Term,
+    TermTask,
+    about_z,
+    hook,
+    package_file,
+    setting,
+    to_body,
+    to_world,
+    yaw,
+)
 from jaxrl.envs.tasks.isaac_lab import frames, robots
-from jaxrl.tasks import Data, Notes, hook, package_file, setting
 
 _PELVIS = 1
 _COMMAND_STEPS = 500
 _TORSO, _TORSO_RADIUS = np.array([[0, 0, 0.1], [0, 0, 0.38]], np.float32), 0.11
 """The ends and radius of a capsule for the torso. It needs no collider, as its first touch ends the episode."""
 _TOUCH = 0.002
-_MIRROR_SIGNS = np.array([1, -1, 1, -1, 1, -1, 1, -1, 1, 1, -1, -1], np.float32)
-"""What a mirror does to the observed velocity, angular velocity, gravity and command."""
 
 
-class G1Flat(MujocoTask):
+class G1Flat(TermTask):
     """Follow velocity commands on a flat floor. The 29 actions move the targets of position actuators.
 
     The observation's `policy` has noise. Its `critic` has the same without noise, and the state of the feet.
     """
 
     reset_noise_scale: float = setting(0.5, "how far from its place the robot may start, in metres", minimum=0)
-    obs_noise_scale: float = setting(1.0, "factor on the noise in the policy's observation", minimum=0)
     air_time_weight: float = setting(0.25, "weight of the reward for long steps; 0.25 is Isaac Lab's", minimum=0)
     air_time_limit: float = setting(0.4, "seconds into a step at which that reward stops growing", above=0)
 
     substeps = 4
     centred_axes = 2
     reads = ("xpos", "xquat", "cvel", "subtree_com", "qfrc_actuator")
-
-    def __init_subclass__(cls) -> None:
-        """A user's subclass may observe or reward something lopsided, so it has a mirror only if it declares one."""
-        super().__init_subclass__()
-        owner = next(parent for parent in cls.__mro__ if "mirror_obs" in vars(parent))
-        if owner is G1Flat and not cls.__module__.startswith("jaxrl."):
-            cls.mirror_obs = cls.mirror_action = None  # type: ignore[assignment]
 
     def idle_settings(self) -> dict[str, str]:
         unpaid = (
@@ -69,16 +70,26 @@ class G1Flat(MujocoTask):
 
     def start(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         draws = jax.random.uniform(key, (3,), jnp.float32, -1, 1)
-        place, turn = self.reset_noise_scale * draws[:2], frames.about_z(math.pi * draws[2])
-        return jnp.concatenate([place, self._home[2:3], turn, self._home[7:]]), jnp.zeros(self.model.nv)
+        place, quat = self.reset_noise_scale * draws[:2], about_z(math.pi * draws[2])
+        return jnp.concatenate([place, self._home[2:3], quat, self._home[7:]]), jnp.zeros(self.model.nv)
 
-    def observe(self, data: Data) -> dict[str, jax.Array]:
-        senses, notes = jnp.concatenate([value for value, _ in self._senses(data)]), data.notes
-        feet = [notes["touching"], jnp.minimum(notes["phase_time"], 1), data.qpos[2:3] - self._ground(data.qpos[:2])]
-        return {"policy": senses, "critic": jnp.concatenate([senses, *feet])}
+    def observation_terms(self) -> list[Term]:
+        count, joints, critic = self.model.nu, self.mirror_action, ("critic",)
+        return [
+            Term("velocity", 3, lambda data: to_body(data.qpos[3:7], data.qvel[:3]), mirror=[1, -1, 1], noise=0.1),
+            Term("gyro", 3, lambda data: data.qvel[3:6], mirror=[-1, 1, -1], noise=0.2),
+            Term("gravity", 3, lambda data: to_body(data.qpos[3:7], -frames.UP), mirror=[1, -1, 1], noise=0.05),
+            Term("command", 3, lambda data: data.notes["command"], mirror=[1, -1, -1]),
+            Term("angles", count, lambda data: data.qpos[7:] - self._home[7:], mirror=joints, noise=0.01),
+            Term("rates", count, lambda data: data.qvel[6:], mirror=joints, noise=1.5),
+            Term("action", count, lambda data: data.notes["action"], mirror=joints),
+            Term("touching", 2, lambda data: data.notes["touching"], mirror=jnp.flip, keys=critic),
+            Term("phase_time", 2, lambda data: jnp.minimum(data.notes["phase_time"], 1), mirror=jnp.flip, keys=critic),
+            Term("height", 1, lambda data: data.qpos[2] - self._ground(data.qpos[:2]), mirror=[1], keys=critic),
+        ]
 
     def reward(self, before: Data, action: jax.Array, after: Data) -> dict[str, Any]:
-        command, touching, turn = before.notes["command"], after.notes["touching"], after.qpos[3:7]
+        command, touching, quat = before.notes["command"], after.notes["touching"], after.qpos[3:7]
         stepping = (touching.sum() == 1) & (jnp.linalg.norm(command[:2]) > 0.1)
         air_time = jnp.minimum(after.notes["phase_time"].min(), self.air_time_limit)
         slides = jnp.linalg.norm(frames.velocities(after, self._feet, _PELVIS)[0][:, :2], axis=1)
@@ -92,12 +103,12 @@ class G1Flat(MujocoTask):
 
         rates = {
             "planar_tracking": jnp.exp(-jnp.sum(jnp.square(command[:2] - _planar_velocity(after))) / 0.5**2),
-            "yaw_tracking": 2 * jnp.exp(-jnp.square(command[2] - frames.to_world(turn, after.qvel[3:6])[2]) / 0.5**2),
+            "yaw_tracking": 2 * jnp.exp(-jnp.square(command[2] - to_world(quat, after.qvel[3:6])[2]) / 0.5**2),
             "air_time": self.air_time_weight * stepping * air_time,
             "ending": -200.0 * self.terminated(after),
             "slide": -0.1 * jnp.sum(slides * touching),
             "ankle_limits": -total(beyond, "ankle"),
-            "orientation": -jnp.sum(jnp.square(frames.to_body(turn, frames.UP)[:2])),
+            "orientation": -jnp.sum(jnp.square(to_body(quat, frames.UP)[:2])),
             "roll_pitch_rate": -0.05 * jnp.sum(jnp.square(after.qvel[3:5])),
             "action_rate": -0.005 * jnp.sum(jnp.square(action - before.notes["action"])),
             "joint_acceleration": -1.25e-7 * total(jnp.square(accelerations), "hip", "knee"),
@@ -123,39 +134,9 @@ class G1Flat(MujocoTask):
         signs = np.array([-1 if "roll" in name or "yaw" in name else 1 for name in names], np.float32)
         return action[np.array([names.index(other) for other in others])] * signs
 
-    def mirror_obs(self, obs: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        def senses(values: jax.Array) -> jax.Array:
-            base, joints, scan = jnp.split(values, [12, 12 + 3 * self.model.nu])
-            joints = jax.vmap(self.mirror_action)(joints.reshape(3, -1))
-            return jnp.concatenate(
-                [base * _MIRROR_SIGNS, joints.ravel(), scan.reshape(11, len(scan) // 11)[::-1].ravel()]
-            )
-
-        feet = obs["critic"][np.array([-4, -5, -2, -3, -1])]
-        return {"policy": senses(obs["policy"]), "critic": jnp.concatenate([senses(obs["critic"][:-5]), feet])}
-
     def _ground(self, points: jax.Array) -> Any:
         """Returns the height of the ground under points [..., 2 or 3]."""
         return 0
-
-    def _senses(self, data: Data) -> list[tuple[jax.Array, float]]:
-        """Returns the parts of the observation, each with the size of the uniform noise that the policy's gets."""
-        turn = data.qpos[3:7]
-        return [
-            (frames.to_body(turn, data.qvel[:3]), 0.1),
-            (data.qvel[3:6], 0.2),
-            (frames.to_body(turn, -frames.UP), 0.05),
-            (data.notes["command"], 0),
-            (data.qpos[7:] - self._home[7:], 0.01),
-            (data.qvel[6:], 1.5),
-            (data.notes["action"], 0),
-        ]
-
-    @hook
-    def add_noise(self, key: jax.Array, data: Data, obs: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        sizes = np.concatenate([np.full(len(value), size, np.float32) for value, size in self._senses(data)])
-        noise = self.obs_noise_scale * sizes * jax.random.uniform(key, sizes.shape, jnp.float32, -1, 1)
-        return obs | {"policy": obs["policy"] + noise}
 
     @hook
     def control(self, data: Data, action: jax.Array) -> jax.Array:
@@ -181,7 +162,7 @@ class G1Flat(MujocoTask):
 
     def _clearance(self, data: Data, bodies: np.ndarray, points: np.ndarray) -> jax.Array:
         """Returns how far above the ground each body is, at the lowest of these points in its own frame."""
-        places = data.xpos[bodies, None] + frames.to_world(data.xquat[bodies, None], points)
+        places = data.xpos[bodies, None] + to_world(data.xquat[bodies, None], points)
         return (places[..., 2] - self._ground(places)).min(axis=1)
 
     @property
@@ -195,7 +176,7 @@ class G1Flat(MujocoTask):
 
 def _planar_velocity(data: Data) -> jax.Array:
     """Returns the robot's speeds forward and to its left."""
-    return frames.to_body(frames.about_z(frames.yaw(data.qpos[3:7])), data.qvel[:3])[:2]
+    return to_body(about_z(yaw(data.qpos[3:7])), data.qvel[:3])[:2]
 
 
 def _command(key: jax.Array) -> jax.Array:

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, Terrain, hook, setting
 from jaxrl.envs.tasks.isaac_lab import robots
 from jaxrl.envs.tasks.isaac_lab.g1 import G1Flat
-from jaxrl.tasks import Data, Notes, Terrain, hook, setting
 
 _SCAN = np.array([[x / 10, y / 10] for y in range(-5, 6) for x in range(-8, 9)], np.float32)
 _UNDER_THE_FEET = np.array([[x / 20, y / 20] for y in range(-4, 5) for x in range(-4, 5)], np.float32)
@@ -32,9 +32,13 @@ class G1Rough(G1Flat):
     def _ground(self, points: jax.Array) -> jax.Array:
         return self._terrain.height(points)
 
-    def _senses(self, data: Data) -> list[tuple[jax.Array, float]]:
-        heights = self._terrain.scan(data.qpos, _SCAN)
-        return [*super()._senses(data), (jnp.clip(data.qpos[2] - heights - 0.5, -1, 1), 0.1)]
+    def _scan(self, data: Data) -> jax.Array:
+        return jnp.clip(data.qpos[2] - self._terrain.scan(data.qpos, _SCAN) - 0.5, -1, 1)
+
+    def observation_terms(self) -> list[Term]:
+        """Adds the scan after the policy's other terms, and before those that only the critic has."""
+        scan = Term("scan", len(_SCAN), self._scan, mirror=lambda scan: scan.reshape(11, 17)[::-1], noise=0.1)
+        return sorted([*super().observation_terms(), scan], key=lambda term: "policy" not in term.keys)
 
     @hook
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:

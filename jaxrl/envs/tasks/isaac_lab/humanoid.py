@@ -9,8 +9,8 @@ import mujoco
 import numpy as np
 
 from jaxrl import MujocoTask
+from jaxrl.envs.mujoco.toolkit import Data, Notes, about_z, hook, package_file, to_body, yaw
 from jaxrl.envs.tasks.isaac_lab import frames, robots
-from jaxrl.tasks import Data, Notes, hook, package_file
 
 _TORSO = 1
 
@@ -43,10 +43,10 @@ class HumanoidRun(MujocoTask):
         return jnp.concatenate([np.array([0, 0, 1.34, 1, 0, 0, 0], np.float32), angles]), jnp.pad(rates / 2, (6, 0))
 
     def observe(self, data: Data) -> jax.Array:
-        turn = data.qpos[3:7]
-        up, target = frames.to_body(turn, frames.UP), frames.to_body(frames.about_z(frames.yaw(turn)), _bearing(data))
-        angles = [frames.yaw(turn), jnp.arctan2(up[1], up[2]), jnp.arctan2(target[1], target[0])]
-        base = [data.qpos[2:3], frames.to_body(turn, data.qvel[:3]), data.qvel[3:6], jnp.array(angles)]
+        quat = data.qpos[3:7]
+        up, target = to_body(quat, frames.UP), to_body(about_z(yaw(quat)), _bearing(data))
+        angles = [yaw(quat), jnp.arctan2(up[1], up[2]), jnp.arctan2(target[1], target[0])]
+        base = [data.qpos[2:3], to_body(quat, data.qvel[:3]), data.qvel[3:6], jnp.array(angles)]
         joints = [self._joints(data), 0.1 * data.qvel[6:], 0.01 * data.notes["wrenches"].ravel(), data.notes["action"]]
         return jnp.concatenate([*base, jnp.array([up[2], _heading(data)]), *joints])
 
@@ -56,7 +56,7 @@ class HumanoidRun(MujocoTask):
         rates = {
             "progress": jnp.sum((after.qpos[:3] - before.qpos[:3]) * _bearing(before)) / self.dt,
             "alive": 2.0 * ~self.terminated(after),
-            "upright": 0.1 * (frames.to_body(after.qpos[3:7], frames.UP)[2] > 0.93),
+            "upright": 0.1 * (to_body(after.qpos[3:7], frames.UP)[2] > 0.93),
             "heading": 0.5 * jnp.minimum(_heading(after) / 0.8, 1),
             "action": -0.01 * jnp.sum(jnp.square(action)),
             "energy": -0.005 * jnp.sum(jnp.abs(action * after.qvel[6:][driven]) * strength),
@@ -76,11 +76,11 @@ class HumanoidRun(MujocoTask):
     def next_notes(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
         """Updates the way to the target, and each foot's wrench: its contacts' force and torque, in its own frame."""
         feet = robots.ids(self.model, "body", "foot")
-        force, turn = after.cfrc_ext[feet, 3:], after.xquat[feet]
+        force, quat = after.cfrc_ext[feet, 3:], after.xquat[feet]
         torque = after.cfrc_ext[feet, :3] - jnp.cross(after.xpos[feet] - after.subtree_com[_TORSO], force)
         return {
             "to_target": before.notes["to_target"] - (after.qpos[:2] - before.qpos[:2]),
-            "wrenches": jnp.concatenate([frames.to_body(turn, force), frames.to_body(turn, torque)], axis=1),
+            "wrenches": jnp.concatenate([to_body(quat, force), to_body(quat, torque)], axis=1),
             "action": action,
         }
 
@@ -93,4 +93,4 @@ def _bearing(data: Data) -> jax.Array:
 
 
 def _heading(data: Data) -> jax.Array:
-    return frames.to_body(data.qpos[3:7], _bearing(data))[0]
+    return to_body(data.qpos[3:7], _bearing(data))[0]

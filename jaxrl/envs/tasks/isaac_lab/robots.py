@@ -7,7 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from jaxrl.tasks import Terrain, read_spec
+from jaxrl.envs.mujoco.toolkit import Terrain, read_spec
 
 SOLE = np.array([[x, y, -0.017] for x in (-0.05, 0.13) for y in (-0.03, 0.03)], np.float32)
 SOLE_RADIUS = 0.02

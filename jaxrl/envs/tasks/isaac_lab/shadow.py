@@ -1,4 +1,4 @@
-"""A Shadow hand that turns a cube to one goal orientation after another."""
+"""A Shadow hand that rotates a cube to one goal orientation after another."""
 
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl import MujocoTask
+from jaxrl.envs.mujoco.toolkit import Data, Notes, hook, package_file, to_world
 from jaxrl.envs.tasks.isaac_lab import frames, robots
-from jaxrl.tasks import Data, Notes, hook, package_file
 
 _JOINTS = 24
 _IN_HAND, _DROP = np.array([1, 0.87, 0.18], np.float32), np.array([0, 0, 0.04], np.float32)
@@ -19,7 +19,7 @@ _IN_HAND, _DROP = np.array([1, 0.87, 0.18], np.float32), np.array([0, 0, 0.04], 
 
 
 class ShadowCube(MujocoTask):
-    """Turn a cube to a goal. It sees 157 numbers, and its 20 actions in ±1 set position actuators."""
+    """Rotate a cube to a goal. It sees 157 numbers, and its 20 actions in ±1 set position actuators."""
 
     reset_noise_scale: float = 0.2
     max_episode_steps: int = 600
@@ -41,16 +41,16 @@ class ShadowCube(MujocoTask):
 
     def start(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Drops the cube onto a hand whose joints are each up to `reset_noise_scale` of the way to a limit."""
-        joint_key, place_key, turn_key = jax.random.split(key, 3)
+        joint_key, place_key, quat_key = jax.random.split(key, 3)
         angles = jax.random.uniform(joint_key, (_JOINTS,), jnp.float32, *self._ranges.T) * self.reset_noise_scale
         place = _IN_HAND + _DROP + jax.random.uniform(place_key, (3,), jnp.float32, -0.01, 0.01)
-        return jnp.concatenate([angles, place, frames.random_rotation(turn_key)]), jnp.zeros(self.model.nv)
+        return jnp.concatenate([angles, place, frames.random_rotation(quat_key)]), jnp.zeros(self.model.nv)
 
     def observe(self, data: Data) -> jax.Array:
-        (place, turn), goal, tips = _cube(data), data.notes["goal"], robots.ids(self.model, "body", "distal")
+        (place, quat), goal, tips = _cube(data), data.notes["goal"], robots.ids(self.model, "body", "distal")
         joints = [frames.within_range(data.qpos[:_JOINTS], self._ranges), 0.2 * data.qvel[:_JOINTS]]
-        cube = [place, turn, data.qvel[-6:-3], 0.2 * frames.to_world(turn, data.qvel[-3:])]
-        goals: list[Any] = [_IN_HAND, goal, frames.product(turn, frames.inverse(goal))]
+        cube = [place, quat, data.qvel[-6:-3], 0.2 * to_world(quat, data.qvel[-3:])]
+        goals: list[Any] = [_IN_HAND, goal, frames.product(quat, frames.inverse(goal))]
         fingers = [data.xpos[tips], data.xquat[tips], *frames.velocities(data, tips, self.model.body_rootid[tips[0]])]
         return jnp.concatenate([part.ravel() for part in (*joints, *cube, *goals, *fingers, data.notes["action"])])
 
