@@ -9,7 +9,6 @@ from flax import struct
 from gymnasium import spaces
 
 from jaxrl.configurable import Configurable
-from jaxrl.envs import ending
 
 
 class TimeStep(struct.PyTreeNode):
@@ -71,8 +70,7 @@ class Env(Configurable, abc.ABC):
 
         By default it calls `reset`, and a task in one of this env's fields or class attributes keeps its curriculum.
         """
-        with ending.after(state):
-            return self._after(state).reset(key)
+        return self._after(state).reset(key)
 
     def _after(self, state: Any) -> Self:
         """Returns a copy that has `state` as its `_last_state`, as does each env in a field or a class attribute."""

@@ -15,6 +15,7 @@ from jaxrl.envs.base import Env
 from jaxrl.envs.interface import check_interface
 from jaxrl.envs.mirror import Mirror, declared
 from jaxrl.envs.observations import Layout
+from jaxrl.envs.wrappers.jax_wrapper import bare
 from jaxrl.loop.programs import on
 from jaxrl.tools import mirror_check
 from jaxrl.trainer import idle, own_classes
@@ -38,7 +39,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
     idle.check_env(request, made, given)
     made, device, _ = settle(made, request)
     layout, (low, high) = Layout.from_space(made.observation_space), actions.bounds(made.action_space)
-    own_classes.check_inherited_mirror(jax_wrapper.bare(made))
+    own_classes.check_inherited_mirror(bare(made))
     methods = declared(made)
     mirror = methods and Mirror.read(methods, made.observation_space, made.action_space)
     rng, shape = np.random.default_rng(0), (steps, _ENVS, *low.shape)

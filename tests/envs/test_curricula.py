@@ -8,6 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl.envs import loading, placing
+from jaxrl.envs.interface import check_interface
 from jaxrl.tasks import hook
 
 
@@ -58,3 +59,25 @@ def test_a_level_rises_also_in_a_wrapper_and_a_blow_up_does_not_spoil_it(cls):
         levels.append(state.obs[:, 0].tolist())
         seen.append(vector.step(actions)[0][:, 0].tolist())
     assert levels == [[1, 1], [0, 2], [1, 3]] and seen == [[1, 1], [2, 2], [3, 3]]
+
+
+def test_a_wrapper_that_would_lose_a_curriculum_is_refused():
+    def around(task, **members):
+        def reset(self, key):
+            return task.reset(key)
+
+        def step(self, key, state, action):
+            return task.step(key, state, action)
+
+        spaces = {"observation_space": task.observation_space, "action_space": task.action_space}
+        return type("Loose", (jaxrl.Env,), {"reset": reset, "step": step, **spaces, **members})
+
+    class Level(Ladder):
+        def first_notes(self, key, last):
+            return {"level": jax.random.uniform(key)}
+
+    with pytest.raises(jaxrl.ConfigError, match="Ladder has a curriculum, which Loose would restart"):
+        jaxrl.check_env(around(Ladder(backend="mujoco")))
+    passed_on = around(Ladder(), next_episode=lambda self, key, state: Ladder().next_episode(key, state))
+    for cls in (Around, around(Level()), passed_on):
+        check_interface(placing.place(cls(), "mujoco", "cpu")[0], new=True)

@@ -215,7 +215,10 @@ class MujocoTask(Randomized):
         following = TaskState(data, state.origin + moved, steps, state.variation, delay)
         return following, TimeStep(obs, reward, terminated, truncated, terms | metrics)
 
-    # What `Simulated` asks for, to choose a back end.
+    # What `Env` and `Simulated` ask for.
+
+    def _loses_curriculum(self) -> bool:
+        return task_episode.loses_curriculum(self, task_physics.blank_data(self))
 
     @property
     def _revisions(self) -> tuple[models.Revision, ...]:

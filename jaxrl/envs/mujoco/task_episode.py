@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.streams import stream_key
-from jaxrl.envs import actions, ending, nonfinite
+from jaxrl.envs import actions, nonfinite
 from jaxrl.envs.mujoco.task_data import Data, Delay, Notes, TaskState
 
 if TYPE_CHECKING:
@@ -30,6 +30,15 @@ def first_notes(task: "MujocoTask", key: jax.Array) -> Notes:
 def fresh_notes(task: "MujocoTask", key: jax.Array) -> Notes:
     """Returns the notes of an env's first episode."""
     return _as_notes(task.first_notes(key, None), "first_notes")
+
+
+def loses_curriculum(task: "MujocoTask", blank: Data) -> bool:
+    """Returns whether the hook `first_notes` computes something else when it gets `last`, and would not get it."""
+    if _last_data(task, blank.notes) is not None:
+        return False
+    with_last = jax.make_jaxpr(task.first_notes)(jax.random.key(0), blank)
+    without = jax.make_jaxpr(lambda key, _: task.first_notes(key, None))(jax.random.key(0), blank)
+    return str(with_last) != str(without)
 
 
 def updated_notes(notes: Notes, changes: Any) -> Notes:
@@ -68,7 +77,7 @@ def idle_action(task: "MujocoTask") -> jax.Array:
 
 def _last_data(task: "MujocoTask", notes: Notes) -> Data | None:
     """Returns the data with which the previous episode ended. Within a wrapper, it must be shaped as this task's."""
-    if not (state := ending.last(TaskState)):
+    if not (state := task._last(TaskState)):
         return None
     is_alike = jax.tree.map(jnp.shape, notes).items() <= jax.tree.map(jnp.shape, state.data.notes).items()
     return state.data if is_alike and state.data.qpos.shape == (task.model.nq,) else None
