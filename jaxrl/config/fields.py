@@ -216,8 +216,8 @@ def free_fields_of(cls: type) -> Mapping[str, Setting]:
 
 
 def parse_all(prefix: str, cls: type, values: Mapping[str, Any], also: Iterable[str] = ()) -> dict[str, Any]:
-    """Checks values for the settings of `cls`. An unknown key's nearest neighbour is sought in `also` too."""
-    table = settings_of(cls)
+    """Parses values for the fields of `cls`. An unknown key's nearest neighbour is sought in `also` too."""
+    table = {**settings_of(cls), **free_fields_of(cls)}
     for name in values:
         if name not in table:
             raise unknown("setting", prefix + name, [*(prefix + known for known in table), *also])

@@ -78,15 +78,11 @@ def _flat(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _read(key: str, value: Any, parameter: inspect.Parameter | None) -> Any:
-    if isinstance(value, expressions.Exact):
-        return value.value
-    if expressions.is_expression(value):
-        return expressions.evaluate(f"env.{key}", value)
     annotation = parameter.annotation if parameter else None
     kind = next((kind for kind in (bool, int, float, str) if annotation in (kind, kind.__name__)), None)
-    if kind is None or not isinstance(value, str) or (kind is not str and literal(value) is None):
-        return literal(value)
-    return Setting(kind).parse(f"env.{key}", value)
+    if isinstance(value, expressions.Exact) or expressions.is_expression(value) or (kind and isinstance(value, str)):
+        return Setting(kind, is_free=True).parse(f"env.{key}", value)
+    return literal(value)
 
 
 def takes_text(function: Any, key: str) -> bool:

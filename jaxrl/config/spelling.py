@@ -67,12 +67,10 @@ def expression(value: Any) -> str:
         text = f"py({_source(value, 1)})"
     except _Unspellable as error:
         return expressions.unstored(str(error))
-    try:
+    with contextlib.suppress(Exception):  # A user's class may raise anything when it is made again.
         limits.check_value("", text)
         if same(expressions.evaluate("", text), value):
             return text
-    except Exception:  # A user's class may raise anything when it is made again.
-        return expressions.unstored(_description(value))
     return expressions.unstored(_description(value))
 
 

@@ -12,7 +12,7 @@ import jax
 from jaxrl.config import equality, options, spelling
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.expressions import Exact
-from jaxrl.config.fields import free_fields_of, settings_of
+from jaxrl.config.fields import free_fields_of, parse_all, settings_of
 from jaxrl.configurable import subclasses
 
 
@@ -23,6 +23,8 @@ class Configurable:
     Fields annotated `float` or `jax.Array` are its leaves: they are traced, so a new value needs no new compile. All
     other fields are static. A subclass gives an inherited field a new default with or without an annotation.
     """
+
+    _given = frozenset[str]()  # These are the fields that the caller passed.
 
     def __init_subclass__(cls) -> None:
         subclasses.declare_new_defaults(cls)
@@ -44,12 +46,6 @@ class Configurable:
             return self
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
-
-    def __new__(cls, *_: Any, **values: Any) -> Self:
-        self = object.__new__(cls)
-        vars(self)["_given"] = frozenset()
-        self._note_given(values)
-        return self
 
     def __post_init__(self) -> None:
         for name, setting in settings_of(type(self)).items():
@@ -76,7 +72,7 @@ class Configurable:
         for name in names:
             if name not in fields:
                 raise unknown("setting", name, fields)
-        vars(self)["_given"] |= set(names)
+        vars(self)["_given"] = self._given.union(names)
 
 
 def settings(instance: Configurable) -> dict[str, Any]:
@@ -87,14 +83,14 @@ def settings(instance: Configurable) -> dict[str, Any]:
 def given_settings(instance: Configurable) -> dict[str, Any]:
     """Returns the fields that the caller passed, which win over a preset's."""
     free = {name: Exact(getattr(instance, name)) for name in free_fields_of(type(instance))}
-    given = {name: value for name, value in (settings(instance) | free).items() if name in vars(instance)["_given"]}
+    given = {name: value for name, value in (settings(instance) | free).items() if name in instance._given}
     return options.escaped(given, ["name"])
 
 
 def unchosen(instance: Configurable) -> frozenset[str]:
     """Returns the settings that a run has filled in, or all if the instance is a copy of all of another's."""
     every = frozenset(settings_of(type(instance)))
-    return vars(instance).get("_built", every if vars(instance)["_given"] >= every else frozenset())
+    return vars(instance).get("_built", every if instance._given >= every else frozenset())
 
 
 def stored_settings(instance: Configurable) -> dict[str, Any]:
@@ -119,7 +115,7 @@ def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[st
     fields = {field.name: field for field in dataclasses.fields(cls)}
     values = options.unescaped(values, fields)
     within = {key: value for key, value in values.items() if "." in key and key.split(".")[0] in free_fields_of(cls)}
-    parsed = {key: _parsed(prefix, cls, key, value, also) for key, value in values.items() if key not in within}
+    parsed = parse_all(prefix, cls, {key: value for key, value in values.items() if key not in within}, also)
     if source is cls:
         for name, field in fields.items():
             required = field.init and field.default is field.default_factory is dataclasses.MISSING
@@ -140,15 +136,8 @@ def build(prefix: str, source: Any, values: Mapping[str, Any], also: Iterable[st
     return built
 
 
-def _parsed(prefix: str, cls: type, name: str, value: Any, also: Iterable[str]) -> Any:
-    table = {**settings_of(cls), **free_fields_of(cls)}
-    if name not in table:
-        raise unknown("setting", prefix + name, [*(prefix + known for known in table), *also])
-    return table[name].parse(prefix + name, value)
-
-
 def _noting_keywords(init: Callable[..., None]) -> Any:
-    """Wraps `__init__`, so that what a subclass's own `__init__` passes to its parent's also counts as given."""
+    """Wraps `__init__` to note its arguments as given, also those that a subclass's own `__init__` passes on."""
 
     @functools.wraps(init)
     def noting(self: Configurable, *arguments: Any, **values: Any) -> None:
