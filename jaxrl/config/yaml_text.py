@@ -44,23 +44,13 @@ def explain(error: yaml.MarkedYAMLError) -> str:
     return f"line {mark.line + 1} is not valid YAML: {error.problem}"
 
 
-class _Anchored(NamedTuple):
-    """What an anchor names, and how much each use of it adds to the document."""
-
-    value: Any
-    values: int
-    characters: int
-    height: int
-    top_key: str
-
-
 class _Reader:
     def __init__(self, data: bytes | str, aliases: bool) -> None:
         self._events, self._aliases = yaml.parse(data, yaml.BaseLoader), aliases
-        self._anchors: dict[str, _Anchored] = {}
+        self._anchors: dict[str, tuple[Any, str]] = {}  # Each has its value, and the top-level key above it.
         self._templates: set[str] = set()
         self._top_key = ""
-        self._values = self._characters = self._deepest = 0
+        self._values = self._characters = 0
 
     def document(self) -> Document:
         contents: Any = ""
@@ -74,9 +64,7 @@ class _Reader:
     def _node(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
-        values, characters, deepest = self._values, self._characters, self._deepest
-        self._deepest = depth
-        self._count(event, 1, len(getattr(event, "value", "")), depth)
+        self._count(event, getattr(event, "value", ""), depth)
         if isinstance(event, yaml.ScalarEvent):
             value: Any = event.value
         elif isinstance(event, yaml.MappingStartEvent):
@@ -86,9 +74,7 @@ class _Reader:
             while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
                 value.append(self._node(item, depth + 1))
         if event.anchor:
-            sizes = (self._values - values, self._characters - characters, self._deepest - depth)
-            self._anchors[event.anchor] = _Anchored(value, *sizes, self._top_key)
-        self._deepest = max(deepest, self._deepest)
+            self._anchors[event.anchor] = value, self._top_key
         return value
 
     def _alias(self, event: Any, depth: int) -> Any:
@@ -96,11 +82,11 @@ class _Reader:
             raise ConfigError(f"*{event.anchor} is a YAML alias: put it in quotes, or write its value out")
         if event.anchor not in self._anchors:
             raise ConfigError(f"{_line(event)} uses *{event.anchor}: define &{event.anchor} above it, and outside it")
-        anchored = self._anchors[event.anchor]
-        self._count(event, anchored.values, anchored.characters, depth + anchored.height)
-        if anchored.top_key != self._top_key:
-            self._templates.add(anchored.top_key)
-        return anchored.value
+        value, top_key = self._anchors[event.anchor]
+        self._count(event, value, depth)
+        if top_key != self._top_key:
+            self._templates.add(top_key)
+        return value
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         """Reads a section, whose own keys win over merged ones. It refuses a repeated key, which PyYAML would drop."""
@@ -124,10 +110,10 @@ class _Reader:
                 merged.update({name: item for name, item in source.items() if name not in merged})
         return merged | own
 
-    def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
-        self._values += values
-        self._characters += characters
-        self._deepest = max(self._deepest, depth)
+    def _count(self, event: Any, value: Any, depth: int) -> None:
+        """Counts a value, and all that it holds, towards the limits."""
+        self._values += 1
+        self._characters += len(value) if isinstance(value, str) else 0
         if depth > limits.MAX_DEPTH:
             raise limits.too_deep(_line(event))
         if self._values > limits.MAX_VALUES or self._characters > limits.MAX_BYTES:
@@ -135,6 +121,9 @@ class _Reader:
                 f"by {_line(event)}, with any aliases expanded, it passes the limit of {limits.MAX_VALUES:,} keys and"
                 f" values or of {limits.MAX_BYTES:,} characters: make it smaller"
             )
+        if not isinstance(value, str):
+            for item in [*value, *value.values()] if isinstance(value, dict) else value:
+                self._count(event, item, depth + 1)
 
 
 def _line(event: Any) -> str:
