@@ -15,7 +15,6 @@ from jaxrl.config import sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting
 from jaxrl.config.request import Request
-from jaxrl.config.settings import LaunchSettings
 from jaxrl.storage import outputs
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import default_path
@@ -53,11 +52,9 @@ def main(arguments: Sequence[str]) -> int:
         return _compare(given | {"repeats": repeats}, settings, _writable(out or f"{default}.json"))
     path = _writable(out) if out else None
 
-    from jaxrl.cli import xla_cache
     from jaxrl.tools.bench import measure
 
-    xla_cache.enable()
-    with devices.started(LaunchSettings(), requests[0].get("num_devices")):
+    with devices.started(least_cpu_devices=requests[0].get("num_devices")):
         found = measure(requests[0], repeats)
     print(*bench_report.details(found), sep="\n")
     if path:

@@ -1,4 +1,4 @@
-"""Starts JAX's devices: one for each core of a CPU, or those of several hosts."""
+"""Sets JAX up for a command, and starts its devices: one for each core of a CPU, or those of several hosts."""
 
 import contextlib
 import ctypes
@@ -16,6 +16,7 @@ from jaxrl.config.settings import LaunchSettings
 _SLURM_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\]):\d+")
 _MOST_CPU_DEVICES = 64
+_ONE_HOST = LaunchSettings()
 _LOST = (
     "lost contact with another process of this run, which was killed, failed or never started. The checkpoints so far"
     " are whole: start every process again, with resume=auto beside out=DIR"
@@ -44,15 +45,25 @@ def check(launch: LaunchSettings) -> None:
             raise ConfigError(f"process_id counts from 0, so it must be below num_processes={launch.num_processes}")
 
 
+def prepare() -> None:
+    """Sets the options of the whole process, which must come before JAX starts."""
+    from jaxrl.cli import quiet, xla_cache
+    from jaxrl.machine import backend
+
+    xla_cache.enable()
+    quiet.orbax()
+    backend.share_gpu_memory()
+
+
 @contextlib.contextmanager
-def started(launch: LaunchSettings, least_cpu_devices: int = 0) -> Iterator[bool]:
+def started(launch: LaunchSettings = _ONE_HOST, least_cpu_devices: int = 0) -> Iterator[bool]:
     """Starts the devices, and yields whether this process reports. The others' standard output goes nowhere."""
     import jax
 
     from jaxrl.machine import backend, description
 
+    prepare()
     backend.silence()
-    backend.share_gpu_memory()
     if not launch.coordinator:
         in_flags = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
         if not in_flags and jax.config.values["jax_num_cpu_devices"] <= 0:
@@ -71,7 +82,7 @@ def started(launch: LaunchSettings, least_cpu_devices: int = 0) -> Iterator[bool
             _leave(str(error), 2 if isinstance(error, ConfigError) else 1)
         # JAX has no class for a failed collective: it raises ValueError or its RuntimeError with XLA's status as text.
         if re.search(r"Gloo|NCCL|DEADLINE_EXCEEDED|UNAVAILABLE", str(error)):
-            _leave(_LOST)
+            _leave(f"{_LOST}. The cause was: {' '.join(str(error).split())}")
         traceback.print_exc()
         _leave("this process failed, and the others will stop")
 

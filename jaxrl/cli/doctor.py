@@ -6,7 +6,6 @@ from typing import Any
 
 from jaxrl.cli import devices, words
 from jaxrl.config.errors import ConfigError
-from jaxrl.config.settings import LaunchSettings
 
 HELP = """\
 usage: jaxrl doctor [--json]
@@ -19,11 +18,9 @@ def main(arguments: Sequence[str]) -> int:
     if strays := [word for word in arguments if word != "--json"]:
         raise ConfigError(f"`jaxrl doctor` takes only --json, and was given {strays[0]!r}")
 
-    from jaxrl.cli import xla_cache
     from jaxrl.tools.doctor import examine
 
-    xla_cache.enable()
-    with devices.started(LaunchSettings()):
+    with devices.started():
         found = examine()
     print(json.dumps(found, indent=2) if arguments else "\n".join(_lines(found)))
     return int(any(finding["severity"] == "error" for finding in found["findings"]))

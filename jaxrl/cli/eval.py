@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from jaxrl.cli import parsing, words
+from jaxrl.cli import devices, parsing, words
 from jaxrl.config.errors import counted
 from jaxrl.config.registry import ENVS
 from jaxrl.config.settings import trusted_packages
@@ -36,12 +36,10 @@ def main(arguments: Sequence[str]) -> int:
     if "env" in settings:
         ENVS.canonical(settings["env"])  # An unknown name is refused here, before JAX is imported.
 
-    from jaxrl.cli import quiet, xla_cache
     from jaxrl.storage.stored import StoredRun
     from jaxrl.tools.evaluate import Scorer
 
-    xla_cache.enable()
-    quiet.orbax()
+    devices.prepare()
     checkpoint, member = settings.pop("checkpoint", "last"), settings.pop("member", "all")
     scorer, run = Scorer(settings.pop("env", None), settings), StoredRun(folder, checkpoint, trust)
     if member == "all" and len(run.members.records) > 1:

@@ -31,6 +31,7 @@ def _examine(file: str) -> dict[str, Any]:
 
     model = models.compiled(file)
     backend.silence()
+    backend.share_gpu_memory()
     choice = backends.load(model, 1, "auto")
     if choice.physics.name == "mujoco":  # That is C itself.
         error, speedup = 0.0, 1.0

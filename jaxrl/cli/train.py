@@ -31,11 +31,8 @@ def main(arguments: Sequence[str]) -> int:
         with folder.locked():  # This refuses a folder that another process is writing.
             pass
 
-    from jaxrl.cli import progress, quiet, xla_cache
-
-    xla_cache.enable()
-    quiet.orbax()
     with devices.started(launch) as leading:
+        from jaxrl.cli import progress
         from jaxrl.storage.checkpoints import WriteError
         from jaxrl.trainer.combinations import UserObjects
         from jaxrl.trainer.launcher import Launcher

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from jaxrl.cli import devices, words
 from jaxrl.config import paths, sources
 from jaxrl.config.errors import counted
-from jaxrl.config.settings import LaunchSettings
 from jaxrl.config.sweeps import label
 from jaxrl.tools.tune.request import BEST, SearchRequest
 
@@ -45,10 +44,7 @@ def main(arguments: Sequence[str]) -> int:
     asked = SearchRequest.read(overrides, config, launching=True)
     assert asked.folder
 
-    from jaxrl.cli import xla_cache
-
-    xla_cache.enable()
-    with devices.started(LaunchSettings()):
+    with devices.started():
         from jaxrl.tools.tune.search import Search
         from jaxrl.trainer.combinations import UserObjects
 

@@ -266,6 +266,12 @@ def test_a_checkpoint_that_cannot_be_written_gets_one_line(tmp_path):
     )
 
 
+def test_eval_leaves_a_gpus_memory_to_warp_too(here, monkeypatch):
+    monkeypatch.setattr(os, "environ", {key: one for key, one in os.environ.items() if not key.startswith("XLA_")})
+    assert here("eval", "nowhere")[0] == 2
+    assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+
+
 def test_a_run_that_diverges_exits_1(here, tmp_path):
     status, out, err = here("train", "env=tests.toys:Aim", *TOY, "algo.lr=1e30")
     assert status == 1 and "diverged at step 256" in err

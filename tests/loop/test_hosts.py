@@ -127,6 +127,7 @@ def test_slurm_gives_the_meeting_point_only_when_asked(monkeypatch):
     for name in devices._SLURM_VARIABLES:
         monkeypatch.setenv(name, "1")
     calls = []
+    monkeypatch.setattr(devices, "prepare", lambda: None)
     monkeypatch.setattr(devices, "_aborted", None)  # The default handler.
     monkeypatch.setattr(jax.distributed, "initialize", lambda **options: calls.append(options))
     for coordinator in ("", "slurm"):

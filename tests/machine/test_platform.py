@@ -13,8 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import jaxrl
-from jaxrl.cli import devices
-from jaxrl.config.settings import LaunchSettings
+from jaxrl.cli import devices, quiet, xla_cache
 from jaxrl.machine import cgroups, description, findings
 from jaxrl.machine.description import Card, Machine
 
@@ -143,7 +142,9 @@ def test_what_keeps_warp_from_a_gpu_is_named(card, plugin, warp, found):
 )
 def test_the_command_line_leaves_a_gpus_memory_to_warp_unless_the_user_has_chosen(monkeypatch, given, preallocates):
     monkeypatch.setattr(os, "environ", dict(given))
-    with devices.started(LaunchSettings()):
+    monkeypatch.setattr(xla_cache, "enable", lambda: None)
+    monkeypatch.setattr(quiet, "orbax", lambda: None)
+    with devices.started():
         assert os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") == preallocates
 
 
