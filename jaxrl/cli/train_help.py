@@ -7,7 +7,7 @@ from jaxrl.config import preset, sources
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ADAPTERS, ALGORITHMS, ENVS, Registry
 from jaxrl.config.settings import LaunchSettings, OriginSettings, PbtSettings, RunSettings, WrapperSettings
-from jaxrl.config.sweeps import split
+from jaxrl.config.sweeps import split, typed
 from jaxrl.envs.loading import WORKERS
 
 _HEAD = """\
@@ -53,7 +53,7 @@ def train_help(arguments: Sequence[str]) -> str:
         from jaxrl.envs.adapters.playground import settings_of_task
 
         defaults = settings_of_task(name.partition("/")[2])
-        lines += [f"\nwith env={name}:", *(f"  env.{key}={_typed(value)}" for key, value in defaults.items())]
+        lines += [f"\nwith env={name}:", *(f"  env.{key}={typed(value)}" for key, value in defaults.items())]
     lines += [
         "\nwith any env that has no setting of its own by that name:",
         *_settings("env.", WrapperSettings, {}),
@@ -72,13 +72,9 @@ def _settings(prefix: str, cls: type, values: Mapping[str, Any]) -> Iterator[str
     for name, setting in settings_of(cls).items():
         key = prefix + name
         value = setting.parse(key, values[key]) if key in values else setting.default
-        typed = _WITHOUT_DEFAULT.get(key) or setting.rule.zero or _typed(value)
+        text = _WITHOUT_DEFAULT.get(key) or setting.rule.zero or typed(value).lower()
         choices = f": {', '.join(setting.rule.choices)}" if setting.rule.choices else ""
-        yield _line(f"{key}={typed}", setting.rule.help + choices)
-
-
-def _typed(value: Any) -> str:
-    return str(list(value) if isinstance(value, tuple) else value).lower().replace(" ", "").replace("'", "")
+        yield _line(f"{key}={text}", setting.rule.help + choices)
 
 
 def _line(usage: str, about: str) -> str:

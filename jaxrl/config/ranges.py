@@ -13,7 +13,7 @@ MAX_CHOICES = 1000
 _CALL = re.compile(r"\s*([A-Za-z_]+)\s*\((.*)", re.DOTALL)
 
 
-def is_range(value: Any, or_misspelt: bool = True) -> bool:
+def is_range(value: Any, or_misspelt: bool) -> bool:
     """Returns whether the value is written as a range, or as a misspelt one such as `loguniform(1,2)`."""
     call = _CALL.fullmatch(value) if isinstance(value, str) else None
     if not call or call[1] == "py":

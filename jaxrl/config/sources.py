@@ -74,10 +74,6 @@ def from_arguments(arguments: Iterable[str]) -> Flat:
     return flat
 
 
-def from_file(path: str | os.PathLike[str]) -> Flat:
-    return read(path).values
-
-
 def read(path: str | os.PathLike[str]) -> ConfigFile:
     """Reads a YAML config file. Each error names the file."""
     place, where = paths.local(path), f"config file {os.fspath(path)!r}"

@@ -21,10 +21,10 @@ _CUDA = {13: (580, 7.5), 12: (525, 5.2)}
 
 class Finding(NamedTuple):
     id: str
-    severity: str
-    """It is `warning`, or `error` where nothing can run."""
     message: str
     fix: str
+    severity: str = "warning"
+    """It is `error` where nothing can run."""
 
     def __str__(self) -> str:
         return f"{self.message}. Fix: {self.fix}"
@@ -33,16 +33,18 @@ class Finding(NamedTuple):
 def check(machine: Machine, device: str = "auto") -> list[Finding]:
     """Returns the findings for a machine. With `device=cpu`, those about a GPU are left out."""
     found = list(_system(machine))
-    if device != "cpu" and "metal" in " ".join([machine.backend, *machine.plugins]):
+    if device == "cpu":
+        return found
+    if "metal" in " ".join([machine.backend, *machine.plugins]):
         message = "Apple's GPU plug-in is installed. It does not keep up with JAX, and is often slower than the CPU"
-        found += [_warning("apple-gpu", message, "pip uninstall jax-metal, or use device=cpu")]
-    elif device != "cpu" and not machine.backend:
+        found += [Finding("apple-gpu", message, "pip uninstall jax-metal, or use device=cpu")]
+    elif not machine.backend:
         found += [why_no_gpu(machine)._replace(severity="error")]
-    elif device != "cpu" and machine.backend == "cpu" and machine.cards:
+    elif machine.backend == "cpu" and machine.cards:
         cause = why_no_gpu(machine)
         message = f"training would use the CPU and not {machine.cards[0].name}: {cause.message}"
         found += [cause._replace(message=message)]
-    elif device != "cpu" and machine.backend == "gpu":
+    elif machine.backend == "gpu":
         found += itertools.islice(_mismatched_plugins(machine, list(_CUDA)), 1)  # It may start, and fail in mid-run.
     return found
 
@@ -53,7 +55,7 @@ def check_kernels() -> list[Finding]:
         compiler.compile_kernel(jnp.exp, [jax.ShapeDtypeStruct((), jnp.float32)])
     except compiler.Unsupported as error:
         message = f"physics and networks on the CPU run without their kernels, which do not support {error}"
-        return [_warning("kernels", message, "install jaxrl with pip in a new virtual environment")]
+        return [Finding("kernels", message, "install jaxrl with pip in a new virtual environment")]
     return []
 
 
@@ -70,13 +72,13 @@ def check_warp(machine: Machine) -> list[Finding]:
     others = ["install a +cu12 wheel of Warp from NVIDIA's releases on GitHub"] if generation == 13 else []
     if (card.capability or capability) < capability:
         message = f"{needs} compute capability {capability}, and the card has {card.capability}"
-        return [_warning("warp-old-card", message, others[0] if others else "use physics=auto")]
+        return [Finding("warp-old-card", message, others[0] if others else "use physics=auto")]
     if (card.driver or driver) < driver and not proven:
         message = f"{needs} driver {driver}, and the driver is {card.driver}"
-        return [_warning("warp-old-driver", message, ", or ".join(["update the driver", *others]))]
+        return [Finding("warp-old-driver", message, ", or ".join(["update the driver", *others]))]
     if not machine.warp_version:
         message = f"MuJoCo Warp is not installed, so MuJoCo tasks cannot use it on {card.name}"
-        return [_warning("warp-missing", message, 'pip install ".[warp]" in a checkout of jaxrl')]
+        return [Finding("warp-missing", message, 'pip install ".[warp]" in a checkout of jaxrl')]
     return []
 
 
@@ -93,10 +95,6 @@ def why_no_gpu(machine: Machine) -> Finding:
     return next(_obstacles(machine))
 
 
-def _warning(id_: str, message: str, fix: str) -> Finding:
-    return Finding(id_, "warning", message, fix)
-
-
 def _wsl(machine: Machine) -> int:
     """Returns WSL's version, or 0. Some cloud kernels are named "microsoft" too, and a custom WSL2 kernel is not."""
     if machine.system != "Linux":
@@ -110,22 +108,22 @@ def _wsl(machine: Machine) -> int:
 def _system(machine: Machine) -> Iterator[Finding]:
     if _wsl(machine) == 1:
         message = "this is WSL1, which gives JAX no GPU and makes threads and files slow"
-        yield _warning("wsl1", message, "use native Linux, or WSL2: wsl --set-version DISTRO 2")
+        yield Finding("wsl1", message, "use native Linux, or WSL2: wsl --set-version DISTRO 2")
     if _wsl(machine) == 2:
         message = "this is WSL2, where JAX's GPU support is experimental and many small GPU calls can be slow"
-        yield _warning("wsl2", message, "use native Linux for a GPU, or compare: jaxrl bench env=ENV device=cpu,gpu")
+        yield Finding("wsl2", message, "use native Linux for a GPU, or compare: jaxrl bench env=ENV device=cpu,gpu")
     if machine.quota is not None and machine.quota < machine.threads > 1:
         message = f"{machine.threads} threads share a quota of {machine.quota:g} cores, so Linux keeps pausing them all"
         count = max(int(machine.quota), 1)
         fix = f"raise the quota, or run on {count} of the cores: taskset -c 0-{count - 1}, or Docker's --cpuset-cpus"
-        yield _warning("cpu-quota", message, fix)
+        yield Finding("cpu-quota", message, fix)
     if not SpecifierSet(JAX_VERSIONS).contains(machine.jaxlib_version, prereleases=True):
         message = f"jaxlib {machine.jaxlib_version} is installed, on which jaxrl may fail or be slow"
         extras = [plugin.removeprefix("xla_") for plugin in machine.plugins if plugin.startswith("xla_cuda")]
-        yield _warning("jax-version", message, install_jax(extras[0] if extras else ""))
+        yield Finding("jax-version", message, install_jax(extras[0] if extras else ""))
     if machine.x64:
         message = "JAX's 64-bit mode is on. jaxrl trains in 32 bits anyway, but your own JAX code may be much slower"
-        yield _warning("x64", message, "unset JAX_ENABLE_X64, and leave jax_enable_x64 off")
+        yield Finding("x64", message, "unset JAX_ENABLE_X64, and leave jax_enable_x64 off")
 
 
 def _obstacles(machine: Machine) -> Iterator[Finding]:
@@ -134,21 +132,21 @@ def _obstacles(machine: Machine) -> Iterator[Finding]:
         value = value or variables.get(name, "")
         if value and not {"cuda", "gpu", "rocm"} & set(value.split(",")):
             message = f"{name}={value} leaves JAX no GPU" if machine.backend else f"{name}={value} fails: {error}"
-            yield _warning("jax-platforms", message, f"unset {name}")
+            yield Finding("jax-platforms", message, f"unset {name}")
     if machine.system == "Windows":
-        yield _warning("windows-gpu", "JAX has no GPU support on native Windows", "use Linux, or WSL2")
+        yield Finding("windows-gpu", "JAX has no GPU support on native Windows", "use Linux, or WSL2")
     if machine.system == "Darwin":
-        yield _warning("no-gpu", "JAX has no working GPU support on a Mac", "use device=cpu")
+        yield Finding("no-gpu", "JAX has no working GPU support on a Mac", "use device=cpu")
     if not machine.cards:
         if error and not any("cuda" in plugin for plugin in machine.plugins):
-            yield _warning("gpu-load-failed", f"JAX's plug-in failed to load: {error}", "reinstall or remove it")
+            yield Finding("gpu-load-failed", f"JAX's plug-in failed to load: {error}", "reinstall or remove it")
         unset = "unset JAX_PLATFORMS and " if machine.jax_platforms else ""
         message = f"no NVIDIA card was found, and JAX reports: {error}" if error else "no NVIDIA card was found"
-        yield _warning("no-gpu", message, f"{unset}use device=cpu; in Docker, pass the card in with --gpus all")
+        yield Finding("no-gpu", message, f"{unset}use device=cpu; in Docker, pass the card in with --gpus all")
     first = (visible := variables.get("CUDA_VISIBLE_DEVICES", "0")).split(",")[0].strip()
     if not (first.startswith(("GPU-", "MIG-")) or first in map(str, range(len(machine.cards)))):
         fix = "unset CUDA_VISIBLE_DEVICES; on a cluster, ask for a GPU with the job"
-        yield _warning("cuda-visible-devices", f"CUDA_VISIBLE_DEVICES={visible!r} hides every card", fix)
+        yield Finding("cuda-visible-devices", f"CUDA_VISIBLE_DEVICES={visible!r} hides every card", fix)
     yield from _installation(machine)
 
 
@@ -168,19 +166,19 @@ def _mismatched_plugins(machine: Machine, usable: list[int]) -> Iterator[Finding
     if len(ranked) > 1:
         message = "JAX's plug-ins for CUDA 12 and for CUDA 13 are both installed, and only one can load"
         fix = f"{_uninstall(ranked[1])}, then {install_jax(f'cuda{ranked[0]}', upgrade=True)}"
-        yield _warning("gpu-two-plugins", message, fix)
+        yield Finding("gpu-two-plugins", message, fix)
     if ranked and stale:
         packages = " and ".join(f"{name} is {version}" for name, version in stale.items())
         message = f"{packages}, but jaxlib is {machine.jaxlib_version}, and a plug-in must have jaxlib's version"
         fix = f"{install_jax(f'cuda{ranked[0]}', upgrade=True)}; in a notebook, then restart the kernel"
-        yield _warning("gpu-plugin-version", message, fix)
+        yield Finding("gpu-plugin-version", message, fix)
 
 
 def _installation(machine: Machine) -> Iterator[Finding]:
     card = machine.cards[0]
     if card.driver is None and "/dev/nvidiactl" not in machine.paths:
         fix = "install NVIDIA's driver, until nvidia-smi lists the card; in Docker, add --gpus all"
-        yield _warning("gpu-no-driver", "no NVIDIA driver answers", fix)
+        yield Finding("gpu-no-driver", "no NVIDIA driver answers", fix)
     new_driver = [version for version, (driver, _) in _CUDA.items() if (card.driver or driver) >= driver]
     new_card = [version for version, (_, capability) in _CUDA.items() if (card.capability or capability) >= capability]
     installed = [version for version in _CUDA if f"xla_cuda{version}" in machine.plugins]
@@ -191,15 +189,15 @@ def _installation(machine: Machine) -> Iterator[Finding]:
     wanted, instead = (installed or [min(_CUDA)])[0], ", then ".join([*swap, *install[:1]])
     if wanted not in new_card:
         message = f"its compute capability is {card.capability}, and CUDA {wanted} needs {_CUDA[wanted][1]}"
-        yield _warning("gpu-old-card", message, instead if install else "use device=cpu")
+        yield Finding("gpu-old-card", message, instead if install else "use device=cpu")
     if wanted not in new_driver:
         message = f"the NVIDIA driver is {card.driver}, and CUDA {wanted} needs {_CUDA[wanted][0]}"
         fix = f"update the driver, or {instead}" if install else "update the driver"
-        yield _warning("gpu-old-driver", message, fix)
+        yield Finding("gpu-old-driver", message, fix)
     if not installed:
-        yield _warning("gpu-no-plugin", "JAX's CUDA plug-in is not installed", install[0])
+        yield Finding("gpu-no-plugin", "JAX's CUDA plug-in is not installed", install[0])
     cause = machine.backend_error or 'see why with python -c "import jax; jax.devices()"'
     fix = install_jax(f"cuda{wanted}", upgrade=True)
     if machine.variables.get("LD_LIBRARY_PATH"):
         fix = f"unset LD_LIBRARY_PATH, whose CUDA libraries come before JAX's own, or else {fix}"
-    yield _warning("gpu-load-failed", f"JAX's CUDA plug-in failed to load: {cause}", fix)
+    yield Finding("gpu-load-failed", f"JAX's CUDA plug-in failed to load: {cause}", fix)

@@ -121,7 +121,7 @@ class RunFolder:
         except ConfigError as error:
             raise ConfigError(f"the summary.json of {self}: {error}") from None
         if self.holds_search:
-            return summaries.of_search(summary, format_, sources.from_file(self.path / SEARCH))
+            return summaries.of_search(summary, format_, sources.read(self.path / SEARCH).values)
         return summaries.of_run(summary, format_)
 
     def members(self) -> Any:

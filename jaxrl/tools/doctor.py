@@ -23,7 +23,7 @@ def examine() -> dict[str, Any]:
     found = findings.check(here) + findings.check_warp(here) + findings.check_kernels()
     if not writable:
         message = f"the cache {folder!r} cannot be written, so every launch compiles anew"
-        found += [findings.Finding("cache", "warning", message, "set JAXRL_CACHE_DIR to a folder of your own")]
+        found += [findings.Finding("cache", message, "set JAXRL_CACHE_DIR to a folder of your own")]
     # The default device is timed, and the CPU too if that is another. JAX that refused to start has neither.
     names = ["auto"] if here.backend == "cpu" else ["auto", "cpu"]
     for name in names if here.backend else ():

@@ -150,7 +150,7 @@ def test_the_command_line_leaves_a_gpus_memory_to_warp_unless_the_user_has_chose
 
 def test_a_jax_that_cannot_start_is_an_error():
     (finding,) = findings.check(unused(backend="", jax_platforms="cuda", plugins=()))
-    assert finding[:2] == ("gpu-no-plugin", "error")
+    assert (finding.id, finding.severity) == ("gpu-no-plugin", "error")
 
 
 def test_a_run_warns_of_findings_and_stores_them(monkeypatch):

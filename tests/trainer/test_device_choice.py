@@ -22,7 +22,7 @@ TINY = {"preset": "sb3", "num_envs": 2, "algo.hidden": "[4]", "eval_episodes": 0
     [
         ("gpu", {"num_envs": 16}, [], "only 16 envs"),
         ("gpu", {"num_envs": 64, "num_seeds": 8}, [], None),
-        ("gpu", {"num_envs": 4096}, [Finding("wsl2", "warning", "", "")], "WSL2"),
+        ("gpu", {"num_envs": 4096}, [Finding("wsl2", "", "")], "WSL2"),
         ("gpu", {"num_envs": 4096, "env": "gymnasium/CartPole-v1"}, [], "on the host"),
         ("cpu", {"num_envs": 16}, [], None),
     ],
