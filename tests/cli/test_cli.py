@@ -309,7 +309,7 @@ def test_help_shows_every_setting_and_list_every_name(here):
     shown = here("train", "--help")[1]
     classes = [("", RunSettings), ("", OriginSettings), ("", LaunchSettings), ("pbt.", PbtSettings)]
     classes += [(f"{kind.kind}.", kind.load(name)) for kind in (ALGORITHMS, ENVS) for name in kind.entries]
-    others = {"env", "algo", "config", "env.KEY", "env.workers", "env.frame_stack", "env.action_repeat"}
+    others = {"env", "algo", "config", "trust", "env.KEY", "env.workers", "env.frame_stack", "env.action_repeat"}
     keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)}
     keys -= {"env.backend", "env._own_placement"}
     assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | others
