@@ -80,7 +80,7 @@ def started(launch: LaunchSettings = _ONE_HOST, least_cpu_devices: int = 0) -> I
     except Exception as error:
         if isinstance(error, ConfigError | OSError):
             _leave(str(error), 2 if isinstance(error, ConfigError) else 1)
-        # JAX has no class for a failed collective: it raises ValueError or its RuntimeError with XLA's status as text.
+        # JAX has no class for a failed collective. This only picks the message: the process leaves either way.
         if re.search(r"Gloo|NCCL|DEADLINE_EXCEEDED|UNAVAILABLE", str(error)):
             _leave(f"{_LOST}. The cause was: {' '.join(str(error).split())}")
         traceback.print_exc()

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from jaxrl.cli import parsing
+from jaxrl.cli import devices, parsing
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError, counted
 from jaxrl.config.fields import parse_all, setting, settings_of
@@ -59,13 +59,11 @@ def main(arguments: Sequence[str]) -> int:
     RunFolder(folder).request()
     opengl.check_choice()
 
-    from jaxrl.cli import quiet, xla_cache
     from jaxrl.storage.stored import StoredRun
     from jaxrl.tools.evaluate import Scorer
     from jaxrl.tools.play.clip import record_clip
 
-    xla_cache.enable()
-    quiet.orbax()
+    devices.prepare()
     run = StoredRun(folder, settings.pop("checkpoint", "last"), trust)
     record = run.members.records[run.members.choose(settings.pop("member", None))]
     player = Scorer(settings.pop("env", None), settings).member_player(run, record.member)

@@ -20,7 +20,10 @@ def enable() -> None:
     show_other = warnings.showwarning
 
     def show(message: Warning | str, *details: Any, **named: Any) -> None:
-        """Removes an entry that JAX could not read. JAX would warn and compile each time, and never replace it."""
+        """Removes an entry that JAX could not read. JAX would warn and compile each time, and never replace it.
+
+        Only the warning names the entry. If JAX rewords it, it is shown as any other is, and the result is the same.
+        """
         failure = re.match(r"Error (reading|writing) persistent compilation cache entry for '(\w+)", str(message))
         if not failure:
             show_other(message, *details, **named)
