@@ -21,6 +21,8 @@ from jaxrl.loop.programs import Programs
 from jaxrl.scores import statistics
 from jaxrl.storage import tables
 from jaxrl.tools.tune import halving, outcome, programs, search, study
+from jaxrl.tools.tune.request import SearchRequest
+from jaxrl.trainer.combinations import UserObjects
 from tests.toys import Aim, compiles
 
 SMALL = {"algo.rollout_steps": 16, "algo.batch_size": 64, "algo.epochs": 2, "algo.hidden": [16], "num_envs": 16}
@@ -362,6 +364,12 @@ def test_bad_input_is_refused_before_any_compile(word, words, tmp_path, capsys, 
     monkeypatch.setattr(Programs, "compile", pytest.fail)
     assert main(["tune", "env=cartpole", f"out={tmp_path / 'search'}", word]) == 2
     assert words in capsys.readouterr().err and not (tmp_path / "search").exists()
+
+
+def test_the_envs_stack_can_be_searched_from_the_value_in_a_file(tmp_path):
+    (tmp_path / "c.yaml").write_text("env: cartpole\nenv.frame_stack: 2")
+    asked = SearchRequest.read({"env.frame_stack": "choice(1,2,4)"}, tmp_path / "c.yaml")
+    assert search.Search(asked, UserObjects(), 0).space.ranges["env.frame_stack"].items == (1, 2, 4)
 
 
 def test_trials_that_would_end_within_their_warm_up_are_refused():

@@ -79,7 +79,8 @@ class Search:
         if warm_up.KEY not in space.ranges:  # No setting has an effect on a trial that never learns.
             warm_up.check([(self.start.algo, self.start.total_steps)])
         for key in [key for key in space.ranges if key.startswith("env.")]:
-            other = dataclasses.replace(request.overridden({key: max(space.ranges[key].items)}), typed=None)
+            other = request.overridden({key: max(space.ranges[key].items)})
+            other = dataclasses.replace(other, from_file=frozenset(), unchosen=frozenset())  # The range was chosen.
             idle.check(Plan(other, self._objects), other, [key])
 
     def winning_settings(self, summary: dict[str, Any]) -> dict[str, Any] | None:
