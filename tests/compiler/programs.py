@@ -54,6 +54,7 @@ PROGRAMS = {
     "more layout": lambda a, b, *_: (jnp.split(b, [1]), jnp.stack([b, -b], 1), jnp.unstack(a), jnp.tile(a, (2, 1))),
     "rare layout": lambda a, b, *_: (lax.reshape(a, (12,), (1, 0)), jnp.diag(b), jnp.eye(3) @ a, jnp.tril(a), b[:0]),
     "padding": lambda a, b, *_: (jnp.pad(a, 1), lax.pad(a, b[0], [(-1, 2, 1), (1, -2, 0)])),
+    "constant sort": lambda a, b, *_: b[jnp.argsort(jnp.array([3, 1, 2, 1]))],
     "reductions": lambda a, b, i, f: (a.sum(0), a.prod(1), a.max(), a.min(0), f.all(), f.any(), i.sum(), b[:0].sum()),
     "positions": lambda a, b, i, _: (a.argmax(0), a.argmin(1), i.argmax(), i.argmin()),
     "running": lambda a, b, *_: (a.cumsum(1), b.cumprod(), lax.cummax(a, 0, reverse=True), lax.cummin(b)),

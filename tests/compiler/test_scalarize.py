@@ -30,6 +30,7 @@ def test_moving_data_adds_no_operations():
     ("function", "named"),
     [
         (jax.lax.erf, "primitive `erf`"),
+        (jnp.sort, "primitive `sort`"),
         (lambda x: jax.random.key(x[0].astype(int)), "type key"),
         (lambda x: jax.random.bits(jax.random.key(x[0].astype(int), impl="rbg")), "another generator"),
         (lambda x: jax.random.key(x[0].astype(int)) == jax.random.key(0), "primitive `eq` on keys"),

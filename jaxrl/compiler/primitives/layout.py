@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.compiler.arrays import Array, constant
-from jaxrl.compiler.graph import INT, Graph
+from jaxrl.compiler.arrays import Array, constant, flat
+from jaxrl.compiler.graph import INT, Graph, Unsupported
 from jaxrl.compiler.jaxprs import Equation
 
 
@@ -37,6 +37,14 @@ def _pad(_: Graph, equation: Equation, x: Array, filler: Array) -> Array:
     return padded
 
 
+def _sort(graph: Graph, equation: Equation, *operands: Array) -> list[Array]:
+    keys, axis = operands[: equation.params["num_keys"]], equation.params["dimension"]
+    if not all(value in graph.constants for value in flat(keys)):
+        raise Unsupported("the primitive `sort` on keys that are not constants")
+    order = np.lexsort([np.reshape([graph.constants[v] for v in key.flat], key.shape) for key in keys[::-1]], axis)
+    return [np.take_along_axis(operand, order, axis) for operand in operands]
+
+
 def _platform_index(graph: Graph, equation: Equation) -> int:
     platforms = equation.params["platforms"]
     return graph.const(next(i for i, names in enumerate(platforms) if names is None or "cpu" in names), INT)
@@ -62,4 +70,5 @@ RULES: dict[str, Any] = {
     "pad": _pad,
     "platform_index": _platform_index,
     "slice": _slice,
+    "sort": _sort,
 }
