@@ -27,6 +27,7 @@ class Placement(NamedTuple):
     revisions: tuple[models.Revision, ...] = ()
     """The model files as they were at the start. An edit while the run goes on does not reach it."""
     digests: tuple[str, ...] = ()
+    """The models' digests. Nothing reads them, but they make two placements differ if the models do."""
 
 
 class _Surroundings(NamedTuple):

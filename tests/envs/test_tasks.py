@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 from jaxrl.config.registry import ENVS
-from jaxrl.envs.mujoco.mujoco_task import Data, TaskState
+from jaxrl.envs.mujoco.task_data import Data, TaskState, names_in
 from jaxrl.envs.tasks.hopper import Hopper
 from jaxrl.physics.base import PhysicsState
 from jaxrl.physics.models import quietly
@@ -53,7 +53,8 @@ def robot_pair(theirs, ours, step, action):
     centred = np.concatenate([np.zeros(axes), data.qpos[axes:]])
     physics = PhysicsState(*map(np.float32, (centred, data.qvel, data.act, data.qacc_warmstart)))
     derived = {name: np.float32(getattr(data, name) - (origin if name.endswith("pos") else 0)) for name in ours.reads}
-    state, timestep = step(KEY, TaskState(Data(physics, derived), np.float32(origin), np.int32(0)), action)
+    before = TaskState(Data(physics, derived, {}, names_in(ours.model)), np.float32(origin), np.int32(0))
+    state, timestep = step(KEY, before, action)
     obs, reward, terminated, _, info = theirs.step(action)
     assert timestep.terminated == terminated
     assert set(timestep.metrics) == {name for name in info if name.startswith("reward_")}

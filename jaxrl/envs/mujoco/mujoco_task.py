@@ -22,7 +22,7 @@ from jaxrl.envs.base import TimeStep
 from jaxrl.envs.mujoco import hooks, task_episode, task_model, task_physics
 from jaxrl.envs.mujoco.hooks import hook
 from jaxrl.envs.mujoco.randomized import Randomized
-from jaxrl.envs.mujoco.task_data import Data, Notes, TaskState, names_in
+from jaxrl.envs.mujoco.task_data import Data, Notes, TaskState
 from jaxrl.physics import models
 from jaxrl.physics.base import rest
 
@@ -195,7 +195,7 @@ class MujocoTask(Randomized):
 
     def step(self, key: jax.Array, state: TaskState, action: jax.Array) -> tuple[TaskState, TimeStep]:
         push_key, notes_key, noise_key = jax.random.split(key, 3)
-        before = state.data.replace(physics=self._pushed(push_key, state.data.physics), names=names_in(self.model))
+        before = state.data.replace(physics=self._pushed(push_key, state.data.physics))
         delay, arrived = task_episode.delayed(state.delay, action)
         after = task_physics.simulate(self, before, self.control(before, arrived), state)
         changes = self.next_notes(notes_key, before, action, after)
@@ -211,7 +211,6 @@ class MujocoTask(Randomized):
         metrics = {name: jnp.asarray(value, jnp.float32) for name, value in self.metrics(before, after).items()}
 
         data, moved = task_physics.centred(self, after)
-        data = data.replace(names=state.data.names)  # The state keeps its structure, also one that was made by hand.
         following = TaskState(data, state.origin + moved, steps, state.variation, delay)
         return following, TimeStep(obs, reward, terminated, truncated, terms | metrics)
 

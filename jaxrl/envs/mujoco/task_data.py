@@ -31,9 +31,9 @@ _FIELDS = {
 class Names(NamedTuple):
     """Where a model's named parts are in MjData's arrays. It compares by value, as a static part of a state."""
 
-    parts: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    parts: tuple[tuple[str, tuple[str, ...]], ...]
     """Each kind of part, with the names in the model's order."""
-    starts: tuple[tuple[tuple[str, str], tuple[int, ...]], ...] = ()
+    starts: tuple[tuple[tuple[str, str], tuple[int, ...]], ...]
     """For a kind of part that has several entries in a field: where each part's begin, and where the last one's end."""
 
     def __repr__(self) -> str:
@@ -94,9 +94,8 @@ class Data(struct.PyTreeNode):
 
     physics: PhysicsState
     derived: Derived
-    notes: Notes = struct.field(default_factory=dict)
-    """The task's own state beside the physics, such as a goal or the last action."""
-    names: Names = struct.field(pytree_node=False, default=Names())
+    notes: Notes
+    names: Names = struct.field(pytree_node=False)
     stack: "Data | None" = None
     """What `substeps` gives."""
     is_stack: bool = struct.field(pytree_node=False, default=False)
@@ -112,7 +111,7 @@ class Data(struct.PyTreeNode):
         return self.stack
 
     def with_substeps(self, physics: PhysicsState, derived: Derived) -> "Data":
-        return self.replace(stack=Data(physics, derived, names=self.names, is_stack=True))
+        return self.replace(stack=Data(physics, derived, {}, self.names, is_stack=True))
 
     def __getattr__(self, name: str) -> jax.Array:
         if name in STATE:

@@ -22,9 +22,9 @@ def first_notes(task: "MujocoTask", key: jax.Array) -> Notes:
     if not fresh or (last := _last_data(task, fresh)) is None:
         return fresh
     notes = _as_notes(task.first_notes(key, last), "first_notes")
-    sound = (abs(jnp.concatenate([last.qpos, last.qvel])) < nonfinite.BLOWN_UP).all()
-    sound &= ~jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(notes)]).any()
-    return jax.tree.map(lambda *pair: jnp.where(sound, *pair), notes, fresh)
+    finite = (abs(jnp.concatenate([last.qpos, last.qvel])) < nonfinite.BLOWN_UP).all()
+    finite &= ~jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(notes)]).any()
+    return jax.tree.map(lambda *pair: jnp.where(finite, *pair), notes, fresh)
 
 
 def fresh_notes(task: "MujocoTask", key: jax.Array) -> Notes:

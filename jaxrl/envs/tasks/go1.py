@@ -14,9 +14,10 @@ from gymnasium import spaces
 
 from jaxrl import ConfigError
 from jaxrl.envs.mujoco import toolkit as tasks
-from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, hook, setting
+from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, setting
 
 _DOWN = np.array([0, 0, -1], np.float32)
+_POSE_WEIGHTS = np.array([2, 0.5, 0.3] * 4, np.float32)
 _TROT = np.array([1, -1, -1, 1], np.float32)
 """Diagonal feet swing together."""
 
@@ -56,7 +57,6 @@ class Go1Flat(tasks.TermTask):
     def read_robot(self) -> mujoco.MjSpec:
         return tasks.read_spec(self.model_file)
 
-    @hook
     def make_model(self) -> mujoco.MjSpec:
         """Gives the robot servos, an IMU at the middle of its trunk, and a floor that only its feet touch."""
         spec = self.read_robot()
@@ -85,11 +85,9 @@ class Go1Flat(tasks.TermTask):
     def action_space(self) -> spaces.Box:
         return spaces.Box(-3, 3, (12,))
 
-    @hook
     def carries_reads(self) -> bool:
         return False  # The notes keep the sensors' readings, so a reset needs no physics.
 
-    @hook
     def action_delay(self) -> tuple[int, int]:
         return 0, self.max_delay
 
@@ -98,23 +96,19 @@ class Go1Flat(tasks.TermTask):
         angles = self.home[7:] + self.reset_noise_scale * draws[1:]
         return jnp.concatenate([self.home[:3] - 0.03 * _DOWN, tasks.about_z(np.pi * draws[0]), angles]), jnp.zeros(18)
 
-    @hook
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:
         draws = jax.random.uniform(key, (16,), jnp.float32, -1, 1)
         still = {"velocity": jnp.zeros(3), "gyro": jnp.zeros(3), "gravity": jnp.array(_DOWN), "lifts": jnp.zeros(4)}
         drawn = {"command": self._command(draws[:3]), "phase": draws[3], "gains": 1 + self.servo_spread * draws[4:]}
         return still | drawn | {"action": jnp.zeros(12)}
 
-    @hook
     def fields(self, notes: Notes) -> dict[str, jax.Array]:
         gains, model = notes["gains"][:, None], self.model
         return {"actuator_gainprm": gains * model.actuator_gainprm, "actuator_biasprm": gains * model.actuator_biasprm}
 
-    @hook
     def control(self, data: Data, action: jax.Array) -> jax.Array:
         return self.home[7:] + 0.3 * action
 
-    @hook
     def next_notes(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
         """Reads the sensors and moves the gait's clock on. The command changes every ten seconds on average."""
         draws, feet = jax.random.uniform(key, (4,), jnp.float32, -1, 1), after.geom(self.feet).xpos
@@ -135,9 +129,9 @@ class Go1Flat(tasks.TermTask):
             Term("gravity", 3, lambda data: data.notes["gravity"], mirror=[1, -1, 1], noise=0.05),
             Term("command", 3, lambda data: data.notes["command"], mirror=[1, -1, -1]),
             Term("clock", 2, _clock, mirror=[-1, -1]),
-            Term("angles", 12, lambda data: data.qpos[7:] - self.home[7:], mirror=_mirrored_joints, noise=0.02),
-            Term("rates", 12, lambda data: data.qvel[6:], mirror=_mirrored_joints, noise=1.0),
-            Term("action", 12, lambda data: data.notes["action"], mirror=_mirrored_joints),
+            Term("angles", 12, lambda data: data.qpos[7:] - self.home[7:], mirror=self.mirror_action, noise=0.02),
+            Term("rates", 12, lambda data: data.qvel[6:], mirror=self.mirror_action, noise=1.0),
+            Term("action", 12, lambda data: data.notes["action"], mirror=self.mirror_action),
             Term("lifts", 4, lambda data: data.notes["lifts"], mirror=_other_side, keys=("critic",)),
             Term("height", 1, self._height, mirror=[1], keys=("critic",)),
         ]
@@ -153,8 +147,7 @@ class Go1Flat(tasks.TermTask):
             "slide": -0.1 * jnp.sum(slides * (lifts < 0.005)),
             "tilt": -3 * jnp.sum(jnp.square(notes["gravity"][:2])),
             "bounce": -0.5 * jnp.square(notes["velocity"][2]) - 0.03 * jnp.sum(jnp.square(notes["gyro"][:2])),
-            "pose": -0.3
-            * jnp.sum(np.array([2, 0.5, 0.3] * 4, np.float32) * jnp.square(after.qpos[7:] - self.home[7:])),
+            "pose": -0.3 * jnp.sum(_POSE_WEIGHTS * jnp.square(after.qpos[7:] - self.home[7:])),
             "action_rate": -0.01 * jnp.sum(jnp.square(action - before.notes["action"])),
             "fall": -50.0 * self.terminated(after),
         }
@@ -163,13 +156,13 @@ class Go1Flat(tasks.TermTask):
     def terminated(self, data: Data) -> jax.Array:
         return (data.notes["gravity"][2] > -0.5) | (self._height(data) < 0.4 * self.home[2])
 
-    @hook
     def metrics(self, before: Data, after: Data) -> dict[str, jax.Array]:
         in_the_air = after.notes["lifts"] > 0.01
         return {"velocity_error": self._velocity_error(before, after), "feet_in_the_air": in_the_air.mean()}
 
     def mirror_action(self, action: jax.Array) -> jax.Array:
-        return _mirrored_joints(action)
+        """Swaps the legs, and negates the joints that rotate about x."""
+        return _other_side(action) * np.array([-1, 1, 1] * 4, np.float32)
 
     def ground(self, points: jax.Array) -> Any:
         """Returns the height of the ground under points [..., 3]."""
@@ -201,11 +194,9 @@ class Go1Rough(Go1Flat):
     def terrain(self) -> tasks.Terrain:
         return tasks.Terrain(self.terrain_seed, scale=0.6)
 
-    @hook
     def make_model(self) -> mujoco.MjSpec:
         return self.terrain.replace_floor(super().make_model())
 
-    @hook
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:
         """Picks the tile. A robot that fell goes down a level, and one that followed its commands goes up."""
         own_key, tile_key, spot_key = jax.random.split(key, 3)
@@ -219,12 +210,10 @@ class Go1Rough(Go1Flat):
         tile = {"level": level, "spot": self.terrain.centre(level, column) + spot, "drift": jnp.zeros(())}
         return super().first_notes(own_key, last) | tile
 
-    @hook
     def place(self, qpos: jax.Array, notes: Notes) -> jax.Array:
         under = notes["spot"] + 0.1 * np.mgrid[-3:4, -3:4].reshape(2, -1).T.astype(np.float32)
         return qpos.at[:2].set(notes["spot"]).at[2].add(self.ground(under).max())
 
-    @hook
     def next_notes(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
         drift = before.notes["drift"] + self._velocity_error(before, after) * self.dt
         return super().next_notes(key, before, action, after) | {"drift": drift}
@@ -233,11 +222,9 @@ class Go1Rough(Go1Flat):
         scan = Term("scan", 45, self._scan, mirror=lambda scan: scan.reshape(9, 5)[:, ::-1], noise=0.02, keys=("scan",))
         return [*super().observation_terms(), scan]
 
-    @hook
     def truncated(self, data: Data) -> jax.Array:
         return self.terrain.is_near_edge(data.qpos)
 
-    @hook
     def metrics(self, before: Data, after: Data) -> dict[str, jax.Array]:
         return super().metrics(before, after) | {"terrain_level": after.notes["level"]}
 
@@ -258,8 +245,3 @@ def _clock(data: Data) -> jax.Array:
 def _other_side(values: jax.Array) -> jax.Array:
     """Swaps each leg's values with those of the other leg of its pair."""
     return values.reshape(2, 2, -1)[:, ::-1].ravel()
-
-
-def _mirrored_joints(values: jax.Array) -> jax.Array:
-    """Swaps the legs, and negates the joints that rotate about x."""
-    return _other_side(values) * np.array([-1, 1, 1] * 4, np.float32)

@@ -16,7 +16,6 @@ from jaxrl.envs.mujoco.toolkit import (
     Term,
     TermTask,
     about_z,
-    hook,
     package_file,
     setting,
     to_body,
@@ -47,16 +46,15 @@ class G1Flat(TermTask):
     reads = ("xpos", "xquat", "cvel", "subtree_com", "qfrc_actuator")
 
     def idle_settings(self) -> dict[str, str]:
-        unpaid = (
-            {} if self.air_time_weight else {"air_time_limit": "with env.air_time_weight=0: raise that, or remove it"}
-        )
-        return super().idle_settings() | unpaid
+        idle = super().idle_settings()
+        if not self.air_time_weight:
+            idle["air_time_limit"] = "with env.air_time_weight=0: raise that, or remove it"
+        return idle
 
     @property
     def model_file(self) -> Path:
         return package_file("mujoco_playground", "_src/locomotion/g1/xmls/scene_mjx_feetonly_flat_terrain.xml")
 
-    @hook
     def make_model(self) -> mujoco.MjModel:
         return robots.g1(self.model_file)
 
@@ -64,7 +62,6 @@ class G1Flat(TermTask):
     def action_space(self) -> spaces.Box:
         return spaces.Box(-4, 4, (self.model.nu,))
 
-    @hook
     def carries_reads(self) -> bool:
         return False
 
@@ -122,7 +119,6 @@ class G1Flat(TermTask):
     def terminated(self, data: Data) -> jax.Array:
         return self._clearance(data, robots.ids(self.model, "body", "torso"), _TORSO)[0] < _TORSO_RADIUS
 
-    @hook
     def metrics(self, before: Data, after: Data) -> dict[str, jax.Array]:
         error = jnp.linalg.norm(before.notes["command"][:2] - _planar_velocity(after))
         return {"velocity_error": error, "feet_in_the_air": 1 - after.notes["touching"].mean()}
@@ -138,16 +134,13 @@ class G1Flat(TermTask):
         """Returns the height of the ground under points [..., 2 or 3]."""
         return 0
 
-    @hook
     def control(self, data: Data, action: jax.Array) -> jax.Array:
         return self._home[7:] + 0.5 * action
 
-    @hook
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:
         feet = {"touching": jnp.ones(2, jnp.float32), "phase_time": jnp.zeros(2, jnp.float32)}
         return {**feet, "command": _command(key), "age": jnp.int32(0), "action": jnp.zeros(self.model.nu, jnp.float32)}
 
-    @hook
     def next_notes(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
         """Updates the command and the feet's state. `phase_time` is how long a foot has been on or off the ground."""
         notes, age = before.notes, before.notes["age"] + 1

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, Terrain, hook, setting
+from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, Terrain, setting
 from jaxrl.envs.tasks.isaac_lab import robots
 from jaxrl.envs.tasks.isaac_lab.g1 import G1Flat
 
@@ -21,7 +21,6 @@ class G1Rough(G1Flat):
 
     centred_axes = 0
 
-    @hook
     def make_model(self) -> mujoco.MjModel:
         return robots.g1(self.model_file, self.terrain_seed)
 
@@ -40,7 +39,6 @@ class G1Rough(G1Flat):
         scan = Term("scan", len(_SCAN), self._scan, mirror=lambda scan: scan.reshape(11, 17)[::-1], noise=0.1)
         return sorted([*super().observation_terms(), scan], key=lambda term: "policy" not in term.keys)
 
-    @hook
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:
         """Picks the tile for a new episode.
 
@@ -59,15 +57,12 @@ class G1Rough(G1Flat):
             level = jnp.where(earned == Terrain.levels, level, jnp.maximum(earned, 0))
         return super().first_notes(own_key, last) | {"level": level, "column": column}
 
-    @hook
     def place(self, qpos: jax.Array, notes: Notes) -> jax.Array:
         place = qpos[:2] + self._terrain.centre(notes["level"], notes["column"])
         return qpos.at[:2].set(place).at[2].add(self._ground(place + _UNDER_THE_FEET).max())
 
-    @hook
     def truncated(self, data: Data) -> jax.Array:
         return self._terrain.is_near_edge(data.qpos)
 
-    @hook
     def metrics(self, before: Data, after: Data) -> dict[str, jax.Array]:
         return super().metrics(before, after) | {"terrain_level": after.notes["level"]}

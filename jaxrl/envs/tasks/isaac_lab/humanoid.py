@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from jaxrl import MujocoTask
-from jaxrl.envs.mujoco.toolkit import Data, Notes, about_z, hook, package_file, to_body, yaw
+from jaxrl.envs.mujoco.toolkit import Data, Notes, about_z, package_file, to_body, yaw
 from jaxrl.envs.tasks.isaac_lab import frames, robots
 
 _TORSO = 1
@@ -29,11 +29,9 @@ class HumanoidRun(MujocoTask):
     def model_file(self) -> Path:
         return package_file("mujoco_playground", "_src/dm_control_suite/xmls/humanoid.xml")
 
-    @hook
     def make_model(self) -> mujoco.MjModel:
         return robots.humanoid(self.model_file)
 
-    @hook
     def carries_reads(self) -> bool:
         return False
 
@@ -67,12 +65,10 @@ class HumanoidRun(MujocoTask):
     def terminated(self, data: Data) -> jax.Array:
         return data.qpos[2] < 0.8
 
-    @hook
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:
         wrenches, action = jnp.zeros((2, 6), jnp.float32), jnp.zeros(self.model.nu, jnp.float32)
         return {"to_target": jnp.array([1000, 0], jnp.float32), "wrenches": wrenches, "action": action}
 
-    @hook
     def next_notes(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
         """Updates the way to the target, and each foot's wrench: its contacts' force and torque, in its own frame."""
         feet = robots.ids(self.model, "body", "foot")

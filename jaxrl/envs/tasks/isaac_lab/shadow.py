@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl import MujocoTask
-from jaxrl.envs.mujoco.toolkit import Data, Notes, hook, package_file, to_world
+from jaxrl.envs.mujoco.toolkit import Data, Notes, package_file, to_world
 from jaxrl.envs.tasks.isaac_lab import frames, robots
 
 _JOINTS = 24
@@ -31,7 +31,6 @@ class ShadowCube(MujocoTask):
     def model_file(self) -> Path:
         return package_file("gymnasium_robotics", "envs/assets/hand/manipulate_block.xml")
 
-    @hook
     def make_model(self) -> mujoco.MjModel:
         return robots.shadow_hand(self.model_file)
 
@@ -65,21 +64,17 @@ class ShadowCube(MujocoTask):
     def terminated(self, data: Data) -> jax.Array:
         return _distance(data) >= 0.24
 
-    @hook
     def control(self, data: Data, action: jax.Array) -> jax.Array:
         low, high = self.model.actuator_ctrlrange.T.astype(np.float32)
         return low + (action + 1) / 2 * (high - low)
 
-    @hook
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:
         return {"goal": frames.random_rotation(key), "action": jnp.zeros(self.model.nu, jnp.float32)}
 
-    @hook
     def next_notes(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
         goal = jnp.where(_reached(before, after), frames.random_rotation(key), before.notes["goal"])
         return {"goal": goal, "action": action}
 
-    @hook
     def fields(self, notes: Notes) -> dict[str, Any]:
         return {"mocap_quat": notes["goal"][None]}
 
