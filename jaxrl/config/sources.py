@@ -110,7 +110,7 @@ def _config(data: bytes, format_: int | None = None) -> ConfigFile:
     if "trust" in flat:
         raise ConfigError("`trust` is never read from a file: remove it, and give trust=PACKAGE with the command")
     if format_ := checked_format(flat.pop("format")) if "format" in flat else format_:
-        flat = upgrades.upgraded(flat, format_)
+        flat = upgrades.upgraded(flat, format_, of_a_run="format" in document and "budget" not in document)
     auto = {name: flat.pop(f"auto.{name}") for name in ("settings", "machine") if f"auto.{name}" in flat}
     listed = flat.pop("wrappers") if "format" in document and isinstance(flat.get("wrappers"), list) else []
     wrappers = tuple(key for name in settings_of(WrapperSettings) if (key := f"env.{name}") in listed)

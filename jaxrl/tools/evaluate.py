@@ -29,7 +29,7 @@ from jaxrl.tools import kept_placement
 from jaxrl.trainer import edits, idle, stored_config
 from jaxrl.trainer.placement import check_physics
 from jaxrl.trainer.trainer import describe
-from jaxrl.upgrades.own_classes import warn_of_dropped_fields
+from jaxrl.upgrades.own_classes import check_hooks, warn_of_dropped_fields
 from jaxrl.upgrades.settings import ACTUATORS_HINT, for_another_env
 
 _STANDARD_ERRORS, _SHARE = 4, 0.1
@@ -207,6 +207,8 @@ class Scorer:
             check_physics(made, request.env, request.get("physics"))
             _check_spaces(policy, made, request.env)  # Placing the env can take seconds, so check this first.
             is_own = stored is not None and stored_config.agree("env", stored.env, request.env)
+            if stored and is_own:
+                check_hooks(made, stored)
             found = self._edits(made, request, trained) if trained and is_own else ()
             same_task = is_own and not found and not section("env.", self._values)
             env, device, where = kept_placement.as_the_run(made, request, stored, same_task)

@@ -5,9 +5,26 @@ import warnings
 from typing import Any
 
 from jaxrl.config import options, spelling
+from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import free_fields_of
 from jaxrl.config.request import Request, section
-from jaxrl.configurable import Configurable
+from jaxrl.configurable import Configurable, subclasses
+from jaxrl.envs import placing
+from jaxrl.envs.mujoco import hooks
+from jaxrl.envs.mujoco.mujoco_task import MujocoTask
+
+_PRIVATE_HOOKS = {
+    "_carries_derived": "carries_reads",
+    "_first_notes": "first_notes",
+    "_placed": "place",
+    "_control": "control",
+    "_note": "next_notes",
+    "_sense": "add_noise",
+    "_strayed": "truncated",
+    "_metrics": "metrics",
+}
+"""Up to format 4, a task could override each of these in place of its hook."""
+_NEEDED_A_MARK = (*_PRIVATE_HOOKS.values(), "make_model", "action_delay", "fields")
 
 
 def warn_of_dropped_fields(request: Request, kind: str, cls: Any) -> None:
@@ -23,3 +40,24 @@ def warn_of_dropped_fields(request: Request, kind: str, cls: Any) -> None:
             " if it was trained with other values, give them again",
             stacklevel=1,
         )
+
+
+def check_hooks(env: Any, run: Request) -> None:
+    """Refuses a task whose methods would be called otherwise than in this stored run, and names the edit that helps.
+
+    The run cannot be given the old rules, since a task's own `self.metrics(...)` and our call are now the same.
+    """
+    tasks = placing.simulated_in(env) if run.provenance.format <= 4 else []
+    for task in [task for task in tasks if isinstance(task, MujocoTask)]:
+        for cls in subclasses.own_classes(type(task)):
+            for name in sorted(vars(cls).keys() & _PRIVATE_HOOKS.keys()):
+                raise ConfigError(
+                    f"{cls.__name__}.{name} was a hook when this run was trained, and is no longer called: write it as"
+                    f" the hook `{_PRIVATE_HOOKS[name]}`, with @jaxrl.tasks.hook"
+                )
+            for name in [name for name in _NEEDED_A_MARK if subclasses.definers(type(task), name)[0] is cls]:
+                if not hooks.is_marked(vars(cls)[name]):
+                    raise ConfigError(
+                        f"{cls.__name__}.{name} has no @hook, so it was no hook when this run was trained, and now it"
+                        " would be: rename it to keep the task as it was, or mark it with @jaxrl.tasks.hook"
+                    )

@@ -65,30 +65,38 @@ def implied(values: Mapping[str, Any], format_: int) -> dict[str, Any]:
     return found
 
 
-def upgraded(values: Mapping[str, Any], format_: int) -> dict[str, Any]:
+def upgraded(values: Mapping[str, Any], format_: int, of_a_run: bool) -> dict[str, Any]:
     """Returns the file's contents as this release would have written them, but for the `implied` settings."""
     found = import_paths.upgraded(values)
-    found = _from_kwargs(found) | found if format_ <= 4 else found
-    return {"auto.settings": _automatic(found)} | found if format_ <= 2 else found
+    if of_a_run and format_ <= 4:
+        found = _from_kwargs(found) | found
+    if of_a_run and format_ <= 2:
+        found = {"auto.settings": _automatic(found)} | found
+    return found
 
 
 def _from_kwargs(values: Mapping[str, Any]) -> dict[str, list[str]]:
-    """An env's `**kwargs` got a stack or a repeat unasked. So each that is not among `wrappers` is the env's own."""
-    pinned, ours = values.get("pinned"), values.get("wrappers") or ()
-    sections = [values, *(one for one in (pinned if isinstance(pinned, list) else ()) if isinstance(one, Mapping))]
-    keys = {key.removeprefix("sweep.") for section in sections for key in section}.difference(ours)
-    own = [name for name in ("frame_stack", "action_repeat") if f"env.{name}" in keys]
-    name = str(values.get("env", ":"))  # A swept env has no one name.
-    return {"env.from_kwargs": own} if own and (":" in name or name.startswith("gymnasium/")) else {}
+    """An env's `**kwargs` got a stack or a repeat unasked. So each that is not among `wrappers` is the env's own.
+
+    A search does not list its wrappers, so its settings are read by today's rule.
+    """
+    keys = {key.removeprefix("sweep.") for section in _sections(values) for key in section}
+    ours, env = values.get("wrappers") or (), str(values.get("env", ":"))  # A swept env has no one name.
+    own = [name for name in ("frame_stack", "action_repeat") if f"env.{name}" in keys and f"env.{name}" not in ours]
+    return {"env.from_kwargs": own} if own and (":" in env or env.startswith("gymnasium/")) else {}
 
 
 def _automatic(values: Mapping[str, Any]) -> list[str]:
-    """Up to format 2, a setting counts as `auto` if it has the value that `auto` gave. But a CPU is on any machine."""
-    device, pinned = str(values.get("device")), values.get("pinned")
-    sections = [values, *(pinned if isinstance(pinned, list) else ())]
-    physics = [section.get("physics") for section in sections if isinstance(section, Mapping)]
+    """A setting counts as `auto` if it has the value that `auto` gave. But `device: cpu` works on any machine."""
+    device, physics = str(values.get("device")), [section.get("physics") for section in _sections(values)]
     is_fastest = ("simd" if device == "cpu" else "mjx") in physics and "sweep.physics" not in values
     return [key for key, was_auto in {"device": device in ("gpu", "tpu"), "physics": is_fastest}.items() if was_auto]
+
+
+def _sections(values: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Returns the settings, and those that a sweep has pinned or listed. The file has not been checked yet."""
+    lists = [values[key] for key in ("pinned", "sweep.listed") if isinstance(values.get(key), list)]
+    return [values, *(section for sections in lists for section in sections if isinstance(section, Mapping))]
 
 
 def for_another_env(run: "Request") -> dict[str, str]:

@@ -106,6 +106,25 @@ def test_format_3_with_a_users_classes_plays_and_resumes_in_the_env_that_it_had(
     np.testing.assert_allclose(trainer.algo.teacher(np.eye(3)), taught, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "message"), [("truncated", r"Edited\.truncated has no @hook"), ("_strayed", "as the hook `truncated`")]
+)
+def test_a_task_whose_methods_would_now_be_called_otherwise_is_refused_in_its_old_run(name, message, monkeypatch):
+    edited = type("Edited", (Pincer,), {name: lambda self, data: True})
+    monkeypatch.setattr("tests.upgrades.own.Pincer", edited)
+    run = STORED / "format-3-own"
+    for opening in (lambda: jaxrl.evaluate(run), lambda: jaxrl.Trainer(resume=run)):
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            opening()
+    assert type(jaxrl.Trainer(edited)._first.unplaced_env) is edited
+
+
+def test_only_a_run_tells_that_its_env_took_the_stack_among_its_kwargs():
+    env = "format: 3\nenv: {name: gymnasium/Hopper-v5, frame_stack: 2}\n"
+    for more, own in (("", ["frame_stack"]), ("wrappers: [env.frame_stack]", None), ("budget: 1m", None)):
+        assert sources.from_yaml((env + more).encode()).get("env.from_kwargs") == own
+
+
 def test_a_search_of_format_3_keeps_its_verdict_and_its_winner_trains_as_its_trials_did(tmp_path):
     search = shutil.copytree(STORED / "format-3-search", tmp_path / "search")
     before, found = contents(search), jaxrl.tune(resume=search, **{"algo.cap_outliers": False})
