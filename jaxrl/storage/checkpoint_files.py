@@ -1,10 +1,8 @@
 """Writes and reads one checkpoint as Orbax's files. It holds only arrays and JSON, so reading it runs no code."""
 
-import contextlib
 import dataclasses
 import functools
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ import numpy as np
 
 from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
-from jaxrl.storage import aliases, policies
+from jaxrl.storage import policies
 from jaxrl.storage.records import GroupRecord
 from jaxrl.upgrades import FORMAT, checked_format
 from jaxrl.upgrades import checkpoints as upgrades
@@ -58,8 +56,7 @@ def write(path: Path, checkpoint: Checkpoint, member_axis: bool) -> None:
         "books": checkpoint.record.to_json(),
     }
     path.parent.mkdir(parents=True, exist_ok=True)
-    with aliases.plain(path.parent) as home:
-        orbax_io.save(home / path.name, items, description)
+    orbax_io.save(path, items, description)
 
 
 def verify(path: Path, written: Checkpoint, with_state: bool) -> None:
@@ -69,8 +66,7 @@ def verify(path: Path, written: Checkpoint, with_state: bool) -> None:
     read(path, with_state)
     if written.state is not None and not with_state:
         try:
-            with _readable(path, "state") as home:
-                index = orbax_io.index(home, "state")
+            index = orbax_io.index(path, "state")
             shapes = [index[str(number)].shape for number in range(len(written.state))]
         except Exception as error:
             raise Damaged from error
@@ -80,15 +76,17 @@ def verify(path: Path, written: Checkpoint, with_state: bool) -> None:
 
 def read(path: Path, with_state: bool = False) -> Checkpoint:
     """Returns the checkpoint at `path`. Raises Damaged, or ConfigError if a later release wrote it."""
+    from jaxrl.storage import orbax_io
+
     try:
         if (path / "description" / "metadata").stat().st_size > MAX_DESCRIPTION_BYTES:
             raise ConfigError(f"the description in {path} has more than {MAX_DESCRIPTION_BYTES:,} bytes: remove it")
-        description = _item(path, "description")
+        description = orbax_io.restore(path, "description")
         format_ = checked_format(description["format"])
         description = upgrades.description(description, format_, path.name)
 
         def checked(name: str) -> Any:
-            item = _item(path, upgrades.item_name(name, format_))
+            item = orbax_io.restore(path, upgrades.item_name(name, format_))
             if description["checksums"].get(name) not in (None, _checksum(item)):
                 raise Damaged
             return item
@@ -107,20 +105,6 @@ def read(path: Path, with_state: bool = False) -> Checkpoint:
         raise
     except Exception as error:  # Orbax and TensorStore raise many types, plain Exception among them.
         raise Damaged from error
-
-
-def _item(path: Path, name: str) -> Any:
-    from jaxrl.storage import orbax_io
-
-    with _readable(path, name) as home:
-        return orbax_io.restore(home, name)
-
-
-@contextlib.contextmanager
-def _readable(path: Path, name: str) -> Iterator[Path]:
-    """Yields a checkpoint's path from which Orbax can read the item `name`."""
-    with upgrades.with_index(path, name) as indexed, aliases.plain(indexed.parent) as home:
-        yield home / path.name
 
 
 def _checksum(tree: Any) -> int:

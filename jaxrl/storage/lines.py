@@ -32,7 +32,7 @@ def row(line: bytes) -> Row | None:
     if not (isinstance(parsed, dict) and all(_is_finite(parsed.get(key)) for key in _KEYS)):
         return None
     found: Row = {
-        name: value if value is not None and abs(value) <= sys.float_info.max else None
+        name: value if _is_finite(value) else None
         for name, value in parsed.items()
         if value is None or type(value) in (int, float)
     }

@@ -4,9 +4,9 @@ import contextlib
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError
@@ -14,22 +14,13 @@ from jaxrl.storage import files
 from jaxrl.storage.metrics import Row
 
 
-class LoggedMember(NamedTuple):
-    """What a logger is told about the member whose rows it gets."""
-
-    folder: Path
-    name: str
-    """The member's name, such as `member-3`. It is empty in a run of one member."""
-    config: Mapping[str, Any]
-
-
 class TensorBoard:
     """Writes one member's event file. It replaces that of an earlier launch, whose last rows a resume may take back."""
 
-    def __init__(self, member: LoggedMember) -> None:
+    def __init__(self, folder: Path, member: str, config: Mapping[str, Any]) -> None:
         from tensorboard.compat.proto.event_pb2 import SessionLog
 
-        home = member.folder / "tensorboard" / member.name
+        home = folder / "tensorboard" / member
         home.mkdir(parents=True, exist_ok=True)
         for earlier in home.glob("events.out.tfevents.*"):
             if re.fullmatch(r"events\.out\.tfevents\.\d+", earlier.name):  # Other programs add the host's name.
@@ -56,15 +47,15 @@ class TensorBoard:
 class WandB:
     """Writes a W&B run for one member and launch. W&B's own environment variables choose the project and the mode."""
 
-    def __init__(self, member: LoggedMember) -> None:
+    def __init__(self, folder: Path, member: str, config: Mapping[str, Any]) -> None:
         import wandb
 
-        group = member.folder.resolve().name
+        group = folder.resolve().name
         self._run = wandb.init(
-            dir=member.folder,
+            dir=folder,
             group=group,
-            name=f"{group} {member.name}".strip(),
-            config=dict(member.config),
+            name=f"{group} {member}".strip(),
+            config=dict(config),
             reinit="create_new",
             settings=wandb.Settings(console="off", quiet=True),
         )
@@ -85,6 +76,7 @@ class Loggers:
     def __init__(self, chosen: str, folder: Path | None) -> None:
         self._open: dict[str, dict[int, Any]] = {name: {} for name in _LOGGERS if name in chosen.split(",")}
         self._failed: set[str] = set()
+        self._folder = folder
         for name in self._open:
             extras.require(name, f"log={name}")
             if folder is None:
@@ -94,14 +86,16 @@ class Loggers:
                 files.check_own(home, folder=True)
 
     @contextlib.contextmanager
-    def following(self, members: list[int], describe: Callable[[int], LoggedMember]) -> Iterator[None]:
-        """Opens each logger for each of these members, and closes them all on leaving."""
+    def following(self, configs: Mapping[int, Mapping[str, Any]], is_sweep: bool) -> Iterator[None]:
+        """Opens each logger for each of these members, given with its settings, and closes them all on leaving."""
         try:
             for name, loggers in self._open.items():
-                for member in members:
+                for member, config in configs.items():
                     if name not in self._failed:
                         with self._guard(name):
-                            loggers[member] = _LOGGERS[name](describe(member))
+                            loggers[member] = _LOGGERS[name](
+                                self._folder, f"member-{member}" if is_sweep else "", config
+                            )
             yield
         finally:
             for name, loggers in self._open.items():

@@ -9,20 +9,27 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from jaxrl.storage import aliases
+from jaxrl.upgrades.checkpoints import with_index
+
 
 def save(path: Path, trees: dict[str, Any], description: dict[str, Any]) -> None:
     items = {name: ocp.args.PyTreeSave(tree) for name, tree in trees.items()}
-    _checkpointer().save(path, args=ocp.args.Composite(**items, description=ocp.args.JsonSave(description)))
+    contents = ocp.args.Composite(**items, description=ocp.args.JsonSave(description))
+    with aliases.plain(path.parent) as home:
+        _checkpointer().save(home / path.name, args=contents)
 
 
 def restore(path: Path, name: str) -> Any:
     wanted = ocp.args.JsonRestore() if name == "description" else ocp.args.PyTreeRestore()
-    return _checkpointer().restore(path, args=ocp.args.Composite(**{name: wanted}))[name]
+    with with_index(path, name) as indexed, aliases.plain(indexed.parent) as home:
+        return _checkpointer().restore(home / path.name, args=ocp.args.Composite(**{name: wanted}))[name]
 
 
 def index(path: Path, name: str) -> Any:
     """Returns the shapes and types of an item's arrays, without reading the arrays."""
-    return _checkpointer().metadata(path).item_metadata[name]
+    with aliases.plain(path.parent) as home:
+        return _checkpointer().metadata(home / path.name).item_metadata[name]
 
 
 class _NumpyHandler(ocp.type_handlers.NumpyHandler):

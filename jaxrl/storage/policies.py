@@ -35,15 +35,14 @@ def describe(policy: Policy) -> dict[str, Any]:
         if type(module) is cls:
             names = [field.name for field in dataclasses.fields(cls) if field.name not in ("parent", "name")]
             network = {"kind": kind, **{name: getattr(module, name) for name in names}}
-    observation = [dataclasses.asdict(part) for part in policy.layout.parts]
-    description: dict[str, Any] = {"observation": observation, "action": policy.to_env.kind, "network": network}
-    if policy.to_env.integer_type:
-        description["integer_type"] = policy.to_env.integer_type
-    if policy.masked_choices:
-        description["masked_choices"] = policy.masked_choices
-    if jax.tree.leaves(policy.obs_moments) and not policy.standardized_parts:
-        description["only_capped"] = True
-    return description
+    return {
+        "observation": [dataclasses.asdict(part) for part in policy.layout.parts],
+        "action": policy.to_env.kind,
+        "network": network,
+        "integer_type": policy.to_env.integer_type,
+        "masked_choices": policy.masked_choices,
+        "only_capped": bool(jax.tree.leaves(policy.obs_moments)) and not policy.standardized_parts,
+    }
 
 
 def arrays_of(policy: Policy) -> dict[str, Any]:
@@ -66,11 +65,11 @@ def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Policy
             return None
         fence = Fence(**stored["fence"]) if "fence" in stored else None
         statistics = {name: stored[name] for name in _STATISTICS}
-        return Moments(**statistics, fence=fence, standardizes=not description.get("only_capped"))
+        return Moments(**statistics, fence=fence, standardizes=not description["only_capped"])
 
-    to_env = ActionMap(description["action"], **arrays["action_bounds"], integer_type=description.get("integer_type"))
+    to_env = ActionMap(description["action"], **arrays["action_bounds"], integer_type=description["integer_type"])
     network: Any = cls(**fields) if cls else fields["name"]
-    masked = tuple(description.get("masked_choices", ()))
+    masked = tuple(description["masked_choices"])
     policy = Policy(network, layout, arrays["params"], layout.map(moments), to_env, masked_choices=masked)
     return policy.with_network(network) if cls else policy
 

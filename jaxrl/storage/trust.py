@@ -115,11 +115,12 @@ class _Setting:
     def _text(self, text: str) -> None:
         """Checks text, since what is given it may import or load what it names, as `gymnasium.make` does."""
         if self.key == "algo.lr" and expressions.is_reference(text):
-            return self._code(text)
+            self._code(text)
+            return
         if text.lower().endswith(_CODE_FILES) and _is_inside(os.path.expanduser(text), self.run):  # noqa: PTH111
             self._refuse_as_inside("is code")
         if not (named := re.fullmatch(r"(?:gymnasium/)?([^\W\d][\w.]*)(:[^\W\d][\w./-]*)?(\(.*)?", text, re.S)):
-            return None
+            return
         module, name, arguments = named.groups()
         if any(_is_inside(file, self.run) for file in _files(module)):
             self._refuse_as_inside("names a module")
@@ -132,7 +133,6 @@ class _Setting:
         if name and arguments:
             with _unless_it_names_nothing():
                 self._code(text)
-        return None
 
     def _path(self, path: str, wanted: str) -> None:
         """Checks `package.module:name`. What cannot be called is only data."""

@@ -75,10 +75,10 @@ def choose(
         race.enter(_CPU)
     for settings in [{"physics": name} for name in rivals] or [{}]:
         race.enter(settings)
-    if rivals and all({"physics": name} in race.failed for name in rivals):
+    if rivals and all(_name({"physics": name}) in race.errors for name in rivals):
         race.enter({"physics": "mujoco"})
     settings, paces = race.result()
-    if race.is_settled:
+    if all(isinstance(error, ConfigError) for error in race.errors.values()):  # One that crashed may start next time.
         cache.write(key, json.dumps([settings, paces, race.passed_over]).encode())
     return settings, DeviceChoice(reason or "", paces, race.passed_over)
 
@@ -132,15 +132,9 @@ class _Race:
         """The whole run is `runs` times as long as that of the population that is timed."""
         self._planned, self._runs = planned, runs
         self._timed: list[tuple[Pace, Settings, float]] = []
-        self._errors: list[Exception] = []
         self._spent = 0.0
-        self.failed: list[Settings] = []
+        self.errors: dict[str, Exception] = {}
         self.passed_over: list[str] = []
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether another race would end alike. A candidate that crashed may start next time."""
-        return all(isinstance(error, ConfigError) for error in self._errors)
 
     def enter(self, settings: Settings) -> None:
         if self._timed:
@@ -159,8 +153,7 @@ class _Race:
                 found = _checked_pace(self._planned(settings), settings.get("physics"))
             self._timed.append((found, settings, time.perf_counter() - started))
         except Exception as error:  # A driver or a plug-in may raise anything.
-            self._errors.append(error)
-            self.failed.append(settings)
+            self.errors[_name(settings)] = error
             self.passed_over.append(_reason(settings, error))
         self._spent += time.perf_counter() - started
         # Each device's preset has its own length of run, so only the rates compare the same work.
@@ -169,7 +162,7 @@ class _Race:
     def result(self) -> tuple[Settings, list[Pace]]:
         """Returns the winner's settings, and all paces with its own first. If none started, it raises why."""
         if not self._timed:
-            raise self._errors[-1]
+            raise [*self.errors.values()][-1]
         return self._timed[0][1], [found for found, _, _ in self._timed]
 
 
@@ -210,7 +203,7 @@ def _key(plan: Plan, may_leave: bool) -> str:
     population = plan.populations[0]
     settings = dataclasses.asdict(population.settings)
     work = (
-        population.names,
+        (population.request.env, population.request.algo),
         {name: value for name, value in settings.items() if name not in _NO_EFFECT_ON_SPEED},
         population.env_settings,
         configurable.stored_settings(population.algo),

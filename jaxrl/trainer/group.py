@@ -56,8 +56,6 @@ class Group:
         With `saving` but no `saver`, this process only hands its part of the state to the one that writes.
         """
         self._saver, self._saving = saver, saving
-        if saving and not self._recorder.trained:
-            self._recorder.record_models()
         try:
             self._train(received, callback)
         except BaseException as error:
@@ -141,7 +139,7 @@ class Group:
         if not self._state_is_whole and self._saved and self._saved[0] == self._record.steps:
             return  # A checkpoint without a state must not replace a whole one.
         self._saved = self._position
-        self._recorder.record_wall_time()
+        self._record.wall_seconds = self._recorder.clock()
         if not self._saving:
             return
         # Where a copy would not fit, training waits while the state itself is written.

@@ -50,15 +50,13 @@ class Inheritance:
     def arrays(self, population: Population) -> dict[str, np.ndarray]:
         """Returns the arrays to take over, by their names in a state. Raises ConfigError if the policy does not fit."""
         agent = population.shapes.agent
-        policy = self._policy
-        if isinstance(policy.network, str) and policy.replace(network=agent.policy.network).fits_network():
-            policy = policy.replace(network=agent.policy.network)
-        self._check(policy, agent.policy)
-        policy = policy.replace(to_env=agent.policy.to_env)  # The bounds are the new env's.
-        policy = policy.replace(masked_choices=agent.policy.masked_choices)
-        policy = policy.replace(
-            obs_moments=policy.layout.map(_taken_over, policy.obs_moments, agent.policy.obs_moments)
-        )
+        policy, new = self._policy, agent.policy
+        if isinstance(policy.network, str) and policy.replace(network=new.network).fits_network():
+            policy = policy.replace(network=new.network)
+        self._check(policy, new)
+        moments = policy.layout.map(_taken_over, policy.obs_moments, new.obs_moments)
+        # The bounds and the mask are the new env's.
+        policy = policy.replace(to_env=new.to_env, masked_choices=new.masked_choices, obs_moments=moments)
         leaves = named({"agent": population.algo.state_with_policy(agent, policy)})
         found = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
         for name, learned in zip(leaves, roles.marks(agent, "learned"), strict=True):

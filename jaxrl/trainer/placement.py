@@ -41,15 +41,11 @@ def belongs_on_cpu(env: AnyEnv, physics: str, accelerator: Any) -> bool:
     """
     if accelerator.platform == "cpu" or physics not in ("auto", "simd") or not placing.simulated_in(env):
         return False
-    try:
-        find_device("cpu")
-    except ConfigError:
-        return False
 
     def needs_c(where: str) -> bool:
         return any(choice.physics.name == "mujoco" for choice in placing.place(env, physics, where)[1])
 
-    return physics == "simd" or (needs_c(accelerator.platform) and not needs_c("cpu"))
+    return _is_available("cpu") and (physics == "simd" or (needs_c(accelerator.platform) and not needs_c("cpu")))
 
 
 def settle(env: AnyEnv, request: Request) -> tuple[AnyEnv, Any, dict[str, Any]]:

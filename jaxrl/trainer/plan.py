@@ -75,11 +75,10 @@ class Population:
         """The settings that were given for the first member."""
         self.pbt = request.pbt
         trust.check(request)
-        self.names, self.objects = {"env": request.env, "algo": request.algo}, objects
+        self.objects = objects
         self.device = placement.find_device(request.get("device"))
         self.keeps_physics = placement.keeps_physics(request)
         """Whether the physics is one that a stored run named, which goes on even if it differs from C MuJoCo."""
-        self._physics_was_auto = "physics" in placement.stored_auto_settings(request)
         cls = algo_class(request.algo, objects.algo)
         written = subclasses.written_by_user(cls)
         like = loading.preset_name(request.env, objects.env)
@@ -171,15 +170,16 @@ class Population:
 
     def setup(self) -> dict[str, Any]:
         """Returns what runs where, as the summary and the command line's first line give it."""
+        names = {"env": self.request.env, "algo": self.request.algo}
         sizes = {"num_envs": self.settings.num_envs, "total_steps": self.total_steps}
-        return {**self.names, **self._placed[1], **sizes, "members": [member.number for member in self.members]}
+        return {**names, **self._placed[1], **sizes, "members": [member.number for member in self.members]}
 
     def config(self) -> dict[str, Any]:
         """Returns every setting of the first member, as config.yaml stores them."""
         where, (env, algo, _) = self._placed[1], self.objects
         settings = {key: value for key, value in dataclasses.asdict(self.settings).items() if value != NO_TARGET}
-        env_name = ENVS.stored_name(self.names["env"], env, isinstance(env, configurable.Configurable))
-        algo_name = ALGORITHMS.stored_name(self.names["algo"], algo, is_instance=True)
+        env_name = ENVS.stored_name(self.request.env, env, isinstance(env, configurable.Configurable))
+        algo_name = ALGORITHMS.stored_name(self.request.algo, algo, is_instance=True)
         return {
             "env": {"name": env_name, **self.env_settings},
             "algo": {"name": algo_name, **configurable.stored_settings(self.algo)},
@@ -200,7 +200,7 @@ class Population:
         return Spec.of(self.unplaced_env, self.settings.num_envs)
 
     def _check(self) -> None:
-        placement.check_physics(self.unplaced_env, self.names["env"], self.settings.physics)
+        placement.check_physics(self.unplaced_env, self.request.env, self.settings.physics)
         if max(self.iteration_steps, self.iterations) > _INT32_MAX:
             raise ConfigError(
                 f"{self.iterations:,} iterations of {self.iteration_steps:,} steps (num_envs times"
@@ -216,11 +216,10 @@ class Population:
         try:
             env, where = placement.place(self.unplaced_env, self.settings.physics, self.device, self.keeps_physics)
         except ConfigError:
-            if not self._physics_was_auto:
+            if "physics" not in placement.stored_auto_settings(self.request):
                 raise
-            env, where = placement.place(
-                self.unplaced_env, "auto", self.device
-            )  # The stored choice now declines the model.
+            # What `auto` chose for the stored run now declines the model.
+            env, where = placement.place(self.unplaced_env, "auto", self.device)
         if not self.settings.debug:
             with on(self.device):
                 check_own(env, new=not self.request.origins)

@@ -14,7 +14,7 @@ from jaxrl.loop.step import MAX_CHUNK
 from jaxrl.storage.log import Log
 from jaxrl.storage.metrics import Row, Window
 from jaxrl.storage.records import GroupRecord, MemberRecord
-from jaxrl.trainer import edits, info_metrics
+from jaxrl.trainer import info_metrics
 from jaxrl.trainer.plan import Population
 
 _LOG_POINTS = 100
@@ -27,7 +27,7 @@ class Recorder:
 
     def __init__(self, record: GroupRecord, population: Population, log: Log, clock: Callable[[], float]) -> None:
         """`clock` returns the seconds since the run began."""
-        self.record, self._log, self._clock = record, log, clock
+        self.record, self._log, self.clock = record, log, clock
         iterations, iteration_steps, settings = population.iterations, population.iteration_steps, population.settings
         self._last_iteration, self._iteration_steps, self._settings = iterations, iteration_steps, settings
         self.total_steps, self._population = population.total_steps, population
@@ -71,13 +71,6 @@ class Recorder:
         late = 0 < self._checkpoint_seconds <= time.perf_counter() - self._last_checkpoint
         return not self.trained and (late or self._iterations == self._next_checkpoint)
 
-    def record_models(self) -> None:
-        """Records the models that the group is about to train on."""
-        self.record.models = edits.fingerprints(self._population.env)
-
-    def record_wall_time(self) -> None:
-        self.record.wall_seconds = self._clock()
-
     def schedule_checkpoint(self) -> None:
         self._next_checkpoint = self._after(self._checkpoint_steps, self.record.steps)
         self._last_checkpoint = time.perf_counter()
@@ -117,7 +110,7 @@ class Recorder:
         live = [index for index, member in enumerate(members) if member.is_live]
         for index in live:
             if scores[index] >= self._settings.target_return:
-                members[index].seconds_to_target = round(self._clock(), 3)
+                members[index].seconds_to_target = round(self.clock(), 3)
         trained = self.trained
         for index in live:
             member, counts = members[index], (int(cut[index]), int(nonfinite[index]))
@@ -152,7 +145,7 @@ class Recorder:
         return self.record.steps // self._iteration_steps
 
     def _row(self, member: MemberRecord) -> Row:
-        return member.open_row(self._clock()) | self._scores.get(member.member, {})
+        return member.open_row(self.clock()) | self._scores.get(member.member, {})
 
     def _schedule_evaluation(self, steps: int) -> None:
         self._next_replacement = self._after(self._population.pbt.every, steps)

@@ -7,6 +7,7 @@ import time
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,9 +21,9 @@ from jaxrl.storage.checkpoints import CheckpointFolder
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import CHECKPOINTS, MEMBERS, MEMBERS_TABLE, RunFolder
 from jaxrl.storage.log import SUPERSEDED, Log
-from jaxrl.storage.loggers import LoggedMember, Loggers
+from jaxrl.storage.loggers import Loggers
 from jaxrl.storage.members import TrainedMembers
-from jaxrl.storage.records import GroupRecord
+from jaxrl.storage.records import GroupRecord, MemberRecord
 from jaxrl.storage.saver import Saver
 from jaxrl.trainer import blas, edits, fitting, resuming, signals, stored_config
 from jaxrl.trainer.group import Group, saving_after
@@ -145,7 +146,8 @@ class Run:
     ) -> None:
         """Compiles, starts or restores, and trains one group. `size` is the number of members in a full group."""
         self._wait_for_the_compile()
-        programs, checkpoints = fitting.programs_for(population, members, size), self._checkpoint_folder(members)
+        programs = fitting.programs_for(population, members, size)
+        checkpoints = self._checkpoint_folder(self.folder.path, members) if self.folder else None
         if not self._done(population, members):
             fitting.check(population, programs.compile())
         restored = checkpoints.latest(with_state=True) if checkpoints and self.resumed else None
@@ -161,13 +163,15 @@ class Run:
         if not recorder.finished:
             record.num_devices = programs.num_devices
             record.compile_seconds += self._clock() - self._idle_since
+        if checkpoints and not recorder.trained:
+            record.models = edits.fingerprints(population.env)
         signals.wait_for("the run's folder to be written")
         self._begin()
         self._rewind(record, checkpoints, resumes=bool(restored))
         del state, restored  # The stored arrays would double the memory.
         saver = Saver(checkpoints, self._log) if checkpoints and self._writing else None
         try:
-            with self._logging(population, members if saver and not recorder.finished else ()):
+            with self._logging(population, record.members if saver and not recorder.finished else ()):
                 group.drive(saver, bool(checkpoints), received, callback)
         finally:
             self.members.add(group.checkpoint)
@@ -190,26 +194,19 @@ class Run:
             )
 
     @contextlib.contextmanager
-    def _logging(self, population: Population, members: Sequence[Member]) -> Iterator[None]:
+    def _logging(self, population: Population, members: Sequence[MemberRecord]) -> Iterator[None]:
         """Gives TensorBoard and W&B the rows that these members have so far, and their new ones while it is open."""
-
-        def describe(number: int) -> LoggedMember:
-            assert self.folder
-            record = self.plan.members[number].first_record()
-            config = sources.flatten(population.config()) | record.overrides | {"seed": record.seed}
-            return LoggedMember(self.folder.path, f"member-{number}" if len(self.plan.members) > 1 else "", config)
-
-        with self._loggers.following([member.number for member in members], describe):
-            for member in members:
-                for row in self._log.rows[member.number]:
+        config = sources.flatten(population.config())
+        configs = {one.member: config | one.overrides | {"seed": one.seed} for one in members}
+        with self._loggers.following(configs, is_sweep=len(self.plan.members) > 1):
+            for member in configs:
+                for row in self._log.rows[member]:
                     self._loggers.add(row)
             yield
 
-    def _checkpoint_folder(self, members: Sequence[Member]) -> CheckpointFolder | None:
+    def _checkpoint_folder(self, run: Path, members: Sequence[Member]) -> CheckpointFolder:
         numbers = range(members[0].number, members[-1].number + 1) if len(self.plan.members) > 1 else None
-        return self._checkpoint_folders.get(members[0].number) or (
-            CheckpointFolder(self.folder.path, numbers) if self.folder else None
-        )
+        return self._checkpoint_folders.get(members[0].number) or CheckpointFolder(run, numbers)
 
     def _check_hosts(self) -> None:
         """Refuses processes that disagree on the settings or the checkpoints, which would wait for each other."""

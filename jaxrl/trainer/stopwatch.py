@@ -26,7 +26,8 @@ class Stopwatch:
     def __init__(self, programs: Programs, stages: Sequence[str] = ("train",)) -> None:
         self._programs = programs.compile()
         self._loops: dict[str, Callable[[TrainState, int], TrainState]] = {
-            stage: self._train if stage == "train" else programs.compile_loop(_PARTS[stage]) for stage in stages
+            stage: self._train if stage == "train" else programs.compile_loop(functools.partial(_iteration, stage))
+            for stage in stages
         }
         state = programs.start()
         self._state = state.replace(agent=state.algo.state_after_warm_up(state.agent))
@@ -56,16 +57,13 @@ class Stopwatch:
         return self._programs.train(state, [False] * self._programs.width, count)[0]
 
 
-def _iteration(part: Callable[[TrainState, jax.Array], TrainState]) -> Callable[[TrainState], TrainState]:
-    @functools.wraps(part)
-    def iteration(state: TrainState) -> TrainState:
-        state = part(state, shards.device_key(jax.random.fold_in(state.key, state.iteration)))
-        return state.replace(iteration=state.iteration + 1)
-
-    return iteration
+def _iteration(stage: str, state: TrainState) -> TrainState:
+    """Runs an iteration of a stage that does not train."""
+    key = shards.device_key(jax.random.fold_in(state.key, state.iteration))
+    state = _env_alone(state, key) if stage == "env" else collect(state, key)[0]
+    return state.replace(iteration=state.iteration + 1)
 
 
-@_iteration
 def _env_alone(state: TrainState, key: jax.Array) -> TrainState:
     """Steps the envs through one rollout of random actions, which are drawn beforehand."""
     (action_key, env_key), policy, steps = jax.random.split(key), state.agent.policy, state.algo.rollout_steps
@@ -76,6 +74,3 @@ def _env_alone(state: TrainState, key: jax.Array) -> TrainState:
 
     inputs = jax.random.split(env_key, steps), actions.reshape(steps, -1, *actions.shape[1:])
     return state.replace(env_state=jax.lax.scan(one_step, state.env_state, inputs)[0])
-
-
-_PARTS = {"env": _env_alone, "env_inference": _iteration(lambda state, key: collect(state, key)[0])}

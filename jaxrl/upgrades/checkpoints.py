@@ -57,7 +57,7 @@ def description(stored: dict[str, Any], format_: int, name: str) -> dict[str, An
     """Returns the description of the checkpoint with this `name`, with today's entries."""
     if format_ == FORMAT:
         return stored
-    found = import_paths.upgraded(stored)
+    found = {"integer_type": None, "masked_choices": [], "only_capped": False} | import_paths.upgraded(stored)
     if format_ == 1:  # It has one policy, and says nothing of its member.
         best_step = found["step"] if name == "best" else None
         member = {"member": 0, "seed": 0, "overrides": {}, "steps": found["step"], "best_step": best_step}
