@@ -203,14 +203,14 @@ class Scorer:
             trust.check(request)
             warn_of_dropped_fields(request, "env", loading.declaration(request.env, self._given))
             made, _ = loading.make_env(request.env, request.env_values, self._given)
+            is_own = stored and stored_config.agree("env", stored.env, request.env, stored.format)
+            if stored and is_own:
+                check_hooks(made, stored)
             idle.check_env(request, made, self._given)
             check_physics(made, request.env, request.get("physics"))
             _check_spaces(policy, made, request.env)  # Placing the env can take seconds, so check this first.
-            is_own = stored is not None and stored_config.agree("env", stored.env, request.env)
-            if stored and is_own:
-                check_hooks(made, stored)
             found = self._edits(made, request, trained) if trained and is_own else ()
-            same_task = is_own and not found and not section("env.", self._values)
+            same_task = bool(is_own) and not found and not section("env.", self._values)
             env, device, where = kept_placement.as_the_run(made, request, stored, same_task)
             with on(device):
                 check_own(env)

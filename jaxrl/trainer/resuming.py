@@ -17,7 +17,7 @@ from jaxrl.storage.folder import CHECKPOINTS, RunFolder
 from jaxrl.storage.records import MemberRecord
 from jaxrl.trainer import stored_config
 from jaxrl.trainer.plan import Plan, Population
-from jaxrl.upgrades import states
+from jaxrl.upgrades import OLDEST_FORMAT, states
 from jaxrl.upgrades.checkpoints import settings_shown_by
 
 
@@ -102,7 +102,8 @@ def _same_member(stored: MemberRecord, planned: MemberRecord) -> bool:
     before, now = stored.overrides, planned.overrides
     if stored.seed != planned.seed or not isinstance(before, dict) or before.keys() != now.keys():
         return False
-    return all(stored_config.agree(key, before[key], now[key]) for key in now)
+    # A record keeps its text through every resume, so that may be of any format.
+    return all(stored_config.agree(key, before[key], now[key], OLDEST_FORMAT) for key in now)
 
 
 def _misfit(checkpoint: Checkpoint, population: Population) -> str | None:

@@ -85,7 +85,7 @@ def check_names(stored: Request, wanted: Request, folder: RunFolder) -> None:
     for key in ("env", "algo"):
         if key in sweeps.listed_keys(stored.values):  # `changes` compares the lists.
             continue
-        if not agree(key, stored.values.get(key), wanted.values.get(key)):
+        if not agree(key, stored.values.get(key), wanted.values.get(key), stored.format):
             raise _refusal(key, stored.values.get(key), wanted.values.get(key), folder)
 
 
@@ -96,8 +96,10 @@ def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
     implied = {key: spelling.as_text(value) for key, value in stored.implied.items() if key in now}
     before, wrappers = implied | _settings(stored.values), {*stored.wrappers, *_wrappers(plan)}
     # A setting that the folder lacks and that is not given now, such as a new field of a user's class, changes nothing.
-    keys = [key for key in before | now if key in before or key in plan.request.values]
-    changed = {key: (before.get(key), now.get(key)) for key in keys if not agree(key, before.get(key), now.get(key))}
+    pairs = {
+        key: (before.get(key), now.get(key)) for key in before | now if key in before or key in plan.request.values
+    }
+    changed = {key: pair for key, pair in pairs.items() if not agree(key, *pair, stored.format)}
     for key, pair in changed.items():
         if key in wrappers:  # These are stored only where they are not 1.
             raise _refusal(key, pair[0] or 1, pair[1] or 1, folder)
@@ -108,14 +110,13 @@ def changes(plan: Plan, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
     return changed
 
 
-def agree(key: str, before: Any, now: Any) -> bool:
-    """Returns whether a stored value means what the present one does."""
+def agree(key: str, before: Any, now: Any, format_: int) -> bool:
+    """Returns whether a value that was stored in this format means what the present one does."""
     if isinstance(before, sweeps.Sweep) and isinstance(now, sweeps.Sweep) and len(before.values) == len(now.values):
-        return all(agree(key, *pair) for pair in zip(before.values, now.values, strict=True))
+        return all(agree(key, old, new, format_) for old, new in zip(before.values, now.values, strict=True))
     if key in ("env", "algo", "algo.optimizer") and isinstance(before, str) and isinstance(now, str):
         before, now = before.removesuffix(UNSTORED), now.removesuffix(UNSTORED)
-        return before in (now, "functools:partial") or may_describe(before, now)
-    return bool(before == now) or may_describe(before, now)
+    return bool(before == now) or may_describe(before, now, format_)
 
 
 def describe(key: str, before: Any, now: Any) -> str:

@@ -16,12 +16,13 @@ from typing import Any
 
 from jaxrl.config.errors import ConfigError
 
+OLDEST_FORMAT = 1
 FORMAT = 5
 """The format that this release writes."""
 
 
 def checked_format(stored: Any) -> int:
     """Returns the number of a file's format, and refuses one that a later release wrote."""
-    if str(stored) not in map(str, range(1, FORMAT + 1)):
+    if str(stored) not in map(str, range(OLDEST_FORMAT, FORMAT + 1)):
         raise ConfigError(f"it has format {stored!r}, and this jaxrl reads up to format {FORMAT}: upgrade jaxrl")
     return int(stored)

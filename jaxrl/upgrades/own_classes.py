@@ -47,7 +47,7 @@ def check_hooks(env: Any, run: Request) -> None:
 
     The run cannot be given the old rules, since a task's own `self.metrics(...)` and our call are now the same.
     """
-    tasks = placing.simulated_in(env) if run.provenance.format <= 4 else []
+    tasks = placing.simulated_in(env) if run.format <= 4 else []
     for task in [task for task in tasks if isinstance(task, MujocoTask)]:
         for cls in subclasses.own_classes(type(task)):
             for name in sorted(vars(cls).keys() & _PRIVATE_HOOKS.keys()):

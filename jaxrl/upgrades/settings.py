@@ -9,7 +9,7 @@ from jaxrl.config import expressions, paths
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import ENVS, already_imported
-from jaxrl.upgrades import import_paths
+from jaxrl.upgrades import FORMAT, import_paths
 
 if TYPE_CHECKING:
     from jaxrl.config.request import Request
@@ -105,14 +105,18 @@ def for_another_env(run: "Request") -> dict[str, str]:
     return {ACTUATORS: "auto"} if any(ACTUATORS in section for section in sections) else {}
 
 
-def may_describe(stored: Any, value: Any) -> bool:
-    """Returns whether `stored` may be what an earlier format wrote for a value whose text is now `value`.
+def may_describe(stored: Any, value: Any, format_: int) -> bool:
+    """Returns whether `stored` may be what this format wrote for a value whose text is now `value`.
 
     In place of `py(...)`, format 2 wrote data such as a tuple plainly, and any other object as its description, which
     cannot be compared. Up to format 4, a reference could have a longer path, and had `...` for all but literals.
     """
     from jaxrl.config import spelling  # It imports NumPy, which reading a config file does without.
 
+    if format_ == FORMAT:
+        return False
+    if stored == "functools:partial":  # Format 2 wrote this for any partial function.
+        return True
     if expressions.is_reference(stored) and expressions.is_reference(value):
         (path, before), (other, now) = expressions.split(stored), expressions.split(value)
         is_one = path == other or already_imported(path) is already_imported(other) is not None

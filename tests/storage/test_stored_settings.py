@@ -287,13 +287,13 @@ def test_an_evaluation_asks_for_what_was_not_stored(paid, tmp_path):
 
 
 def test_a_run_of_the_first_release_says_what_it_lacks_and_resumes_with_its_partial(paid, tmp_path):
-    run = edited(paid, tmp_path / "dropped", env={"goal": None, "table": None}, auto=None)
+    run = edited(paid, tmp_path / "dropped", env={"goal": None, "table": None}, auto=None, format=2)
     with pytest.warns(UserWarning, match=r"does not store env\.goal, env\.table, so the defaults of Paid are used"):
         jaxrl.Trainer(resume=run)
     with pytest.warns(UserWarning, match=r"does not store env\.table, so"):
         assert jaxrl.evaluate(run, eval_episodes=4, **{"env.goal": "[1,2]"}).mean == 3030
     fields = dict.fromkeys(["goal", "table", "inner", "shaping", "length", "terminates"])
-    run = edited(paid, tmp_path / "partial", env={"name": "functools:partial", **fields})
+    run = edited(paid, tmp_path / "partial", env={"name": "functools:partial", **fields}, format=2)
     with pytest.raises(jaxrl.ConfigError, match="could not store: give it again from Python"):
         jaxrl.evaluate(run)
     trainer = jaxrl.Trainer(functools.partial(Paid, length=5), resume=run)
@@ -313,7 +313,13 @@ def test_an_argument_that_a_run_left_out_may_be_the_one_that_is_given_again(befo
     now = jaxrl.Trainer(Steady(), jaxrl.PPO(optimizer=functools.partial(optax.adamw, b1=0.5, mask=matrices)))
     text = now._first.config()["algo"]["optimizer"]
     assert text == f"optax:adamw(b1=0.5, mask=named('{__name__}:matrices'))"
-    assert stored_config.agree("algo.optimizer", before, text) == agrees
+    assert stored_config.agree("algo.optimizer", before, text, 4) == agrees
+
+
+def test_a_resume_sees_that_an_object_has_taken_the_place_of_plain_data(paid, tmp_path):
+    run = edited(paid, tmp_path / "run", env={"table": 3})
+    trainer = jaxrl.Trainer(resume=run, **{"env.table": Weights(2.0)})
+    assert list(stored_config.changes(trainer._plan, RunFolder(run))) == ["env.table"]
 
 
 def test_a_sweep_over_objects_is_stored(tmp_path):

@@ -261,10 +261,11 @@ class Search:
 
     def _check_unchanged(self, stored: sources.Flat) -> None:
         now = sources.from_yaml(config_text(self._document()).encode())
-        given = {*self._asked.request.values, *(f"space.{key}" for key in self.space.ranges)}
-        stored = spelling.as_text(dict(self._asked.request.implied)) | stored
+        request = self._asked.request
+        given = {*request.values, *(f"space.{key}" for key in self.space.ranges)}
+        stored = spelling.as_text(dict(request.implied)) | stored
         for key in sorted(given | {f"space.{key}" for key in section("space.", stored)}):
-            if key not in _MAY_CHANGE and not stored_config.agree(key, stored.get(key), now.get(key)):
+            if key not in _MAY_CHANGE and not stored_config.agree(key, stored.get(key), now.get(key), request.format):
                 raise ConfigError(
                     f"cannot resume {self._folder} with {key.removeprefix('space.')}={now.get(key, 'fixed')} in place"
                     f" of {stored.get(key, 'a fixed value')}: its trials would not compare. Leave it as it was, or"
