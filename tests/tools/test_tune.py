@@ -161,6 +161,20 @@ def test_a_stopped_search_resumes_with_every_finished_trial(clock, tmp_path, how
     assert summary["verdict"] and 22.5 <= summary["wall_seconds"] <= 27.5
 
 
+def test_a_search_of_an_installed_function_resumes_only_with_trust(clock, tmp_path, ctrl_c, monkeypatch):
+    (installed := tmp_path / "site-packages").mkdir()
+    (installed / "their_aims.py").write_text("from tests.toys import Aim\ndef make(): return Aim()")
+    monkeypatch.syspath_prepend(installed)
+    folder, clock.alarm = tmp_path / "search", (clock.now + 10, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        jaxrl.tune("their_aims:make", out=folder, total_steps=4608, budget=20, **SMALL)
+    with pytest.raises(jaxrl.ConfigError, match=r"give trust=their_aims$"):
+        jaxrl.tune(resume=folder)
+    assert jaxrl.tune(resume=folder, trust="their_aims").summary["verdict"]
+    assert main(["tune", f"resume={folder}", "trust=their_aims"]) == 0
+    assert not [file for file in folder.glob("*.*") if b"trust" in file.read_bytes()]
+
+
 def test_diverged_and_refused_trials_are_results_and_static_values_get_programs(clock):
     space = {"algo.lr": "choice(0.01,1e30)", "algo.batch_size": "choice(64,1000)", "algo.hidden": "choice([16],[4])"}
     settings = {key: value for key, value in SMALL.items() if key not in space}

@@ -12,7 +12,9 @@ import jaxrl
 from jaxrl import configurable
 from jaxrl.cli.main import main
 from jaxrl.config import sources
-from jaxrl.config.registry import import_name
+from jaxrl.config.fields import settings_of
+from jaxrl.config.registry import ALGORITHMS, import_name
+from jaxrl.configurable import subclasses
 from jaxrl.envs.tasks.halfcheetah import HalfCheetah
 from jaxrl.envs.tasks.isaac_lab.cartpole import CartpoleForce
 from jaxrl.storage.folder import RunFolder
@@ -171,6 +173,15 @@ def test_a_setting_that_a_run_lacks_has_the_value_that_it_trained_with(opened_by
     assert jaxrl.Trainer(**stored, **{"algo.cap_outliers": True}).algo.cap_outliers
 
 
+@pytest.mark.parametrize("file", sorted(STORED.glob("*/config.yaml")), ids=lambda file: file.parent.name)
+def test_each_setting_that_an_algorithm_has_gained_is_implied(file):
+    """A new setting needs its former value in `upgrades.settings`. Otherwise old runs would get today's preset."""
+    config = sources.read(file)
+    known = {key.removeprefix("sweep.") for key in config.values} | config.implied.keys()
+    ours = subclasses.nearest_of_ours(ALGORITHMS.load(config.values["algo"]))
+    assert {f"algo.{name}" for name in settings_of(ours)} <= known
+
+
 def test_a_subclass_gets_the_preset_of_its_base():
     class Cheetah(HalfCheetah):
         pass
@@ -187,7 +198,7 @@ def test_a_subclass_gets_the_preset_of_its_base():
 def test_nothing_else_knows_of_older_formats():
     source = Path(jaxrl.__file__).parent
     the_past = re.compile(
-        r"\bformats? \d|format\w*\W{0,3} ([<>]=?|[=!]=|in) \W{0,2}\d|\b(version|release) 0\.[12]\.0"
+        r"\bformats? \d|format\w*\W{0,3} ([<>]=?|[=!]=|in) \W{0,2}(\d|FORMAT\b)|\b(version|release) 0\.[12]\.0"
         r"|\bolder (run|checkpoint|search|format|release)|\b(earlier|first) release",
         re.IGNORECASE,
     )
