@@ -29,7 +29,7 @@ from jaxrl.tools import kept_placement
 from jaxrl.trainer import edits, idle, stored_config
 from jaxrl.trainer.placement import check_physics
 from jaxrl.trainer.trainer import describe
-from jaxrl.upgrades.own_classes import check_hooks, warn_of_dropped_fields
+from jaxrl.upgrades.own_classes import check_task, warn_of_dropped_fields
 from jaxrl.upgrades.settings import ACTUATORS_HINT, for_another_env
 
 _STANDARD_ERRORS, _SHARE = 4, 0.1
@@ -205,7 +205,7 @@ class Scorer:
             made, _ = loading.make_env(request.env, request.env_values, self._given)
             is_own = stored and stored_config.agree("env", stored.env, request.env, stored.format)
             if stored and is_own:
-                check_hooks(made, stored)
+                check_task(made, stored)
             idle.check_env(request, made, self._given)
             check_physics(made, request.env, request.get("physics"))
             _check_spaces(policy, made, request.env)  # Placing the env can take seconds, so check this first.

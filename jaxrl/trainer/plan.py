@@ -34,7 +34,7 @@ from jaxrl.storage import trust
 from jaxrl.storage.records import MemberRecord
 from jaxrl.trainer import placement, rates, warm_up
 from jaxrl.trainer.combinations import Combination, Combinations, UserObjects, algo_class
-from jaxrl.upgrades.own_classes import check_hooks, warn_of_dropped_fields
+from jaxrl.upgrades.own_classes import check_task, warn_of_dropped_fields
 
 _INT32_MAX = 2**31 - 1
 _EVALUATIONS_FOR_A_TARGET = 20
@@ -92,7 +92,7 @@ class Population:
         with on(self.device):
             self.algo = rates.settled(self.algo, request, chosen[0], written)
         if request.get("resume"):
-            check_hooks(self.unplaced_env, request)
+            check_task(self.unplaced_env, request)
         warn_of_dropped_fields(request, "env", loading.declaration(request.env, objects.env))
         warn_of_dropped_fields(request, "algo", cls)
         if self.settings.debug:

@@ -42,22 +42,40 @@ def warn_of_dropped_fields(request: Request, kind: str, cls: Any) -> None:
         )
 
 
-def check_hooks(env: Any, run: Request) -> None:
-    """Refuses a task whose methods would be called otherwise than in this stored run, and names the edit that helps.
+def check_task(env: Any, run: Request) -> None:
+    """Refuses a task that would silently differ from the one in this stored run, and names the edit that helps.
 
     The run cannot be given the old rules, since a task's own `self.metrics(...)` and our call are now the same.
     """
-    tasks = placing.simulated_in(env) if run.format <= 4 else []
-    for task in [task for task in tasks if isinstance(task, MujocoTask)]:
-        for cls in subclasses.own_classes(type(task)):
-            for name in sorted(vars(cls).keys() & _PRIVATE_HOOKS.keys()):
+    for task in placing.simulated_in(env) if run.format <= 4 else ():
+        if isinstance(task, MujocoTask):
+            _check_hooks(type(task))
+            _check_mirror(type(task), run)
+
+
+def _check_hooks(task: type) -> None:
+    for cls in subclasses.own_classes(task):
+        for name, hook in _PRIVATE_HOOKS.items():
+            if name in vars(cls) and hook not in vars(cls):
                 raise ConfigError(
                     f"{cls.__name__}.{name} was a hook when this run was trained, and is no longer called: write it as"
-                    f" the hook `{_PRIVATE_HOOKS[name]}`, with @jaxrl.tasks.hook"
+                    f" the hook `{hook}`, with @jaxrl.tasks.hook"
                 )
-            for name in [name for name in _NEEDED_A_MARK if subclasses.definers(type(task), name)[0] is cls]:
-                if not hooks.is_marked(vars(cls)[name]):
-                    raise ConfigError(
-                        f"{cls.__name__}.{name} has no @hook, so it was no hook when this run was trained, and now it"
-                        " would be: rename it to keep the task as it was, or mark it with @jaxrl.tasks.hook"
-                    )
+        for name in _NEEDED_A_MARK:
+            if subclasses.definers(task, name)[0] is cls and not hooks.is_marked(vars(cls)[name]):
+                raise ConfigError(
+                    f"{cls.__name__}.{name} has no @hook, so it was no hook when this run was trained, and now it"
+                    " would be: rename it to keep the task as it was, or mark it with @jaxrl.tasks.hook"
+                )
+
+
+def _check_mirror(task: type, run: Request) -> None:
+    """A subclass of G1 did not inherit its mirror. Our network goes on without one, but a user's own would take it."""
+    ours = subclasses.nearest_of_ours(task)
+    would_take_it = run.get("resume") and run.values.get("algo.network") and run.values.get("algo.symmetry") == "auto"
+    is_g1_subclass = task is not ours and ours.__name__ in ("G1Flat", "G1Rough")
+    if would_take_it and is_g1_subclass and subclasses.is_built_in(subclasses.definers(task, "mirror_obs")[0]):
+        raise ConfigError(
+            f"{task.__name__} had no mirror when this run was trained, and now inherits one: to keep it as it was,"
+            " write `mirror_obs = mirror_action = None` in it"
+        )

@@ -1,6 +1,7 @@
 """Upgrades the settings in a run's config.yaml and in a search's search.yaml, which are flat `{dotted.key: text}`."""
 
 import ast
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -68,21 +69,25 @@ def implied(values: Mapping[str, Any], format_: int) -> dict[str, Any]:
 def upgraded(values: Mapping[str, Any], format_: int, of_a_run: bool) -> dict[str, Any]:
     """Returns the file's contents as this release would have written them, but for the `implied` settings."""
     found = import_paths.upgraded(values)
-    if of_a_run and format_ <= 4:
-        found = _from_kwargs(found) | found
+    if format_ <= 4:
+        found = _from_kwargs(found, of_a_run) | found
     if of_a_run and format_ <= 2:
         found = {"auto.settings": _automatic(found)} | found
     return found
 
 
-def _from_kwargs(values: Mapping[str, Any]) -> dict[str, list[str]]:
+def _from_kwargs(values: Mapping[str, Any], of_a_run: bool) -> dict[str, list[str]]:
     """An env's `**kwargs` got a stack or a repeat unasked. So each that is not among `wrappers` is the env's own.
 
-    A search does not list its wrappers, so its settings are read by today's rule.
+    A search does not list its wrappers, but it wrote a Gymnasium env's own settings before `env.workers`.
     """
-    keys = {key.removeprefix("sweep.") for section in _sections(values) for key in section}
-    ours, env = values.get("wrappers") or (), str(values.get("env", ":"))  # A swept env has no one name.
-    own = [name for name in ("frame_stack", "action_repeat") if f"env.{name}" in keys and f"env.{name}" not in ours]
+    if of_a_run:
+        keys = {key.removeprefix("sweep.") for section in _sections(values) for key in section}
+        keys = {key for key in keys if key not in (values.get("wrappers") or ())}
+    else:
+        keys = set(itertools.takewhile(lambda key: key != "env.workers", values)) if "env.workers" in values else set()
+    own = [name for name in ("frame_stack", "action_repeat") if f"env.{name}" in keys]
+    env = str(values.get("env", ":"))  # A swept env has no one name.
     return {"env.from_kwargs": own} if own and (":" in env or env.startswith("gymnasium/")) else {}
 
 

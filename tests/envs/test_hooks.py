@@ -324,14 +324,14 @@ def test_a_hook_is_overridden_with_or_without_the_mark_and_through_a_mixin():
 def test_what_cannot_be_a_hook_is_refused_in_a_task_and_in_a_mixin(members, message):
     for parents, own in (((Plain,), members), ((type("Mine", (), members), Plain), {})):
         with pytest.raises(jaxrl.ConfigError, match=message):
-            type("Mine", parents, own)
+            type("Mine", parents, own)()
 
 
 def test_a_field_with_a_hooks_name_and_a_mixin_that_comes_too_late_are_refused():
     with pytest.raises(jaxrl.ConfigError, match=r"Task\.place has the name of a hook"):
-        type("Task", (Plain,), {"__annotations__": {"place": float}})
+        type("Task", (Plain,), {"__annotations__": {"place": float}})(place=1.0)
     with pytest.raises(jaxrl.ConfigError, match=r"Late\.truncated would never be called.*list Late first"):
-        type("Task", (Plain, type("Late", (), {"truncated": lambda self, data: True})), {})
+        type("Task", (Plain, type("Late", (), {"truncated": lambda self, data: True})), {})()
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "jaxrl/envs/tasks").rglob("*.py")), ids=lambda path: path.stem)

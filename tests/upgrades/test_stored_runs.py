@@ -14,13 +14,16 @@ from jaxrl.cli.main import main
 from jaxrl.config import sources
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, import_name
+from jaxrl.config.request import Request
 from jaxrl.configurable import subclasses
 from jaxrl.envs.tasks.halfcheetah import HalfCheetah
 from jaxrl.envs.tasks.isaac_lab.cartpole import CartpoleForce
+from jaxrl.envs.tasks.isaac_lab.g1 import G1Flat
 from jaxrl.storage.folder import RunFolder
-from jaxrl.tasks import Terrain
+from jaxrl.tasks import Terrain, hook
 from jaxrl.trainer.inheritance import Inheritance
 from jaxrl.upgrades import FORMAT, import_paths
+from jaxrl.upgrades.own_classes import check_task
 from tests.toys import contents, rows_of
 from tests.upgrades.own import Pincer
 
@@ -121,10 +124,42 @@ def test_a_task_whose_methods_would_now_be_called_otherwise_is_refused_in_its_ol
     assert type(jaxrl.Trainer(edited)._first.unplaced_env) is edited
 
 
-def test_only_a_run_tells_that_its_env_took_the_stack_among_its_kwargs():
-    env = "format: 3\nenv: {name: gymnasium/Hopper-v5, frame_stack: 2}\n"
-    for more, own in (("", ["frame_stack"]), ("wrappers: [env.frame_stack]", None), ("budget: 1m", None)):
-        assert sources.from_yaml((env + more).encode()).get("env.from_kwargs") == own
+def test_a_task_that_has_been_mended_opens_its_old_run(monkeypatch):
+    methods = {"_strayed": lambda self, data: False, "truncated": hook(lambda self, data: self._strayed(data))}
+    monkeypatch.setattr("tests.upgrades.own.Pincer", type("Mended", (Pincer,), methods))
+    assert type(jaxrl.Trainer(resume=STORED / "format-3-own")._first.unplaced_env.inner).__name__ == "Mended"
+
+
+def test_a_module_whose_task_has_a_field_with_a_hooks_name_still_imports_for_the_sake_of_its_network():
+    task = type("Task", (Pincer,), {"__annotations__": {"control": float}, "control": 0.5})
+    with pytest.raises(jaxrl.ConfigError, match=r"Task\.control has the name of a hook.*rename it"):
+        task()
+
+
+def test_a_subclass_of_g1_is_not_resumed_with_a_mirror_that_it_did_not_have():
+    values = {"resume": "run", "algo.network": "mine:Network", "algo.symmetry": "auto"}
+    old, task = Request(values, format=4), type("Mine", (G1Flat,), {"__module__": __name__})
+    with pytest.raises(jaxrl.ConfigError, match=r"Mine had no mirror.*mirror_obs = mirror_action = None"):
+        check_task(task(), old)
+    check_task(type("Mended", (task,), {"__module__": __name__, "mirror_obs": None, "mirror_action": None})(), old)
+    check_task(G1Flat(), old)
+    for run in (Request(values), Request(values | {"algo.network": ""}, format=4)):
+        check_task(task(), run)
+
+
+@pytest.mark.parametrize(
+    ("settings", "more", "own"),
+    [
+        ("frame_stack: 2, workers: 0", "", ["frame_stack"]),
+        ("workers: 0, frame_stack: 2", "wrappers: [env.frame_stack]", None),
+        ("frame_stack: 2, workers: 0", "budget: 1m", ["frame_stack"]),
+        ("workers: 0, frame_stack: 2", "budget: 1m", None),
+        ("frame_stack: 2", "budget: 1m", None),
+    ],
+)
+def test_a_run_or_a_search_tells_that_its_env_took_the_stack_among_its_kwargs(settings, more, own):
+    text = f"format: 3\nenv: {{name: 'mine:make', {settings}}}\n{more}"
+    assert sources.from_yaml(text.encode()).get("env.from_kwargs") == own
 
 
 def test_a_search_of_format_3_keeps_its_verdict_and_its_winner_trains_as_its_trials_did(tmp_path):

@@ -1,5 +1,6 @@
 """Checks how a task overrides the hooks, which are the methods of `MujocoTask` that carry the mark `@hook`."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -27,15 +28,24 @@ def is_overridden(task: Any, name: str) -> bool:
     return len(subclasses.definers(type(task), name)) > 1
 
 
-def check_subclass(cls: type, base: type) -> None:
-    """Refuses a marked method that is none of the hooks of `base`, and a hook's name on what cannot be that hook."""
-    hooks = {name: member for name, member in vars(base).items() if is_marked(member)}
+def check_marks(cls: type, base: type) -> None:
+    """Refuses a marked method that is none of the hooks of `base`."""
+    hooks = _hooks_of(base)
     for parent in cls.__mro__:
         for name, member in vars(parent).items():
             if is_marked(member) and name not in hooks and member.__name__ not in hooks:
                 raise unknown(f"hook in {parent.__name__}", name, hooks)
-    for name, default in hooks.items():
+
+
+@functools.cache
+def check_overrides(cls: type, base: type) -> None:
+    """Refuses a hook's name on what cannot be that hook."""
+    for name, default in _hooks_of(base).items():
         _check_override(cls, name, list(inspect.signature(default).parameters))
+
+
+def _hooks_of(base: type) -> dict[str, Any]:
+    return {name: member for name, member in vars(base).items() if is_marked(member)}
 
 
 def _check_override(cls: type, name: str, arguments: list[str]) -> None:
@@ -46,7 +56,7 @@ def _check_override(cls: type, name: str, arguments: list[str]) -> None:
             f"{mixins[0].__name__}.{name} would never be called, since {winner.__name__}.{name} comes before it: list"
             f" {mixins[0].__name__} first among the parents of {cls.__name__}"
         )
-    member, is_field = vars(winner)[name], name in inspect.get_annotations(cls)
+    member, is_field = vars(winner)[name], name in vars(cls)["__dataclass_fields__"]
     if is_field or not callable(getattr(cls, name)) or (inspect.isfunction(member) and not _takes(member, arguments)):
         raise ConfigError(
             f"{(cls if is_field else winner).__name__}.{name} has the name of a hook, so it must be a method, and must"

@@ -44,10 +44,15 @@ class MujocoTask(Randomized):
     """Whether `data.substeps` has the state and the fields in `reads` after every physics step of an env step."""
 
     def __init_subclass__(cls) -> None:
-        hooks.check_subclass(cls, MujocoTask)
+        hooks.check_marks(cls, MujocoTask)
         if isinstance(cls.model, mujoco.MjSpec):
             cls.model = models.compiled(cls.model)  # type: ignore[method-assign]
         super().__init_subclass__()
+
+    def __post_init__(self) -> None:
+        # Not as the class is defined, since a stored policy may need its network from the same module.
+        hooks.check_overrides(type(self), MujocoTask)
+        super().__post_init__()
 
     @property
     def model_file(self) -> str | os.PathLike[str]:
