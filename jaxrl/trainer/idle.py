@@ -42,7 +42,10 @@ def check(plan: Plan, request: Request, among: Collection[str] | None = None) ->
 def check_env(request: Request, env: loading.AnyEnv, given: Any) -> None:
     """Does the same for an env that is made without a run. `given` is the object that stood for its name, if any."""
     keys = [key for key in _given(request) if not _restates(request, key, jax_wrapper.bare(env), {})]
-    _refuse([_of_env(request, env, given, keys)])
+    if names := _names(keys):
+        swallowed = loading.swallowed(request.env, request.env_values, given, env, names)
+        found = _prefixed("env.", swallowed | _idle_in(jax_wrapper.bare(env)))
+        _refuse([{key: reason for key, reason in found.items() if key in keys}])
     own_classes.check(env, new=not request.origins)
 
 
@@ -128,12 +131,6 @@ def _declared(population: Population, request: Request, keys: Iterable[str]) -> 
             found |= _prefixed("algo.", in_algo(member.algo, population.spec))
         yield {key: found.get(key, "") for key in asked}
         asked = [key for key in asked if key in found]
-
-
-def _of_env(request: Request, env: loading.AnyEnv, given: Any, keys: Collection[str]) -> dict[str, str]:
-    swallowed = loading.swallowed(request.env, request.env_values, given, env, _names(keys))
-    found = _prefixed("env.", swallowed | _idle_in(jax_wrapper.bare(env))) if _names(keys) else {}
-    return {key: reason for key, reason in found.items() if key in keys}
 
 
 def _idle_in(env: configurable.Configurable) -> dict[str, str]:
