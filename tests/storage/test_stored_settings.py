@@ -317,9 +317,9 @@ def test_an_argument_that_a_run_left_out_may_be_the_one_that_is_given_again(befo
 
 
 def test_a_resume_sees_that_an_object_has_taken_the_place_of_plain_data(paid, tmp_path):
-    run = edited(paid, tmp_path / "run", env={"table": 3})
-    trainer = jaxrl.Trainer(resume=run, **{"env.table": Weights(2.0)})
-    assert list(stored_config.changes(trainer._plan, RunFolder(run))) == ["env.table"]
+    run = edited(paid, tmp_path / "run", env={"shaping": "abs"})
+    trainer = jaxrl.Trainer(resume=run, **{"env.shaping": double})
+    assert list(stored_config.changes(trainer._plan, RunFolder(run))) == ["env.shaping"]
 
 
 def test_a_sweep_over_objects_is_stored(tmp_path):

@@ -44,7 +44,7 @@ def run(tmp_path_factory):
 @pytest.fixture
 def edited(monkeypatch):
     monkeypatch.setitem(SOURCE, "stiffness", 5)
-    monkeypatch.setattr("jaxrl.envs.mujoco.mujoco_task._MADE", {})
+    monkeypatch.setattr("jaxrl.envs.mujoco.task_model._MADE", {})
 
 
 def test_the_runs_physics_is_kept_and_a_setting_is_no_edit(run):
