@@ -1,7 +1,6 @@
 """Envs that break their own spaces or Gymnasium's protocol, and what their authors are told."""
 
 import contextlib
-import types
 
 import gymnasium
 import jax
@@ -15,9 +14,7 @@ from jaxrl.envs import nonfinite, out_of_space
 from jaxrl.envs.adapters.gymnasium.instances import Instances
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.observations import Layout
-from jaxrl.loop import evaluation
 from jaxrl.loop.watch import Watch
-from jaxrl.tools.play import episodes
 from tests.toys import Steady
 
 KEY, ONE, BYTES = jax.random.key(0), Box(0, 1, (1,)), Box(0, 255, (5, 5), np.uint8)
@@ -273,12 +270,3 @@ def test_an_evaluation_tells_of_observations_outside_their_space():
     policy = train().policy()
     with pytest.warns(UserWarning, match=r"obs\.count the value 6, which is outside"):
         jaxrl.evaluate(policy, Counting(first=2.0), eval_episodes=1)
-
-
-def test_a_film_tells_of_an_episode_that_it_cuts(monkeypatch):
-    monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 2)
-    policy = types.SimpleNamespace(step=lambda obs, memory: (0, None))
-    moments = episodes.in_gymnasium(policy, Scripted(), seed=0)
-    assert not next(moments).last and not next(moments).last
-    with pytest.warns(UserWarning, match="had not ended after 2 steps"):
-        next(moments)

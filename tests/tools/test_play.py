@@ -23,7 +23,9 @@ from jaxrl.cli.main import main
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.tasks.classic import Pendulum
+from jaxrl.tools.evaluate import Scorer
 from jaxrl.tools.play import camera, classic, encoding, episodes, opengl
+from jaxrl.tools.play.clip import record_clip
 from tests.toys import Steady, contents, needs_osmesa
 
 PENDULUM, HOPPERS = (Path(__file__).parents[1] / "stored" / name for name in ("format-2", "format-2-sweep"))
@@ -88,6 +90,14 @@ def test_the_clip_is_an_evaluations_first_episode_in_real_time(play):
     assert "the first 1.0 s" in short
     assert printed_return(short) == printed_return(text)
     assert len(frames_of("new/short.mp4")) == 20
+
+
+def test_a_clip_tells_of_an_episode_that_it_cuts(monkeypatch):
+    monkeypatch.setattr("jaxrl.loop.evaluation.MAX_EPISODE_STEPS", 2)
+    player = Scorer(Lamp, {}).player(jaxrl.load(PENDULUM))
+    with pytest.warns(UserWarning, match="had not ended after 2 steps"):
+        made = record_clip(player, ".gif", (64, 48), seconds=1)
+    assert (made.steps, made.ended, made.total_reward) == (2, False, 2)
 
 
 def test_a_gif_keeps_time_and_its_colours(tmp_path):

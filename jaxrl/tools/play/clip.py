@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from jaxrl.loop.evaluation import step_limit
+from jaxrl.loop.evaluation import step_limit, warn_of_cut
 from jaxrl.loop.programs import on
 from jaxrl.tools.evaluate import Player
 from jaxrl.tools.play import encoding
@@ -47,4 +47,6 @@ def record_clip(player: Player, suffix: str, size: Size, seconds: float) -> Clip
                     return
 
         clip.data = (encoding.mp4 if suffix == ".mp4" else encoding.gif)(frames(chosen()), clip.interval)
+    if not clip.ended:
+        warn_of_cut(clip.steps)
     return clip

@@ -32,13 +32,11 @@ def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
     """Plays one JAX env. The episode's last step resets the env, so the last moment repeats the state before it."""
     reset_key, step_key = _keys(seed)
     state, memory = jax.jit(type(envs).reset)(envs, reset_key), policy.first_memory(1)
-    limit = evaluation.step_limit(envs.env)
     yield (moment := Moment(*_only((state.inner, state.obs))))
     for time in itertools.count():
         state, memory, timestep, ended = _step(policy, envs, step_key, time, state, memory)
         inner, timestep, nonfinite = _only((state.inner, timestep, ended.nonfinite))
         last = bool(timestep.terminated | timestep.truncated)
-        _warn_if_cut(time + 1, limit, last)
         moment = Moment(moment.state if last else inner, timestep.obs, float(timestep.reward), last, bool(nonfinite))
         yield moment
 
@@ -46,12 +44,12 @@ def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
 def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Moment]:
     """Plays a Gymnasium env. The env itself holds the state, so the moments have none."""
     layout, limits = Layout.from_space(env.observation_space), Limits.create(env.observation_space)
-    limit, raw_return = evaluation.step_limit(env), RawReturn(env)
+    raw_return = RawReturn(env)
     start = env.reset(seed=int(jax.random.bits(_keys(seed)[0], (1,), np.uint32)[0]))
     obs, memory = _only(conversion.stacked(layout, [conversion.of_reset(layout, start)])), None
     raw_return.restart()
     yield Moment(None, obs)
-    for steps in itertools.count(1):
+    while True:
         action, memory = policy.step(obs, memory)
         step = conversion.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
         before, total = raw_return.total, raw_return.add(step)
@@ -59,14 +57,7 @@ def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Mome
         finite = np.isfinite(total) and limits.allow(after, step.reward)
         outcome = Outcome(after, total - before, step.terminated, step.truncated) if finite else truncation(obs)
         obs, last = outcome.obs, outcome.terminated or outcome.truncated
-        _warn_if_cut(steps, limit, last)
         yield Moment(None, obs, float(outcome.reward), last, not finite)
-
-
-def _warn_if_cut(steps: int, limit: int, ended: bool) -> None:
-    """Warns if the episode has reached an evaluation's limit on steps, where a clip stops too."""
-    if steps == limit and not ended:
-        evaluation.warn_of_cut(steps)
 
 
 def _keys(seed: int) -> jax.Array:
