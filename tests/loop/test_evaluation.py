@@ -36,6 +36,11 @@ def test_a_saved_run_is_scored_with_its_own_env_settings_and_episodes(run):
     assert jaxrl.evaluate(run[0], eval_episodes=4, seed=4).mean != score.mean
 
 
+def test_a_named_env_has_its_default_settings_even_if_it_is_the_runs_own(run):
+    named = jaxrl.evaluate(run[0], "hopper", eval_episodes=4)
+    assert named.mean == jaxrl.evaluate(run[0], eval_episodes=4, **{"env.healthy_reward": 1}).mean
+
+
 def test_another_env_gives_the_score_of_a_plain_gymnasium_loop(run):
     score = jaxrl.evaluate(run[0], "gymnasium/Hopper-v5")
     assert len(score.returns) == 30 and score.ci[0] < score.iqm < score.ci[1]
