@@ -224,12 +224,12 @@ def test_a_run_learns_the_best_allowed_action_and_takes_no_other(env, algo, tmp_
 
 @pytest.mark.slow
 def test_a_run_from_before_masks_acts_and_resumes_as_it_did(tmp_path):
-    """Such a folder differs from one with `use_action_mask=False` only in that it lacks the setting."""
+    """Such a folder differs from one with `use_action_mask=False` only in its format, which lacks the setting."""
     algo = jaxrl.A2C(network=Fixed(), lr=0, normalize_obs=True, use_action_mask=False)
     jaxrl.Trainer(Menu(), algo, num_envs=2, total_steps=20, eval_episodes=0).run(tmp_path)
     config = tmp_path / "config.yaml"
     text, removed = re.subn(r" *use_action_mask: false\n", "", config.read_text())
-    config.write_text(text)
+    config.write_text(re.sub(r"format: \d+", "format: 2", text))
     assert removed and jaxrl.load(tmp_path)(OBS).tolist() == [1] * 4
     assert jaxrl.Trainer(resume=tmp_path, total_steps=40).run().policy()(OBS).tolist() == [1] * 4
     with pytest.raises(jaxrl.ConfigError, match=r"use its algo\.use_action_mask"):

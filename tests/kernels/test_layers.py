@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit
 
 from jaxrl.compiler import Target
-from jaxrl.kernels import elementwise, plain
+from jaxrl.kernels import plain
 from jaxrl.kernels.backward import Wanted, backward
 from jaxrl.kernels.forward import forward
 from jaxrl.kernels.program import Layer, Program, Window
@@ -89,7 +89,7 @@ def random_program(random):
     for _ in range(random.integers(3, 12)):
         x, shape = values[-random.integers(1, min(len(values), 3) + 1)] if values else first
         kinds = ["dense", "layer_norm", "convolution" if len(shape) == 3 else "columns", "add", "multiply"]
-        kind, option, others = str(random.choice([*kinds, random.choice(elementwise.KINDS)])), None, []
+        kind, option, others = str(random.choice([*kinds, random.choice(list(plain.ELEMENTWISE))])), None, []
         if kind == "layer_norm" and shape[-1] < 3:  # Its gradient would be all rounding.
             kind = "dense"
         if kind == "dense":

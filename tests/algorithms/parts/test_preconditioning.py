@@ -129,7 +129,7 @@ def test_a_run_from_before_the_setting_goes_on_without_it_whatever_the_preset_sa
     jaxrl.Trainer("ant", **small, **{"algo.precondition": False}).run(tmp_path)
     config = yaml.safe_load((tmp_path / "config.yaml").read_text())
     del config["algo"]["precondition"]
-    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config | {"format": 2}))
     assert not jaxrl.Trainer(config=tmp_path / "config.yaml").algo.precondition
     with pytest.raises(jaxrl.ConfigError, match=r"algo\.precondition=true"):
         jaxrl.Trainer(resume=tmp_path, total_steps=128, **{"algo.precondition": True}).run()
