@@ -203,7 +203,7 @@ class HostMenu(gymnasium.Env):
         return {"action_mask": 0 * self.mask, "x": np.zeros(1, np.float32)}, float(action), True, False, {}
 
 
-@pytest.mark.slow
+@pytest.mark.headline
 @pytest.mark.parametrize(
     ("env", "algo"),
     [

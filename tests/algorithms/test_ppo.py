@@ -43,7 +43,7 @@ def test_cartpole_is_solved_in_gymnasium():
     assert gymnasium_return("CartPole-v1", jaxrl.Trainer("cartpole").run().policy()) >= 475
 
 
-@pytest.mark.slow
+@pytest.mark.headline
 @pytest.mark.optimised
 def test_hopper_learns_and_gymnasium_gives_the_same_score():
     """One run this short may end on a policy that falls, and which seed does changes with the CPU and its cores.

@@ -58,7 +58,7 @@ def test_the_update_has_the_memory_that_the_rollout_had():
         assert metrics["train/log_prob_error"] < 1e-5 and metrics["train/advantage_error"] < 1e-5
 
 
-@pytest.mark.slow
+@pytest.mark.headline
 @pytest.mark.optimised
 def test_a_gru_balances_the_pole_without_its_velocities(tmp_path):
     """Without a memory the return stays near 45: see the example."""

@@ -157,7 +157,7 @@ def untied(tmp_path_factory):
     return folder, one_sided_run(Unmirrored(), folder)
 
 
-@pytest.mark.parametrize("method", ["auto", pytest.param("data", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["auto", pytest.param("data", marks=pytest.mark.headline)])
 def test_the_side_that_is_never_seen_is_learned_only_with_the_mirror(method, untied, tmp_path):
     one_sided_run(out=tmp_path / "run", symmetry=method)
     sides = np.float32([[1], [-1]])
@@ -166,7 +166,7 @@ def test_the_side_that_is_never_seen_is_learned_only_with_the_mirror(method, unt
     assert abs(seen - 0.5) < 0.05 < 0.2 < abs(unseen + 0.5)
 
 
-@pytest.mark.slow
+@pytest.mark.headline
 def test_off_gives_the_bits_of_an_env_with_no_mirror(untied):
     assert_same(one_sided_run(symmetry="off").policy(), untied[1].policy())
 

@@ -132,7 +132,7 @@ def test_rough_ground_has_mujocos_heights_and_a_curriculum():
     assert levels(9, 0.1) == set(range(10))
 
 
-@pytest.mark.slow
+@pytest.mark.headline
 @pytest.mark.parametrize("name", ["go1-flat", "go1-rough", "g1-flat", "g1-rough"])
 def test_the_mirror_is_what_a_mirrored_robot_observes(name):
     task, envs = play(name, steps=20, envs=8)
@@ -158,7 +158,7 @@ def test_the_mirror_is_what_a_mirrored_robot_observes(name):
             np.testing.assert_allclose(actual[key], expected[key], atol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.headline
 @pytest.mark.optimised
 def test_the_preset_walks(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "experiments")

@@ -207,7 +207,7 @@ def test_a_jax_env_learns_a_wide_integer_action(algo):
 
 @pytest.mark.slow
 def test_blackjack_is_played_better_than_by_always_sticking():
-    """That scores about -0.18, and the best play about -0.04."""
-    result = jaxrl.Trainer("gymnasium/Blackjack-v1", total_steps=50_000, eval_episodes=3000).run()
+    """That scores about -0.18, and the best play about -0.04. The preset sticks for its first 50,000 steps or so."""
+    result = jaxrl.Trainer("gymnasium/Blackjack-v1", total_steps=300_000, eval_episodes=3000).run()
     assert result.summary["members"][0]["eval_return"] > -0.12
     assert (result.policy()((20, 10, 0)), result.policy()((8, 10, 0))) == (0, 1)
