@@ -1,6 +1,6 @@
-"""Expands the primitives behind `jax.random` to JAX's own code for them, so that keys and bits are exactly JAX's.
+"""Expands primitives to JAX's own code for them: the high-level ones of JAX 0.12, and those behind `jax.random`.
 
-A typed key is held as a raw one is: as its two uint32 words, along a last axis.
+Keys and bits are then exactly JAX's. A typed key is held as a raw one is: as two uint32 words, along a last axis.
 """
 
 import functools
@@ -36,6 +36,8 @@ def of(eqn: Any) -> Callable[..., Any] | None:
     name, takes_key = eqn.primitive.name, [is_key(atom.aval) for atom in eqn.invars]
     if name in _EXPANSIONS:
         return functools.partial(_EXPANSIONS[name], **eqn.params)
+    if name == "call_hi_primitive" and not any(takes_key):
+        return functools.partial(eqn.primitive.to_lojax, **eqn.params)
     if not any(takes_key):
         return None
     if not all(is_key(variable.aval) for variable in eqn.outvars):
@@ -45,11 +47,17 @@ def of(eqn: Any) -> Callable[..., Any] | None:
     return jax.vmap(functools.partial(eqn.primitive.bind, **eqn.params), axes, -1)
 
 
-def _each_key(function: Callable[[jax.Array], jax.Array], words: jax.Array) -> jax.Array:
+def _each_key(function: Callable[[jax.Array], Any], words: jax.Array) -> Any:
     return jax.vmap(function)(words.reshape(-1, _WORDS))
 
 
-def _counters(shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+def _bits(words: jax.Array, bit_width: int, shape: tuple[int, ...], num_streams: int = 1, **_: Any) -> Any:
+    if num_streams > 1:
+        return _each_key(lambda key: private.streams_of_bits(_threefry, key, bit_width, shape, num_streams), words)
+    return _each_key(lambda key: _threefry.random_bits(key, bit_width, shape), words)
+
+
+def _counters(shape: tuple[int, ...], **_: Any) -> tuple[jax.Array, jax.Array]:
     """Returns the high and the low word of each element's position."""
     return jnp.zeros(shape, jnp.uint32), jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
 
@@ -57,13 +65,13 @@ def _counters(shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
 _EXPANSIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["random_wrap", "random_unwrap", "random_clone"], lambda words, **_: words),
     "random_seed": lambda seeds, **_: jax.vmap(_threefry.seed)(seeds.ravel()),
-    "random_split": lambda words, shape: _each_key(lambda key: _threefry.split(key, shape), words),
-    "random_bits": lambda words, bit_width, shape: _each_key(
-        lambda key: _threefry.random_bits(key, bit_width, shape), words
-    ),
+    "random_split": lambda words, shape, **_: _each_key(lambda key: _threefry.split(key, shape), words),
+    "random_bits": _bits,
     "random_fold_in": jnp.vectorize(_threefry.fold_in, signature="(k),()->(k)"),
     "threefry2x32": private.threefry2x32,
     "iota_2x32_shape": _counters,
     "erf_inv": private.erf_inv,
+    "fmuladd": lambda x, y, z: x * y + z,
+    "polynomial": lambda x, *factors, **_: functools.reduce(lambda high, low: high * x + low, reversed(factors)),
 }
 """Each takes the primitive's operands and parameters. A result need only have its elements in the right order."""

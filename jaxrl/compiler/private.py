@@ -14,6 +14,10 @@ def threefry2x32(*words: jax.Array) -> Any:
     return _imported(threefry_2x32.__module__, "_threefry2x32_lowering")(*words, use_rolled_loops=False)
 
 
+def streams_of_bits(*arguments: Any) -> Any:
+    return _imported("jax._src.random.prng", "_raw_bits_to_random_bits")(*arguments)
+
+
 def erf_inv(x: jax.Array) -> Any:
     return _imported("jax._src.pallas.utils", "erf_inv_lowering_helper")(x)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from jaxrl.algorithms.parts import roles, shards
 from jaxrl.envs.batched import Batched
@@ -48,7 +48,7 @@ class Spread:
         return jax.tree.unflatten(jax.tree.structure(tree), specs)
 
     def sharding(self, spec: PartitionSpec) -> jax.sharding.Sharding:
-        return SingleDeviceSharding(self.device) if len(self.devices) == 1 else NamedSharding(self._mesh, spec)
+        return make_single_device_sharding(self.device) if len(self.devices) == 1 else NamedSharding(self._mesh, spec)
 
     def run(self, function: Callable[..., Any], in_specs: Any, out_specs: Any, *arguments: Any) -> Any:
         """Calls `function` on each device's part of the arguments. It sees that device's own number of envs."""

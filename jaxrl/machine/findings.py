@@ -12,7 +12,7 @@ from packaging.version import Version
 from jaxrl import compiler
 from jaxrl.machine.description import Machine
 
-JAX_VERSIONS = ">=0.10.1,<0.12,!=0.11.1"
+JAX_VERSIONS = ">=0.10.1,!=0.11.1"
 """The versions of jax and jaxlib that pyproject.toml allows. A later `pip install` of JAX ignores that file."""
 
 _CUDA = {13: (580, 7.5), 12: (525, 5.2)}

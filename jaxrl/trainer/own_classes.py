@@ -55,8 +55,8 @@ def check_inherited_mirror(env: Any) -> None:
 def _misnamed_settings(population: "Population") -> Iterator[str]:
     """Finds a value under a name such as `learning_rate` or `num_envs`, which looks like a setting and is none.
 
-    A field of that name is the class's own if it is a float that the algorithm reads, as a trace shows. No trace shows
-    a field of another type, so only an algorithm that is no variant of ours may have one.
+    A float field of that name is the class's own if a trace shows that the algorithm reads it. No trace shows a field
+    of another type, so it is enough that the class has methods. In a variant of ours, the run's names stay the run's.
     """
     cls, own = type(population.algo), settings_of(type(population.algo))
     ours = settings_of(subclasses.nearest_of_ours(cls))
@@ -66,7 +66,9 @@ def _misnamed_settings(population: "Population") -> Iterator[str]:
         if name in own and own[name].kind is float:
             start = population.start(population.members[0])
             return f"algo.{name}" not in dependence.never_read(start, population.device)
-        return not family_of(cls) and any(name in inspect.get_annotations(parent) for parent in cls.__mro__)
+        is_declared = any(name in inspect.get_annotations(parent) for parent in cls.__mro__)
+        is_the_runs = name in settings_of(RunSettings) and family_of(cls)
+        return is_declared and subclasses.has_own_methods(cls) and not is_the_runs
 
     for parent in subclasses.own_classes(cls):
         for name in sorted(vars(parent).keys() - ours.keys()):

@@ -103,3 +103,7 @@ def test_a_name_that_looks_like_a_setting_is_refused_unless_it_is_a_float_field_
         other = type("Other", (Mine,), {name: 8, "__annotations__": kinds})
         with pytest.raises(jaxrl.ConfigError, match=f"does not read Other.{name}: set {fix}"):
             jaxrl.Trainer(Steady(), other())
+    steps = {"n_steps": 3, "__annotations__": {"n_steps": int}}
+    assert jaxrl.Trainer(Steady(), type("WithMethods", (Mine,), dict(steps))()).algo.n_steps == 3
+    with pytest.raises(jaxrl.ConfigError, match=r"does not read Without\.n_steps: set `rollout_steps`"):
+        jaxrl.Trainer(Steady(), type("Without", (jaxrl.PPO,), dict(steps))())

@@ -69,8 +69,8 @@ def unused(**changes):
         ),
         (Machine(threads=64, quota=2.5), "cpu-quota", "taskset -c 0-1"),
         (Machine(x64=True), "x64", "JAX_ENABLE_X64"),
-        *((Machine(jaxlib_version=bad), "jax-version", '"jaxlib>=') for bad in ("0.10.0", "0.11.1", "0.12.0")),
-        (unused(backend="gpu", jaxlib_version="0.12.1"), "jax-version", "jax[cuda13]"),
+        *((Machine(jaxlib_version=bad), "jax-version", '"jaxlib>=') for bad in ("0.10.0", "0.11.1")),
+        (unused(backend="gpu", jaxlib_version="0.11.1"), "jax-version", "jax[cuda13]"),
     ],
 )
 def test_each_fault_is_one_finding_with_its_own_cause_and_fix(described, id_, words):
@@ -95,6 +95,7 @@ def test_each_fault_is_one_finding_with_its_own_cause_and_fix(described, id_, wo
         (unused(backend="gpu", variables={"LD_LIBRARY_PATH": "/opt/cuda"}), "auto"),
         (unused(plugins=()), "cpu"),
         (Machine(jaxlib_version="0.11.2"), "auto"),
+        (Machine(jaxlib_version="0.12.2"), "auto"),
         (Machine(threads=4, quota=4.0), "auto"),
         (Machine(threads=1, quota=0.5), "auto"),
     ],
@@ -108,7 +109,7 @@ def test_there_are_no_false_alarms(described, device):
     [
         ("jax", "0.10.0"),
         ("jaxlib", "0.10.0"),
-        ("jax", "0.12"),
+        ("jax", "0.11.1"),
         ("llvmlite", "0.51"),
         ("orbax-checkpoint", "0.12.4"),
         ("optax", "0.2.7"),
