@@ -95,6 +95,7 @@ def test_a_warp_that_the_driver_cannot_run_is_not_tried(errors, driver):
 def test_a_search_follows_the_same_rule_and_its_device_stays_open(errors, driver, monkeypatch, wrong, device):
     errors.update(dict.fromkeys(wrong, 1.0))
     belongs = placement.belongs_on_cpu
+    monkeypatch.setattr(placement, "find_device", lambda _: jax.devices("cpu")[0])  # A plan computes on its device.
     monkeypatch.setattr(placement, "belongs_on_cpu", lambda env, physics, _: belongs(env, physics, GPU))
     request, plan = device_race.untimed_plan(Request.read({"env": "hopper"}), UserObjects())
     assert request.get("device") == plan.request.get("device") == device and "device" in plan.automatic
