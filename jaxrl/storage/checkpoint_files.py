@@ -53,7 +53,7 @@ def write(path: Path, checkpoint: Checkpoint, member_axis: bool) -> None:
         "member_axis": member_axis,
         "state": [[name, array.shape] for name, array in (checkpoint.state or {}).items()],
         "checksums": {name: _checksum(item) for name, item in items.items()},
-        "books": checkpoint.record.to_json(),
+        "record": dataclasses.asdict(checkpoint.record),
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     orbax_io.save(path, items, description)
@@ -99,7 +99,7 @@ def read(path: Path, with_state: bool = False) -> Checkpoint:
         if with_state and description["state"]:
             arrays = checked("state")
             state = {name: arrays[str(index)] for index, (name, _) in enumerate(description["state"])}
-        record = GroupRecord.from_json(description["books"])
+        record = GroupRecord.from_json(description["record"])
         return Checkpoint(record, last, policy("best"), state, dict(description["state"]))
     except (ConfigError, MemoryError, PermissionError):
         raise

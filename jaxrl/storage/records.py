@@ -7,9 +7,6 @@ from typing import Any, Self
 from jaxrl.config import sweeps
 from jaxrl.storage.metrics import Row, Window
 
-_STORED_KEYS = {"members": "outcomes", "group_size": "batch_size"}
-"""The fields of a group's record that a checkpoint stores under another name."""
-
 
 @dataclasses.dataclass
 class MemberRecord:
@@ -96,15 +93,10 @@ class GroupRecord:
     models: list[dict[str, list[float]]] | None = None
     """The fingerprint of each MuJoCo model in the env that it last trained on, if that is known."""
 
-    def to_json(self) -> dict[str, Any]:
-        return {_STORED_KEYS.get(name, name): value for name, value in dataclasses.asdict(self).items()}
-
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        names = {key: name for name, key in _STORED_KEYS.items()}
-        record = {names.get(key, key): value for key, value in stored.items()}
-        record["members"] = [MemberRecord(**{**one, "window": Window(**one["window"])}) for one in record["members"]]
-        return cls(**record)
+        members = [MemberRecord(**{**one, "window": Window(**one["window"])}) for one in stored["members"]]
+        return cls(**{**stored, "members": members})
 
     @property
     def steps(self) -> int:

@@ -16,6 +16,9 @@ from jaxrl.networks.policy_network import MASK
 from jaxrl.upgrades import FORMAT, import_paths
 from jaxrl.upgrades.settings import MASKING
 
+_RENAMED = {"outcomes": "members", "batch_size": "group_size"}
+"""Up to format 4, a group's record was stored as `books`, with these keys."""
+
 
 def kept_apart(folder: Path, wanted: str, has_others: bool) -> str | None:
     """Returns the name of the checkpoint that holds the `wanted` policy, if the latest does not.
@@ -69,7 +72,7 @@ def description(stored: dict[str, Any], format_: int, name: str) -> dict[str, An
         for member in found["books"]["outcomes"]:
             member["eval_nonfinite"] = None
             member["window"]["totals"] |= {"whole/episodes": 0.0, "whole/return_sum": 0.0}
-    return found
+    return found | {"record": {_RENAMED.get(key, key): value for key, value in found["books"].items()}}
 
 
 def policy(stored: Policy, format_: int) -> Policy:

@@ -80,6 +80,17 @@ def test_format_4_opens_and_resumes_with_its_caps_and_its_fingerprint(name, tmp_
     assert (result.summary["steps"], result.summary["interrupted"], result.diverged) == (512, False, False)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_format_5_opens_and_resumes(tmp_path):
+    """It is a finished run of PPO on Pendulum, with two seeds."""
+    run = shutil.copytree(STORED / "format-5", tmp_path / "run")
+    for member, expected in enumerate(json.loads((STORED / "format-5-actions.json").read_text())):
+        np.testing.assert_allclose(jaxrl.load(run, member=member)(np.eye(3)), expected, atol=1e-6)
+    before, result = rows_of(run), jaxrl.Trainer(resume=run, total_steps=128).run()
+    assert rows_of(run)[: len(before)] == before
+    assert (result.summary["steps"], result.summary["interrupted"], result.diverged) == (128, False, False)
+
+
 def test_format_1_has_a_best_policy_also_if_it_diverged(tmp_path):
     run = shutil.copytree(STORED / "format-1", tmp_path / "run")
     shutil.move(run / "checkpoints" / "best", tmp_path / "best")
