@@ -64,7 +64,7 @@ def description(stored: dict[str, Any], format_: int, name: str) -> dict[str, An
     if format_ == 1:  # It has one policy, and says nothing of its member.
         best_step = found["step"] if name == "best" else None
         member = {"member": 0, "seed": 0, "overrides": {}, "steps": found["step"], "best_step": best_step}
-        books = {"outcomes": [member | {"window": {"totals": {}}}]}
+        books: dict[str, Any] = {"outcomes": [member | {"window": {"totals": {}}}]}
         found |= {"member_axis": False, "state": [], "checksums": {}, "books": books}
         if found["network"]["kind"] == "custom":
             found["network"].setdefault("name", "")

@@ -33,7 +33,8 @@ def warn_of_dropped_fields(request: Request, kind: str, cls: Any) -> None:
     if not (runs and request.format <= 2 and isinstance(cls, type) and issubclass(cls, Configurable)):
         return
     stored = {key.partition(".")[0] for key in options.unescaped(section(f"{kind}.", request.values), ())}
-    lacking = [field for field in dataclasses.fields(cls) if field.name in free_fields_of(cls).keys() - stored]
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    lacking = [field for field in fields if field.name in free_fields_of(cls).keys() - stored]
     if names := [f"{kind}.{field.name}" for field in lacking if spelling.is_data(spelling.default_of(field))]:
         warnings.warn(
             f"{str(runs[-1])!r} does not store {', '.join(names)}, so the defaults of {cls.__name__} are used:"
