@@ -16,6 +16,10 @@ QUICK, ALL = 2, 100
 def job(seed):
     """Returns a model, with the substeps, reads and given values to build a back end for."""
     model, rng = mujoco.MjModel.from_xml_string(random_models.xml(seed)), np.random.default_rng([seed, 1])
+    held = np.isin(model.eq_type, [int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)])
+    for body in model.eq_obj1id[held & (model.eq_objtype == int(mujoco.mjtObj.mjOBJ_BODY))]:
+        # MuJoCo has no softness for a body that only spins about its centre. This is that of a point 10 cm from it.
+        model.body_invweight0[body, 0] = model.body_invweight0[body, 0] or 0.01 * model.body_invweight0[body, 1]
     values = {name: np.asarray(support.value_of(model, name)) for name in fields.FOLLOWED}
     numbers = [name for name, value in values.items() if value.dtype.kind == "f" and value.size]
 
@@ -23,11 +27,13 @@ def job(seed):
         return tuple(name for name in names if name == "sensordata" or rng.random() < share)
 
     given = some(INPUTS, 0.5) + some(numbers, rng.choice([0, 0.1]))
+    if (model.wrap_prm[model.wrap_type >= int(mujoco.mjtWrap.mjWRAP_SPHERE)] >= 0).any():
+        given = tuple(name for name in given if name != "wrap_prm")  # It holds the numbers of side sites, which stay.
     return model, int(rng.integers(1, 3)), some(READABLE, 0.1), given
 
 
 @pytest.mark.redoes(60)  # Of some 400 states. Most models leave none to C.
-@pytest.mark.parametrize("seed", [*range(QUICK), *(pytest.param(n, marks=pytest.mark.slow) for n in range(QUICK, ALL))])
+@pytest.mark.parametrize("seed", [n if n < QUICK else pytest.param(n, marks=pytest.mark.slow) for n in range(ALL)])
 def test_a_random_model_agrees_with_c(seed):
     """The states are not those on which the back end's own check chose its precision."""
     model, substeps, reads, given = job(seed)
@@ -35,6 +41,15 @@ def test_a_random_model_agrees_with_c(seed):
     assert choice.note is None
     states = probes.sample(reference.converged(model), seed=1).states
     assert_agrees(choice.physics, states | probes.given_values(model, given, len(states["qpos"])))
+
+
+@pytest.mark.redoes(200)
+def test_a_connect_with_no_softness_is_left_to_c():
+    model = mujoco.MjModel.from_xml_string("""<mujoco><worldbody><body name="ball"><joint type="ball"/>
+      <geom size=".08"/></body></worldbody>
+      <equality><connect body1="ball" anchor=".08 -.04 -.05"/></equality></mujoco>""")
+    assert model.body_invweight0[1, 0] == 0
+    assert_agrees(backends.load(model, 1, "simd").physics, probes.sample(reference.converged(model), seed=1).states)
 
 
 def test_the_random_models_have_each_kind_of_part():

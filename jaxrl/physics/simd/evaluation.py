@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from jaxrl.compiler.lanes import Array, zeros
+from jaxrl.compiler.lanes import Array, Scalar, zeros
 from jaxrl.physics.simd import inertia, motion
 from jaxrl.physics.simd.algebra import spatial, wrench_from
 from jaxrl.physics.simd.collision.candidates import Candidates
@@ -17,7 +17,8 @@ from jaxrl.physics.simd.solver.newton import Solver
 
 
 class Evaluation:
-    def __init__(self, candidates: Candidates, data: Data, rounding: Rounding) -> None:
+    def __init__(self, candidates: Candidates, data: Data, rounding: Rounding, is_read: Scalar) -> None:
+        """`is_read` says whether derived fields are taken from this evaluation."""
         m = candidates.m
         self.m, self.data, self.pairs, self.doubts = m, data, candidates.pairs, rounding.doubts
         self.gravity = zeros(3) if m.disabled("GRAVITY") else m.opt.gravity
@@ -28,7 +29,7 @@ class Evaluation:
         self.qfrc_bias = inertia.on_joints(pose, inertia.wrenches(self.inertias, self.velocities, drift))
         self.forces = forces = Forces(m, data, pose, self.velocities)
         self.qfrc_smooth = forces.qfrc - self.qfrc_bias + inertia.on_joints(pose, self._applied())
-        self._contacts = Contacts(candidates, self.velocities, rounding) if candidates.pairs else None
+        self._contacts = Contacts(candidates, self.velocities, rounding, is_read) if candidates.pairs else None
         solver = Solver(pose, self.inertias, forces.inertia, forces.rows, self._contacts)
         self.qacc = solver.solve(self.qfrc_smooth, data.qacc_warmstart, rounding)
 

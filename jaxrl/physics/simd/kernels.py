@@ -85,7 +85,7 @@ def _program(
     rounding = Rounding(m, doubts)
 
     def evaluate(is_last_step: Scalar, data: Data, stage: integrators.Stage) -> Evaluation:
-        now = Evaluation(candidates, data, rounding)
+        now = Evaluation(candidates, data, rounding, is_last_step & bool(reads))
         with when(is_last_step & stage.is_last):
             rounding.check(now.pose, now.inertias)
         for name, shape in reads.items():

@@ -3,6 +3,8 @@
 Each pivot of a factorisation is the inertia that a joint feels with all below it free. It is what remains of much
 larger sums: the inertia of the links below, and the stiffness of their contacts, which grows as friction falls. The
 sums' size over the pivot is the solve's *growth*, and the pivot's relative error is about that many roundings.
+
+The forces on a joint can cancel too, as those of equalities that cannot all hold do. Their rounding is then a force.
 """
 
 from collections.abc import Callable
@@ -15,7 +17,7 @@ from jaxrl.compiler.memory import Buffer, Variable
 from jaxrl.physics.models import pairs
 from jaxrl.physics.simd.doubts import Cause, Doubts
 from jaxrl.physics.simd.inertia import Inertia
-from jaxrl.physics.simd.kinematics import WORLD, Pose, links
+from jaxrl.physics.simd.kinematics import WORLD, Pose, Sparse, links
 from jaxrl.physics.simd.parameters import Parameters, tidied
 
 _HOPELESS = 0.05
@@ -30,6 +32,8 @@ class Rounding:
     def __init__(self, m: Parameters, doubts: Doubts) -> None:
         self.m, self.doubts = m, doubts
         self._mobilities, self._growth, self._acceleration = Variable(zeros(m.nv)), Variable(0.0), Variable(0.0)
+        self._loads: dict[int, Variable] = {dof: Variable(0.0) for dof in range(m.nv)} if m.neq or m.ntendon else {}
+        """For each joint, the most that equalities and tendons have pulled on it, with no regard to sign."""
         self._stiffness = Buffer(m.nv + 1)
         """For the world and then for each link, the most that its contacts with one other link have had."""
         for place in range(m.nv + 1):
@@ -43,6 +47,11 @@ class Rounding:
         self._mobilities.value = maximum(self._mobilities.value, where(lanes, abs(mobilities), 0.0))
         if not is_zero(growth):
             self._growth.value = maximum(self._growth.value, where(lanes, growth, 0.0))
+
+    def note_loads(self, rows: list[tuple[Sparse, Scalar]]) -> None:
+        """Takes the Jacobian and the force of each constraint that acts on several joints."""
+        for dof, most in self._loads.items():
+            most.value = maximum(most.value, sum(abs(slopes[dof] * force) for slopes, force in rows if dof in slopes))
 
     def note_acceleration(self, size: Scalar) -> None:
         self._acceleration.value = maximum(self._acceleration.value, size)
@@ -58,6 +67,9 @@ class Rounding:
         is_accurate = (error < _HOPELESS) & (error * change < (1 + change) * (lightness(self.m) * _ALLOWED))
         # Implicit damping may take nearly all of a huge change back, and leave its last digit.
         is_accurate &= change < _ALLOWED / 10 / _epsilon()
+        for dof, load in self._loads.items():
+            from_forces = load.value * self._mobilities.value[dof] * (_epsilon() * self.m.opt.timestep)
+            is_accurate &= from_forces < (1 + change) * (_ALLOWED / 10)
         self.doubts.note(Cause.CONDITIONING, lanes & negate(is_accurate))
 
     def _sums(self, pose: Pose, inertias: list[Inertia]) -> Array:

@@ -47,7 +47,8 @@ class Contact(NamedTuple):
 class Contacts:
     """The contacts of one pose. `coupled` marks the lanes that have one between two moving links, other than a tie."""
 
-    def __init__(self, candidates: Candidates, velocities: Motions, rounding: Rounding) -> None:
+    def __init__(self, candidates: Candidates, velocities: Motions, rounding: Rounding, are_read: Scalar) -> None:
+        self._are_read = are_read
         self.pose, self.m, self.candidates = velocities.pose, candidates.m, candidates
         self._rounding = rounding
         self.slots, link_pairs = candidates.collide(self.pose), candidates.link_pairs
@@ -130,14 +131,21 @@ class Contacts:
             for index in count(self._counts[condim].value):
                 yield records[index], contact_terms.law(self.m, records[index], condim)
 
-    def measure(self, qacc: Array, misfit: Variable) -> None:
-        """Sets each constraint's `new` residual, and raises `misfit` to the largest error of a linearisation."""
+    def measure(self, qacc: Array, misfit: Variable, scale: Scalar) -> None:
+        """Sets each constraint's `new` residual, and raises `misfit` to the largest error of a linearisation.
+
+        A misfit is an acceleration, which the solver holds to a share of `scale`. A cone's never reaches zero, so
+        where the results `are_read`, it is also held to ten times that share of its own force.
+        """
         table = self._table(motion.from_joints(self.pose, qacc))
         for number in count(self._touching_count.value):
             acceleration = self._relative(table, self._touching[number].pair)
             for constraint, law in self._of_pair(number):
                 constraint.new = new = plus_product(-constraint.target, constraint.directions, acceleration)
-                misfit.value = maximum(misfit.value, law.misfit(constraint.old, new) * constraint.invweight)
+                error, weight = law.misfit(constraint.old, new), constraint.invweight
+                if isinstance(law, laws.Cone) and not is_zero(self._are_read):
+                    weight = maximum(weight, where(self._are_read, scale * 0.1 / (1 + law.force(new)[0]), 0.0))
+                misfit.value = maximum(misfit.value, error * weight)
 
     def guess(self) -> None:
         """Replaces the residuals of the warm start with those that the same contacts last had."""

@@ -44,7 +44,8 @@ class Solver:
         self, pose: Pose, inertias: list[Inertia], extra: Entries, rows: list[Row], contacts: Contacts | None = None
     ) -> None:
         self.contacts = contacts
-        self.lists = row_lists.sorted_into_lists([row for row in rows if row.jacobian and not is_zero(row.active)])
+        rows = [row for row in rows if row.jacobian and not is_zero(row.active)]
+        self.lists, self._joining = row_lists.sorted_into_lists(rows), [row for row in rows if len(row.jacobian) > 1]
         self.linear = LinearStep(pose, inertias, extra, self.lists, contacts)
         self._largest = Variable(0.0)
         """The largest acceleration at the last measuring."""
@@ -103,21 +104,23 @@ class Solver:
         if self.contacts:
             self.contacts.remember()
         doubts.note(Cause.CONVERGENCE, unsolved.value)
+        solution = array([qacc[dof] for dof in range(size)])
         rounding.note_acceleration(self._largest.value)
-        return array([qacc[dof] for dof in range(size)])
+        rounding.note_loads([(row.jacobian, row.force(solution)) for row in self._joining])
+        return solution
 
     def _misfits(self, qacc: Buffer, size: int, number: Scalar) -> Scalar:
         """Measures the residuals at `qacc`, and returns the lanes in which the last linearisation does not fit them."""
         misfit, values = Variable(0.0), array([qacc[dof] for dof in range(size)])
+        self._largest.value = largest(abs(values))
+        scale = 1 + minimum(self._largest.value, _LARGEST_CHANGE / self.linear.pose.m.opt.timestep)
         for rows in self.lists:
             rows.measure(qacc, misfit)
         if self.contacts:
-            self.contacts.measure(values, misfit)
+            self.contacts.measure(values, misfit, scale)
         first = _TOLERANCE_IN_DOUBLE if GRAPH.get().double else _TOLERANCE
         tens = number * 0.1
         share = clip(first * tens * tens * tens, first, _LOOSEST)
-        self._largest.value = largest(abs(values))
-        scale = 1 + minimum(self._largest.value, _LARGEST_CHANGE / self.linear.pose.m.opt.timestep)
         return misfit.value > share * self._lightness * scale
 
     def _each(self) -> Iterator[tuple[Any, laws.Law]]:
