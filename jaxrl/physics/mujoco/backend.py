@@ -64,19 +64,22 @@ class MujocoPhysics(Physics):
     ) -> Stepped:
         def call(state: PhysicsState, ctrl: jax.Array, given: Given) -> Any:
             shapes = jax.eval_shape(lambda: (state, blank_derived(self.model, reads)))
-            on_host = functools.partial(self._on_host, substeps, reads)
+            on_host = functools.partial(self.on_host, substeps, reads)
             return jax.pure_callback(on_host, shapes, state, ctrl, given, vmap_method="broadcast_all")
 
         return without_gradient(self.name, call)(state, ctrl, given)
 
-    def _on_host(self, substeps: int, reads: tuple[str, ...], state: PhysicsState, ctrl: Any, given: Given) -> Any:
+    def on_host(
+        self, substeps: int, reads: tuple[str, ...], state: Any, ctrl: Any, given: Given, count_varies: bool = False
+    ) -> Any:
+        """Is `advance` with the arguments and results of `step`, which have any axes of envs in front."""
         axes, count = ctrl.shape[:-1], math.prod(ctrl.shape[:-1])
         inputs = {
             name: np.asarray(value).reshape(count, *value.shape[len(axes) :])
             for name, value in {**state._asdict(), "ctrl": ctrl, **given}.items()
             if value is not None
         }
-        outputs = self.advance(substeps, reads, inputs)
+        outputs = self.advance(substeps, reads, inputs, count_varies)
         results: dict[str, Any] = {name: value.reshape(axes + value.shape[1:]) for name, value in outputs.items()}
         derived = {name: results.pop(name) for name in reads}
         return PhysicsState(**results), derived

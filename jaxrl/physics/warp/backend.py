@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jaxrl.compiler.redo import replace_marked
 from jaxrl.physics import redoing, support
 from jaxrl.physics.base import (
     INPUTS,
@@ -27,9 +28,8 @@ from jaxrl.physics.mjx import model as mjx_model
 from jaxrl.physics.mjx import private as mjx_private
 from jaxrl.physics.mjx.private import mjx
 from jaxrl.physics.mujoco.backend import MujocoPhysics
-from jaxrl.physics.redoing import Cause
-from jaxrl.physics.warp import buffers as warp_buffers
-from jaxrl.physics.warp import host as warp_host
+from jaxrl.physics.simd.doubts import Cause
+from jaxrl.physics.warp import buffers, host
 from jaxrl.physics.warp import model as warp_model
 from jaxrl.physics.warp.buffers import Room
 
@@ -61,7 +61,7 @@ class WarpPhysics(Physics):
         super().__init__(model, substeps, reads, given)
         varied = tuple(name for name in given if name not in INPUTS)
         self._warp = warp_model.WarpModel(model, reads, varied, device or jax.local_devices()[0])
-        self.buffers = warp_buffers.Buffers(model)
+        self.buffers = buffers.Buffers(model)
         # Under `jit`, training and evaluation share their traces.
         self._jitted = jax.jit(self._batch, static_argnums=(0, 1))
 
@@ -100,7 +100,7 @@ class WarpPhysics(Physics):
             def redo(stepped: Stepped) -> Stepped:
                 stepped, left = self._with_more_room(attempt, inputs, stepped, flags)
                 finish = functools.partial(self._finish_on_host, substeps, reads)
-                return warp_host.call(finish, stepped, inputs, stepped, flags, left)
+                return host.call(finish, stepped, inputs, stepped, flags, left)
 
             stepped = jax.lax.cond(flags.any(), redo, lambda stepped: stepped, stepped)
         return _where(sound, stepped, jax.tree.map(lambda _: np.nan, stepped))
@@ -111,7 +111,7 @@ class WarpPhysics(Physics):
         blank = self._warp.blank_data(count * room.contacts, room.rows)
         stepped, overflow = jax.vmap(functools.partial(self._one, substeps, reads, blank))(*inputs)
         imprecise = ~_all_finite(stepped, count) | self._is_slippery(inputs[2])
-        return stepped, (overflow & warp_buffers.OUT_OF_ROOM) | jnp.where(imprecise, warp_buffers.IMPRECISE, 0)
+        return stepped, (overflow & buffers.OUT_OF_ROOM) | jnp.where(imprecise, buffers.IMPRECISE, 0)
 
     def _with_more_room(
         self, attempt: Callable[..., Any], inputs: Inputs, stepped: Stepped, flags: jax.Array
@@ -121,27 +121,26 @@ class WarpPhysics(Physics):
 
         def some(carried: Any) -> Any:
             waiting, *results = carried
-            picks = jnp.flatnonzero(waiting, size=-(-count // warp_buffers.GROWTH), fill_value=count)
+            picks = jnp.flatnonzero(waiting, size=-(-count // buffers.GROWTH), fill_value=count)
             picked = jax.tree.map(lambda leaf: leaf.at[picks].get(mode="clip"), inputs)
             new = (False, *attempt(self.buffers.grown, self._idle_unless(picks < count, picked)))
             return jax.tree.map(lambda leaf, part: leaf.at[picks].set(part, mode="drop"), (waiting, *results), new)
 
-        waiting = (flags & warp_buffers.GROWABLE) != 0
+        waiting = (flags & buffers.GROWABLE) != 0
         return jax.lax.while_loop(lambda carried: carried[0].any(), some, (waiting, stepped, flags))[1:]
 
     def _finish_on_host(
         self, substeps: int, reads: tuple[str, ...], inputs: Any, stepped: Any, first: np.ndarray, left: np.ndarray
     ) -> Any:
         """Counts the envs that were redone, and has C MuJoCo step those that still have a flag `left`."""
-        cramped = np.count_nonzero(left & warp_buffers.OUT_OF_ROOM)
+        cramped = np.count_nonzero(left & buffers.OUT_OF_ROOM)
         if redoing.count({Cause.ROOM: cramped, Cause.CONDITIONING: np.count_nonzero(left) - cramped}):
             self.buffers.count(first, left)
-        if (envs := np.flatnonzero(left)).size:
-            state, ctrl, given = jax.tree.map(lambda leaf: leaf[envs], inputs)
-            arguments = {name: getattr(state, name) for name in STATE} | {"ctrl": ctrl} | given
-            results = {name: getattr(stepped[0], name) for name in STATE} | stepped[1]
-            for name, values in self._in_c.advance(substeps, reads, arguments, count_varies=True).items():
-                results[name][envs] = values
+
+        def in_c(_: np.ndarray, state: PhysicsState, ctrl: np.ndarray, given: Any) -> Any:
+            return self._in_c.on_host(substeps, reads, state, ctrl, given, count_varies=True)
+
+        replace_marked(in_c, left, inputs, stepped)
         return stepped
 
     @functools.cached_property

@@ -1,7 +1,8 @@
 """Calls NumPy code from a compiled program through Warp's own bridge.
 
 XLA's disk cache refuses a program that has one of JAX's callbacks, even in a branch that is never taken. To XLA, a call
-through Warp is a custom call like those of the step itself.
+through Warp is a custom call like those of the step itself. `compiler/redo.py` does the same for our own kernels,
+but only on a CPU, where it can reach into XLA's buffers.
 """
 
 import math
