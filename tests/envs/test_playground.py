@@ -221,7 +221,7 @@ def test_help_lists_the_keys_that_a_task_takes():
 def test_an_empty_mesh_folder_is_refused(tmp_path, monkeypatch):
     (tmp_path / "unitree_h1").mkdir()
     monkeypatch.setitem(sys.modules, "mujoco_playground._src.mjx_env", types.SimpleNamespace(MENAGERIE_PATH=tmp_path))
-    with pytest.raises(ConfigError, match="a mesh folder of H1InplaceGaitTracking is incomplete"):
+    with pytest.raises(ConfigError, match="H1InplaceGaitTracking cannot be built.*install its meshes again"):
         loading.make_env("playground/H1InplaceGaitTracking", {"episode_length": 7})
 
 
@@ -286,14 +286,15 @@ def test_a_run_resumes_exactly_and_is_evaluated_and_exported(tmp_path):
 
     whole, _, resumed = train("whole", 1024), train("halves", 512), train("halves", 1024, resume="auto")
     assert_close(resumed.policy().params, whole.policy().params, 0, "weights")
-    assert 0 <= jaxrl.evaluate(tmp_path / "halves", physics="mujoco", eval_episodes=2).mean <= 20
+    ours, in_c = (jaxrl.evaluate(tmp_path / "halves", physics=one, eval_episodes=32) for one in ("simd", "mujoco"))
+    assert in_c.physics == "mujoco" and in_c.mean == ours.mean > 0
     jaxrl.export(tmp_path / "halves", tmp_path / "policy.onnx")
     assert (tmp_path / "policy.onnx").stat().st_size > 500
 
 
 @pytest.mark.slow
 @needs_osmesa
-def test_a_sweep_over_seeds_and_the_config_trains_and_is_filmed(tmp_path, monkeypatch):
+def test_a_sweep_over_seeds_and_the_config_trains_and_is_rendered(tmp_path, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "osmesa")
     sweep = {"env.episode_length": [10, 20]}
     trainer = small_trainer("playground/ReacherEasy", total_steps=512, num_seeds=2, num_devices=1, sweep=sweep)

@@ -1,6 +1,5 @@
 """The env that `playground/NAME` stands for."""
 
-import contextlib
 import functools
 import warnings
 from collections.abc import Callable
@@ -102,7 +101,7 @@ class PlaygroundEnv(Simulated):
         return any(("state", name) in self.task.shapes for name in _LASTING) and not self._lasting()
 
     def pose(self, state: PlaygroundState) -> Arrays:
-        """Returns the fields of MjData that a picture of the state needs."""
+        """Returns the fields of MjData that a render of the state needs."""
         return {field: state.task[name] for field, name in POSE.items() if name in state.task}
 
     def _method(self, name: str) -> Callable[[Named], Named]:
@@ -132,14 +131,14 @@ def make(name: str, given: dict[str, Any]) -> PlaygroundEnv:
         config = settings.Config(options.nested(values))
         try:
             _BUILT[description] = _built(entry, config, randomized, description), config
+        except ConfigError:
+            raise
         except (ArithmeticError, LookupError, TypeError, ValueError, AssertionError) as error:
-            if "Error opening file" in str(error):
-                problem = " ".join(str(error).split())
-                raise ConfigError(f"a mesh folder of {name} is incomplete ({problem}): install it again") from None
-            if isinstance(error, ConfigError) or not chosen:
-                raise
-            listed = " ".join(f"env.{key}={value}" for key, value in chosen.items())
-            raise ConfigError(f"Playground's {name} fails with {listed}: {' '.join(str(error).split())}") from error
+            listed = "".join(f" env.{key}={value}" for key, value in chosen.items())
+            raise ConfigError(
+                f"Playground's {name} cannot be built{' with' * bool(chosen)}{listed}: {' '.join(str(error).split())}."
+                " If a file of the robot is missing, install its meshes again"
+            ) from error
     task, config = _BUILT[description]
     lengths = {"episode_length": config.episode_length, "action_repeat": config.action_repeat}
     unread = tuple(key for key in chosen if key != settings.RANDOMIZE and not config.was_read(key))
@@ -173,8 +172,11 @@ def _method_on(task: Task, method: str, physics: Physics, platform: str, debuggi
     """Returns the task's `reset` or `step` on a back end. What our compiler cannot take is left to XLA."""
     function = getattr(task, method)
     if platform == "cpu" and not debugging:
-        with contextlib.suppress(compiler.Unsupported), jax.core.eval_context():
-            function = _compiled(task, method)
+        try:
+            with jax.core.eval_context():
+                function = _compiled(task, method)
+        except compiler.Unsupported as error:
+            warnings.warn(f"the task's {method} is slower, as jaxrl's compiler does not support {error}", stacklevel=1)
     return jax.jit(functools.partial(function, functools.partial(_simulate, task, physics, platform)))
 
 
