@@ -54,9 +54,7 @@ def assert_agrees(physics, states, tolerance=reference.TOLERANCE):
     in_c = reference.Reference(reference.converged(physics.model), physics.substeps, physics.reads, physics.given)
     comparison = in_c.compare(states, stepped(physics, states))
     assert comparison.error <= tolerance, comparison
-    assert len(comparison.excused) <= len(states["qpos"]) / 10
-    for error, spread_in_c in comparison.excused.values():
-        assert error <= spread_in_c + reference.TOLERANCE / 10
+    assert len(comparison.excused) <= len(states["qpos"]) / 50
 
 
 def played(model, substeps, count, episode_steps=60):

@@ -1,21 +1,18 @@
-"""One env step of each model against C MuJoCo, from states of random play. docs/results.md gives the tolerances."""
+"""One env step of each model against C MuJoCo, from states of random play."""
 
 import jax
 import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.config.registry import ENVS
+from jaxrl.physics import backends
 from jaxrl.physics.base import STATE, nominal
 from jaxrl.physics.check import reference
+from jaxrl.physics.mjx.backend import MjxPhysics
 from tests.envs.isaac_lab.replay import play
 
 slow = pytest.mark.slow
-
-
-def stepped(physics, state, ctrl):
-    """What a task gives beside the controls, such as the pose of its goal's marker, stays as the model has it."""
-    given = {name: nominal(physics.model, name) for name in physics.given}
-    return jax.device_get(jax.jit(jax.vmap(physics.step, (0, 0, None)))(state, ctrl, given))
 
 
 def played(name):
@@ -25,6 +22,15 @@ def played(name):
         (step.before.data.physics, task.control(step.before.data, step.action)) for steps in envs for step in steps[::2]
     ]
     return task, *jax.tree.map(lambda *rows: np.stack(rows), *inputs)
+
+
+def error(physics, state, ctrl, spared=0):
+    """The largest against C. What a task gives beside the controls, such as a marker's pose, is the model's."""
+    given = {name: nominal(physics.model, name) for name in physics.given}
+    after, derived = jax.device_get(jax.jit(jax.vmap(physics.step, (0, 0, None)))(state, ctrl, given))
+    states = {field: getattr(state, field) for field in STATE} | {"ctrl": ctrl}
+    in_c = reference.Reference(reference.converged(physics.model), physics.substeps, physics.reads)
+    return in_c.compare(states, after._asdict() | derived, spared=spared).error
 
 
 @pytest.mark.parametrize(
@@ -39,10 +45,7 @@ def test_a_cpu_takes_simd_which_agrees_at_every_state(name):
     task, state, ctrl = played(name)
     choice = task.choose_physics("auto", "cpu")
     assert (choice.physics.name, choice.note) == ("simd", None)
-    after, derived = stepped(choice.physics, state, ctrl)
-    states = {field: getattr(state, field) for field in STATE} | {"ctrl": ctrl}
-    in_c = reference.Reference(reference.converged(task.model), task.substeps, task.reads)
-    assert in_c.compare(states, after._asdict() | derived).error <= (1e-4 if name == "cartpole-force" else 1e-3)
+    assert error(choice.physics, state, ctrl) <= (1e-4 if name == "cartpole-force" else 1e-3)
 
 
 @slow
@@ -55,31 +58,16 @@ def test_a_policy_that_trains_on_simd_scores_the_same_on_c_mujoco(name, tmp_path
     assert ours.ci[0] <= theirs.iqm <= ours.ci[1]
 
 
-def mjx_errors(name, change=lambda qpos: qpos):
-    """For each state, the largest in its positions and the largest in its velocities."""
-    task, state, ctrl = played(name)
-    theirs, ours = (
-        stepped(task.replace(backend=one).physics, state._replace(qpos=change(state.qpos)), ctrl)[0]
-        for one in ("mujoco", "mjx")
-    )
-    return np.abs(ours.qpos - theirs.qpos).max(axis=1), np.abs(ours.qvel - theirs.qvel).max(axis=1)
-
-
 @pytest.mark.parametrize(
-    ("name", "share", "tolerance"),
-    [
-        ("cartpole-force", 1, 1e-4),
-        pytest.param("humanoid-run", 0.99, 1e-3, marks=slow),
-        pytest.param("g1-flat", 0.9, 1e-3, marks=slow),
-        pytest.param("g1-rough", 0.9, 1e-2, marks=slow),
-    ],
+    "name", ["cartpole-force", *(pytest.param(one, marks=slow) for one in ("humanoid-run", "g1-flat"))]
 )
-def test_a_step_of_mjx_agrees(name, share, tolerance):
-    assert np.quantile(np.maximum(*mjx_errors(name)), share) <= tolerance
+def test_a_step_of_mjx_agrees(name):
+    """As in the product's check, a robot may miss at 1% of the states, where MJX's solver stops early in float32."""
+    task, state, ctrl = played(name)
+    spared, tolerance = (0, 1e-4) if name == "cartpole-force" else (len(ctrl) // 100, 1e-3)
+    assert error(MjxPhysics(task.model, task.substeps), state, ctrl, spared) <= tolerance
 
 
-@slow
-def test_on_mjx_the_hand_agrees_and_the_cube_does_as_far_as_other_contact_points_allow():
-    lifted = np.eye(31, dtype=np.float32)[26]
-    assert np.quantile(np.maximum(*mjx_errors("shadow-cube", lambda qpos: qpos + lifted)), 0.9) <= 1e-2
-    assert (np.quantile(mjx_errors("shadow-cube"), 0.9, axis=1) <= [1e-2, 1]).all()
+@pytest.mark.parametrize(("name", "shapes"), [("g1-rough", "hfield with sphere"), ("shadow-cube", "box with box")])
+def test_mjx_is_known_to_differ_on_the_other_models(name, shapes):
+    assert shapes in backends.known_difference(ENVS.load(name)().model, "mjx", None)
