@@ -11,15 +11,13 @@ from tests.physics import random_models
 from tests.physics.play import assert_agrees
 
 QUICK, ALL = 2, 100
+NO_SOFTNESS = 60
+"""This model has an equality with an `invweight` of zero. C's own solver stops short on it, which the note says."""
 
 
 def job(seed):
     """Returns a model, with the substeps, reads and given values to build a back end for."""
     model, rng = mujoco.MjModel.from_xml_string(random_models.xml(seed)), np.random.default_rng([seed, 1])
-    held = np.isin(model.eq_type, [int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)])
-    for body in model.eq_obj1id[held & (model.eq_objtype == int(mujoco.mjtObj.mjOBJ_BODY))]:
-        # MuJoCo has no softness for a body that only spins about its centre. This is that of a point 10 cm from it.
-        model.body_invweight0[body, 0] = model.body_invweight0[body, 0] or 0.01 * model.body_invweight0[body, 1]
     values = {name: np.asarray(support.value_of(model, name)) for name in fields.FOLLOWED}
     numbers = [name for name, value in values.items() if value.dtype.kind == "f" and value.size]
 
@@ -33,12 +31,12 @@ def job(seed):
 
 
 @pytest.mark.redoes(60)  # Of some 400 states. Most models leave none to C.
-@pytest.mark.parametrize("seed", [n if n < QUICK else pytest.param(n, marks=pytest.mark.slow) for n in range(ALL)])
+@pytest.mark.parametrize("seed", [n if n < QUICK else pytest.param(n, marks=pytest.mark.headline) for n in range(ALL)])
 def test_a_random_model_agrees_with_c(seed):
     """The states are not those on which the back end's own check chose its precision."""
     model, substeps, reads, given = job(seed)
     choice = backends.load(model, substeps, "simd", reads=reads, given=given)
-    assert choice.note is None
+    assert choice.agrees and (choice.note is None or seed == NO_SOFTNESS)
     states = probes.sample(reference.converged(model), seed=1).states
     assert_agrees(choice.physics, states | probes.given_values(model, given, len(states["qpos"])))
 

@@ -73,7 +73,7 @@ def test_no_lane_changes_a_bit_of_its_neighbours_results():
         np.testing.assert_array_equal(result[name][sound], plain[name][order][sound])
 
 
-@pytest.mark.slow
+@pytest.mark.headline
 @pytest.mark.parametrize(("width", "double"), [(4, False), (16, False), (16, True)])
 def test_other_widths_agree_with_c(width, double):
     host, (states, _) = Target.host(), comb_states()

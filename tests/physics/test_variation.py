@@ -56,7 +56,7 @@ def test_each_env_in_a_batch_has_its_own_masses_and_friction(backend):
         result = step(state, ctrl, variation)[0]
         return np.abs(np.hstack([result.qpos, result.qvel]) - after).max(axis=1).reshape(3, 100)
 
-    assert np.quantile(errors(each), 0.99) < 1e-4
+    assert errors(each).max() < 1e-4
     assert (np.median(errors(jax.tree.map(np.ones_like, each))[:2], axis=1) > 1e-3).all()
 
 
