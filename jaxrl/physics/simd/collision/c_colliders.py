@@ -8,15 +8,15 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from jaxrl.compiler.control import count, leave_unless, when
-from jaxrl.compiler.lanes import GRAPH, Array, Scalar, array, where
+from jaxrl.compiler.lanes import Array, Scalar, array, where
 from jaxrl.compiler.memory import Buffer, Variable, call
+from jaxrl.physics.simd import c_calls
 from jaxrl.physics.simd.algebra import unit
 from jaxrl.physics.simd.collision.colliders.meeting import Geom
 from jaxrl.physics.simd.parameters import Parameters
@@ -27,22 +27,14 @@ POOL = "c_collider_pool"
 _MOST_CONTACTS, _CONTACT_SIZE = mujoco.mjMAXCONPAIR, 10
 """An mjPreContact is ten doubles: the distance, the position, the normal and a tangent."""
 _SHAPES = int(mujoco.mjtGeom.mjNGEOMTYPES)
-_WORKER = ("busy", "model", "data", "geom_xpos", "geom_xmat", "geom_size", "geom_type", "contacts")
+_WORKER = ("busy", "model", "data", "geom_xpos", "geom_xmat", "geom_size", "geom_type", "results")
 """A worker's words in the pool, which begins with the number of workers and the address of C's table of colliders."""
 _POOLS: dict[tuple[str, bool], tuple[np.ndarray, list[Any]]] = {}  # Never dropped: kernels keep the addresses.
 
 
 @functools.cache
-def library() -> ctypes.CDLL:
-    """Returns MuJoCo's C library, which its Python package has loaded."""
-    folder = Path(mujoco.__file__).parent
-    path = next(path for name in ("libmujoco.so*", "libmujoco.*dylib", "mujoco.dll") for path in folder.glob(name))
-    return ctypes.CDLL(str(path))
-
-
-@functools.cache
 def _table() -> Any:
-    return (ctypes.c_void_p * _SHAPES**2).in_dll(library(), "mjCOLLISIONFUNC")
+    return (ctypes.c_void_p * _SHAPES**2).in_dll(c_calls.library(), "mjCOLLISIONFUNC")
 
 
 def exists(model: mujoco.MjModel, geoms: tuple[int, int]) -> bool:
@@ -89,15 +81,11 @@ def collide(
     fields = {"geom_xpos": "pos", "geom_xmat": "axes"} | ({"geom_size": "size"} if "geom_size" in m.given else {})
     with when(mask):
         numbers = [item for geom in geoms for name in fields.values() for item in getattr(geom, name).flat]
-        given, taken = Buffer(2 + len(numbers)), Buffer(1 + _MOST_CONTACTS * _CONTACT_SIZE)
-        # A pose that is not finite could keep C busy for ever.
-        is_finite = abs(sum(numbers)) < np.inf
-        for index, number in enumerate([where(mask & is_finite, 1.0, 0.0), margin, *numbers]):
-            given[index] = number
-        call("collide_in_c", _definition(list(fields), GRAPH.get().double), [given], [taken], list(ids))
-        overflowed.value |= taken[0] >= _MOST_CONTACTS
+        given, taken = c_calls.arguments(mask, [margin, *numbers]), Buffer(1 + _MOST_CONTACTS * _CONTACT_SIZE)
+        call("collide_in_c", _definition(list(fields)), [given], [taken], list(ids))
+        overflowed.value |= taken[0] >= _MOST_CONTACTS * _CONTACT_SIZE
         for index in count(_MOST_CONTACTS):
-            has_more = taken[0] > index
+            has_more = taken[0] > index * _CONTACT_SIZE
             leave_unless(has_more)
             contact = array([taken[1 + index * _CONTACT_SIZE + part] for part in range(_CONTACT_SIZE)])
             normal, tangent = unit(contact[4:7]), contact[7:]
@@ -107,17 +95,8 @@ def collide(
             found(has_more, contact[0], contact[1:4], normal, tangent)
 
 
-def _definition(fields: list[str], double: bool) -> str:
-    """Writes `@collide_in_c(given, taken, geom1, geom2)`, for `collide`'s buffers. `{width}` stands for the lanes."""
-    real = "double" if double else "float"
-    widen, narrow = ("bitcast", "bitcast") if double else ("fpext", "fptrunc")
-
-    def read(name: str, index: int) -> str:
-        return f"""
-  %{name}.at = getelementptr [{{width}} x {real}], ptr %given, i64 {index}, i64 %lane
-  %{name}.raw = load {real}, ptr %{name}.at
-  %{name} = {widen} {real} %{name}.raw to double"""
-
+def _definition(fields: list[str]) -> str:
+    """Writes `@collide_in_c(given, taken, geom1, geom2)`, for `collide`'s buffers."""
     worker = "".join(
         f"""
   %{name}.word = getelementptr i64, ptr %worker, i64 {index}
@@ -130,10 +109,13 @@ def _definition(fields: list[str], double: bool) -> str:
         for field in fields:
             size = 9 if field == "geom_xmat" else 3
             for part in range(size):
-                name = f"number{len(copies)}"
-                copies.append(f"""{read(name, 2 + len(copies))}
+                name = f"in{2 + len(copies)}"
+                copies.append(f"""
   %{name}.to = getelementptr [{size} x double], ptr %{field}, i64 %{geom}, i64 {part}
   store double %{name}, ptr %{name}.to""")
+    in_lane = f"""{"".join(copies)}
+  %found = call i32 %collider(ptr %model, ptr %data, ptr %results, i32 %id1, i32 %id2, double %in1)
+  %length = mul i32 %found, {_CONTACT_SIZE}"""
     return f"""
 @{POOL} = external global i64
 
@@ -149,7 +131,7 @@ borrow:
   %worker = getelementptr [{len(_WORKER)} x i64], ptr %first_worker, i64 %number
   %attempt = cmpxchg ptr %worker, i64 0, i64 1 acquire monotonic
   %borrowed = extractvalue {{ i64, i1 }} %attempt, 1
-  br i1 %borrowed, label %choose, label %taken_already
+  br i1 %borrowed, label %ready, label %taken_already
 taken_already:
   %next_number = add i64 %number, 1
   %more_workers = icmp slt i64 %next_number, %workers
@@ -157,7 +139,7 @@ taken_already:
 all_taken:
   call void @give_way()
   br label %borrow
-choose:{worker}
+ready:{worker}
   %type1.at = getelementptr i32, ptr %geom_type, i64 %geom1
   %type2.at = getelementptr i32, ptr %geom_type, i64 %geom2
   %type1 = load i32, ptr %type1.at
@@ -165,37 +147,7 @@ choose:{worker}
   %collider.at = getelementptr [{_SHAPES} x ptr], ptr %table, i32 %type1, i32 %type2
   %collider = load ptr, ptr %collider.at
   %id1 = trunc i64 %geom1 to i32
-  %id2 = trunc i64 %geom2 to i32
-  br label %each_lane
-each_lane:
-  %lane = phi i64 [0, %choose], [%next_lane, %lane_done]{read("wanted", 0)}
-  %is_wanted = fcmp one double %wanted, 0.0
-  br i1 %is_wanted, label %collide, label %lane_done
-collide:{read("margin", 1)}{"".join(copies)}
-  %found = call i32 %collider(ptr %model, ptr %data, ptr %contacts, i32 %id1, i32 %id2, double %margin)
-  %numbers = mul i32 %found, {_CONTACT_SIZE}
-  br label %each_number
-each_number:
-  %index = phi i32 [0, %collide], [%next_index, %copy]
-  %more_numbers = icmp slt i32 %index, %numbers
-  br i1 %more_numbers, label %copy, label %lane_done
-copy:
-  %next_index = add i32 %index, 1
-  %result.at = getelementptr double, ptr %contacts, i32 %index
-  %result = load double, ptr %result.at
-  %result.raw = {narrow} double %result to {real}
-  %result.to = getelementptr [{{width}} x {real}], ptr %taken, i32 %next_index, i64 %lane
-  store {real} %result.raw, ptr %result.to
-  br label %each_number
-lane_done:
-  %count = phi i32 [0, %each_lane], [%found, %each_number]
-  %count.raw = sitofp i32 %count to {real}
-  %count.to = getelementptr {real}, ptr %taken, i64 %lane
-  store {real} %count.raw, ptr %count.to
-  %next_lane = add i64 %lane, 1
-  %more_lanes = icmp slt i64 %next_lane, {{width}}
-  br i1 %more_lanes, label %each_lane, label %done
-done:
+  %id2 = trunc i64 %geom2 to i32{c_calls.each_lane(1 + len(copies), in_lane)}
   store atomic i64 0, ptr %worker release, align 8
   ret void
 }}"""

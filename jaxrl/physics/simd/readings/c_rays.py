@@ -11,9 +11,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from jaxrl.compiler.lanes import GRAPH, Array, Scalar, array, where
+from jaxrl.compiler.lanes import Array, Scalar, array, where
 from jaxrl.compiler.memory import Buffer, call
-from jaxrl.physics.simd.collision.c_colliders import library
+from jaxrl.physics.simd import c_calls
 
 SCENE = "c_ray_scene"
 """The symbol by which a kernel knows four addresses: of the model, of the data, and of each of `SHAPES`' functions."""
@@ -28,73 +28,44 @@ def scene(model: mujoco.MjModel, digest: str) -> int:
         model = copy.copy(model)
         data = mujoco.MjData(model)
         data.geom_xpos, data.geom_xmat = 0, np.eye(3).ravel()
-        functions = [ctypes.cast(getattr(library(), name), ctypes.c_void_p).value for name in SHAPES.values()]
+        functions = [ctypes.cast(getattr(c_calls.library(), one), ctypes.c_void_p).value for one in SHAPES.values()]
         _SCENES.setdefault(digest, (np.array([model._address, data._address, *functions], np.uint64), data))
     return int(_SCENES[digest][0].ctypes.data)
 
 
 def cast(shape: str, geom: Scalar, origin: Array, direction: Array, mask: Scalar) -> tuple[Scalar, Array]:
     """Returns the distance and the normal in the lanes of `mask`. In the others, and for a miss, the distance is −1."""
-    given, taken = Buffer(7), Buffer(4)
-    mask &= abs(origin.sum() + direction.sum()) < np.inf
-    for index, number in enumerate([*origin, *direction, where(mask, 1.0, 0.0)]):
-        given[index] = number
-    call("cast_in_c", _definition(GRAPH.get().double), [given], [taken], [2 + list(SHAPES).index(shape), geom])
-    return where(mask, taken[3], -1.0), array([taken[index] for index in range(3)])
+    given, taken = c_calls.arguments(mask, [*origin, *direction]), Buffer(5)
+    call("cast_in_c", _definition(), [given], [taken], [2 + list(SHAPES).index(shape), geom])
+    return where(taken[0] > 0, taken[4], -1.0), array([taken[index] for index in (1, 2, 3)])
 
 
-def _definition(double: bool) -> str:
-    """Writes `@cast_in_c(given, taken, word of the function, geom)`. `{width}` stands for the number of lanes."""
-    real = "double" if double else "float"
-    widen, narrow = ("bitcast", "bitcast") if double else ("fpext", "fptrunc")
-    copies_in = "".join(
+def _definition() -> str:
+    """Writes `@cast_in_c(given, taken, word of the function, geom)`. Its results are the normal and the distance."""
+    copies = "".join(
         f"""
-  %in{index}.from = getelementptr [{{width}} x {real}], ptr %given, i64 {index}, i64 %lane
-  %in{index}.raw = load {real}, ptr %in{index}.from
-  %in{index} = {widen} {real} %in{index}.raw to double
-  %in{index}.to = getelementptr double, ptr %ray, i64 {index}
-  store double %in{index}, ptr %in{index}.to"""
+  %in{index + 1}.to = getelementptr double, ptr %ray, i64 {index}
+  store double %in{index + 1}, ptr %in{index + 1}.to"""
         for index in range(6)
     )
-    copies_out = "".join(
-        f"""
-  %out{index}.from = getelementptr double, ptr %hit, i64 {index}
-  %out{index} = load double, ptr %out{index}.from
-  %out{index}.raw = {narrow} double %out{index} to {real}
-  %out{index}.to = getelementptr [{{width}} x {real}], ptr %taken, i64 {index}, i64 %lane
-  store {real} %out{index}.raw, ptr %out{index}.to"""
-        for index in range(4)
-    )
+    in_lane = f"""{copies}
+  %distance = call double %function(ptr %model, ptr %data, i32 %id, ptr %ray, ptr %direction, ptr %results)
+  store double %distance, ptr %distance.at"""
     return f"""
 @{SCENE} = external global i64
 
 define internal void @cast_in_c(ptr %given, ptr %taken, i64 %word, i64 %geom) noinline nounwind {{
-entry:
+ready:
   %ray = alloca [6 x double]
-  %hit = alloca [4 x double]
+  %results = alloca [4 x double]
+  %length = add i32 4, 0
   %direction = getelementptr double, ptr %ray, i64 3
-  %distance.at = getelementptr double, ptr %hit, i64 3
+  %distance.at = getelementptr double, ptr %results, i64 3
   %model = load ptr, ptr @{SCENE}
   %data.at = getelementptr i64, ptr @{SCENE}, i64 1
   %data = load ptr, ptr %data.at
   %function.at = getelementptr i64, ptr @{SCENE}, i64 %word
   %function = load ptr, ptr %function.at
-  %id = trunc i64 %geom to i32
-  br label %each_lane
-each_lane:
-  %lane = phi i64 [0, %entry], [%next_lane, %lane_done]
-  %wanted.at = getelementptr [{{width}} x {real}], ptr %given, i64 6, i64 %lane
-  %wanted = load {real}, ptr %wanted.at
-  %is_wanted = fcmp one {real} %wanted, 0.0
-  br i1 %is_wanted, label %cast, label %lane_done
-cast:{copies_in}
-  %distance = call double %function(ptr %model, ptr %data, i32 %id, ptr %ray, ptr %direction, ptr %hit)
-  store double %distance, ptr %distance.at{copies_out}
-  br label %lane_done
-lane_done:
-  %next_lane = add i64 %lane, 1
-  %more_lanes = icmp slt i64 %next_lane, {{width}}
-  br i1 %more_lanes, label %each_lane, label %done
-done:
+  %id = trunc i64 %geom to i32{c_calls.each_lane(6, in_lane)}
   ret void
 }}"""
