@@ -63,10 +63,6 @@ class _Job(NamedTuple):
     given: tuple[str, ...]
     ranges: VariationRange | None
 
-    @property
-    def least_friction_factor(self) -> float:
-        return min(self.ranges.friction) if self.ranges else 1.0
-
 
 class _Rejection(NamedTuple):
     """Why `auto` passes over a back end. In `why`, "it" is C MuJoCo."""
@@ -116,8 +112,7 @@ def load(
 
 def known_difference(model: mujoco.MjModel, backend: str, ranges: VariationRange | None) -> str | None:
     """Names the parts of a model in which a back end differs from C, as far as is known without building it."""
-    job = _Job("", 1, (), (), ranges)
-    parts = [] if support.lacking(model, backend) else _inexact(model, job, backend)
+    parts = [] if support.lacking(model, backend) else support.inexact(model, backend, ranges)
     return _listed(parts) if parts else None
 
 
@@ -151,7 +146,7 @@ def _fastest(model: mujoco.MjModel, job: _Job, platform: str) -> Choice:
 def _tried(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> Choice | _Rejection:
     try:
         _refuse_lacking(model, job, backend)
-        if parts := _inexact(model, job, backend):
+        if parts := support.inexact(model, backend, job.ranges):
             return _Rejection(backend, f"differs from it in {_listed(parts)}")
         physics, verdict = _checked(model, job, platform, backend)
     except UnsupportedModel as error:
@@ -194,7 +189,7 @@ def _named(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> Cho
         physics, verdict = _checked(model, job, platform, backend)
     except UnsupportedModel as error:
         raise ConfigError(f"physics={backend} does not support {error}: use physics=mujoco") from None
-    return _as_named(physics, verdict, _inexact(model, job, backend))
+    return _as_named(physics, verdict, support.inexact(model, backend, job.ranges))
 
 
 def _as_named(physics: Physics, verdict: Verdict, parts: Sequence[str]) -> Choice:
@@ -213,7 +208,7 @@ def _checked(model: mujoco.MjModel, job: _Job, platform: str, backend: str) -> t
     precisions = [False]
     if backend == "simd":
         # The force in a joint is a small difference of large ones, down to zero on a free root.
-        is_delicate = support.is_stiff(model, job.least_friction_factor) or "cfrc_int" in job.reads
+        is_delicate = support.is_stiff(model, job.ranges) or "cfrc_int" in job.reads
         precisions = [True] if is_delicate else [False, True]
     tried = []
     for double in precisions:
@@ -251,11 +246,6 @@ def _agreeing(physics: Physics, verdict: Verdict) -> Choice:
 def _refuse_lacking(model: mujoco.MjModel, job: _Job, backend: str) -> None:
     if features := support.lacking(model, backend, job.reads, job.given):
         raise UnsupportedModel(_listed(features, "or"))
-
-
-def _inexact(model: mujoco.MjModel, job: _Job, backend: str) -> list[str]:
-    inexact = {"mjx": support.inexact_in_mjx, "warp": support.inexact_in_warp}.get(backend)
-    return inexact(model, job.least_friction_factor) if inexact else []
 
 
 def _measured(verdict: Verdict) -> str:

@@ -1,8 +1,9 @@
 """The physics interface."""
 
 import abc
+import contextlib
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -21,6 +22,8 @@ READABLE = (
     *("actuator_force", "qfrc_actuator", "qacc", "qfrc_constraint", "cacc", "cfrc_int", "cfrc_ext", "sensordata"),
 )
 """The fields of MjData that every back end can derive from the state."""
+BODY_FORCES, SUBTREE_MOTION = {"cacc", "cfrc_int", "cfrc_ext"}, {"subtree_linvel", "subtree_angmom"}
+"""Those that `mj_step` computes only for a sensor that needs them, in `mj_rnePostConstraint` and `mj_subtreeVel`."""
 
 INPUTS = ("time", "mocap_pos", "mocap_quat", "xfrc_applied", "qfrc_applied", "eq_active")
 """The fields of MjData that a call can be given beside the state and `ctrl`."""
@@ -40,6 +43,15 @@ Given = dict[str, jax.Array]
 
 class UnsupportedModel(Exception):
     """A back end cannot simulate this model. The message names the feature."""
+
+
+@contextlib.contextmanager
+def declining(library: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turns a library's refusal of a model, which may come when it loads or when it traces, into UnsupportedModel."""
+    try:
+        yield
+    except errors as error:
+        raise UnsupportedModel(f"this model: {library} says {str(error).rstrip('.')!r}") from None
 
 
 class PhysicsState(NamedTuple):
@@ -102,6 +114,8 @@ class Physics(abc.ABC):
         self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = (), given: tuple[str, ...] = ()
     ) -> None:
         self.model, self.substeps, self.reads, self.given = model, substeps, reads, given
+        self.varied = tuple(name for name in given if name not in INPUTS)
+        """The given fields of the model."""
 
     @property
     def identity(self) -> str:

@@ -11,6 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+SLACK = 1e-7
+"""Geoms that a model places exactly against each other do not yet push in C. Rounding to float32 may make them overlap,
+by about this share of their size, so the back ends take each distance to be that much larger."""
 _X, _Y, _Z = np.eye(3, dtype=np.float32)
 _NOISE = 1e-6
 """A vector that is shorter than this has no direction that float32 can tell from rounding."""

@@ -29,7 +29,7 @@ _ADVICE = {
         "their contacts are too stiff for their masses in its precision. More friction (or condim=1 for none), larger"
         " masses or some armature would help"
     ),
-    Cause.SPIN: "a body turns by over a radian in one step. A shorter timestep would help",
+    Cause.SPIN: "a body rotates by over a radian in one step. A shorter timestep would help",
     Cause.BLOW_UP: "they blow up. A shorter timestep, or more damping or armature, would help",
 }
 

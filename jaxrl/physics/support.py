@@ -5,6 +5,7 @@ it is inexact in one, that runs it only when asked for by name. Any other model 
 Each back end has its own list of sensors, and refuses the others when it is built.
 """
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import fields
+from jaxrl.physics.base import VariationRange
 from jaxrl.physics.models import pairs
 
 LEAST_FRICTION = 0.05
@@ -105,17 +107,23 @@ def supported(name: str, backend: str) -> list[str]:
     return [*(CHOICES | FLAGS)[name][1].split(), *more.split()]
 
 
-def is_stiff(model: mujoco.MjModel, least_friction_factor: float = 1.0) -> bool:
+def is_stiff(model: mujoco.MjModel, ranges: VariationRange | None) -> bool:
     """Returns whether a model's contacts are too stiff for float32, in states that the probes may not reach."""
-    hard = model.opt.impratio >= STIFF_IMPRATIO and pairs.has_friction(model)
-    return hard or _is_slippery(model, least_friction_factor)
+    friction = _least_friction(model, ranges)
+    return friction < LEAST_FRICTION or (model.opt.impratio >= STIFF_IMPRATIO and friction < np.inf)
 
 
-def inexact_in_mjx(model: mujoco.MjModel, least_friction_factor: float = 1.0) -> list[str]:
-    """Returns the parts of a model that `mjx` runs, but not always as C does. `model` must lack nothing."""
+def inexact(model: mujoco.MjModel, backend: str, ranges: VariationRange | None = None) -> list[str]:
+    """Returns the parts of a model that a back end runs, but not always as C does. `model` must lack nothing."""
+    if backend == "mjx":
+        return _inexact_in_mjx(model, ranges)
+    return _inexact_in_warp(model, ranges) if backend == "warp" else []
+
+
+def _inexact_in_mjx(model: mujoco.MjModel, ranges: VariationRange | None) -> list[str]:
     shapes = sorted({pair.shapes for pair in pairs.may_touch(model)} - set(EXACT_PAIRS))
     found = [f"contacts of {first} with {second} (geom_type)" for first, second in shapes]
-    found += inexact_in_warp(model, least_friction_factor)
+    found += _inexact_in_warp(model, ranges)
     for name, labels in INEXACT_CHOICES.items():
         found += [f"{value} ({name})" for value in choices(model, name) if _short(value) in labels.split()]
     if model.ncap:
@@ -129,10 +137,9 @@ def inexact_in_mjx(model: mujoco.MjModel, least_friction_factor: float = 1.0) ->
     return found
 
 
-def inexact_in_warp(model: mujoco.MjModel, least_friction_factor: float = 1.0) -> list[str]:
-    """Returns the parts of a model that `warp` runs, but not always as C does. They are inexact in `mjx` too."""
+def _inexact_in_warp(model: mujoco.MjModel, ranges: VariationRange | None) -> list[str]:
     found = []
-    if _is_slippery(model, least_friction_factor):
+    if _least_friction(model, ranges) < LEAST_FRICTION:
         found.append(f"friction below {LEAST_FRICTION} (geom_friction; condim=1 gives contacts without friction)")
     for name in fields.FOLLOWED:
         values = value_of(model, name)
@@ -152,7 +159,7 @@ def field_names(model: mujoco.MjModel) -> list[str]:
 
 
 def value_of(model: mujoco.MjModel, name: str) -> Any:
-    return getattr(model.opt, name.removeprefix("opt.")) if name.startswith("opt.") else getattr(model, name)
+    return operator.attrgetter(name)(model)
 
 
 def choices(model: mujoco.MjModel, name: str) -> list[str]:
@@ -163,9 +170,10 @@ def choices(model: mujoco.MjModel, name: str) -> list[str]:
     return [names.get(number, f"the value {number}") for number in numbers]
 
 
-def _is_slippery(model: mujoco.MjModel, least_friction_factor: float) -> bool:
-    touching = pairs.may_touch(model)
-    return any(pair.condim > 1 and pair.friction * least_friction_factor < LEAST_FRICTION for pair in touching)
+def _least_friction(model: mujoco.MjModel, ranges: VariationRange | None) -> float:
+    """Returns the least sliding friction of any pair that has friction, or infinity if none has."""
+    factor = min(ranges.friction) if ranges else 1.0
+    return min((pair.friction * factor for pair in pairs.may_touch(model) if pair.condim > 1), default=np.inf)
 
 
 def _short(label: str) -> str:

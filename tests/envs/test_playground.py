@@ -221,7 +221,7 @@ def test_help_lists_the_keys_that_a_task_takes():
 def test_an_empty_mesh_folder_is_refused(tmp_path, monkeypatch):
     (tmp_path / "unitree_h1").mkdir()
     monkeypatch.setitem(sys.modules, "mujoco_playground._src.mjx_env", types.SimpleNamespace(MENAGERIE_PATH=tmp_path))
-    with pytest.raises(ConfigError, match="H1InplaceGaitTracking cannot be built.*install its meshes again"):
+    with pytest.raises(ConfigError, match=r"H1InplaceGaitTracking cannot be built.*install its meshes again"):
         loading.make_env("playground/H1InplaceGaitTracking", {"episode_length": 7})
 
 

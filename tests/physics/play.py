@@ -1,15 +1,21 @@
 """States from play in C MuJoCo, and the comparison of a back end with where C takes each of them next."""
 
+from importlib import resources
+
 import jax
 import mujoco
 import numpy as np
 
-from jaxrl.physics import backends
+from jaxrl.physics import backends, models
 from jaxrl.physics.base import VARIED, PhysicsState
 from jaxrl.physics.check import reference
 from jaxrl.physics.mjx.backend import MjxPhysics
 
 STATE = ("qpos", "qvel", "act", "qacc_warmstart")
+
+
+def gymnasium_model(name):
+    return models.compiled(resources.files("gymnasium") / "envs" / "mujoco" / "assets" / f"{name}.xml")
 
 
 def built(model, substeps, backend, reads=(), ranges=None):

@@ -9,12 +9,11 @@ import pytest
 from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
 from jaxrl.physics.base import READABLE, PhysicsState
-from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.mujoco.backend import complete
 from jaxrl.physics.simd.backend import SimdPhysics
-from tests.physics.play import STATE, assert_agrees, built, errors, played, random_play
+from tests.physics.play import STATE, assert_agrees, built, errors, gymnasium_model, played, random_play
 
-HOPPER = load(gymnasium_model("hopper"))
+HOPPER = gymnasium_model("hopper")
 
 TUMBLER = """
 <mujoco>
@@ -70,7 +69,7 @@ def test_the_other_tasks_models(name):
 
 
 def test_a_model_that_never_touches_anything():
-    physics = SimdPhysics(load(gymnasium_model("inverted_double_pendulum")), 5)
+    physics = SimdPhysics(gymnasium_model("inverted_double_pendulum"), 5)
     assert_agrees(physics, played(physics.model, 5, 1000))
 
 

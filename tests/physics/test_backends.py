@@ -12,11 +12,10 @@ import pytest
 from jaxrl import ConfigError
 from jaxrl.physics import backends
 from jaxrl.physics.base import rest
-from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.simd.backend import SimdPhysics
-from tests.physics.play import built, errors, random_play
+from tests.physics.play import built, errors, gymnasium_model, random_play
 
-HOPPER = load(gymnasium_model("hopper"))
+HOPPER = gymnasium_model("hopper")
 
 PENDULUM = """
 <mujoco>

@@ -4,9 +4,11 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics.base import INPUTS, READABLE, UnsupportedModel, nominal
+from jaxrl import ConfigError
+from jaxrl.physics import backends
+from jaxrl.physics.base import INPUTS, READABLE, nominal
 from jaxrl.physics.models import c_model
-from jaxrl.physics.simd import angles, kernels
+from jaxrl.physics.simd import angles
 from tests.physics.mechanisms import ACTUATORS, EQUALITIES, IDLERS, TENDONS, arm, check, scattered
 
 IMPLICIT = 'integrator="implicitfast" timestep=".01" '
@@ -91,8 +93,8 @@ def test_the_disable_flags_act_as_in_c(disabled):
     ],
 )
 def test_what_is_missing_is_declined_by_name(model, given, reason):
-    with pytest.raises(UnsupportedModel, match=reason):
-        kernels.build(model(), given, (), 1)
+    with pytest.raises(ConfigError, match=f"physics=simd does not support.*{reason}"):
+        backends.load(model(), 1, "simd", given=given)
 
 
 def test_the_angle_of_a_point_is_exact_all_around():

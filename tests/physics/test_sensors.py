@@ -6,9 +6,10 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics.base import INPUTS, UnsupportedModel
+from jaxrl import ConfigError
+from jaxrl.physics import backends
+from jaxrl.physics.base import INPUTS
 from jaxrl.physics.check import probes
-from jaxrl.physics.simd import kernels
 from tests.physics.mechanisms import TENDONS, arm, check, scattered
 
 SHAPES = ("sphere", "capsule", "ellipsoid", "cylinder", "box")
@@ -188,6 +189,6 @@ def test_a_missing_sensor_is_declined_only_when_it_is_read(sensor, reason):
           </worldbody>
           <sensor>{sensor}</sensor>
         </mujoco>""")
-    kernels.build(model, (), ("xpos",), 1)
-    with pytest.raises(UnsupportedModel, match=reason):
-        kernels.build(model, (), ("sensordata",), 1)
+    assert backends.load(model, 1, "simd", reads=("xpos",)).agrees
+    with pytest.raises(ConfigError, match=f"physics=simd does not support.*{reason}"):
+        backends.load(model, 1, "simd", reads=("sensordata",))

@@ -272,4 +272,4 @@ def test_auto_passes_over_mjx_where_it_is_known_to_be_inexact(parts, named):
 
 def test_the_lowest_random_friction_counts_and_a_contact_without_friction_does_not():
     assert "geom_friction" in backends.load(arm(), 1, "auto", "gpu", ranges=VariationRange((1,), (0.01, 1))).note
-    assert support.inexact_in_mjx(arm(geom='friction="0" condim="1"')) == []
+    assert support.inexact(arm(geom='friction="0" condim="1"'), "mjx") == []

@@ -17,12 +17,11 @@ from jaxrl.physics import Simulator, backends, redoing, variables
 from jaxrl.physics.base import READABLE, PhysicsState
 from jaxrl.physics.check import probes
 from jaxrl.physics.mjx import model as mjx_model
-from jaxrl.physics.models import gymnasium_model, load
 from jaxrl.physics.warp import buffers as warp_buffers
 from jaxrl.physics.warp import model as warp_model
 from jaxrl.physics.warp.backend import WarpPhysics
 from tests.physics import test_given, zoo
-from tests.physics.play import STATE, errors, random_play
+from tests.physics.play import STATE, errors, gymnasium_model, random_play
 
 pytestmark = pytest.mark.accelerator
 MODEL = test_given.compiled()
@@ -174,7 +173,7 @@ def test_the_estimate_of_warps_own_memory_covers_what_it_allocates(name, monkeyp
 
 
 def test_the_buffers_follow_the_model_and_refuse_a_bad_size(monkeypatch):
-    hopper, humanoid = (warp_buffers.Buffers(load(gymnasium_model(name))) for name in ("hopper", "humanoid"))
+    hopper, humanoid = (warp_buffers.Buffers(gymnasium_model(name)) for name in ("hopper", "humanoid"))
     assert hopper.first.contacts < humanoid.first.contacts and hopper.first.rows < humanoid.first.rows
     monkeypatch.setenv(variables.WARP_ROWS, "many")
     with pytest.raises(jaxrl.ConfigError, match=variables.WARP_ROWS):
@@ -201,7 +200,7 @@ def test_what_it_cannot_run_is_refused_with_the_reason():
 
 
 def test_only_states_in_which_capsules_cross_are_left_out_of_the_check():
-    hopper = load(gymnasium_model("hopper"))
+    hopper = gymnasium_model("hopper")
     state, ctrl, _ = random_play(hopper, 4, 50)
     states = {name: getattr(state, name) for name in STATE} | {"ctrl": ctrl}
     states["qpos"][7] = [0, 2, 0, -1.305, -2.5888, 0.2566]  # The foot is through the torso.
@@ -211,7 +210,7 @@ def test_only_states_in_which_capsules_cross_are_left_out_of_the_check():
 
 @pytest.mark.slow
 def test_hopper_follows_c_in_play_and_passes_the_check_with_every_field():
-    hopper = load(gymnasium_model("hopper"))
+    hopper = gymnasium_model("hopper")
     choice = backends.load(hopper, 4, "warp", reads=READABLE)
     assert choice.note is None
     assert np.quantile(errors(choice.physics, *random_play(hopper, 4, 1000, episode_steps=200)), 0.99) <= 1e-4

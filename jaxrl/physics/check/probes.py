@@ -139,7 +139,7 @@ def _control(model: mujoco.MjModel, rng: np.random.Generator) -> np.ndarray:
 
 
 def _scatter(model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.Generator) -> None:
-    """Turns every joint at random, up to just beyond its limits, and lifts the free bodies out of the ground."""
+    """Moves every joint at random, up to just beyond its limits, and lifts the free bodies out of the ground."""
     mujoco.mj_resetData(model, data)
     move, data.qvel = rng.uniform(-1, 1, model.nv), rng.uniform(-1, 1, model.nv)
     for joint in map(model.joint, range(model.njnt)):

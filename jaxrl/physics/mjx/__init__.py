@@ -1,1 +1,1 @@
-"""The `mjx` back end, for accelerators: a step composed from the stages of MJX. Start with `dynamics`."""
+"""The `mjx` back end, for accelerators: a step composed from the stages of MJX. Start with `backend`."""

@@ -10,14 +10,10 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import colliders, support
-from jaxrl.physics.colliders import Collider, Contact, Geom
+from jaxrl.physics.colliders import SLACK, Collider, Contact, Geom
 from jaxrl.physics.mjx import height_fields
 from jaxrl.physics.mjx import private as mjx_private
 from jaxrl.physics.models import pairs
-
-_ROUNDING = 1e-7
-"""Geoms that a model places exactly against each other do not yet push in C. Rounding to float32 may make them overlap,
-by about this share of their size, so each distance is taken to be that much larger."""
 
 
 class _Group(NamedTuple):
@@ -53,7 +49,7 @@ class Collision:
         parameters, found = mjx_private.contact_parameters(model, data), []
         for group in self._groups:
             dist, pos, frame = group.collide(model, data, group.geoms)
-            slack = _ROUNDING * jnp.repeat(model.geom_rbound[group.geoms].sum(axis=1), group.contacts_each)
+            slack = SLACK * jnp.repeat(model.geom_rbound[group.geoms].sum(axis=1), group.contacts_each)
             rows = np.repeat(group.members, group.contacts_each)
             contacts = jax.tree.map(lambda leaf, rows=rows: leaf[rows], parameters[group.key])
             found.append(contacts.replace(dist=dist + slack, pos=pos, frame=frame))

@@ -1,6 +1,5 @@
 """Prepares a model for MJX, which decides when it loads one what the step will compute."""
 
-import operator
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import support
-from jaxrl.physics.base import Given, UnsupportedModel
+from jaxrl.physics.base import INPUTS, STATE, Given, PhysicsState, UnsupportedModel
 from jaxrl.physics.models import c_model, pairs
 
 _TINY = 1e-12
@@ -66,6 +65,12 @@ def with_fields(source: mujoco.MjModel, model: Any, own: Given) -> Any:
     return model.tree_replace(own)
 
 
+def with_state(data: Any, state: PhysicsState, ctrl: jax.Array, given: Given) -> Any:
+    """Returns MJX's `data` with one env's state and inputs."""
+    inputs = {name: value != 0 if name == "eq_active" else value for name, value in given.items() if name in INPUTS}
+    return data.replace(ctrl=ctrl, **inputs, **{name: getattr(state, name) for name in STATE})
+
+
 def lowest_friction(model: mujoco.MjModel, own: Given) -> jax.Array:
     """Returns the least sliding friction of any pair that may touch and has friction, with one env's own fields."""
     rough = [pair for pair in pairs.may_touch(model) if pair.condim > 1]
@@ -110,5 +115,5 @@ def _check_variable(model: mujoco.MjModel, name: str) -> None:
 
 def _fill_zeros(model: mujoco.MjModel, name: str) -> None:
     owner = model.opt if name.startswith("opt.") else model
-    values = operator.attrgetter(name)(model)
+    values = support.value_of(model, name)
     setattr(owner, name.removeprefix("opt."), np.where(values == 0, _TINY, values))

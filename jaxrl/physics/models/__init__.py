@@ -16,7 +16,6 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -159,11 +158,6 @@ def digest(model: mujoco.MjModel) -> str:
     compiled = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
     mujoco.mj_saveModel(model, None, compiled)
     return hashlib.sha256(compiled.data).hexdigest()
-
-
-def gymnasium_model(name: str) -> Path:
-    """Returns the path of a model that the gymnasium package ships."""
-    return Path(str(resources.files("gymnasium") / "envs" / "mujoco" / "assets" / f"{name}.xml"))
 
 
 def robot_model(module: str, path: str) -> Path:

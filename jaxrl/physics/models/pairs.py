@@ -26,9 +26,12 @@ class Pair(NamedTuple):
     """Its number among the model's explicit pairs. One that the model lists twice makes its contacts twice."""
 
 
+def shape_of(geom_type: int) -> str:
+    return str(mujoco.mjtGeom(geom_type).name.removeprefix("mjGEOM_").lower())
+
+
 def shapes(model: mujoco.MjModel, geoms: tuple[int, int]) -> tuple[str, str]:
-    first, second = (mujoco.mjtGeom(model.geom_type[geom]).name.removeprefix("mjGEOM_").lower() for geom in geoms)
-    return first, second
+    return shape_of(model.geom_type[geoms[0]]), shape_of(model.geom_type[geoms[1]])
 
 
 def may_touch(model: mujoco.MjModel) -> list[Pair]:
@@ -48,12 +51,6 @@ def may_touch(model: mujoco.MjModel) -> list[Pair]:
         if model.body_treeid[model.geom_bodyid[list(geoms)]].max() >= 0:
             pairs.append(Pair(geoms, shapes(model, geoms), *surface))
     return pairs
-
-
-def has_friction(model: mujoco.MjModel) -> bool:
-    """Returns whether any contact of the model may have friction. A flex is taken to touch something."""
-    with_flexes = model.nflex and not model.opt.disableflags & _NO_CONTACTS
-    return bool(with_flexes) or any(pair.condim > 1 for pair in may_touch(model))
 
 
 def _unfiltered(model: mujoco.MjModel) -> np.ndarray:

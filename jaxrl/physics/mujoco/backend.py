@@ -16,8 +16,9 @@ from mujoco import batch
 
 from jaxrl.physics import models
 from jaxrl.physics.base import (
-    INPUTS,
+    BODY_FORCES,
     STATE,
+    SUBTREE_MOTION,
     VARIED,
     Given,
     Physics,
@@ -31,9 +32,7 @@ from jaxrl.physics.models import c_model
 
 _ENGINE_FIELDS = ("time", "history", "userdata", "plugin_state", "plastic")
 """The parts of `ENGINE_STATE`, in the order in which `mj_getState` gives them."""
-_AFTER_CONSTRAINTS = {"cacc", "cfrc_int", "cfrc_ext"}
-_ON_REQUEST = {*_AFTER_CONSTRAINTS, "subtree_linvel", "subtree_angmom"}
-"""The derived fields that `mj_step` computes only for a sensor that needs them."""
+_ON_REQUEST = BODY_FORCES | SUBTREE_MOTION
 
 Arrays = dict[str, np.ndarray]
 
@@ -46,8 +45,8 @@ class MujocoPhysics(Physics):
     def __init__(
         self, model: mujoco.MjModel, substeps: int, reads: tuple[str, ...] = (), given: tuple[str, ...] = ()
     ) -> None:
-        self._varied = tuple(name for name in given if name not in INPUTS)
-        super().__init__(c_model.variable(model, self._varied), substeps, reads, given)
+        super().__init__(model, substeps, reads, given)
+        self.model = c_model.variable(model, self.varied)
         # By default a state that blows up is silently replaced by the reference pose.
         self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
         if self.model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP:
@@ -117,18 +116,18 @@ class MujocoPhysics(Physics):
         ends = np.cumsum([part.shape[1] for part in engine])
         for part, value in zip(engine, np.split(values, ends[:-1], axis=1), strict=True):
             part[:] = value
-        for name in inputs.keys() - self._varied:
+        for name in inputs.keys() - self.varied:
             field = sims.bind(name)[:count]
             if name == "time":  # A carried time is more precise, unless the caller has set another.
                 field[:] = np.where(field.astype(np.float32) == inputs[name], field, inputs[name])
             else:
                 field[:] = inputs[name]
-        if self._varied:
-            for name, value in c_model.with_caches(self.model, {name: inputs[name] for name in self._varied}).items():
+        if self.varied:
+            for name, value in c_model.with_caches(self.model, {name: inputs[name] for name in self.varied}).items():
                 if value.size:
                     sims.expand(name)[:count] = value
 
-    def _batch(self, count: int, stepping: bool, reads: tuple[str, ...] = ()) -> batch.Batch:
+    def _batch(self, count: int, stepping: bool, reads: tuple[str, ...]) -> batch.Batch:
         key = count, stepping, reads  # A batch that had run `forward` could start its next step from those results.
         if key not in self._batches:
             # Left to itself, MuJoCo starts a thread for each CPU of the machine, also for those that we may not use.
@@ -142,7 +141,7 @@ class MujocoPhysics(Physics):
         data = self._scratch
         fields = {name: np.zeros((sims.nsim, *getattr(data, name).shape)) for name in names}
         # Forces from outside do not depend on what a `Variation` changes, which saves a copy of each model.
-        needs_own_model = set(self._varied) - set(VARIED if names == {"cfrc_ext"} else ())
+        needs_own_model = set(self.varied) - set(VARIED if names == {"cfrc_ext"} else ())
         for index in sound.tolist() if names else ():
             sims.get_data(index, data)
             model = sims.get_model(index, self._own_model) if needs_own_model else self.model
@@ -162,14 +161,14 @@ def complete(model: mujoco.MjModel, data: mujoco.MjData, reads: Collection[str])
     names, qvel, qacc = _ON_REQUEST.intersection(reads), data.qvel.copy(), data.qacc.copy()
     # The inertia of a tendon pulls on bodies from outside.
     inert_tendons = model.ntendon and (model.tendon_armature.any() or model.actuator_armature.any())
-    accelerated = names & (_AFTER_CONSTRAINTS if inert_tendons else {"cacc", "cfrc_int"})
+    accelerated = names & (BODY_FORCES if inert_tendons else {"cacc", "cfrc_int"})
     if accelerated and np.isfinite(data.cvel).all() and np.isfinite(data.cdof).all():
         data.qvel = _evaluated_velocity(model, data)
         if model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:  # Its step leaves the mean of the stages in qacc.
             mujoco.mj_solveM(model, data, data.qacc[None], (data.qfrc_smooth + data.qfrc_constraint)[None])
-    if names & _AFTER_CONSTRAINTS:
+    if names & BODY_FORCES:
         mujoco.mj_rnePostConstraint(model, data)
-    if names - _AFTER_CONSTRAINTS:
+    if names & SUBTREE_MOTION:
         mujoco.mj_subtreeVel(model, data)
     data.qvel, data.qacc = qvel, qacc
 

@@ -48,5 +48,5 @@ def rotation_vector(quat: Array) -> Array:
 
 
 def rotation_between(start: Array, end: Array) -> Array:
-    """Returns the rotation vector that turns one quaternion into another, in the frame of either."""
+    """Returns the rotation vector that takes one quaternion to another, in the frame of either."""
     return rotation_vector(quat_product(quat_inverse(start), end))

@@ -13,7 +13,7 @@ class Cause(enum.IntEnum):
     CONDITIONING = 3
     """Rounding would show in its accelerations: see `solver/conditioning.py`."""
     SPIN = 4
-    """A body turns too far in one step of Runge-Kutta for the series that follows its rotation."""
+    """A body rotates too far in one step of Runge-Kutta for the series that follows its rotation."""
     BLOW_UP = 5
     """Its result is not finite, or so violent that any rounding would decide what follows."""
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from jaxrl.compiler.lanes import Array, Scalar, zeros
 from jaxrl.physics.simd import inertia, motion
-from jaxrl.physics.simd.algebra import spatial, wrench_from
+from jaxrl.physics.simd.algebra import spatial
 from jaxrl.physics.simd.collision.candidates import Candidates
+from jaxrl.physics.simd.forces.coordinates import Load, joint_forces
 from jaxrl.physics.simd.forces.totals import Forces
-from jaxrl.physics.simd.kinematics import WORLD, Pose
+from jaxrl.physics.simd.kinematics import Entries, Pose
 from jaxrl.physics.simd.parameters import Data
 from jaxrl.physics.simd.solver.conditioning import Rounding
 from jaxrl.physics.simd.solver.contacts import Contact, Contacts
-from jaxrl.physics.simd.solver.linear_step import Entries
 from jaxrl.physics.simd.solver.newton import Solver
 
 
@@ -28,18 +28,16 @@ class Evaluation:
         drift = motion.accelerations(self.velocities, data.qvel, zeros(m.nv), self.gravity)
         self.qfrc_bias = inertia.on_joints(pose, inertia.wrenches(self.inertias, self.velocities, drift))
         self.forces = forces = Forces(m, data, pose, self.velocities)
-        self.qfrc_smooth = forces.qfrc - self.qfrc_bias + inertia.on_joints(pose, self._applied())
+        self.qfrc_smooth = forces.qfrc - self.qfrc_bias + joint_forces(pose, self.applied)
         self._contacts = Contacts(candidates, self.velocities, rounding, is_read) if candidates.pairs else None
         solver = Solver(pose, self.inertias, forces.inertia, forces.rows, self._contacts)
         self.qacc = solver.solve(self.qfrc_smooth, data.qacc_warmstart, rounding)
 
-    def _applied(self) -> list[Array]:
-        """Returns `xfrc_applied` as a wrench on each link."""
-        wrenches = [zeros(6) for _ in self.pose.dofs]
-        for link, point, applied in zip(self.pose.links, self.pose.xipos, self.data.xfrc_applied, strict=True):
-            if link != WORLD:
-                wrenches[link] += wrench_from(spatial(applied[3:], applied[:3]), point - self.pose.origin(link))
-        return wrenches
+    @property
+    def applied(self) -> list[Load]:
+        """`xfrc_applied`, as a load on each body."""
+        each = enumerate(zip(self.pose.xipos, self.data.xfrc_applied, strict=True))
+        return [Load(body, point, spatial(wrench[3:], wrench[:3])) for body, (point, wrench) in each]
 
     def contacts(self) -> Iterator[Contact]:
         """Loops over the contacts, in the kernel."""

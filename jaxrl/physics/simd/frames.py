@@ -8,9 +8,7 @@ from jaxrl.compiler.lanes import Array, array
 from jaxrl.physics.simd.algebra import IDENTITY, cross, matrix_of, quat_product, unit
 from jaxrl.physics.simd.kinematics import Pose
 
-BODY, XBODY, GEOM, SITE, CAMERA = (
-    int(getattr(mujoco.mjtObj, f"mjOBJ_{name}")) for name in ("BODY", "XBODY", "GEOM", "SITE", "CAMERA")
-)
+BODY, XBODY, GEOM, SITE = (int(getattr(mujoco.mjtObj, f"mjOBJ_{name}")) for name in ("BODY", "XBODY", "GEOM", "SITE"))
 
 
 class Frame(NamedTuple):

@@ -18,7 +18,7 @@ class Inertia(NamedTuple):
     moment: Array
     rotational: Array
     spread: Scalar = 0.0
-    """For a link, the mean of `rotational`'s diagonal. No turn changes that, so for most models it is a constant."""
+    """For a link, the mean of `rotational`'s diagonal. No rotation changes it, so in most models it is a constant."""
 
     def plus(self, other: "Inertia") -> "Inertia":
         return Inertia(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -33,7 +33,7 @@ class Inertia(NamedTuple):
         )
 
     def rotated(self, rotation: Array) -> "Inertia":
-        # What all three axes have in common does not turn. For a capsule, that leaves one axis of three.
+        # What all three axes have in common does not rotate. For a capsule, that leaves one axis of three.
         first, second, third = np.diag(self.rotational)
         common = IDENTITY * (first if identity(first) == identity(second) else third)
         rest = rotation @ (self.rotational - common) @ rotation.T

@@ -16,7 +16,7 @@ from jaxrl.compiler.memory import Field, Records, Variable
 from jaxrl.compiler.pipeline import fingerprint
 from jaxrl.compiler.redo import Redo
 from jaxrl.physics import models, redoing
-from jaxrl.physics.base import STATE, UnsupportedModel
+from jaxrl.physics.base import STATE, UnsupportedModel, nominal
 from jaxrl.physics.simd import integrators
 from jaxrl.physics.simd.collision import c_colliders
 from jaxrl.physics.simd.collision.candidates import Candidates
@@ -26,8 +26,6 @@ from jaxrl.physics.simd.parameters import Data, Parameters
 from jaxrl.physics.simd.readings import c_rays, derived
 from jaxrl.physics.simd.solver.conditioning import Rounding
 
-_FIXED = ("mesh_", "hfield_")
-"""Colliders take these from the model itself."""
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -39,18 +37,15 @@ def build(
     double: bool = False,
     target: compiler.Target | None = None,
 ) -> compiler.Kernel:
-    """Returns a kernel that takes `substeps` steps, or with none runs the forward dynamics alone.
+    """Returns a kernel that takes `substeps` steps, or with none `mj_forward`, of a model that is `lacking` nothing.
 
     It maps a dict with the state, `ctrl` and the `given` fields of MjData or MjModel, to one with the state and the
     `reads`. With `double`, it computes in float64. C MuJoCo redoes the step of an env that the kernel has doubts about.
     """
-    if fixed := [name for name in given if name.startswith(_FIXED)]:
-        raise UnsupportedModel(f"a {fixed[0]} that differs between envs")
     data, digest = mujoco.MjData(model), models.digest(model)
 
     def types(names: tuple[str, ...]) -> dict[str, Any]:
-        owners = {name: data if name in (*Data._fields, *reads) else model for name in names}
-        values = {name: functools.reduce(getattr, name.split("."), owner) for name, owner in owners.items()}
+        values = {name: getattr(data, name) if hasattr(data, name) else nominal(model, name) for name in names}
         return {name: jax.ShapeDtypeStruct(np.shape(value), np.float32) for name, value in values.items()}
 
     result = types((*STATE, *reads))
@@ -103,7 +98,7 @@ def _program(
         for name, variable in state.items():
             variable.value = getattr(data, name)
     result = {name: state[name].value for name in state} | {name: outputs.read(0, name) for name in reads}
-    if substeps:  # A larger change of velocity turns a joint by over a radian, or moves it a metre, in one substep.
+    if substeps:  # A larger change of velocity moves a joint by over a radian or a metre in one substep.
         change = result["qvel"] - start.qvel
         is_sound = change @ change * m.opt.timestep**2 < 1
     else:

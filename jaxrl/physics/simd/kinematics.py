@@ -20,6 +20,8 @@ WORLD = -1
 
 Sparse = dict[int, Scalar]
 """A row of a Jacobian: its entry for each degree of freedom that may have one."""
+Entries = dict[tuple[int, int], Scalar]
+"""Entries of a symmetric matrix in joint space, each under its later and its earlier degree of freedom."""
 
 
 class Dof(NamedTuple):
@@ -77,8 +79,8 @@ class Pose:
                 quat = quat_product(quat, algebra.quat_about(m.jnt_axis[joint], travel))
                 axes.append((spatial(axis, zeros(3)), anchor))
             else:
-                turn = algebra.unit(data.qpos[first : first + 4])
-                mat, quat = mat @ matrix_of(turn), quat_product(quat, turn)
+                rotation = algebra.unit(data.qpos[first : first + 4])
+                mat, quat = mat @ matrix_of(rotation), quat_product(quat, rotation)
             if kind in (BALL, HINGE):
                 pos = plus_product(anchor, mat, -m.jnt_pos[joint])
             if kind in (FREE, BALL):

@@ -13,14 +13,15 @@ import numpy as np
 from jaxrl.compiler.redo import replace_marked
 from jaxrl.physics import redoing, support
 from jaxrl.physics.base import (
-    INPUTS,
     STATE,
+    SUBTREE_MOTION,
     Derived,
     Given,
     Physics,
     PhysicsState,
     Stepped,
     blank_derived,
+    nominal,
     rest,
     without_gradient,
 )
@@ -59,8 +60,7 @@ class WarpPhysics(Physics):
     ) -> None:
         """Its steps run only on devices of the same kind as `device`, which is JAX's first by default."""
         super().__init__(model, substeps, reads, given)
-        varied = tuple(name for name in given if name not in INPUTS)
-        self._warp = warp_model.WarpModel(model, reads, varied, device or jax.local_devices()[0])
+        self._warp = warp_model.WarpModel(model, reads, self.varied, device or jax.local_devices()[0])
         self.buffers = buffers.Buffers(model)
         # Under `jit`, training and evaluation share their traces.
         self._jitted = jax.jit(self._batch, static_argnums=(0, 1))
@@ -148,10 +148,10 @@ class WarpPhysics(Physics):
         return MujocoPhysics(self.model, self.substeps, self.reads, self.given)
 
     def _idle_unless(self, chosen: jax.Array, inputs: Inputs) -> Inputs:
-        return _where(chosen, inputs, (rest(self.model), 0, self._warp.nominal(inputs[2])))
+        return _where(chosen, inputs, (rest(self.model), 0, {name: nominal(self.model, name) for name in self.given}))
 
     def _is_slippery(self, given: Given) -> jax.Array | bool:
-        """Returns which envs were given a friction so low that a model which had it would be `inexact_in_warp`."""
+        """Returns which envs were given a friction so low that a model which had it would be `inexact`."""
         if not given.keys() & {"geom_friction", "pair_friction"}:
             return False
         lowest = jax.vmap(functools.partial(mjx_model.lowest_friction, self.model))(given)
@@ -160,9 +160,8 @@ class WarpPhysics(Physics):
     def _one(
         self, substeps: int, reads: tuple[str, ...], blank: Any, state: PhysicsState, ctrl: jax.Array, given: Given
     ) -> tuple[Stepped, jax.Array]:
-        model = self._warp.with_fields({name: value for name, value in given.items() if name not in INPUTS})
-        inputs = {name: value != 0 if name == "eq_active" else value for name, value in given.items() if name in INPUTS}
-        data = blank.replace(ctrl=ctrl, **inputs, **{name: getattr(state, name) for name in STATE})
+        model = self._warp.with_fields({name: given[name] for name in self.varied})
+        data = mjx_model.with_state(blank, state, ctrl, given)
         if _PLACE_GEOMS.intersection(given):
             data = mjx_private.with_geom_poses(self.model, model, mjx.kinematics(model, data))
         if substeps:
@@ -173,7 +172,7 @@ class WarpPhysics(Physics):
         return (state, self._read(model, data, reads)), mjx_private.field(data, "overflow")
 
     def _read(self, model: Any, data: Any, reads: tuple[str, ...]) -> Derived:
-        moving = _subtree_motion(self.model, model, data) if {"subtree_linvel", "subtree_angmom"} & set(reads) else {}
+        moving = _subtree_motion(self.model, model, data) if SUBTREE_MOTION & set(reads) else {}
         return {
             name: moving[name] if name in moving else mjx_private.field(data, name).reshape(zeros.shape)
             for name, zeros in blank_derived(self.model, reads).items()

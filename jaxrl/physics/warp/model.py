@@ -1,11 +1,10 @@
 """Loads a model into MuJoCo Warp, and makes its data. With `mjx.private`, it holds what we use of MJX's insides."""
 
 import atexit
-import contextlib
+import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -15,25 +14,25 @@ import numpy as np
 import warp
 
 from jaxrl.compiler import cache
-from jaxrl.physics import base, variables
-from jaxrl.physics.base import Given, UnsupportedModel
+from jaxrl.physics import variables
+from jaxrl.physics.base import BODY_FORCES, Given, UnsupportedModel, declining
 from jaxrl.physics.mjx import model as mjx_model
 from jaxrl.physics.mjx.private import mjx
 
-_AFTER_CONSTRAINTS = {"cacc", "cfrc_int", "cfrc_ext"}
 _UNKNOWN_TO_WARP = int(mujoco.mjtDisableBit.mjDSBL_AUTORESET) | int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
 """Warp refuses these flags, although it has neither part to turn off."""
 _ALL_DETERMINISM = 0b111
 """Warp's `DeterminismType.ALL`: the order of contacts, of constraint rows and of sums."""
 _WIDE_MASKS = ("sensor_plain_types", "sensor_maybe_plain_types")
 """These have a bit for each type of sensor. As Python's integers, JAX would refuse those past the 31st."""
+_declining = functools.partial(declining, "MuJoCo Warp", NotImplementedError, ValueError)
 
 
 class WarpModel:
     def __init__(self, model: mujoco.MjModel, reads: tuple[str, ...], varied: tuple[str, ...], device: Any) -> None:
         """Raises UnsupportedModel with Warp's own reason, or for a field that cannot differ between its envs."""
         _start_warp()
-        self._original, self._source = model, mjx_model.prepared_for_warp(model, reads, varied)
+        self._source = mjx_model.prepared_for_warp(model, reads, varied)
         self._source.opt.disableflags &= ~_UNKNOWN_TO_WARP
         if "sensordata" not in reads:
             self._source.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
@@ -43,7 +42,7 @@ class WarpModel:
             loaded = mjx.put_model(self._source, self._device, impl="warp")
         options = {
             "warn_overflow": 0,  # We redo such a step. Warp would print a line for each env.
-            "run_rne_postconstraint": bool(_AFTER_CONSTRAINTS.intersection(reads)),
+            "run_rne_postconstraint": bool(BODY_FORCES.intersection(reads)),
             "deterministic": _ALL_DETERMINISM if self.deterministic else 0,
         }
         changes: dict[str, Any] = {f"opt._impl.{name}": value for name, value in options.items()}
@@ -55,9 +54,6 @@ class WarpModel:
     def device(self) -> Any:
         """Warp's own description of the device."""
         return warp.device_from_jax(self._device)
-
-    def nominal(self, names: Iterable[str]) -> dict[str, np.ndarray]:
-        return {name: base.nominal(self._original, name) for name in names}
 
     def with_fields(self, own: Given) -> Any:
         """Returns MJX's model with one env's own fields, and the caches that follow from them."""
@@ -110,11 +106,3 @@ def _compact(values: np.ndarray) -> jax.Array:
     if values.size and (values == values.flat[0]).all():
         return jnp.full(values.shape, values.flat[0], values.dtype)
     return jnp.asarray(values)
-
-
-@contextlib.contextmanager
-def _declining() -> Iterator[None]:
-    try:
-        yield
-    except (NotImplementedError, ValueError) as error:
-        raise UnsupportedModel(f"this model: MuJoCo Warp says {str(error).rstrip('.')!r}") from None

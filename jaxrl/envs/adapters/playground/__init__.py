@@ -6,7 +6,7 @@
 | `settings` | Turns `env.KEY` into a task's config. |
 | `task` | Calls a task's `reset` and `step`, and finds by `dataflow` what they need of the physics and of the state. |
 | `kernels` | Compiles a task's own code for a CPU, with our own compiler. |
-| `env` | Is the `Env`, with its time limit. `restarts` resets only the envs whose episode has ended. |
+| `env` | Is the `Env`, with its time limit. |
 """
 
 from jaxrl.envs.adapters.playground.env import make, settings_of_task

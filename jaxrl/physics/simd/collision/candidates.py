@@ -10,6 +10,7 @@ import numpy as np
 from jaxrl.compiler.control import count, when
 from jaxrl.compiler.lanes import Array, Scalar, array, identity, is_known, largest, zeros
 from jaxrl.compiler.memory import Table
+from jaxrl.physics.colliders import SLACK
 from jaxrl.physics.models import pairs
 from jaxrl.physics.simd.algebra import norm
 from jaxrl.physics.simd.collision import c_colliders, clusters, colliders, materials
@@ -20,9 +21,6 @@ from jaxrl.physics.simd.collision.slots import Slots
 from jaxrl.physics.simd.kinematics import Pose, links
 from jaxrl.physics.simd.parameters import Parameters
 
-_ROUNDING = 1e-7
-"""Geoms that a model places exactly against each other do not yet push in C. Rounding to float32 may make them overlap,
-by about this share of their size, so each distance is taken to be that much larger."""
 _MANY_PAIRS = 200
 """From this many pairs of a kind on, it pays to test clusters of geoms first."""
 
@@ -108,7 +106,7 @@ class _Kind:
             first, second = (positions[member] for (positions, _), member in zip(poses, members, strict=True))
             each_radius = [table[member] for table, member in zip(self.radii, members, strict=True)]
             radii = sum(each_radius)
-            slack = _ROUNDING * (each_radius[1] if self.shapes[0] == "hfield" else radii)
+            slack = SLACK * (each_radius[1] if self.shapes[0] == "hfield" else radii)
             margin, gap = (table[self.material_of[pair]] for table in self.materials[:2])
             if self.shapes[0] == "plane":
                 near = (second - first) @ poses[0][1][members[0]][:, 2] <= radii + margin + gap
@@ -178,7 +176,7 @@ def _materials(m: Parameters, touching: list[pairs.Pair]) -> tuple[list[Material
 
 def _bounds(m: Parameters, geom: int) -> tuple[Scalar, Array]:
     """Returns the radius of a sphere around a geom, and the centre and half sizes of a box. They follow its size."""
-    size, shape = m.geom_size[geom], pairs.shapes(m.source, (geom, geom))[0]
+    size, shape = m.geom_size[geom], pairs.shape_of(m.geom_type[geom])
     if is_known(size) or shape in ("plane", "hfield", "mesh"):
         return m.source.geom_rbound[geom], array(m.source.geom_aabb[geom].reshape(2, 3))
     radius, half = {

@@ -1,10 +1,9 @@
-"""The actuators' forces and activations."""
+"""The actuators' forces and activations. Each kind in `support` has one control, one force, and at most one `act`."""
 
 import mujoco
 import numpy as np
 
 from jaxrl.compiler.lanes import Array, Scalar, array, clip, exp, is_zero, maximum, where, zeros
-from jaxrl.physics.base import UnsupportedModel
 from jaxrl.physics.simd.algebra import TINY
 from jaxrl.physics.simd.angles import nearest_to
 from jaxrl.physics.simd.forces import muscles, transmission
@@ -12,11 +11,7 @@ from jaxrl.physics.simd.forces.tendons import Tendon
 from jaxrl.physics.simd.kinematics import Pose
 from jaxrl.physics.simd.parameters import Data, Parameters
 
-_KINDS = {
-    "actuator_dyntype": (mujoco.mjtDyn, ("NONE", "INTEGRATOR", "FILTER", "FILTEREXACT", "MUSCLE")),
-    "actuator_gaintype": (mujoco.mjtGain, ("FIXED", "AFFINE", "MUSCLE")),
-    "actuator_biastype": (mujoco.mjtBias, ("NONE", "AFFINE", "MUSCLE")),
-}
+_KINDS = {"actuator_dyntype": mujoco.mjtDyn, "actuator_gaintype": mujoco.mjtGain, "actuator_biastype": mujoco.mjtBias}
 
 
 class Actuation:
@@ -25,7 +20,6 @@ class Actuation:
     def __init__(self, pose: Pose, data: Data, tendons: list[Tendon], gravcomp: Array) -> None:
         m = pose.m
         self.m, self._data = m, data
-        _check_kinds(m)
         self.transmissions = [transmission.transmission(pose, data, tendons, index) for index in range(m.nactuator)]
         self.length = array([each.length for each in self.transmissions])
         self.velocity, self.force, self.damping = zeros(3, m.nactuator)
@@ -155,12 +149,4 @@ def _share_within(total: Scalar, ends: Array) -> Scalar:
 
 
 def _kind(m: Parameters, field: str, index: int) -> str:
-    return str(_KINDS[field][0](getattr(m, field)[index]).name.partition("_")[2])
-
-
-def _check_kinds(m: Parameters) -> None:
-    """Each kind that passes has one control, one force, and at most one activation."""
-    for field, (enum, known) in _KINDS.items():
-        for index, value in enumerate(getattr(m, field)):
-            if _kind(m, field, index) not in known:
-                raise UnsupportedModel(f"{enum(value).name} ({field})")
+    return str(_KINDS[field](getattr(m, field)[index]).name.partition("_")[2])

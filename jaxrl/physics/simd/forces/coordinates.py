@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jaxrl.compiler.lanes import Array, Scalar, is_zero, zeros
 from jaxrl.physics.simd.algebra import cross, spatial, wrench_from
+from jaxrl.physics.simd.inertia import on_joints
 from jaxrl.physics.simd.kinematics import WORLD, Pose, Sparse
 
 
@@ -67,18 +68,9 @@ def relative_jacobian(pose: Pose, bodies: tuple[int, int], points: tuple[Array, 
 
 
 def joint_forces(pose: Pose, loads: Iterable[Load]) -> Array:
-    """Returns the forces [nv] that many loads put on the joints, in one pass from the leaves to the roots."""
-    totals: dict[int, Array] = {}
-
-    def add(link: int, point: Array, wrench: Array) -> None:
-        if link != WORLD and not is_zero(wrench):
-            totals[link] = totals.get(link, 0.0) + wrench_from(wrench, point - pose.origin(link))
-
-    for load in loads:
-        add(pose.links[load.body], load.point, load.wrench)
-    qfrc = zeros(len(pose.dofs))
-    for number, dof in reversed(list(enumerate(pose.dofs))):
-        if number in totals:
-            qfrc[number] = dof.axis @ totals[number]
-            add(dof.parent, dof.origin, totals[number])
-    return qfrc
+    """Returns the forces [nv] that many loads put on the joints."""
+    wrenches = [zeros(6) for _ in pose.dofs]
+    for body, point, wrench in loads:
+        if (link := pose.links[body]) != WORLD:
+            wrenches[link] += wrench_from(wrench, point - pose.origin(link))
+    return on_joints(pose, wrenches)

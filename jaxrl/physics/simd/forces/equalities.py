@@ -5,7 +5,6 @@ from typing import NamedTuple
 import mujoco
 
 from jaxrl.compiler.lanes import Array, Scalar, array, is_zero, zeros
-from jaxrl.physics.base import UnsupportedModel
 from jaxrl.physics.simd.algebra import IDENTITY, NO_ROTATION, norm, quat_inverse, quat_product, spatial
 from jaxrl.physics.simd.forces.coordinates import Coordinate, Load, combined, relative_jacobian, without_zeros
 from jaxrl.physics.simd.forces.tendons import Tendon
@@ -45,10 +44,8 @@ class Equalities:
                 continue
             if kind in ("mjEQ_CONNECT", "mjEQ_WELD"):
                 self._attach(index, weld=kind == "mjEQ_WELD")
-            elif kind in ("mjEQ_JOINT", "mjEQ_TENDON"):
-                self._couple(index, of_tendons=kind == "mjEQ_TENDON")
             else:
-                raise UnsupportedModel(f"{kind} (eq_type)")
+                self._couple(index, of_tendons=kind == "mjEQ_TENDON")
 
     def _add(self, index: int, jacobian: Sparse, invweight: Scalar, error: Scalar, **more: Scalar) -> Row:
         m, data = self._pose.m, self._data

@@ -11,12 +11,9 @@ from jaxrl.physics.simd.forces import fluid, limits, passive, tendons, transmiss
 from jaxrl.physics.simd.forces.actuation import Actuation
 from jaxrl.physics.simd.forces.coordinates import Load, joint_forces
 from jaxrl.physics.simd.forces.equalities import Equalities
-from jaxrl.physics.simd.kinematics import Pose, Sparse, ancestors
+from jaxrl.physics.simd.kinematics import Entries, Pose, Sparse, ancestors
 from jaxrl.physics.simd.motion import Motions
 from jaxrl.physics.simd.parameters import Data, Parameters
-
-Matrix = dict[tuple[int, int], Scalar]
-"""The entries (i, j) of a symmetric matrix that may not be zero, where j is i or one of its ancestors."""
 
 
 class Forces:
@@ -24,9 +21,9 @@ class Forces:
 
     qfrc: Array
     """Passive, actuated and applied forces [nv], less what the tendons' armature takes when qacc is zero."""
-    inertia: Matrix
+    inertia: Entries
     """What armature adds to the mass matrix."""
-    damping: Matrix
+    damping: Entries
     """The D of M + hD: how fast the forces that the integrator treats implicitly fall as velocities grow."""
 
     def __init__(self, m: Parameters, data: Data, pose: Pose, velocities: Motions) -> None:
@@ -60,8 +57,7 @@ class Forces:
         self._tendon_friction = limits.tendon_friction(m, data, self.tendons)
         self.joint_limits, self.tendon_limits = limits.of_joints(m, data), limits.of_tendons(m, data, self.tendons)
         ends = [limit.row for limit in itertools.chain(*self.joint_limits.values(), *self.tendon_limits.values())]
-        rows = [*self._equalities.rows, *limits.joint_friction(m, data), *self._tendon_friction.values(), *ends]
-        self.rows = [row for row in rows if row.jacobian]
+        self.rows = [*self._equalities.rows, *limits.joint_friction(m, data), *self._tendon_friction.values(), *ends]
         """All constraints but contacts."""
 
     def loads(self, qacc: Array) -> list[Load]:
@@ -91,7 +87,7 @@ class Forces:
                 found[index] = m.tendon_armature[index] + geared, tendon.drift(velocities, drifts)
         return found
 
-    def _inertia(self) -> Matrix:
+    def _inertia(self) -> Entries:
         m = self.m
         geared = [transmission.reflected(m, "actuator_armature", transmission.on_joint(m, j)) for j in m.dof_jntid]
         matrix = _diagonal(m.dof_armature + array(geared))
@@ -99,7 +95,7 @@ class Forces:
             self._add_square(matrix, armature, self.tendons[index].coordinate.jacobian)
         return matrix
 
-    def _damping(self) -> Matrix:
+    def _damping(self) -> Entries:
         m, integrator = self.m, self.m.opt.integrator
         if integrator == mujoco.mjtIntegrator.mjINT_EULER and not m.disabled("EULERDAMP"):
             return _diagonal(self._joint_damping)
@@ -120,7 +116,7 @@ class Forces:
                 self._add_square(matrix, damping, {dof: column[part] for dof, column in local.items()})
         return matrix
 
-    def _add_square(self, matrix: Matrix, factor: Scalar, row: Sparse) -> None:
+    def _add_square(self, matrix: Entries, factor: Scalar, row: Sparse) -> None:
         """Adds factor × rowᵀ row, but only where the mass matrix has entries, as MuJoCo does."""
         for i, entry in row.items():
             for j in ancestors(self.m.source, i):
@@ -129,5 +125,5 @@ class Forces:
                     matrix[i, j] = matrix.get((i, j), 0.0) + term
 
 
-def _diagonal(entries: Array) -> Matrix:
+def _diagonal(entries: Array) -> Entries:
     return {(dof, dof): entry for dof, entry in enumerate(entries) if not is_zero(entry)}

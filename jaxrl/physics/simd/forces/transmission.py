@@ -6,7 +6,6 @@ import mujoco
 import numpy as np
 
 from jaxrl.compiler.lanes import Array, Scalar, maximum, sqrt, where, zeros
-from jaxrl.physics.base import UnsupportedModel
 from jaxrl.physics.simd.algebra import TINY, cross, matrix_of, norm, spatial, unit
 from jaxrl.physics.simd.angles import rotation_between, rotation_vector
 from jaxrl.physics.simd.forces.coordinates import Coordinate, Load, combined, projected
@@ -48,10 +47,8 @@ def transmission(pose: Pose, data: Data, tendons: list[Tendon], actuator: int) -
         return tendons[target].coordinate.scaled(gear[0])
     if kind == "SITE":
         return _site(pose, frame(pose, SITE, target), frame(pose, SITE, other) if other >= 0 else None, gear)
-    if kind == "SLIDERCRANK":
-        crank, slider = frame(pose, SITE, target), frame(pose, SITE, other)
-        return _slider_crank(pose, crank, slider, m.actuator_cranklength[actuator]).scaled(gear[0])
-    raise UnsupportedModel(f"mjTRN_{kind} (actuator_trntype)")
+    crank, slider = frame(pose, SITE, target), frame(pose, SITE, other)
+    return _slider_crank(pose, crank, slider, m.actuator_cranklength[actuator]).scaled(gear[0])
 
 
 def period(m: Parameters, actuator: int) -> Scalar:

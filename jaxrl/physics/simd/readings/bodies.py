@@ -9,7 +9,6 @@ from jaxrl.compiler.lanes import Array, Scalar, array, maximum, where, zeros
 from jaxrl.compiler.memory import Variable
 from jaxrl.physics.simd.algebra import TINY, cross, spatial, symmetric, wrench_from
 from jaxrl.physics.simd.evaluation import Evaluation
-from jaxrl.physics.simd.forces.coordinates import Load
 from jaxrl.physics.simd.frames import BODY
 from jaxrl.physics.simd.motion import point_acceleration
 from jaxrl.physics.simd.readings.contact_sensors import among, geoms_of
@@ -68,9 +67,7 @@ class Bodies:
     def cfrc_ext(self) -> Array:
         """The wrench on each body of contacts, connects, welds, spatial tendons and `xfrc_applied`."""
         now, totals = self._now, self._from_contacts()
-        each = enumerate(zip(self._pose.xipos, now.data.xfrc_applied, strict=True))
-        applied = [Load(body, point, spatial(wrench[3:], wrench[:3])) for body, (point, wrench) in each]
-        for body, point, wrench in [*applied, *now.forces.loads(now.qacc)]:
+        for body, point, wrench in [*now.applied, *now.forces.loads(now.qacc)]:
             if body:
                 totals[body] += wrench_from(wrench, point - self.centre[body])
         return totals

@@ -1,7 +1,6 @@
 """The sensors that read contacts: `touch` and `contact`. One loop over the contacts serves all of them."""
 
 import functools
-from typing import Protocol
 
 import mujoco
 import numpy as np
@@ -10,6 +9,7 @@ from jaxrl.compiler.control import when
 from jaxrl.compiler.lanes import Array, Scalar, array, is_zero, maximum, negate, where, zeros
 from jaxrl.compiler.memory import Table, Variable
 from jaxrl.physics.base import UnsupportedModel
+from jaxrl.physics.models import pairs
 from jaxrl.physics.simd.algebra import IDENTITY, TINY, norm, spatial, wrench_from
 from jaxrl.physics.simd.evaluation import Evaluation
 from jaxrl.physics.simd.frames import BODY, GEOM, SITE, XBODY, frame
@@ -23,16 +23,10 @@ _LAST = 1e30
 """The key of an empty slot, which any contact goes before."""
 
 
-class _Reader(Protocol):
-    def take(self, contact: Contact) -> None: ...
-
-    def result(self) -> Array: ...
-
-
 def read(now: Evaluation) -> dict[int, Array]:
     """Returns the values of the model's touch and contact sensors, by their numbers."""
     m, shared = now.m, _Shared(now)
-    readers: dict[int, _Reader] = {}
+    readers: dict[int, _Touch | _Contacts] = {}
     for sensor, kind in enumerate(m.sensor_type.tolist()):
         if kind == mujoco.mjtSensor.mjSENS_TOUCH:
             readers[sensor] = _Touch(now, m.sensor_objid[sensor])
@@ -62,7 +56,7 @@ def among(geom: Scalar, geoms: range) -> Scalar:
 
 def site_shape(m: Parameters, site: int) -> str:
     """Returns the shape of a site that a sensor takes as its zone."""
-    shape = rays.shape_of(m.site_type[site])
+    shape = pairs.shape_of(m.site_type[site])
     if shape not in rays.SOLIDS:
         raise UnsupportedModel(f"a sensor whose zone is a site of the type {shape} (site_type)")
     return shape
@@ -106,12 +100,8 @@ class _Shared:
     def motion(self, contact: Contact, sides: list[range]) -> Array:
         """Returns the second geom's motion [6] against the first's at a contact, if each is among one of `sides`."""
         m, total = self.now.m, zeros(6)
-        geoms = [
-            g
-            for pair in self.now.pairs
-            for g in pair.geoms
-            if _match(*([g in s for g in pair.geoms] for s in sides))[0]
-        ]
+        matching = [pair for pair in self.now.pairs if _match(*([g in side for g in pair.geoms] for side in sides))[0]]
+        geoms = [geom for pair in matching for geom in pair.geoms]
         for body in np.unique(m.geom_bodyid[geoms]).tolist():
             is_first, is_second = (among(geom, geoms_of(m, BODY, body)) for geom in contact.geoms)
             sign = where(is_second, 1.0, 0.0) - where(is_first, 1.0, 0.0)

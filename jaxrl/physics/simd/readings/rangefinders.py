@@ -8,6 +8,7 @@ from jaxrl.compiler.control import count, when
 from jaxrl.compiler.lanes import Array, Scalar, array, is_zero, where, zeros
 from jaxrl.compiler.memory import Table, Variable
 from jaxrl.physics.base import UnsupportedModel
+from jaxrl.physics.models import pairs
 from jaxrl.physics.simd.frames import SITE, Frame, frame
 from jaxrl.physics.simd.kinematics import Pose
 from jaxrl.physics.simd.readings import c_rays, rays
@@ -40,7 +41,7 @@ class Rangefinders:
         self._geoms: dict[str, list[int]] = {}
         for geom in range(m.ngeom):
             if not is_zero(visible[geom]):
-                self._geoms.setdefault(rays.shape_of(m.geom_type[geom]), []).append(geom)
+                self._geoms.setdefault(pairs.shape_of(m.geom_type[geom]), []).append(geom)
         fields = np.arange(m.ngeom), m.geom_bodyid, pose.geom_xpos, pose.geom_xmat, m.geom_size, m.geom_aabb, visible
         self._targets = {
             shape: _Targets(*(Table(field[geoms]) for field in fields)) for shape, geoms in self._geoms.items()

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import mujoco
-
 from jaxrl.compiler.lanes import Array, Scalar, array, clip, largest, maximum, minimum, smallest, sqrt, where
 from jaxrl.physics.simd.algebra import IDENTITY, TINY, unit
 
@@ -16,10 +14,6 @@ class _Crossing(NamedTuple):
 
     entry: Scalar
     exit: Scalar
-
-
-def shape_of(geom_type: int) -> str:
-    return str(mujoco.mjtGeom(geom_type).name.removeprefix("mjGEOM_").lower())
 
 
 def distance(shape: str, size: Array, origin: Array, direction: Array) -> Scalar:

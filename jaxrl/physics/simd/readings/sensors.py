@@ -7,7 +7,7 @@ from collections.abc import Callable
 import mujoco
 import numpy as np
 
-from jaxrl.compiler.lanes import Array, Scalar, array, clip, cos, is_zero, maximum, minimum, sin, where, zeros
+from jaxrl.compiler.lanes import Array, Scalar, array, clip, cos, maximum, minimum, sin, where, zeros
 from jaxrl.physics.base import UnsupportedModel
 from jaxrl.physics.simd.algebra import TINY, quat_inverse, quat_product, unit, wrench_from
 from jaxrl.physics.simd.evaluation import Evaluation, times
@@ -25,9 +25,6 @@ def read(now: Evaluation) -> Array:
     m = now.m
     if m.disabled("SENSOR"):
         return zeros(m.nsensordata)
-    for field in ("sensor_delay", "sensor_interval"):
-        if not is_zero(getattr(m, field)):
-            raise UnsupportedModel(f"sensors with a delay or an interval ({field})")
     shared, values = _Shared(now), []
     for index in range(m.nsensor):
         kind = mujoco.mjtSensor(m.sensor_type[index]).name

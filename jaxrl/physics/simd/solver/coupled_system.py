@@ -17,7 +17,7 @@ from jaxrl.compiler.lanes import Array, Scalar, array, zeros
 from jaxrl.compiler.memory import Buffer, Field, Records, Table, Variable
 from jaxrl.physics.simd import inertia
 from jaxrl.physics.simd.algebra import plus_product, wrench_from
-from jaxrl.physics.simd.kinematics import ancestors
+from jaxrl.physics.simd.kinematics import Entries, ancestors
 from jaxrl.physics.simd.solver.paths import Lists, Paths
 
 _SIDE = 3
@@ -71,7 +71,7 @@ class CoupledSystem:
         for _, tile in self._of_paths.each(pair):
             self._needed[tile] = 1
 
-    def prepare(self, inertias: list[inertia.Inertia], extra: dict[tuple[int, int], Scalar]) -> None:
+    def prepare(self, inertias: list[inertia.Inertia], extra: Entries) -> None:
         """Lists the tiles that the factorisation needs, and forms the mass matrix with the `extra` entries added."""
         for dofs in extra:
             self.join(*dofs)

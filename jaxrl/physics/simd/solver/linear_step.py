@@ -15,7 +15,7 @@ from jaxrl.compiler.control import when
 from jaxrl.compiler.lanes import Array, Scalar, is_zero, largest, negate, where, zeros
 from jaxrl.compiler.memory import Buffer
 from jaxrl.physics.simd.inertia import Inertia
-from jaxrl.physics.simd.kinematics import Pose
+from jaxrl.physics.simd.kinematics import Entries, Pose
 from jaxrl.physics.simd.solver import ties
 from jaxrl.physics.simd.solver.conditioning import Rounding
 from jaxrl.physics.simd.solver.contacts import Contacts
@@ -23,9 +23,6 @@ from jaxrl.physics.simd.solver.coupled_system import CoupledSystem
 from jaxrl.physics.simd.solver.paths import Paths
 from jaxrl.physics.simd.solver.row_lists import RowList
 from jaxrl.physics.simd.solver.tree_system import TreeSystem
-
-Entries = dict[tuple[int, int], Scalar]
-"""Entries of a symmetric matrix in joint space, each under its later and its earlier degree of freedom."""
 
 
 class LinearStep:

@@ -19,12 +19,12 @@ from jaxrl.compiler.lanes import GRAPH, Array, Scalar, array, clip, is_zero, lar
 from jaxrl.compiler.memory import Buffer, Variable
 from jaxrl.physics.simd.doubts import Cause
 from jaxrl.physics.simd.inertia import Inertia
-from jaxrl.physics.simd.kinematics import Pose
+from jaxrl.physics.simd.kinematics import Entries, Pose
 from jaxrl.physics.simd.rows import Row
 from jaxrl.physics.simd.solver import conditioning, laws, line_search, row_lists
 from jaxrl.physics.simd.solver.conditioning import Rounding
 from jaxrl.physics.simd.solver.contacts import Contacts
-from jaxrl.physics.simd.solver.linear_step import Entries, LinearStep
+from jaxrl.physics.simd.solver.linear_step import LinearStep
 
 MOST_ROUNDS = 500
 _ROUND_OF_DOUBT = 16
