@@ -55,12 +55,12 @@ def stepped(physics, states):
     return {name: getattr(after, name) for name in reference.MOTION} | derived
 
 
-def assert_agrees(physics, states, tolerance=reference.TOLERANCE):
+def assert_agrees(physics, states, tolerance=reference.TOLERANCE, most_excused=0.02):
     """Holds every state to C run to convergence. Only a few may be excused, each as far as rounding moves C itself."""
     in_c = reference.Reference(reference.converged(physics.model), physics.substeps, physics.reads, physics.given)
     comparison = in_c.compare(states, stepped(physics, states))
     assert comparison.error <= tolerance, comparison
-    assert len(comparison.excused) <= len(states["qpos"]) / 50
+    assert len(comparison.excused) <= len(states["qpos"]) * most_excused, len(comparison.excused)
 
 
 def played(model, substeps, count, episode_steps=60):

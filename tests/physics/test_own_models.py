@@ -13,7 +13,7 @@ import pytest
 from mujoco import batch
 
 import jaxrl
-from jaxrl.envs.mujoco import centring, mujoco_task, task_physics
+from jaxrl.envs.mujoco import centring, task_physics
 from jaxrl.physics import backends, models, support
 from jaxrl.physics.base import rest
 from jaxrl.physics.check import verification
@@ -149,7 +149,7 @@ def test_a_run_whose_delays_were_dropped_and_never_stored_resumes_on_c_mujoco(ca
         patch.setattr(support, "lacking", lambda *_: [])
         patch.setattr(verification, "verdict", lambda *_: verification.Verdict(0, "qvel"))
         patch.setattr(backends, "_CHOSEN", {})
-        patch.setattr(mujoco_task, "rest", lambda model, *_: rest(model)._replace(engine=None))
+        patch.setattr(task_physics, "rest", lambda model, *_: rest(model)._replace(engine=None))
         assert jaxrl.Trainer(task, **SMALL).run(tmp_path / "run").summary["physics"] == "simd"
     with pytest.warns(UserWarning, match="slower `mujoco` physics.*actuator_delay"):
         result = jaxrl.Trainer(task, resume=str(tmp_path / "run"), total_steps=128).run()
@@ -160,7 +160,7 @@ def test_a_run_whose_delays_were_dropped_and_never_stored_resumes_on_c_mujoco(ca
 
 def test_c_mujoco_keeps_to_the_cpus_that_it_may_use(cart, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3}, raising=False)
-    assert MujocoPhysics(models.load(Path(cart())), 1)._batch(8, stepping=True).nthread == 1
+    assert MujocoPhysics(models.load(Path(cart())), 1)._batch(8, stepping=True, reads=()).nthread == 1
     assert batch.Batch(models.load(Path(cart())), 8).nthread == min(8, os.cpu_count())
 
 
@@ -215,7 +215,7 @@ def test_a_wrapped_task_takes_the_runs_physics(cart):
         assert ("pure_callback" in program) == on_host != ("jaxrl_simd" in program)
 
 
-def test_a_wrapped_task_reports_its_fallback_and_can_be_filmed(cart, tmp_path):
+def test_a_wrapped_task_reports_its_fallback_and_can_be_rendered(cart, tmp_path):
     env = Wrapper(path=cart(joint='stiffness="1" springyield="9"'))
     with pytest.warns(UserWarning, match="slower `mujoco` physics.*jnt_springyield") as caught:
         result = jaxrl.Trainer(env, **SMALL).run()

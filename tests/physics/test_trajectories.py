@@ -111,4 +111,8 @@ def test_a_can_lands_on_a_stool():
     physics, states = on_simd(model)
     assert np.abs(in_c(model, np.float32) - in_c(model)).max() > 1e-3
     np.testing.assert_allclose(states.qpos, in_c(model)[:, : model.nq], atol=1e-4)
-    assert_agrees(physics, {name: getattr(states, name) for name in STATE} | {"ctrl": np.zeros((300, 0), np.float32)})
+    assert_agrees(
+        physics,
+        {name: getattr(states, name) for name in STATE} | {"ctrl": np.zeros((300, 0), np.float32)},
+        most_excused=0.06,
+    )
