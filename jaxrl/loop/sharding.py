@@ -61,7 +61,9 @@ class Spread:
 
         # With `check_vma`, a loop over a kernel's or a callback's results is refused, and gradients come out summed.
         sharded = jax.shard_map(local, mesh=self._mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
-        return sharded(*arguments)
+        # XLA never splits an empty array, but some versions of JAX would say that it has.
+        whole = functools.partial(jax.lax.with_sharding_constraint, shardings=self.sharding(EVERYWHERE))
+        return jax.tree.map(lambda leaf: leaf if leaf.size else whole(leaf), sharded(*arguments))
 
     @functools.cached_property
     def _mesh(self) -> Mesh:

@@ -412,8 +412,8 @@ def test_init_from_takes_weights_and_normalisers_and_nothing_else(name, tmp_path
 @pytest.mark.parametrize(
     ("env", "cause"),
     [
-        ("{name: 'os:system', command: touch ran}", "no env"),
-        ("{name: 'jaxrl.cli.main:main', arguments: [list]}", "no env"),
+        ("{name: 'os:system', command: touch ran}", "code of Python's own"),
+        ("{name: 'jaxrl.cli.main:main', arguments: [list]}", "installed package jaxrl"),
         ("{name: 'numpy:load', file: run/evil.py, allow_pickle: true}", "installed package"),
         ("run.evil:make", "inside the run's own folder"),
         ("gymnasium/run.evil:Env-v0", "inside the run's own folder"),
