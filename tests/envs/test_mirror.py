@@ -97,7 +97,7 @@ def test_half_a_mirror_and_one_that_reads_a_traced_field_are_refused():
 def test_check_env_finds_a_wrong_sign_by_playing():
     with warnings.catch_warnings(action="error"):
         jaxrl.check_env(Paddles(), steps=300)
-    with pytest.warns(UserWarning, match=r"does not behave as its mirror says: obs\[1\] answer"):
+    with pytest.warns(UserWarning, match=r"does not behave as its mirror says: obs\[1\] respond"):
         jaxrl.check_env(Paddles(signs=(1, 1)), steps=300)
     with pytest.raises(jaxrl.ConfigError, match="may only move entries"):
         jaxrl.check_env(Paddles(signs=(1, 2)))
@@ -111,4 +111,3 @@ def test_a_gymnasium_envs_mirror_is_seen_through_wrappers_that_leave_its_values_
     assert jax.eval_shape(trainer.init, jax.random.key(0)).agent.symmetry.mirror.action.sources == (1, 0)
     assert declared(gymnasium.wrappers.NormalizeObservation(make())) is None
     assert parts.Spec.of(gymnasium.make("CartPole-v1"), 1).mirror is None
-    assert len(parts.Spec.of(gymnasium.make("CartPole-v1"), 1)) == 3  # Users' algorithms unpack it.

@@ -19,6 +19,7 @@ from jaxrl.envs.actions import ActionMap
 from jaxrl.envs.observations import Layout
 from jaxrl.storage import policies
 from jaxrl.tools.play import episodes
+from jaxrl.upgrades import checkpoints
 from tests.toys import Steady
 
 VECTOR = Box(-1, 1, (1,))
@@ -64,10 +65,13 @@ def test_a_stored_policy_that_was_stretched_over_no_bounds_matches_a_new_one():
     description = {
         "observation": [vars(Layout.from_space(VECTOR).parts[0])],
         "action": "scale",
-        "network": {"kind": ""},
+        "network": {"kind": "custom", "name": ""},
+        "integer_type": None,
+        "masked_choices": [],
     }
     arrays = {"params": {}, "action_bounds": {"low": np.float32([-widest]), "high": np.float32([widest])}}
-    stored, space = policies.rebuild(description, arrays).to_env, Box(-widest, widest, (1,))
+    stored = checkpoints.policy(policies.rebuild(description, arrays), format_=2).to_env
+    space = Box(-widest, widest, (1,))
     assert stored.fits(space) and jax.tree.structure(stored) == jax.tree.structure(ActionMap.create(space, scale=True))
 
 

@@ -432,7 +432,8 @@ def test_a_lucky_start_does_not_narrow_the_search_for_good():
 def test_ranges_as_people_type_them():
     assert Range.read("k", " Log( 1e-5 , 1e-2 ) ") == Range("log", ("1e-5", "1e-2"))
     assert Range.read("k", "choice([64,64], [8])").items == ("[64,64]", "[8]")
-    assert not any(map(is_range, ["optax:linear_schedule(1,2,3)", "py(1,2)", "log", 3, "max(a,b)"]))
+    others = ["optax:linear_schedule(1,2,3)", "py(1,2)", "log", 3, "max(a,b)"]
+    assert not any(is_range(value, or_misspelt=True) for value in others)
 
 
 def test_the_interval_of_a_difference_holds_both_of_scipys():

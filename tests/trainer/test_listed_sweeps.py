@@ -20,7 +20,12 @@ def members(trainer):
 
 def resolved(trainer):
     return [
-        (one.settings.num_envs, one.names, [(member.seed, member.algo) for member in one.members])
+        (
+            one.settings.num_envs,
+            one.request.env,
+            one.request.algo,
+            [(member.seed, member.algo) for member in one.members],
+        )
         for one in trainer._plan.populations
     ]
 
