@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-from lab import PUBLISHED
+from isaac_lab import PUBLISHED
 
 from jaxrl.physics.variables import ALLOW_INEXACT, WARP_DETERMINISTIC
 

@@ -58,7 +58,6 @@ def test_the_benchmark_writes_its_figures_and_its_failures(tmp_path):
 
 def test_the_benchmarks_full_jobs_have_valid_settings(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    monkeypatch.delitem(sys.modules, "lab", raising=False)  # experiments/ has a script of that name too.
     for job in importlib.import_module("gpu").jobs("gpu"):
         request = Request.read(job.settings)
         settings, algo = request.resolve(jaxrl.PPO, job.settings["device"])

@@ -1,7 +1,7 @@
 """`jaxrl bench` for Isaac Lab's tasks, beside the figures that it publishes.
 
-    python benchmarks/lab.py                 # every task
-    python benchmarks/lab.py g1-rough        # only these
+    python benchmarks/isaac_lab.py                 # every task
+    python benchmarks/isaac_lab.py g1-rough        # only these
 
 Each has the preset for this machine: on a GPU, that is Isaac Lab's env counts and PPO settings. On a CPU,
 cartpole-force is timed with those too.
