@@ -140,8 +140,8 @@ def line(result: dict[str, Any]) -> str:
 
 def work(settings: str, folder: Path) -> None:
     """Is one job's process. It waits for a line from its parent between compiling and timing."""
-    from jaxrl.cli import xla_cache
     from jaxrl.config.request import Request
+    from jaxrl.machine import xla_cache
     from jaxrl.tools import bench
 
     def wait() -> None:

@@ -12,8 +12,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 import jaxrl
-from jaxrl.cli import quiet, xla_cache
+from jaxrl.cli import quiet
 from jaxrl.config import sources
+from jaxrl.machine import xla_cache
 from jaxrl.tools.tune.request import SearchRequest
 from jaxrl.tools.tune.search import Search
 from jaxrl.trainer.combinations import UserObjects

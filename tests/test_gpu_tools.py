@@ -14,9 +14,9 @@ import pytest
 from packaging.requirements import Requirement
 
 import jaxrl
-from jaxrl.cli import quiet, xla_cache
+from jaxrl.cli import quiet
 from jaxrl.config.request import Request
-from jaxrl.machine import findings
+from jaxrl.machine import findings, xla_cache
 from tests.manual import ROOT
 
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]

@@ -47,8 +47,8 @@ def check(launch: LaunchSettings) -> None:
 
 def prepare() -> None:
     """Sets the options of the whole process, which must come before JAX starts."""
-    from jaxrl.cli import quiet, xla_cache
-    from jaxrl.machine import backend
+    from jaxrl.cli import quiet
+    from jaxrl.machine import backend, xla_cache
 
     xla_cache.enable()
     quiet.orbax()

@@ -26,6 +26,7 @@ from jaxrl.loop.sharding import EVERYWHERE, Spread
 from jaxrl.loop.state import TrainState, init, named, restart, stored
 from jaxrl.loop.step import repeat, watched_step
 from jaxrl.loop.watch import Watch
+from jaxrl.machine import xla_cache
 from jaxrl.upgrades import states
 
 _CPU_OPTIONS = {
@@ -97,7 +98,8 @@ class Programs:
         spread, eval_episodes = self._spread, self._eval_episodes
         if self._chunk:
             return self
-        with on(spread.device), ThreadPoolExecutor() as pool:  # One program compiles while the next is traced.
+        # One program compiles while the next is traced.
+        with on(spread.device), xla_cache.enabled(), ThreadPoolExecutor() as pool:
 
             def build(function: Callable[..., Any], *arguments: Any) -> Any:
                 return pool.submit(_jit(function, spread.device.platform).lower(spread, *arguments).compile)
@@ -248,7 +250,7 @@ class Programs:
 
 def play_once(device: Any, policy: Policy, env: AnyEnv, episodes: int, seed: int) -> scoring.Episodes:
     """Plays the episodes that a run with this seed is evaluated on."""
-    with on(device):
+    with on(device), xla_cache.enabled():
         arguments = (jax.device_get(policy), batch(env, episodes, for_evaluation=True), np.int32(seed))
         played = jax.device_get(_jit(_score, device.platform)(Spread((device,)), *arguments))
     settle(env)

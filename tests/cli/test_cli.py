@@ -16,11 +16,11 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.cli import xla_cache
 from jaxrl.cli.main import main
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import LaunchSettings, OriginSettings, PbtSettings, RunSettings
 from jaxrl.loop import evaluation
+from jaxrl.machine import xla_cache
 from tests.toys import Steady, assert_same, compiles, contents, rows_of
 
 TRAIN = [sys.executable, "-m", "jaxrl.train"]

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from jax._src.lru_cache import LRUCache
 
-from jaxrl.cli import xla_cache
 from jaxrl.compiler import Target, cache, cached_kernel, cached_program, pipeline
 from jaxrl.config.errors import ConfigError
+from jaxrl.machine import xla_cache
 
 X = jax.ShapeDtypeStruct((2,), np.float32)
 

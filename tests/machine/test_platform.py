@@ -13,8 +13,8 @@ import pytest
 from packaging.requirements import Requirement
 
 import jaxrl
-from jaxrl.cli import devices, quiet, xla_cache
-from jaxrl.machine import cgroups, description, findings
+from jaxrl.cli import devices, quiet
+from jaxrl.machine import cgroups, description, findings, xla_cache
 from jaxrl.machine.description import Card, Machine
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))["project"]

@@ -177,7 +177,7 @@ def test_the_run_does_not_supply_a_module_that_another_one_misses(run, monkeypat
 
 
 def test_the_command_line_keeps_the_guard_on_a_runs_config(run, capsys, monkeypatch):
-    monkeypatch.setattr("jaxrl.cli.xla_cache.enable", lambda: None)
+    monkeypatch.setattr("jaxrl.machine.xla_cache.enable", lambda: None)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("warnings.showwarning", None)
     edit(run, env="theirs.trap:make")
@@ -267,7 +267,7 @@ def test_an_installed_function_needs_trust_which_is_never_stored(installed, tmp_
 
 
 def test_each_command_that_opens_a_run_takes_trust(installed, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("jaxrl.cli.xla_cache.enable", lambda: None)
+    monkeypatch.setattr("jaxrl.machine.xla_cache.enable", lambda: None)
     monkeypatch.setattr("warnings.showwarning", None)
     monkeypatch.chdir(tmp_path)
     run, config = str(installed), f"config={installed}/config.yaml"

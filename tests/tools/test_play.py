@@ -18,11 +18,12 @@ from PIL import Image, ImageColor
 
 import jaxrl
 from jaxrl.algorithms.policy import Policy
-from jaxrl.cli import quiet, xla_cache
+from jaxrl.cli import quiet
 from jaxrl.cli.main import main
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.batched import AutoReset
 from jaxrl.envs.tasks.classic import Pendulum
+from jaxrl.machine import xla_cache
 from jaxrl.tools.evaluate import Scorer
 from jaxrl.tools.play import camera, classic, encoding, episodes, opengl
 from jaxrl.tools.play.clip import record_clip

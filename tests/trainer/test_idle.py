@@ -84,7 +84,7 @@ def test_what_only_comes_along_is_taken(tmp_path):
 )
 def test_the_command_line_gives_one_line(line, message, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxrl.cli.xla_cache.enable", lambda: None)
+    monkeypatch.setattr("jaxrl.machine.xla_cache.enable", lambda: None)
     assert main._run(line.split()[0], line.split()[1:]) == 2
     assert message in (error := capsys.readouterr().err) and error.count("\n") == 1 and not list(tmp_path.iterdir())
 

@@ -112,7 +112,7 @@ def test_any_member_is_loaded_and_scored_and_by_default_the_best_settings_first(
     assert (score.member, score.mean) == (6, pytest.approx(result.summary["members"][6]["eval_return"], rel=1e-4))
     with pytest.raises(jaxrl.ConfigError, match="no member 12: this run has trained members 0 to 11"):
         jaxrl.load(folder, member=12)
-    monkeypatch.setattr("jaxrl.cli.xla_cache.enable", lambda: None)
+    monkeypatch.setattr("jaxrl.machine.xla_cache.enable", lambda: None)
     assert eval_command.main([str(folder), "eval_episodes=4"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert f"6 12 {score.mean:.1f} algo.lr=0.01" in lines and "11 13 diverged algo.lr=1e+30" in lines

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image, ImageSequence
 
 import jaxrl
-from jaxrl.cli import play, quiet, xla_cache
+from jaxrl.cli import play, quiet
 from jaxrl.config.request import Request
 from jaxrl.loop import memory
+from jaxrl.machine import xla_cache
 from jaxrl.trainer import fitting
 from tests.toys import needs_osmesa
 

@@ -23,6 +23,7 @@ from jaxrl.envs.base import Env
 from jaxrl.envs.batched import finite_start, finite_step, strongly_typed, where_each
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.wrappers.jax_wrapper import limits_of
+from jaxrl.machine import xla_cache
 
 _LANES = 16
 _ENVS_FOR_EACH_RESET = 64
@@ -199,9 +200,9 @@ class _Programs:
         self._layout, self._limits = Layout.from_space(env.observation_space), limits_of(env)
         self.resets_at_once = min(num_envs, _LANES * -(-num_envs // (_LANES * _ENVS_FOR_EACH_RESET)))
         self.metric_names: list[str] = []
-        self.blank, self.step = jax.jit(self._blank), jax.jit(self._step, donate_argnums=0)
+        self.blank, self.step = xla_cache.jit(self._blank), xla_cache.jit(self._step, donate_argnums=0)
         self.reset, self.next_episode = (
-            jax.jit(functools.partial(self._restart, afresh), donate_argnums=0) for afresh in (True, False)
+            xla_cache.jit(functools.partial(self._restart, afresh), donate_argnums=0) for afresh in (True, False)
         )
 
     def _blank(self) -> _Instances:
