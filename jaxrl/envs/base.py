@@ -43,7 +43,7 @@ class Env(Configurable, abc.ABC):
     """
 
     _resets_slowly: ClassVar[bool] = False
-    """A batch computes a reset for every env in every step. With this, it does so only where an episode has ended."""
+    """Whether a reset runs the physics for many steps, which is slow and may blow up."""
     _last_state: ClassVar[Any] = None
     """During `next_episode`, the state in which the last episode ended. For a task in a wrapper it is the wrapper's."""
 

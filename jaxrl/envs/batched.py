@@ -1,7 +1,6 @@
 """The batched, auto-resetting env that the driver sees, and the wrapper that makes one of any pure env."""
 
 import abc
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +9,13 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.configurable.tracing import explained, is_ours
-from jaxrl.envs import nonfinite, out_of_space, slow_resets
+from jaxrl.envs import nonfinite, out_of_space, resets
 from jaxrl.envs.base import Env, RepeatedStep, TimeStep
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.wrappers.jax_wrapper import bare, limits_of, outcome_of
 
 Restart = Callable[[jax.Array], tuple[Any, Any]]
-"""Takes the flags of the episodes that ended. It returns states and observations, which are new at least for those."""
+"""Takes the flags of the episodes that ended. It returns every env's state, and observations for the new episodes."""
 
 
 class BatchState(struct.PyTreeNode):
@@ -90,7 +89,8 @@ class Batched(struct.PyTreeNode, abc.ABC):
             strays = self._strays(state.obs, given.obs)
         totals = jnp.where(done, going.episode_return, 0), jnp.where(done, going.episode_length, 0)
         ended = Episodes(*totals, ~finite, zero_unless(finite, metrics), last_metrics, nonfinite_start, strays)
-        return where_each(done, fresh, going), timestep, ended
+        after = where_each(done, fresh.replace(inner=None), going.replace(inner=None))
+        return after.replace(inner=fresh.inner), timestep, ended
 
     def _strays(self, acted_on: Any, given: Any) -> dict[str, jax.Array]:
         """Finds values outside the space. An episode's last observation may be, since nothing acts on it."""
@@ -122,10 +122,10 @@ class AutoReset(Batched):
 
         def restart(ended: jax.Array) -> tuple[Any, Any]:
             keys = jax.random.split(reset_key, self.num_envs)
-            if not bare(self.env)._resets_slowly:
-                return self._each(lambda env: env.next_episode, keys, inner)
-            where_ended = functools.partial(slow_resets.where_ended, self.env.next_episode)
-            return self._each(lambda _: where_ended, keys, ended, inner, timestep.obs)
+            if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+                fresh, obs = self._each(lambda env: env.next_episode, keys, inner)
+                return where_each(ended, fresh, inner), obs
+            return explained("the env", self.env, lambda env: _restarted(env, keys, ended, inner))
 
         return inner, timestep, restart
 
@@ -134,6 +134,18 @@ class AutoReset(Batched):
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return jax.lax.map(lambda arguments: strongly_typed(method(self.env)(*arguments)), batches)
         return explained("the env", self.env, lambda env: jax.vmap(method(env))(*batches))
+
+
+def _restarted(env: Env, keys: jax.Array, ended: jax.Array, states: Any) -> tuple[Any, Any]:
+    """Does what `Restart` says, at the least cost."""
+    reset = jax.jit(lambda key, state: strongly_typed(env.next_episode(key, state)))  # One trace serves both uses.
+    traced = reset.trace(*jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (keys, states)))
+    if not (count := resets.at_once(traced.jaxpr.jaxpr, len(ended), bare(env)._resets_slowly)):
+        fresh, obs = jax.vmap(reset)(keys, states)
+        return where_each(ended, fresh, states), obs
+    like, obs = jax.tree.map(lambda leaf: jnp.zeros((len(ended), *leaf.shape), leaf.dtype), traced.out_info)
+    going = jax.tree.map(lambda leaf, other: leaf.astype(other.dtype), states, like)
+    return resets.where_ended(reset, count, keys, ended, (going, obs))
 
 
 def finite_step(limits: nonfinite.Limits, step: TimeStep, obs_before: Any) -> tuple[nonfinite.Outcome, jax.Array]:

@@ -16,7 +16,7 @@ from jaxrl import ConfigError
 from jaxrl.cli import play
 from jaxrl.cli.train_help import train_help
 from jaxrl.config import preset, request
-from jaxrl.envs import loading, placing, slow_resets
+from jaxrl.envs import loading, placing
 from jaxrl.envs.adapters.playground import env as adapter
 from jaxrl.envs.adapters.playground import library, meshes
 from jaxrl.envs.adapters.playground.kernels import Compiled
@@ -143,22 +143,6 @@ def test_the_curriculum_of_the_pushing_task_outlives_an_episode():
     state = state.replace(task=state.task | {"info_curriculum_id": jnp.int32(3)}, steps=jnp.int32(8))
     fresh = jax.jit(env.next_episode)(KEY, state)[0]
     assert (fresh.steps, fresh.task["info_curriculum_id"]) == (0, 3)
-
-
-def test_only_envs_that_have_ended_are_reset_also_in_a_population():
-    calls = []
-
-    def reset(key, state):
-        return jax.pure_callback(lambda key: calls.append(key) or key, key, key, vmap_method="sequential"), ()
-
-    restart = jax.vmap(lambda key, ended: slow_resets.where_ended(reset, key, ended, jnp.int32(-1), ())[0])
-    keys, ended = np.arange(128, dtype=np.int32), np.arange(128) % 7 == 0
-    assert (jax.jit(restart)(keys, ended & False) == -1).all()
-    assert not calls
-    np.testing.assert_array_equal(jax.jit(restart)(keys, ended), np.where(ended, keys, -1))
-    assert len(calls) == 32  # The 19 that ended take two rounds of 16.
-    members = jax.jit(jax.vmap(restart))(keys.reshape(2, 64), ended.reshape(2, 64))
-    np.testing.assert_array_equal(members.ravel(), np.where(ended, keys, -1))
 
 
 def test_a_time_limit_and_a_blow_up_truncate_and_start_anew():

@@ -1,0 +1,71 @@
+"""Times `jaxrl bench` as it is, and with a reset computed for every env in every step.
+
+python benchmarks/resets.py            # needs `pip install craftax`
+python benchmarks/resets.py hopper     # only these
+"""
+
+import functools
+import sys
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+import jaxrl
+from jaxrl.config.request import Request
+from jaxrl.tools import bench
+
+WORK: dict[str, dict[str, Any]] = {
+    "Craftax-Classic": {"env": "resets:Craftax"},
+    "Craftax-Classic, 4 seeds": {"env": "resets:Craftax", "num_seeds": 4, "num_envs": 16},
+    "cartpole-camera": {"env": "cartpole-camera"},
+    "go1-flat": {"env": "go1-flat"},
+    "hopper": {"env": "hopper"},
+    "cartpole": {"env": "cartpole"},
+}
+
+
+@functools.cache
+def craftax() -> tuple[Any, Any]:
+    from craftax.craftax_env import make_craftax_env_from_name
+
+    with jax.core.eval_context():
+        env = make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=False)
+        return env, env.default_params
+
+
+class Craftax(jaxrl.Env):
+    """Its reset generates a world. Every ending counts as a termination, which is enough for timing."""
+
+    observation_space = spaces.Box(0, 1, (1345,), np.float32)
+    action_space = spaces.Discrete(17)
+
+    def reset(self, key: jax.Array) -> tuple[Any, jax.Array]:
+        env, params = craftax()
+        return env.reset(key, params)[::-1]
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, jaxrl.TimeStep]:
+        env, params = craftax()
+        obs, state, reward, done, _ = env.step(key, state, action, params)
+        return state, jaxrl.TimeStep(obs, reward, done, False)
+
+
+def rates(settings: dict[str, Any]) -> np.ndarray:
+    jax.clear_caches()
+    found = bench.measure(Request.read(settings), repeats=3)
+    return np.array([found["env_fps"], found["train_fps"]])
+
+
+def main() -> None:
+    print("| env | `env_fps` | ratio | `train_fps` | ratio |\n|---|---|---|---|---|")
+    for name in sys.argv[1:] or WORK:
+        ours = rates(WORK[name])
+        with mock.patch("jaxrl.envs.resets.at_once", return_value=0):
+            ratios = ours / rates(WORK[name])
+        print(f"| {name} | {ours[0]:,.0f} | {ratios[0]:.2f} | {ours[1]:,.0f} | {ratios[1]:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
