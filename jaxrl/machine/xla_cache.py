@@ -21,6 +21,7 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from jaxrl.compiler import Target, cache
 
 _FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+_FAILURE = r"Error (reading|writing) persistent compilation cache entry for '(\w+)"
 _LOCK = threading.Lock()
 _UNDO = contextlib.ExitStack()
 _users = 0
@@ -41,7 +42,7 @@ def enable() -> contextlib.ExitStack:
 
         Only the warning names the entry. If JAX rewords it, it is shown as any other is, and the result is the same.
         """
-        failure = re.match(r"Error (reading|writing) persistent compilation cache entry for '(\w+)", str(message))
+        failure = re.match(_FAILURE, str(message))
         if not failure:
             show_other(message, *details, **named)
         elif failure[1] == "reading":
@@ -52,11 +53,18 @@ def enable() -> contextlib.ExitStack:
     undo.callback(reset_cache)
     undo.callback(setattr, warnings, "showwarning", show_other)
     warnings.showwarning = show
+    warnings.filterwarnings("always", _FAILURE)  # Also where the user has made warnings errors.
+    undo.callback(_remove_filter, warnings.filters[0])
     for option, value in {_FOLDER: str(folder), _LEAST_SECONDS: 0 if is_writable else math.inf}.items():
         undo.callback(jax.config.update, option, jax.config.values[option])
         jax.config.update(option, value)
     reset_cache()  # JAX looks at its options only once.
     return undo
+
+
+def _remove_filter(added: Any) -> None:
+    filters: Any = warnings.filters
+    filters[:] = [one for one in filters if one is not added]
 
 
 @contextlib.contextmanager

@@ -95,14 +95,17 @@ def test_a_cache_of_the_users_is_used_in_place_of_ours(entries, tmp_path):
     assert jax.config.values[FOLDER] == str(tmp_path / "theirs") and not entries()
 
 
-def test_a_damaged_entry_is_replaced_in_silence(entries, hits, recwarn):
+@pytest.mark.parametrize("action", ["always", "error"])
+def test_a_damaged_entry_is_replaced_in_silence(entries, hits, recwarn, action):
+    warnings.simplefilter(action)
+    filters = list(warnings.filters)
     compile_one()
     for path in entries():
         path.write_bytes(b"damaged")
     compile_one()
     assert not hits
     compile_one()
-    assert hits and not recwarn
+    assert hits and not recwarn and warnings.filters == filters
 
 
 @pytest.mark.filterwarnings("error")
