@@ -1,6 +1,7 @@
 """`playground/NAME` beside Playground's own envs, and what is done with a run of one."""
 
 import contextlib
+import gc
 import subprocess
 import sys
 import types
@@ -22,6 +23,7 @@ from jaxrl.envs.adapters.playground import library, meshes
 from jaxrl.envs.adapters.playground.kernels import Compiled
 from jaxrl.envs.adapters.playground.task import leaves_of
 from jaxrl.envs.interface import check_interface
+from jaxrl.physics import backends
 from tests.envs import playground_reference as reference
 from tests.toys import needs_osmesa, small_trainer
 
@@ -84,7 +86,20 @@ def step_beside_playground(name, physics="auto", in_mjx=False, steps=6, **settin
     return ours
 
 
+@pytest.fixture
+def forgetting():
+    """Lets go of the tasks afterwards. With their meshes, all of them together take over 17 GB."""
+    yield
+    for built in (adapter._BUILT, backends._BUILT, backends._CHOSEN):
+        built.clear()
+    for cached in (adapter._compiled, adapter._choice, adapter._method_on):
+        cached.cache_clear()
+    jax.clear_caches()
+    gc.collect()
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("forgetting")
 @pytest.mark.parametrize("name", library.names())
 def test_every_task_steps_as_playgrounds_own_code_does(name):
     """Both sides are on C MuJoCo. Many tasks start with geoms that just touch, where rounding parts two back ends."""
