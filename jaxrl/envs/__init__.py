@@ -7,7 +7,7 @@ The protocol:
 From a name to a batch:
     `loading` makes an env from its name and settings, and `kwargs` has the rule for those that `**kwargs` takes.
     `placing` gives the run's physics to each env that is `simulated`, also inside a user's wrapper.
-    `batched` steps many instances and resets them, with `resets`, where an episode has ended.
+    `batched` steps many instances, and `resets` restarts those whose episode has ended.
     `nonfinite` has the rule for a step that is not finite, and `out_of_space` finds values outside their space.
 
 The folders:

@@ -1,6 +1,7 @@
 """The batched, auto-resetting env that the driver sees, and the wrapper that makes one of any pure env."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -118,13 +119,14 @@ class AutoReset(Batched):
 
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, Restart]:
         step_key, reset_key = jax.random.split(key)
-        inner, timestep = self._each(lambda env: env.step, jax.random.split(step_key, self.num_envs), inner, action)
+        after, timestep = self._each(lambda env: env.step, jax.random.split(step_key, self.num_envs), inner, action)
+        # Another library's env may give a leaf another type in a step than in a reset.
+        inner = jax.tree.map(lambda new, old: jnp.asarray(jnp.broadcast_to(new, old.shape), old.dtype), after, inner)
 
         def restart(ended: jax.Array) -> tuple[Any, Any]:
             keys = jax.random.split(reset_key, self.num_envs)
             if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-                fresh, obs = self._each(lambda env: env.next_episode, keys, inner)
-                return where_each(ended, fresh, inner), obs
+                return self._each(lambda env: functools.partial(_if_ended, env), keys, ended, inner, timestep.obs)
             return explained("the env", self.env, lambda env: _restarted(env, keys, ended, inner))
 
         return inner, timestep, restart
@@ -136,16 +138,31 @@ class AutoReset(Batched):
         return explained("the env", self.env, lambda env: jax.vmap(method(env))(*batches))
 
 
+def _if_ended(env: Env, key: jax.Array, ended: jax.Array, state: Any, obs: Any) -> tuple[Any, Any]:
+    return env.next_episode(key, state) if ended else (state, obs)
+
+
 def _restarted(env: Env, keys: jax.Array, ended: jax.Array, states: Any) -> tuple[Any, Any]:
     """Does what `Restart` says, at the least cost."""
-    reset = jax.jit(lambda key, state: strongly_typed(env.next_episode(key, state)))  # One trace serves both uses.
-    traced = reset.trace(*jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (keys, states)))
-    if not (count := resets.at_once(traced.jaxpr.jaxpr, len(ended), bare(env)._resets_slowly)):
-        fresh, obs = jax.vmap(reset)(keys, states)
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (keys, states))
+    traced, shapes = jax.make_jaxpr(lambda *one: strongly_typed(env.next_episode(*one)), return_shape=True)(*one)
+    count = resets.at_once(traced.jaxpr, len(ended), bare(env)._resets_slowly)
+
+    def reset(constants: Any, key: jax.Array, state: Any) -> Any:
+        leaves = jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves((key, state)))
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+    def of_all(constants: Any, keys: jax.Array, ended: jax.Array, states: Any) -> Any:
+        fresh, obs = jax.vmap(functools.partial(reset, constants))(keys, states)
         return where_each(ended, fresh, states), obs
-    like, obs = jax.tree.map(lambda leaf: jnp.zeros((len(ended), *leaf.shape), leaf.dtype), traced.out_info)
-    going = jax.tree.map(lambda leaf, other: leaf.astype(other.dtype), states, like)
-    return resets.where_ended(reset, count, keys, ended, (going, obs))
+
+    @jax.custom_jvp
+    def of_some(constants: Any, keys: jax.Array, ended: jax.Array, states: Any) -> Any:
+        obs = jax.tree.map(lambda leaf: jnp.zeros((len(ended), *leaf.shape), leaf.dtype), shapes[1])
+        return resets.where_ended(functools.partial(reset, constants), count, keys, ended, (states, obs))
+
+    of_some.defjvp(functools.partial(jax.jvp, of_all))  # A loop of unknown length has no gradient.
+    return (of_some if count else of_all)(traced.consts, keys, ended, states)
 
 
 def finite_step(limits: nonfinite.Limits, step: TimeStep, obs_before: Any) -> tuple[nonfinite.Outcome, jax.Array]:

@@ -20,7 +20,7 @@ def check_own(env: Any, new: bool = False) -> None:
 
 
 def check_interface(env: Env, new: bool = False) -> None:
-    """Traces `reset` and `step`, which compiles nothing, and raises ConfigError for all that is wrong with them.
+    """Traces `reset`, `step` and `next_episode`, which compiles nothing, and raises ConfigError for their mistakes.
 
     A stored policy goes on as it was trained. So only for a `new` one does this refuse entries of an observation that
     its space lacks, and a wrapper that loses a task's curriculum.
@@ -44,21 +44,30 @@ def _check_bare(env: Env, new: bool) -> None:
     for name, value in {**scalars, **{f"metrics[{name!r}]": value for name, value in timestep.metrics.items()}}.items():
         if getattr(value, "shape", None) != ():
             problems.append(f"{name} must be a scalar, not of shape {getattr(value, 'shape', None)}: give one number")
-    structures: Any = jax.tree.structure(state), jax.tree.structure(after)
-    if structures[0] != structures[1]:
-        problems.append("reset's state is {} and step's is {}".format(*structures))
-    else:
-        for (path, old), now in zip(jax.tree.leaves_with_path(state), jax.tree.leaves(after), strict=True):
-            if (old.shape, old.dtype) != (now.shape, now.dtype):
-                types = f"{old.dtype}{list(old.shape)} from reset and {now.dtype}{list(now.shape)} from step"
-                problems.append(f"state{jax.tree_util.keystr(path)} is {types}: give both one shape and type")
-    if problems:
-        raise ConfigError(f"the env has mistakes: {'; '.join(problems)}")
-    # What one trace has left in a cache shows only in the next.
-    _traced("the env", env, lambda env, key, *rest: (env.reset(key), env.step(key, *rest)), key, state, action)
+    _refuse([*problems, *_state_problems(state, after, "step")])
+    # What one trace has left in a cache shows only in the next, so these are second traces of `reset` and `step`.
+    later, later_obs = _pair(env, "next_episode", "(state, observation)", key, state)
+    _refuse([*_obs_problems(layout, later_obs, "next_episode"), *_state_problems(state, later, "next_episode")])
+    _pair(env, "step", "(state, jaxrl.TimeStep)", key, state, action)
     for obs in (first_obs, timestep.obs) if new else ():
         layout.refuse_undeclared(obs)
     layout.warn_of_undeclared(first_obs)
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise ConfigError(f"the env has mistakes: {'; '.join(problems)}")
+
+
+def _state_problems(first: Any, later: Any, source: str) -> Iterator[str]:
+    structures: Any = jax.tree.structure(first), jax.tree.structure(later)
+    if structures[0] != structures[1]:
+        yield f"reset's state is {structures[0]} and {source}'s is {structures[1]}"
+        return
+    for (path, old), now in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(later), strict=True):
+        if (old.shape, old.dtype) != (now.shape, now.dtype):
+            types = f"{old.dtype}{list(old.shape)} from reset and {now.dtype}{list(now.shape)} from {source}"
+            yield f"state{jax.tree_util.keystr(path)} is {types}: give both one shape and type"
 
 
 def _traced(what: str, env: Env, call: Callable[..., Any], *arguments: Any) -> Any:

@@ -13,12 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
-_LANES = 16
+LANES = 16
 """The envs in one vector of the widest CPU. A light reset, or our physics, takes as long for fewer."""
-_MOST_ROUNDS = 64
+MOST_ROUNDS = 64
+"""A round takes so many envs that this many rounds reset them all."""
 
 # Work is counted in operations on single numbers.
-_WORK_OF_A_DRAW = 50
+_WORK_OF_A_DRAW, _WORK_OF_A_HOST_CALL = 50, 10**8
 _WORK_TO_MOVE = 8
 """The work to gather one number and scatter it back."""
 _WORK_OF_THE_LOOP, _WORK_OF_THE_LOOP_ON_AN_ACCELERATOR = 10_000, 10**8
@@ -41,8 +42,8 @@ def at_once(reset: Any, size: int, is_slow: bool) -> int:
     saved = size * (work.total() - _WORK_TO_MOVE * moved)
     if not is_slow and saved < (_WORK_OF_THE_LOOP if on_cpu else _WORK_OF_THE_LOOP_ON_AN_ACCELERATOR):
         return 0
-    least = _LANES if is_slow or not on_cpu else min(_LANES, 1 + _WORK_OF_A_ROUND // work.total())
-    return min(size, max(least, size // _MOST_ROUNDS))
+    least = LANES if is_slow or not on_cpu else min(LANES, 1 + _WORK_OF_A_ROUND // work.total())
+    return min(size, max(least, size // MOST_ROUNDS))
 
 
 def where_ended(next_episode: Callable[..., Any], count: int, keys: jax.Array, ended: jax.Array, going: Any) -> Any:
@@ -71,7 +72,7 @@ def _over_members(size: int, batched: Any, rounds: jax.Array) -> tuple[jax.Array
 
 
 def _work(jaxpr: Any, times: int = 1) -> Counter[str]:
-    """Returns a rough count for each primitive, from the size of its results."""
+    """Returns a rough count for each primitive, from the size of its arrays."""
     work = Counter[str]()
     for eqn in jaxpr.eqns:
         name = eqn.primitive.name
@@ -80,6 +81,13 @@ def _work(jaxpr: Any, times: int = 1) -> Counter[str]:
             for body in bodies:
                 work.update(_work(body, times * rounds))
         else:
-            numbers = max((getattr(atom.aval, "size", 0) for atom in eqn.outvars), default=0)
-            work[name] += times * numbers * (_WORK_OF_A_DRAW if name.startswith("random_") else 1)
+            work[name] += times * _work_of(name, eqn)
     return work
+
+
+def _work_of(name: str, eqn: Any) -> int:
+    if name in ("pure_callback", "io_callback"):
+        return _WORK_OF_A_HOST_CALL
+    atoms = [*eqn.outvars, *(eqn.invars if name in ("dot_general", "conv_general_dilated") else ())]
+    numbers = max((getattr(atom.aval, "size", 0) for atom in atoms), default=0)
+    return numbers * (_WORK_OF_A_DRAW if name.startswith("random_") else 1)

@@ -358,3 +358,22 @@ def test_the_manual_names_every_hook_and_part():
         arguments = list(inspect.signature(getattr(jaxrl.MujocoTask, name)).parameters)[1:]
         assert f"`{name}({', '.join(arguments)})`" in page
     assert [name for name in tasks.__all__ if f"`{name}" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("parent", "methods", "message"),
+    [
+        (Plain, {"metrics": lambda self, before, after: 1.0}, "`metrics` must return a dictionary"),
+        (Plain, {"terminated": lambda self, data: None}, "`terminated` must return true or false"),
+        (Plain, {"first_notes": lambda self, key, last: {"a": 0} | ({"b": 0} if last else {})}, "other notes with"),
+        (Plain, {"first_notes": lambda self, key, last: {"a": 0.5 if last else 0}}, "float32.. from next_episode"),
+        (
+            tasks.Go1Flat,
+            {"observe": lambda self, data: data.qpos, "mirror_obs": None, "mirror_action": None},
+            "add_noise",
+        ),
+    ],
+)
+def test_a_hook_that_returns_the_wrong_thing_is_named(parent, methods, message):
+    with pytest.raises(jaxrl.ConfigError, match=message):
+        jaxrl.check_env(type("Mistaken", (parent,), methods)())

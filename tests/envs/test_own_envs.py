@@ -98,6 +98,10 @@ class Unfinished(jaxrl.Env):
     observation_space = action_space = spaces.Discrete(2)
 
 
+def continued(change):
+    return type("Continued", (Steady,), {"next_episode": lambda self, key, _: change(*self.reset(key))})()
+
+
 def unseeded():
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: np.random.default_rng().random())
 
@@ -110,6 +114,10 @@ def unseeded():
         (changed(reward=lambda _: np.random.default_rng().random()), "two different results: draw only from its key"),
         (Drifting(), "int32.. from reset and float32.. from step"),
         (GymnasiumStyle(), r"must return the pair \(state, jaxrl.TimeStep\)"),
+        (continued(lambda state, obs: state), r"next_episode must return the pair"),
+        (continued(lambda state, obs: (0.5, obs)), "int32.. from reset and float32.. from next_episode"),
+        (continued(lambda state, obs: ({"more": state}, obs)), "reset's state is .* and next_episode's is"),
+        (continued(lambda state, obs: (state, jnp.zeros(2))), r"next_episode gives obs of shape \(2,\)"),
         (Unfinished, "lacks reset, step"),
         (Fragile(), r"step \d+ gives an observation or reward that is not finite"),
         (unseeded, "draw only from self.np_random"),

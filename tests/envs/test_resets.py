@@ -39,6 +39,37 @@ class Maze(jaxrl.Env):
         return state | {"steps": state["steps"] + 1}, jaxrl.TimeStep(state["level"][None], 1.0, ends, False)
 
 
+def test_a_reset_that_calls_the_host_is_costly():
+    reset = jax.make_jaxpr(Maze(cells=1, counts=True).reset)(KEY).jaxpr
+    assert resets.at_once(reset, 4, is_slow=False) == 1
+
+
+class Scaled(Maze):
+    scale: float = 1.5
+
+    def reset(self, key):
+        state, obs = super().reset(key)
+        return state | {"size": self.scale**2 * jax.random.uniform(key)}, obs
+
+
+def test_a_gradient_passes_through_the_loop():
+    """Each size is a constant times the square of the scale."""
+
+    def total(scale):
+        return play(jax.tree.map(lambda x: scale if x == 1.5 else x, Scaled()), 8)[0]["size"].sum()
+
+    value, gradient = jax.jit(jax.value_and_grad(total))(3.0)
+    np.testing.assert_allclose([gradient, value], [2 * value / 3, jax.jit(total)(3.0)], rtol=1e-5)
+
+
+def test_without_jit_only_ended_envs_are_reset_and_a_state_may_hold_a_key():
+    expected = jax.jit(play, static_argnums=(1, 2))(Maze(cells=9), 3, 4)
+    STARTS.clear()
+    with jax.disable_jit():
+        assert_same(play(Maze(cells=9, counts=True), 3, 4), expected)
+    assert len(STARTS) == 3 + expected[2].terminated.sum()
+
+
 def test_a_reset_that_calls_our_physics_fills_a_vector():
     hopper = jaxrl.Trainer("hopper", physics="simd")._first.env
 

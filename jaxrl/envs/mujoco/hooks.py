@@ -1,9 +1,12 @@
-"""Checks how a task overrides the hooks, which are the methods of `MujocoTask` that carry the mark `@hook`."""
+"""Checks how a task overrides the hooks, the methods of `MujocoTask` with the mark `@hook`, and what they return."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
 
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.configurable import subclasses
@@ -70,3 +73,16 @@ def _takes(method: Callable[..., Any], arguments: list[str]) -> bool:
     except TypeError:
         return False
     return True
+
+
+def arrays(name: str, given: Any) -> dict[str, Any]:
+    """Returns what the hook `name` gave, which must be a dictionary, with arrays for its numbers."""
+    if not isinstance(given, Mapping):
+        raise ConfigError(f"`{name}` must return a dictionary of arrays, not a {type(given).__name__}")
+    return jax.tree.map(jnp.asarray, dict(given))
+
+
+def flag(name: str, given: Any) -> jax.Array:
+    if given is None:
+        raise ConfigError(f"`{name}` must return true or false, and it returns nothing")
+    return jnp.asarray(given)

@@ -210,10 +210,11 @@ class MujocoTask(Randomized):
         if isinstance(reward, Mapping):
             reward, terms = jnp.asarray(sum(reward.values())), dict(reward)
         steps = state.steps + 1
-        terminated = jnp.asarray(self.terminated(after))
-        truncated = (steps >= self.max_episode_steps) | self.truncated(after)
+        terminated = hooks.flag("terminated", self.terminated(after))
+        truncated = (steps >= self.max_episode_steps) | hooks.flag("truncated", self.truncated(after))
         obs = self.add_noise(noise_key, after, self.observe(after))
-        metrics = {name: jnp.asarray(value, jnp.float32) for name, value in self.metrics(before, after).items()}
+        logged = hooks.arrays("metrics", self.metrics(before, after))
+        metrics = {name: value.astype(jnp.float32) for name, value in logged.items()}
 
         data, moved = task_physics.centred(self, after)
         following = TaskState(data, state.origin + moved, steps, state.variation, delay)

@@ -1,6 +1,5 @@
 """What a `MujocoTask` keeps beside the physics: its notes, and the actions that are on their way to the robot."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.streams import stream_key
 from jaxrl.envs import actions, nonfinite
+from jaxrl.envs.mujoco import hooks
 from jaxrl.envs.mujoco.task_data import Data, Delay, Notes, TaskState
 
 if TYPE_CHECKING:
@@ -21,7 +21,9 @@ def first_notes(task: "MujocoTask", key: jax.Array) -> Notes:
     fresh = fresh_notes(task, key)
     if not fresh or (last := _last_data(task, fresh)) is None:
         return fresh
-    notes = _as_notes(task.first_notes(key, last), "first_notes")
+    notes = hooks.arrays("first_notes", task.first_notes(key, last))
+    if jax.tree.map(jnp.shape, notes) != jax.tree.map(jnp.shape, fresh):
+        raise ConfigError("`first_notes` gives other notes with `last` than without: give both one set of shapes")
     finite = (abs(jnp.concatenate([last.qpos, last.qvel])) < nonfinite.BLOWN_UP).all()
     finite &= ~jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(notes)]).any()
     return jax.tree.map(lambda *pair: jnp.where(finite, *pair), notes, fresh)
@@ -29,7 +31,7 @@ def first_notes(task: "MujocoTask", key: jax.Array) -> Notes:
 
 def fresh_notes(task: "MujocoTask", key: jax.Array) -> Notes:
     """Returns the notes of an env's first episode."""
-    return _as_notes(task.first_notes(key, None), "first_notes")
+    return hooks.arrays("first_notes", task.first_notes(key, None))
 
 
 def loses_curriculum(task: "MujocoTask", blank: Data) -> bool:
@@ -43,7 +45,7 @@ def loses_curriculum(task: "MujocoTask", blank: Data) -> bool:
 
 def updated_notes(notes: Notes, changes: Any) -> Notes:
     """Returns the notes with the `changes` that the hook `next_notes` gave."""
-    changes = _as_notes(changes, "next_notes")
+    changes = hooks.arrays("next_notes", changes)
     if new := sorted(changes.keys() - notes.keys()):
         raise ConfigError(f"`next_notes` gives the note {new[0]!r}: give it a first value in `first_notes`")
     return notes | changes
@@ -81,9 +83,3 @@ def _last_data(task: "MujocoTask", notes: Notes) -> Data | None:
         return None
     is_alike = jax.tree.map(jnp.shape, notes).items() <= jax.tree.map(jnp.shape, state.data.notes).items()
     return state.data if is_alike and state.data.qpos.shape == (task.model.nq,) else None
-
-
-def _as_notes(given: Any, hook: str) -> Notes:
-    if not isinstance(given, Mapping):
-        raise ConfigError(f"`{hook}` must return a dictionary of arrays, not a {type(given).__name__}")
-    return jax.tree.map(jnp.asarray, dict(given))

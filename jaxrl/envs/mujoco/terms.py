@@ -1,7 +1,7 @@
 """An observation as one list of named terms, from which its layout, its noise and its mirror all follow."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -53,6 +53,11 @@ class TermTask(MujocoTask):
 
     def add_noise(self, key: jax.Array, data: Data, obs: dict[str, jax.Array]) -> dict[str, jax.Array]:
         noisy = {name: own for name, own in _by_key(self.observation_terms()).items() if name != _EXACT}
+        if not (isinstance(obs, Mapping) and noisy.keys() <= obs.keys()):
+            raise ConfigError(
+                f"{type(self).__name__}'s `observe` lacks the entries of its `observation_terms`, to which the noise is"
+                " added: override `observation_terms` in its place, or `add_noise` too"
+            )
         obs, keys = dict(obs), [key] if len(noisy) == 1 else jax.random.split(key, len(noisy))
         for (name, own), own_key in zip(noisy.items(), keys, strict=True):
             sizes = np.concatenate([np.full(term.size, term.noise, np.float32) for term in own])

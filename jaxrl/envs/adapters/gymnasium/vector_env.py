@@ -22,12 +22,10 @@ from jaxrl.envs import actions as action_spaces
 from jaxrl.envs.base import Env
 from jaxrl.envs.batched import finite_start, finite_step, strongly_typed, where_each
 from jaxrl.envs.observations import Layout
+from jaxrl.envs.resets import LANES, MOST_ROUNDS
 from jaxrl.envs.wrappers.jax_wrapper import limits_of
 from jaxrl.machine import xla_cache
 
-_LANES = 16
-_ENVS_FOR_EACH_RESET = 64
-"""One call resets one in this many instances, rounded up to whole vectors of `_LANES`."""
 _IMPL = "threefry2x32"
 
 
@@ -198,7 +196,7 @@ class _Programs:
     def __init__(self, env: Env, num_envs: int) -> None:
         self._env, self._num_envs = env, num_envs
         self._layout, self._limits = Layout.from_space(env.observation_space), limits_of(env)
-        self.resets_at_once = min(num_envs, _LANES * -(-num_envs // (_LANES * _ENVS_FOR_EACH_RESET)))
+        self.resets_at_once = min(num_envs, LANES * -(-num_envs // (LANES * MOST_ROUNDS)))
         self.metric_names: list[str] = []
         self.blank, self.step = xla_cache.jit(self._blank), xla_cache.jit(self._step, donate_argnums=0)
         self.reset, self.next_episode = (
