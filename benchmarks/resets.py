@@ -1,7 +1,7 @@
 """Times `jaxrl bench` as it is, and with a reset computed for every env in every step.
 
-python benchmarks/resets.py            # needs `pip install craftax`
-python benchmarks/resets.py hopper     # only these
+python benchmarks/resets.py            # Craftax-Classic; needs `pip install craftax`
+python benchmarks/resets.py hopper     # any other env
 """
 
 import functools
@@ -18,12 +18,8 @@ from jaxrl.config.request import Request
 from jaxrl.tools import bench
 
 WORK: dict[str, dict[str, Any]] = {
-    "Craftax-Classic": {"env": "resets:Craftax"},
-    "Craftax-Classic, 4 seeds": {"env": "resets:Craftax", "num_seeds": 4, "num_envs": 16},
-    "cartpole-camera": {"env": "cartpole-camera"},
-    "go1-flat": {"env": "go1-flat"},
-    "hopper": {"env": "hopper"},
-    "cartpole": {"env": "cartpole"},
+    "64 envs": {"env": "resets:Craftax"},
+    "4 seeds of 16 envs": {"env": "resets:Craftax", "num_seeds": 4, "num_envs": 16},
 }
 
 
@@ -60,10 +56,10 @@ def rates(settings: dict[str, Any]) -> np.ndarray:
 
 def main() -> None:
     print("| env | `env_fps` | ratio | `train_fps` | ratio |\n|---|---|---|---|---|")
-    for name in sys.argv[1:] or WORK:
-        ours = rates(WORK[name])
+    for name, settings in ({name: {"env": name} for name in sys.argv[1:]} or WORK).items():
+        ours = rates(settings)
         with mock.patch("jaxrl.envs.resets.at_once", return_value=0):
-            ratios = ours / rates(WORK[name])
+            ratios = ours / rates(settings)
         print(f"| {name} | {ours[0]:,.0f} | {ratios[0]:.2f} | {ours[1]:,.0f} | {ratios[1]:.2f} |", flush=True)
 
 

@@ -21,7 +21,7 @@ def hopper_seeds(args: argparse.Namespace) -> None:
     lines = [f"env=hopper total_steps=3e5 num_seeds={seeds}" for seeds in (1, 8)]
     rounds = [[train(line)["seconds"] for line in lines] for _ in range(args.rounds)]
     one, eight = map(statistics.median, zip(*rounds, strict=True))
-    print(f"One Hopper seed takes {one:.1f} s and eight take {eight:.1f} s: {eight / one:.1f}× (target: at most 5)")
+    print(f"One Hopper seed takes {one:.1f} s and eight take {eight:.1f} s: {eight / one:.1f}×")
 
 
 def scaling(_: argparse.Namespace) -> None:
