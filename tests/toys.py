@@ -136,10 +136,14 @@ def assert_same(tree, other):
 
 
 def gymnasium_return(name, policy, episodes=10):
-    env, total = gymnasium.make(name), 0.0
-    for seed in range(episodes):
-        (obs, _), done = env.reset(seed=seed), False
-        while not done:
-            obs, reward, terminated, truncated, _ = env.step(policy(obs))
-            total, done = total + reward, terminated or truncated
+    """The episodes go side by side, since a call of the policy takes longer than a step."""
+    envs, total = {seed: gymnasium.make(name) for seed in range(episodes)}, 0.0
+    obs = np.array([env.reset(seed=seed)[0] for seed, env in envs.items()])
+    while envs:
+        actions = policy(obs)
+        for seed in list(envs):
+            obs[seed], reward, terminated, truncated, _ = envs[seed].step(actions[seed])
+            total += reward
+            if terminated or truncated:
+                del envs[seed]
     return total / episodes

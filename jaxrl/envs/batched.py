@@ -121,11 +121,11 @@ class AutoReset(Batched):
         step_key, reset_key = jax.random.split(key)
         after, timestep = self._each(lambda env: env.step, jax.random.split(step_key, self.num_envs), inner, action)
         # Another library's env may give a leaf another type in a step than in a reset.
-        inner = jax.tree.map(lambda new, old: jnp.asarray(jnp.broadcast_to(new, old.shape), old.dtype), after, inner)
+        inner = jax.tree.map(_like, inner, after)
 
         def restart(ended: jax.Array) -> tuple[Any, Any]:
             keys = jax.random.split(reset_key, self.num_envs)
-            if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            if jax.config.jax_disable_jit and not isinstance(ended, jax.core.Tracer):  # type: ignore[attr-defined]
                 return self._each(lambda env: functools.partial(_if_ended, env), keys, ended, inner, timestep.obs)
             return explained("the env", self.env, lambda env: _restarted(env, keys, ended, inner))
 
@@ -195,8 +195,10 @@ def where_each(mask: jax.Array, chosen: Any, otherwise: Any) -> Any:
     """Chooses between two pytrees for each env. A leaf of the second may be one number for all."""
 
     def select(a: jax.Array, b: Any) -> jax.Array:
-        return jax.lax.select(
-            jax.lax.broadcast_in_dim(mask, a.shape, (0,)), a, jnp.broadcast_to(b, a.shape).astype(a.dtype)
-        )
+        return jax.lax.select(jax.lax.broadcast_in_dim(mask, a.shape, (0,)), a, _like(a, b))
 
     return jax.tree.map(select, chosen, otherwise)
+
+
+def _like(model: jax.Array, value: Any) -> jax.Array:
+    return jnp.asarray(jnp.broadcast_to(value, model.shape), model.dtype)

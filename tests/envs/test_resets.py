@@ -68,6 +68,10 @@ def test_without_jit_only_ended_envs_are_reset_and_a_state_may_hold_a_key():
     with jax.disable_jit():
         assert_same(play(Maze(cells=9, counts=True), 3, 4), expected)
     assert len(STARTS) == 3 + expected[2].terminated.sum()
+    with jax.disable_jit():
+        members = jax.tree.map(lambda chance: jnp.stack([chance] * 2), Maze(cells=9))
+        found = jax.vmap(lambda env: play(env, 3, 4))(members)
+    assert_same(jax.tree.map(lambda leaf: leaf[1], found), expected)
 
 
 def test_a_reset_that_calls_our_physics_fills_a_vector():
