@@ -29,6 +29,7 @@ ROOT = Path(__file__).parents[1]
 ROBOTS = ("hopper", "ant", "humanoid", "go1-flat", "g1-flat")
 TIMING_SECONDS = 8
 """The time that is kept back for each job that waits to be timed."""
+TESTS = ("--headline", "-m", "accelerator")
 SLOW_TESTS = ("--slow", "-m", "slow", "-k", "warp or mjx or accelerator", "tests/physics", "tests/envs/test_hooks.py")
 
 
@@ -171,7 +172,7 @@ def main() -> None:
     if machine.backend != "gpu" and not args.tiny:
         sys.exit(f"JAX has no GPU: {findings.why_no_gpu(machine)}. To try this script without one, add --tiny")
     wanted = tiny_jobs(machine.backend) if args.tiny else jobs("gpu")
-    tests = ["tests/physics/test_backends.py", "-k", "highest_precision"] if args.tiny else ["-m", "accelerator"]
+    tests = ["tests/physics/test_backends.py", "-k", "highest_precision"] if args.tiny else list(TESTS)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         found = run_all(wanted, tests, args.seconds - (time.monotonic() - started), Path(folder))

@@ -17,6 +17,7 @@ def run(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(
     ("name", "least"), [("own_env", -6), ("own_model", -15), ("own_network", 200), ("auxiliary_loss", 200)]
 )

@@ -84,6 +84,7 @@ def on_two_devices(manual, name, **settings):
     return jaxrl.Trainer(env, algo, num_envs=16, num_devices=2, total_steps=32_000, eval_episodes=0)
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(("name", "settings"), [("QLambda", {}), ("DDPG", {"buffer_size": 4000, "anneal_lr": True})])
 def test_a_users_algorithm_learns_on_two_devices_and_with_the_kernels(manual, name, settings):
     trainer = on_two_devices(manual, name, **settings)

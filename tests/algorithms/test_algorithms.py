@@ -86,6 +86,7 @@ def test_a_run_that_diverges_says_so(name):
     assert trainer(name, algo={"lr": 1e30}).run().diverged
 
 
+@pytest.mark.headline
 @every_algorithm
 def test_members_under_vmap_learn_as_they_do_alone(name):
     one = trainer(name, {"aim": 1}, total_steps=512, seed=1)
@@ -205,6 +206,7 @@ class Dials(Ladder):
         return after, timestep.replace(reward=jnp.sum(action == jnp.array([state % 2 - 1, state])))
 
 
+@pytest.mark.headline
 # The tests below are compiled as for users. They stand together, because each switch clears the compiled programs.
 @pytest.mark.optimised
 @pytest.mark.parametrize("name", ["PPO", pytest.param("A2C", marks=pytest.mark.slow)])
@@ -215,6 +217,7 @@ def test_multi_discrete_actions_are_learned(name, tmp_path):
         jaxrl.Trainer(Dials(), "dqn")
 
 
+@pytest.mark.headline
 @pytest.mark.optimised
 @pytest.mark.parametrize("name", ["SAC", *(pytest.param(one, marks=pytest.mark.slow) for one in ("TD3", "DQN"))])
 def test_learning_starts_after_a_uniform_warm_up_and_never_copies_the_buffer(name):

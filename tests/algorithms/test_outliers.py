@@ -54,6 +54,7 @@ def trainer(name, env=None, **settings):
     return jaxrl.Trainer(env, {"name": name, **SETTINGS[name]}, **settings)
 
 
+@pytest.mark.headline
 @pytest.mark.optimised
 @pytest.mark.parametrize(
     "name", [name if name in ("a2c", "dqn") else pytest.param(name, marks=pytest.mark.slow) for name in SETTINGS]

@@ -94,6 +94,7 @@ def limbs_rollout(env, state, steps=4, envs=8):
     return parts.Transition(obs, action, extras, np.float32(rng.normal(size=shape)), obs, never, never)
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(
     ("env", "settings"),
     [

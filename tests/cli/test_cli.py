@@ -132,6 +132,7 @@ def test_the_same_seed_gives_the_same_bits_in_another_process_and_in_python(firs
     assert_same(policies[0], jaxrl.Trainer(**settings).run().policy())
 
 
+@pytest.mark.headline
 def test_a_launch_mends_a_damaged_cache_and_the_next_compiles_nothing_and_gives_a_terminal_a_bar(first, tmp_path):
     pty, cache = pytest.importorskip("pty"), first[0] / "cache"
 
@@ -208,6 +209,7 @@ def test_bad_input_that_takes_jax_to_find_is_refused_before_anything_compiles(he
     assert (status, out, compiled) == (2, "", []) and re.fullmatch(f"error: .*{message}.*\n", err)
 
 
+@pytest.mark.headline
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize(
     ("number", "physics"), [(signal.SIGINT, "mujoco"), pytest.param(signal.SIGTERM, "simd", marks=pytest.mark.slow)]

@@ -161,6 +161,7 @@ _PPO = jaxrl.PPO(rollout_steps=16, epochs=4, **_SMALL)
 _SAC = jaxrl.SAC(rollout_steps=1, gradient_steps=4, learning_starts=256, buffer_size=4096, **_SMALL)
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(
     ("make", "algo"),
     [

@@ -73,6 +73,7 @@ def play(name, backend, **settings):
     return np.array(results).T
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize("backend", ["simd", "mujoco"])
 @pytest.mark.parametrize("name", ROBOTS)
 def test_robots_in_play(name, backend):

@@ -20,6 +20,7 @@ class Branching(Steady):
         return state, timestep.replace(reward=jnp.log(jnp.float32(self.logarithm_of)))
 
 
+@pytest.mark.headline
 def test_the_env_sees_plain_values_in_a_small_run():
     SEEN.clear()
     result = jaxrl.Trainer(Branching(), jaxrl.A2C(hidden=()), total_steps=1e9, num_envs=512, debug=True).run()

@@ -16,6 +16,7 @@ from tests import ladder
 from tests.toys import Aim, assert_same, small_trainer, stop_at
 
 
+@pytest.mark.headline
 @ladder.every_algorithm
 def test_gradients_and_statistics_on_two_devices_are_those_on_one(name, monkeypatch):
     """With plain gradient descent, since Adam would hide a wrong scale."""

@@ -57,6 +57,7 @@ def wait_for_a_checkpoint(folder, processes):
         time.sleep(0.01)
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize("victims", [(1,), pytest.param((1, 0), marks=pytest.mark.slow)], ids=str)
 def test_two_processes_outlive_a_kill_and_end_where_one_with_two_devices_does(tmp_path, victims):
     folder = tmp_path / "run"

@@ -50,6 +50,7 @@ def test_hopper_standing_falling_and_lying(hopper_play, backend):
     assert_agrees(built(HOPPER, 4, backend), hopper_play, 1e-4)
 
 
+@pytest.mark.headline
 @pytest.mark.accelerator
 def test_hopper_on_mjx():
     assert np.quantile(errors(built(HOPPER, 4, "mjx"), *random_play(HOPPER, 4, 1000, episode_steps=200)), 0.99) <= 1e-4

@@ -154,6 +154,7 @@ def test_each_value_matters_and_mujoco_follows_it_alone(name):
     compare("mujoco", (name,))
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(
     "backend",
     [

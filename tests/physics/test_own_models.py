@@ -142,6 +142,7 @@ def test_all_of_cs_state_is_in_the_envs_state(cart, parts):
         np.testing.assert_allclose(seen[index], in_c(task.path, actions[index])[0], atol=1e-5)
 
 
+@pytest.mark.headline
 def test_a_run_whose_delays_were_dropped_and_never_stored_resumes_on_c_mujoco(cart, tmp_path):
     """As version 0.1.0 trained it: on `simd`, with a state that has no place for the delayed controls."""
     task = Cart(path=cart(motor='delay=".02" nsample="4"'))

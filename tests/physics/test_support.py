@@ -46,6 +46,7 @@ def test_each_model_of_the_zoo_agrees_with_c_on_simd(name):
     assert not physics.double and np.quantile(errors(physics, name), 0.99) < 1e-4
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(
     "name", [name if name == "linkage" else pytest.param(name, marks=pytest.mark.slow) for name in zoo.IN_BOTH]
 )

@@ -175,6 +175,7 @@ def test_a_search_of_an_installed_function_resumes_only_with_trust(clock, tmp_pa
     assert not [file for file in folder.glob("*.*") if b"trust" in file.read_bytes()]
 
 
+@pytest.mark.headline
 def test_diverged_and_refused_trials_are_results_and_static_values_get_programs(clock):
     space = {"algo.lr": "choice(0.01,1e30)", "algo.batch_size": "choice(64,1000)", "algo.hidden": "choice([16],[4])"}
     settings = {key: value for key, value in SMALL.items() if key not in space}

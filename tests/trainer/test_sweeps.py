@@ -123,6 +123,7 @@ def test_a_sweeps_config_repeats_it(swept):
     assert_same(jaxrl.Trainer(config=swept[0] / "config.yaml").run().state.agent.policy, swept[1].state.agent.policy)
 
 
+@pytest.mark.headline
 @ladder.every_algorithm
 def test_a_members_settings_and_seed_repeat_it_alone(name):
     sweep = {"algo.gamma": [0.5, 0.8], "env.aim": [0.5, 1]}
@@ -140,6 +141,7 @@ def test_a_members_settings_and_seed_repeat_it_alone(name):
     assert len(np.unique(together.metrics[loss][:, first])) == 8
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(
     ("env", "physics"), [("hopper", "simd"), ("hopper", "mujoco"), ("gymnasium/CartPole-v1", "auto")]
 )

@@ -85,6 +85,7 @@ def test_members_under_vmap_step_as_each_does_alone():
     np.testing.assert_allclose(jax.vmap(learn)(starts), jax.lax.map(learn, starts), atol=1e-4)
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(
     "name", ["PPO", "SAC", *(pytest.param(name, marks=pytest.mark.slow) for name in ("A2C", "TD3", "DQN", "PQN"))]
 )

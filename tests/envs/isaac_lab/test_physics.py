@@ -33,6 +33,7 @@ def error(physics, state, ctrl, spared=0):
     return in_c.compare(states, after._asdict() | derived, spared=spared).error
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize(
     "name",
     [
