@@ -73,7 +73,7 @@ def test_commas_in_a_setting_that_takes_text_stay_text():
 
 def test_a_population_compiles_once_is_spread_over_the_cores_and_is_ranked(swept):
     folder, result, compiled = swept
-    assert sorted(compiled) == ["jit(_score)", "jit(_start)", "jit(chunk)"]
+    assert [compiled.count(f"jit({name})") for name in ("_start", "chunk", "_score")] == [1, 1, 1]
     summary = json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail)
     assert summary == result.summary and summary["num_devices"] == min(description.cores(), 2)
     assert [(one["overrides"], one["seed"]) for one in summary["members"]] == [

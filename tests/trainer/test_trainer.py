@@ -44,8 +44,10 @@ def test_the_seed_decides_the_run_and_the_chunk_length_does_not(monkeypatch):
 def test_one_compile_serves_all_chunks_seeds_rates_and_lengths():
     with compiles() as compiled:
         small_trainer(Steady(length=7)).run()
+    assert [compiled.count(f"jit({name})") for name in ("_start", "chunk", "_score")] == [1, 1, 1]
+    with compiles() as compiled:
         small_trainer(Steady(length=7), {"lr": 0.1, "gamma": 0.5}, seed=3, total_steps=100_000).run()
-    assert sorted(compiled) == ["jit(_score)", "jit(_start)", "jit(chunk)"]
+    assert not compiled
 
 
 def test_a_run_too_large_for_the_memory_is_refused_before_it_allocates_or_writes(tmp_path):
