@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.compiler import handler, target
+from jaxrl.compiler import crew, handler, target, transposing
 from jaxrl.compiler import redo as redoing
 
 _LOCK = threading.Lock()
@@ -47,7 +47,8 @@ class Kernel:
         digest = hashlib.sha256(code + "".join(found.identity for found in used.values()).encode())
         self._name = f"jaxrl_simd_{digest.hexdigest()[:32]}"
         with _LOCK:
-            address = target.link(self._name, code, handler.SYMBOL, {symbol: used[symbol].address() for symbol in used})
+            addresses = {symbol: used[symbol].address() for symbol in used} | transposing.addresses(code)
+            address = target.link(self._name, code, handler.SYMBOL, addresses | {crew.SYMBOL: crew.address()})
             jax.ffi.register_ffi_target(self._name, jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address)), platform="cpu")
 
     def __call__(self, *arguments: Any) -> Any:

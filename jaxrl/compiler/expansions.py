@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.random import threefry_prng_impl as _threefry
 
 from jaxrl.compiler import private
@@ -57,9 +58,9 @@ def _bits(words: jax.Array, bit_width: int, shape: tuple[int, ...], num_streams:
     return _each_key(lambda key: _threefry.random_bits(key, bit_width, shape), words)
 
 
-def _counters(shape: tuple[int, ...], **_: Any) -> tuple[jax.Array, jax.Array]:
+def counters(shape: tuple[int, ...], **_: Any) -> tuple[np.ndarray, np.ndarray]:
     """Returns the high and the low word of each element's position."""
-    return jnp.zeros(shape, jnp.uint32), jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return np.zeros(shape, np.uint32), np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
 
 
 _EXPANSIONS: dict[str, Callable[..., Any]] = {
@@ -69,7 +70,7 @@ _EXPANSIONS: dict[str, Callable[..., Any]] = {
     "random_bits": _bits,
     "random_fold_in": jnp.vectorize(_threefry.fold_in, signature="(k),()->(k)"),
     "threefry2x32": private.threefry2x32,
-    "iota_2x32_shape": _counters,
+    "iota_2x32_shape": counters,
     "erf_inv": private.erf_inv,
     "fmuladd": lambda x, y, z: x * y + z,
     "polynomial": lambda x, *factors, **_: functools.reduce(lambda high, low: high * x + low, reversed(factors)),

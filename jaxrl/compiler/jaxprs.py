@@ -1,4 +1,4 @@
-"""Traces a function into plain data. It and `expansions` hold all that depends on the layout of JAX's jaxprs."""
+"""Traces a function into plain data. It, `expansions` and `fusion` hold all that depends on the layout of JAX's jaxprs."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -42,6 +42,18 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Funct
     return _function(live, dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))), result
 
 
+def scan_counts(eqn: Any) -> tuple[int, int]:
+    """Returns how many of a scan's operands are constants, and how many are carried. The rest are stacked.
+
+    JAX 0.10 counts them in the parameters and 0.11 does not, but in both the stacked ones show by having one axis more
+    outside the body than inside.
+    """
+    body = eqn.params["jaxpr"]
+    stacked = sum(outer.aval.ndim > inner.ndim for outer, inner in zip(eqn.invars, body.in_avals, strict=True))
+    carries = sum(outer.aval.ndim == inner.ndim for outer, inner in zip(eqn.outvars, body.out_avals, strict=True))
+    return len(eqn.invars) - stacked - carries, carries
+
+
 def _closed(jaxpr: Any) -> Function:
     inner = getattr(jaxpr, "jaxpr", jaxpr)
     return _function(inner, dict(zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True)))
@@ -75,12 +87,7 @@ def _parameters(eqn: Any) -> tuple[str, dict[str, Any]]:
         functions = {"test": _closed(params["cond_jaxpr"]), "body": _closed(params["body_jaxpr"])}
         return name, {**functions, "test_constants": params["cond_nconsts"], "body_constants": params["body_nconsts"]}
     if name == "scan":
-        # JAX 0.10 counts a scan's operands in its parameters and 0.11 does not, but in both the stacked ones show by
-        # having one axis more outside the body than inside.
-        body = params["jaxpr"]
-        stacked = sum(outer.aval.ndim > inner.ndim for outer, inner in zip(eqn.invars, body.in_avals, strict=True))
-        carries = sum(outer.aval.ndim == inner.ndim for outer, inner in zip(eqn.outvars, body.out_avals, strict=True))
-        counts = {"constants": len(eqn.invars) - stacked - carries, "carries": carries}
+        body, counts = params["jaxpr"], dict(zip(("constants", "carries"), scan_counts(eqn), strict=True))
         return name, {"body": _closed(body), "length": params["length"], "reverse": params["reverse"], **counts}
     if eqn.effects:
         raise Unsupported(f"the primitive `{name}`, which has side effects")

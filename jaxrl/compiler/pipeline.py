@@ -1,5 +1,6 @@
 """Runs the stages, from a function to a `Kernel`."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -26,11 +27,15 @@ def lower(
     function: Callable[..., Any],
     arguments: Sequence[Any],
     width: int,
-    fast_math: bool,
+    fast_math: bool = False,
     double: bool = False,
     redoes: bool = False,
+    runs: Sequence[int] = (),
 ) -> tuple[str, Any]:
-    """Returns the LLVM module for a function in the language of `lanes`, and the shapes of its result."""
+    """Returns the LLVM module for a function in the language of `lanes`, and the shapes of its result.
+
+    `runs` is as for `handler.emit_batch`. By default each row has its own inputs.
+    """
     graph = SimplifyingGraph(fast_math, double)
     outputs, result = tracing.record(graph, function, arguments)
     if not outputs:
@@ -40,7 +45,7 @@ def lower(
     program = schedule(graph, outputs)
     sizes = [[leaf.size for leaf in jax.tree.leaves(tree) if leaf.size] for tree in (arguments, result)]
     spare = _STACK_FOR_CALLS if any(graph.nodes[value].op == "call" for value in program.values()) else 0
-    batch = handler.emit_batch(sizes[0], sizes[1], width, round(cost(program)), spare)
+    batch = handler.emit_batch(sizes[0], sizes[1], width, round(cost(program)), spare, runs or [1] * len(sizes[0]))
     entry = emit_entry(len(sizes[1]) - 1) if redoes else handler.PLAIN_ENTRY
     return emit(graph, program, outputs, width, fast_math) + batch + entry, result
 
@@ -79,7 +84,30 @@ def cached_kernel(identity: bytes, function: Callable[..., Any], arguments: Sequ
     `identity` must cover all that decides what the function computes. The compiler's own code and libraries, the
     shapes, the CPU and JAX's way of drawing random bits are added here.
     """
-    return cached_program(identity, lambda *given: tracing.from_jax(function, arguments)(*given), arguments, result)
+    return cached_program(identity, _inlined(function, arguments), arguments, result)
+
+
+def cached_rows_kernel(
+    identity: bytes,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    results: Sequence[Any],
+    rows: int,
+    shared: Sequence[bool],
+) -> Kernel:
+    """Like `cached_kernel` under `vmap`, for a function of arrays. Those that are `shared` come without the `rows`."""
+
+    def whole(like: Any, is_shared: bool = False) -> jax.ShapeDtypeStruct:
+        return like if is_shared else jax.ShapeDtypeStruct((rows, *like.shape), like.dtype)
+
+    runs = [rows if is_shared else 1 for like, is_shared in zip(arguments, shared, strict=True) if like.size]
+    code = _cached_code(identity, _inlined(function, arguments), arguments, results, Target.host(), runs=runs)
+    return Kernel(code, list(map(whole, arguments, shared)), list(map(whole, results)))
+
+
+def _inlined(function: Callable[..., Any], arguments: Sequence[Any]) -> Callable[..., Any]:
+    """Returns a JAX function in the language of `lanes`. It is traced only if it is called."""
+    return lambda *given: tracing.from_jax(function, arguments)(*given)
 
 
 def cached_program(
@@ -101,20 +129,31 @@ def cached_program(
     if redo:
         result = result, jax.ShapeDtypeStruct((), np.float32)
     target = target or Target.host()
-    if double:
-        target = target.for_doubles()
+    options = {"fast_math": fast_math, "double": double, "redoes": redo is not None}
+    code = _cached_code(identity, function, arguments, result, target.for_doubles() if double else target, **options)
+    return Kernel(code, arguments, result, imports, redo)
+
+
+def _cached_code(
+    identity: bytes, function: Callable[..., Any], arguments: Sequence[Any], result: Any, target: Target, **options: Any
+) -> bytes:
+    """Returns the machine code for a function. The `options` are those of `lower`."""
     shapes = [_shapes(arguments), _shapes(result)]
-    ours = fingerprint(Path(__file__).parent, ["jax", "jaxlib", "llvmlite", "numpy"])
-    options = fast_math, double, target, jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-    key = hashlib.sha256(identity + ours + repr((shapes, options)).encode()).hexdigest()
+    settings = options, target, jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+    key = hashlib.sha256(identity + _own_fingerprint() + repr((shapes, settings)).encode()).hexdigest()
     code = cache.read(key)
     if code is None:
-        module, actual = lower(function, arguments, target.width, fast_math, double, redo is not None)
+        module, actual = lower(function, arguments, target.width, **options)
         if _shapes(actual) != _shapes(result):
             raise TypeError(f"the function returns {_shapes(actual)}, not {_shapes(result)}")
         code = target.machine_code(module, scheduled=True)
         cache.write(key, code)
-    return Kernel(code, arguments, result, imports, redo)
+    return code
+
+
+@functools.cache
+def _own_fingerprint() -> bytes:
+    return fingerprint(Path(__file__).parent, ["jax", "jaxlib", "llvmlite", "numpy"])
 
 
 def fingerprint(folder: Path, packages: Sequence[str]) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxrl.compiler import approximations
 from jaxrl.compiler.graph import BOOL, FLAG, FLOAT, OPERATIONS, Graph
 
 _COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})
@@ -148,6 +149,15 @@ class SimplifyingGraph(Graph):
         if node.op == "select" and all(arg in self.constants for arg in node.args[1:]):
             return self.apply("select", node.args[0], *(self.apply("to_float", arg) for arg in node.args[1:]))
         return None
+
+    def _rule_exp(self, a: int) -> int | None:
+        return None if self.double or self.fast_math else approximations.exp(self, a)
+
+    def _rule_log(self, a: int) -> int | None:
+        return None if self.double or self.fast_math else approximations.log(self, a)
+
+    def _rule_tanh(self, a: int) -> int | None:
+        return None if self.double or self.fast_math else approximations.tanh(self, a)
 
     def _rule_sin(self, a: int) -> int | None:
         return self._sine(a, 0) if self.fast_math else None

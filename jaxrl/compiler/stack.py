@@ -50,10 +50,12 @@ start:"""
 
 
 def on_own_stack(name: str, function: str) -> str:
-    """Defines `@name(argument)`, which calls `@function(argument)` on a new stack of `@stack_size()` bytes."""
+    """Defines `@name(argument, bytes)`, which calls `@function(argument)` on a new stack of that many bytes."""
     return f"""
-define internal void @{name}(ptr %argument) nounwind {{
-  %needed = call i64 @stack_size()
+declare ptr @malloc(i64)
+declare void @free(ptr)
+
+define internal void @{name}(ptr %argument, i64 %needed) nounwind {{
   %depth = add i64 %needed, {_MARGIN}
   %size = add i64 %depth, {_ABOVE}
   %memory = call ptr @malloc(i64 %size)

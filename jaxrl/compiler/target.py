@@ -100,6 +100,11 @@ _LIBRARIES: dict[str, Any] = {}  # Never dropped: XLA keeps the addresses for as
 _FAILURES: dict[str, str] = {}  # LLVM keeps the name of a library that failed, and would next complain only of that.
 
 
+def linked(name: str, symbol: str) -> int:
+    """Returns the address of a symbol that `link` has given before, or 0 if nothing has that name yet."""
+    return int(_LIBRARIES[name][symbol]) if name in _LIBRARIES else 0
+
+
 def link(name: str, code: bytes, symbol: str, imports: dict[str, int] | None = None) -> int:
     """Loads an object file under a name of its own, and returns the address of `symbol`."""
     if name in _FAILURES:
@@ -114,7 +119,7 @@ def link(name: str, code: bytes, symbol: str, imports: dict[str, int] | None = N
         except Unsupported as error:
             _FAILURES[name] = str(error)
             raise
-    return int(_LIBRARIES[name][symbol])
+    return linked(name, symbol)
 
 
 @contextlib.contextmanager

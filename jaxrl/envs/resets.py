@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
+from jaxrl.compiler import fusion
+
 LANES = 16
 """The envs in one vector of the widest CPU. A light reset, or our physics, takes as long for fewer."""
 MOST_ROUNDS = 64
@@ -54,7 +56,8 @@ def where_ended(next_episode: Callable[..., Any], count: int, keys: jax.Array, e
     def one_round(index: jax.Array, values: Any) -> Any:
         chosen = jax.lax.dynamic_slice_in_dim(rows, index * count, count)
         given = jax.tree.map(lambda leaf: leaf.at[chosen].get(mode="clip"), (keys, values[0]))
-        fresh = jax.vmap(next_episode)(*given)
+        with fusion.rows(count):
+            fresh = jax.vmap(next_episode)(*given)
         return jax.tree.map(lambda old, new: old.at[chosen].set(new, mode="drop"), values, fresh)
 
     return jax.lax.fori_loop(0, _most_of_any_member((ended.sum() + count - 1) // count), one_round, going)

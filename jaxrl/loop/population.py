@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.algorithms.base import Metrics
 from jaxrl.algorithms.parts import roles
 from jaxrl.loop.state import TrainState
-from jaxrl.loop.step import repeat, watched_step
+from jaxrl.loop.step import fused_step, repeat
 
 
 def stack(members: Sequence[Any]) -> Any:
@@ -41,7 +41,7 @@ def chunk(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[Train
 
     def one(carry: tuple[list[jax.Array], jax.Array]) -> tuple[tuple[list[jax.Array], jax.Array], Metrics]:
         before = jax.tree.unflatten(structure, carry[0])
-        after, metrics = watched_step(before)
+        after, metrics = fused_step(before)
         frozen = carry[1] | metrics["diverged"]
         policy = jax.tree.map(lambda old, new: jnp.where(frozen, old, new), before.agent.policy, after.agent.policy)
         return (jax.tree.leaves(after.replace(agent=after.agent.replace(policy=policy))), frozen), metrics

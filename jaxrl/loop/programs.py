@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxrl.algorithms.base import Algorithm, Metrics
 from jaxrl.algorithms.policy import Policy
+from jaxrl.compiler import fusion
 from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import is_ours
 from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
@@ -24,7 +25,7 @@ from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play, stated_limit
 from jaxrl.loop.rollout import STRAY
 from jaxrl.loop.sharding import EVERYWHERE, Spread
 from jaxrl.loop.state import TrainState, init, named, restart, stored
-from jaxrl.loop.step import repeat, watched_step
+from jaxrl.loop.step import fused_step, repeat
 from jaxrl.loop.watch import Watch
 from jaxrl.machine import xla_cache
 from jaxrl.upgrades import states
@@ -117,7 +118,7 @@ class Programs:
         spread, specs = self._spread, self._spread.specs(self._shapes)
 
         def loop(state: TrainState, count: jax.Array) -> TrainState:
-            each = jax.vmap(iteration) if spread.stacked else iteration
+            each = jax.vmap(fusion.fused(iteration)) if spread.stacked else fusion.fused(iteration)
             return jax.lax.fori_loop(0, count, lambda _, state: each(state), state)
 
         program = jax.jit(
@@ -298,7 +299,7 @@ def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array
 
     def loop(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics, Any]:
         state, metrics = (
-            population.chunk(state, frozen, count) if spread.stacked else repeat(watched_step, state, count)
+            population.chunk(state, frozen, count) if spread.stacked else repeat(fused_step, state, count)
         )
         may_drift = spread.env_shards > 1 and not is_ours(state.algo)
         return state, metrics, drift.measure(state.agent) if may_drift else {}

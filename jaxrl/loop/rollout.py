@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Metrics, Transition
 from jaxrl.algorithms.parts import shards
+from jaxrl.compiler import fusion
 from jaxrl.configurable.tracing import explained
 from jaxrl.envs.adapters.gymnasium import infos
 from jaxrl.envs.batched import zero_unless
@@ -27,6 +28,7 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
     The sums under `whole/` and `episode/` leave out the episodes that a step which was not finite ended.
     """
 
+    @fusion.rows(state.envs.num_envs)
     def one_step(carry: tuple[Any, Any], keys: jax.Array) -> tuple[Any, Any]:
         before, memory = carry
         acted = explained("the algorithm", state.algo, lambda algo: algo.act(state.agent, memory, before.obs, keys[0]))

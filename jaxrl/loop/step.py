@@ -10,6 +10,7 @@ from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Metrics
 from jaxrl.algorithms.parts import capping, shards
 from jaxrl.algorithms.schedules.counting import metrics_of_schedule
+from jaxrl.compiler import fusion
 from jaxrl.configurable.tracing import explained
 from jaxrl.loop.rollout import INFO_MEANS, INFO_SUMS, STRAY, collect, prefixed
 from jaxrl.loop.state import TrainState
@@ -26,7 +27,7 @@ _TRAINERS_OWN = ("episodes", "episode_length", "length_sum", "return", "return_s
 @jax.jit
 def step(state: TrainState) -> tuple[TrainState, Metrics]:
     """Runs one iteration: a rollout, and then an update."""
-    state, metrics = watched_step(state)
+    state, metrics = fused_step(state)
     return state, {
         name: value for name, value in metrics.items() if not name.startswith((STRAY, INFO_MEANS, INFO_SUMS))
     }
@@ -37,10 +38,12 @@ def watched_step(state: TrainState) -> tuple[TrainState, Metrics]:
     """Runs `step`, and also returns the metrics by which a run checks its env, and a Gymnasium env's infos."""
     rollout_key, update_key = jax.random.split(shards.device_key(jax.random.fold_in(state.key, state.iteration)))
     state, rollout, metrics = collect(state, rollout_key)
+    batch_size = state.algo.sizes_of_update().batch_size // shards.device_count()
     progress = jnp.minimum(state.iteration / state.total_iterations, 1).astype(jnp.float32)
-    result = explained(
-        "the algorithm", state.algo, lambda algo: algo.update(state.agent, rollout, update_key, progress)
-    )
+    with fusion.rows(batch_size, rollout.reward.size):
+        result = explained(
+            "the algorithm", state.algo, lambda algo: algo.update(state.agent, rollout, update_key, progress)
+        )
     agent, given = contract.items(result, "update", "state", "metrics")
     contract.check_next_state(state.agent, agent)
     given = {"updates": jnp.int32(1)} | metrics_of_schedule(state.algo.lr, agent) | contract.scalars(given)
@@ -50,6 +53,10 @@ def watched_step(state: TrainState) -> tuple[TrainState, Metrics]:
     learned = jax.tree.leaves((agent.policy.params, agent.policy.obs_moments, losses))
     metrics["diverged"] = ~jnp.isfinite(jnp.concatenate([jnp.ravel(leaf) for leaf in learned])).all()
     return state.replace(agent=agent, iteration=state.iteration + 1), metrics
+
+
+fused_step = jax.jit(fusion.fused(watched_step))
+"""Runs `watched_step`, on a CPU with kernels for the code that treats each env or each sample by itself."""
 
 
 def repeat(iteration: Callable[[T], tuple[T, Metrics]], state: T, count: jax.Array) -> tuple[T, Metrics]:

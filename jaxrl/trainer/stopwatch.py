@@ -9,6 +9,7 @@ import jax
 
 from jaxrl.algorithms.parts import shards
 from jaxrl.algorithms.parts.off_policy import random_actions
+from jaxrl.compiler import fusion
 from jaxrl.envs import loading
 from jaxrl.loop.programs import Programs
 from jaxrl.loop.rollout import collect
@@ -69,6 +70,7 @@ def _env_alone(state: TrainState, key: jax.Array) -> TrainState:
     (action_key, env_key), policy, steps = jax.random.split(key), state.agent.policy, state.algo.rollout_steps
     actions = random_actions(action_key, policy, steps * state.envs.num_envs)
 
+    @fusion.rows(state.envs.num_envs)
     def one_step(env_state: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
         return state.envs.step(inputs[0], env_state, policy.to_env(inputs[1]))[0], None
 

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from jaxrl.algorithms import contract
 from jaxrl.algorithms.base import Metrics
 from jaxrl.algorithms.parts import shards
+from jaxrl.compiler import fusion
 from jaxrl.config import expressions, spelling
 from jaxrl.config.errors import ConfigError
 from jaxrl.networks.fused import use_kernels
@@ -53,10 +54,12 @@ def gradient_step(
     gradient, (metrics, state) = jax.grad(measured, has_aux=True, allow_int=True)(params)
     zeros = {place: jnp.zeros_like(array, None if _is_float(array) else jnp.float32) for place, array in state.items()}
     gradient, metrics = shards.device_mean((_overwritten(gradient, zeros), metrics))
-    updates, next_state = optimizer.update(gradient, optimizer_state, _overwritten(params, zeros))
+    with fusion.rows():  # A layer may be as wide as the batch is long.
+        updates, next_state = optimizer.update(gradient, optimizer_state, _overwritten(params, zeros))
+        params = optax.apply_updates(params, updates)
     if not all(map(_is_float, state.values())):  # The optimiser's `init` made its moments of an integer integers.
         next_state = jax.tree.map(lambda new, old: new.astype(jnp.result_type(old)), next_state, optimizer_state)
-    return _overwritten(optax.apply_updates(params, updates), _agreed(state)), next_state, metrics
+    return _overwritten(params, _agreed(state)), next_state, metrics
 
 
 def _overwritten(tree: Any, arrays: dict[Path, jax.Array]) -> Any:
@@ -118,7 +121,8 @@ def move_target(source: Any, target: Any, rate: ArrayLike) -> Any:
     def move(new: Any, old: Any) -> Any:
         return optax.incremental_update(new, old, rate) if _is_float(new) else jnp.where(jnp.greater(rate, 0), new, old)
 
-    return jax.tree.map(move, source, target)
+    with fusion.rows():
+        return jax.tree.map(move, source, target)
 
 
 def adapt_lr_to_kl(lr: jax.Array, kl: jax.Array, kl_target: ArrayLike) -> jax.Array:

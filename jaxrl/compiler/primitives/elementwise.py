@@ -79,6 +79,16 @@ def _log1p(graph: Graph, _: Equation, x: int) -> int:
     return op("select", is_x, x, op("mul", op("log", total), op("div", x, op("sub", total, one))))
 
 
+def _expm1(graph: Graph, _: Equation, x: int) -> int:
+    """Computes (eˣ + 1) tanh(x / 2), in which nothing cancels."""
+    op = graph.apply
+    return op("mul", op("add", op("exp", x), graph.const(1, FLOAT)), op("tanh", op("mul", x, graph.const(0.5, FLOAT))))
+
+
+def _logistic(graph: Graph, _: Equation, x: int) -> int:
+    return _reciprocal(graph, graph.apply("add", graph.apply("exp", graph.apply("neg", x)), graph.const(1, FLOAT)))
+
+
 def _shift(op: str, graph: Graph, _: Equation, x: int, count: int) -> int:
     """Shifts the bits of an integer. As in JAX, a count outside 0 to 31 shifts all out. LLVM promises nothing there."""
     last = graph.const(31, graph.kind(x))
@@ -111,7 +121,9 @@ _SCALAR_RULES: dict[str, Scalar] = {
     "convert_element_type": lambda g, equation, x: convert(g, x, str(equation.types[0].dtype)),
     "bitcast_convert_type": lambda g, equation, x: bitcast(g, x, str(equation.types[0].dtype)),
     "integer_pow": _integer_pow,
+    "expm1": _expm1,
     "log1p": _log1p,
+    "logistic": _logistic,
     "round": _round,
     "select_n": _select_n,
     "shift_left": functools.partial(_shift, "shl"),
