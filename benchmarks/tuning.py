@@ -22,7 +22,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl.config.ranges import Range
-from jaxrl.machine import description, hardware
+from jaxrl.machine import cores, hardware
 from jaxrl.scores import statistics
 
 ENVS = ("brax/reacher", "brax/inverted_double_pendulum", "gymnax/MountainCarContinuous-v0")
@@ -105,9 +105,7 @@ def against_sb3(seconds: float) -> None:
         arguments = [*side, json.dumps(summary["space"]), Path(folder, "study.log")]
         variables = os.environ | measure.torch_variables()
         started = time.perf_counter()
-        workers = [
-            subprocess.Popen(arguments, stdout=subprocess.PIPE, env=variables) for _ in range(description.cores())
-        ]
+        workers = [subprocess.Popen(arguments, stdout=subprocess.PIPE, env=variables) for _ in range(cores.usable())]
         theirs = sum(int(worker.communicate()[0]) for worker in workers) * 60 / (time.perf_counter() - started)
     ours = ended(summary) * 60 / summary["wall_seconds"]
     print(f"Trials per minute: jaxrl {ours:.1f}, Optuna over SB3 {theirs:.1f}, ratio {ours / theirs:.1f}")
@@ -125,7 +123,7 @@ def main() -> None:
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seconds", type=float, default=60, help="the budget of each search")
     args = parser.parse_args()
-    jax.config.update("jax_num_cpu_devices", description.cores())
+    jax.config.update("jax_num_cpu_devices", cores.usable())
     parts[args.part](args.seconds)
     print("\nOn {cpu}, {cores} cores".format(**hardware.hardware()))
 

@@ -60,14 +60,14 @@ def started(launch: LaunchSettings = _ONE_HOST, least_cpu_devices: int = 0) -> I
     """Starts the devices, and yields whether this process reports. The others' standard output goes nowhere."""
     import jax
 
-    from jaxrl.machine import backend, description
+    from jaxrl.machine import backend, cores
 
     prepare()
     backend.silence()
     if not launch.coordinator:
         in_flags = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
         if not in_flags and jax.config.values["jax_num_cpu_devices"] <= 0:
-            count = max(description.cores(), min(least_cpu_devices, _MOST_CPU_DEVICES))
+            count = max(cores.usable(), min(least_cpu_devices, _MOST_CPU_DEVICES))
             with contextlib.suppress(RuntimeError):  # The devices exist already if a program has called this.
                 jax.config.update("jax_num_cpu_devices", count)
         yield True

@@ -17,7 +17,7 @@ SYMBOL = "jaxrl_run_blocks"
 DECLARATION = f"declare void @{SYMBOL}(ptr, ptr, i64, i64, i64, i64)"
 """It takes `@block(frame, index, rows)`, the frame, the blocks, the rows, a block's operations and its stack's bytes."""
 
-MOST_THREADS = 256
+MOST_THREADS, MOST_TEAMS = 128, 32
 OPERATIONS_PER_THREAD = 8_000
 """The least work, in vector operations, that pays for handing it to a helper that is waiting."""
 OPERATIONS_TO_WAKE = 50_000
@@ -32,29 +32,37 @@ _SEAT_SIZE, _NEXT, _END, _NUMBER, _JOB = 256, 128, 136, 144, 152
 """A seat's state and its next block are written by different threads, so each has cache lines of its own."""
 _JOB_FIELDS = {"block": "ptr", "frame": "ptr", "rows": "i64", "depth": "i64", "threads": "i64", "seats": "ptr"}
 
-_threads = ctypes.c_int64(MOST_THREADS)
+_LIBRARY = "jaxrl_crew"
+_limits = {"jaxrl_threads": ctypes.c_int64(MOST_THREADS), "jaxrl_teams": ctypes.c_int64(1)}
 
 
-def limit(threads: int) -> None:
-    """Sets the most threads that a kernel uses from now on, with the caller. XLA's pool limits them too."""
-    _threads.value = min(max(threads, 1), MOST_THREADS)
+def limit(threads: int, teams: int = 1) -> None:
+    """Sets the most threads of one call, with the caller, and how many calls at once get helpers.
+
+    The size of XLA's pool limits the threads too.
+    """
+    _limits["jaxrl_threads"].value = min(max(threads, 1), MOST_THREADS)
+    _limits["jaxrl_teams"].value = min(teams, MOST_TEAMS)
 
 
 def address() -> int:
     """Returns the function that `DECLARATION` names. The first call links it."""
-    name = f"{SYMBOL}_{OPERATIONS_PER_THREAD}_{OPERATIONS_TO_WAKE}"
-    if not (found := target.linked(name, SYMBOL)):
-        api = [_api_function(function, fields) for function, fields in xla_abi.ARGUMENTS.items()]
-        module = "\n".join([_GLOBALS, *api, stack.on_own_stack("on_own_stack", "take_blocks"), _work(), _help(), _run()])
-        code = cache.machine_code(module, target.Target.host())
-        found = target.link(name, code, SYMBOL, {"jaxrl_threads": ctypes.addressof(_threads)})
-    return found
+    if not target.linked(_LIBRARY, SYMBOL):
+        code = cache.machine_code(module(), target.Target.host())
+        target.link(_LIBRARY, code, SYMBOL, {name: ctypes.addressof(value) for name, value in _limits.items()})
+    return target.linked(_LIBRARY, SYMBOL)
+
+
+def module() -> str:
+    api = [_api_function(function, fields) for function, fields in xla_abi.ARGUMENTS.items()]
+    return "\n".join([_GLOBALS, *api, stack.on_own_stack("on_own_stack", "take_blocks"), _work(), _help(), _run()])
 
 
 _GLOBALS = f"""
 @jaxrl_threads = external global i64
-@taken = internal global i64 0, align 128
-@all_seats = internal global [{MOST_THREADS} x [{_SEAT_SIZE} x i8]] zeroinitializer, align 128
+@jaxrl_teams = external global i64
+%Team = type {{[{_SEAT_SIZE} x i8], [{MOST_THREADS} x [{_SEAT_SIZE} x i8]]}}  ; A flag that it is taken, and its seats.
+@all_teams = internal global [{MOST_TEAMS} x %Team] zeroinitializer, align 128
 declare i64 @llvm.smin.i64(i64, i64)"""
 
 
@@ -212,7 +220,7 @@ def _each_seat(name: str, first: int, before: str, body: str) -> str:
 
 
 def _run() -> str:
-    """Writes the function that kernels call. The seats serve one call at a time, and any other works alone."""
+    """Writes the function that kernels call. A team serves one call at a time. A call that finds none works alone."""
     fields = [
         ir.store(f"{type_} %{name}", f"job.{name}", "job", 8 * index)
         for index, (name, type_) in enumerate(_JOB_FIELDS.items())
@@ -248,16 +256,24 @@ ask_pool:
   %pool_size = load i64, ptr %pool_size.at
   %possible = call i64 @llvm.smin.i64(i64 %wanted, i64 %pool_size)
   %can_share = icmp sgt i64 %possible, 1
+  %teams = load atomic i64, ptr @jaxrl_teams monotonic, align 8
   br i1 %can_share, label %take_seats, label %deal
 take_seats:
-  %was_taken = atomicrmw xchg ptr @taken, i64 1 acquire
+  %tried = phi i64 [0, %ask_pool], [%next_team, %take_seats]
+  %tried_team = getelementptr %Team, ptr @all_teams, i64 %tried
+  %was_taken = atomicrmw xchg ptr %tried_team, i64 1 acquire
   %is_free = icmp eq i64 %was_taken, 0
-  br label %deal
+  %next_team = add i64 %tried, 1
+  %was_last = icmp sge i64 %next_team, %teams
+  %is_settled = or i1 %is_free, %was_last
+  br i1 %is_settled, label %deal, label %take_seats
 deal:
   %shares = phi i1 [false, %entry], [false, %ask_pool], [%is_free, %take_seats]
   %most = phi i64 [1, %entry], [1, %ask_pool], [%possible, %take_seats]
+  %team = phi ptr [null, %entry], [null, %ask_pool], [%tried_team, %take_seats]
+  %team_seats = getelementptr %Team, ptr %team, i64 0, i32 1
   %threads = select i1 %shares, i64 %most, i64 1
-  %seats = select i1 %shares, ptr @all_seats, ptr %only_seat
+  %seats = select i1 %shares, ptr %team_seats, ptr %only_seat
   {" ".join(fields)}
   {_each_seat("dealt", 0, "deal", dealing)}
   {_each_seat("asked", 1, "dealt.done", "call void @offer(ptr %asked, i1 %wakes, ptr %api, ptr %context)")}
@@ -265,7 +281,7 @@ deal:
   {_each_seat("used", 1, "asked.done", "call void @dismiss(ptr %used)")}
   br i1 %shares, label %free_seats, label %done
 free_seats:
-  store atomic i64 0, ptr @taken release, align 8
+  store atomic i64 0, ptr %team release, align 8
   br label %done
 done:
   ret void

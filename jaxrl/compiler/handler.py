@@ -3,10 +3,10 @@
 Buffers are [..., size] arrays of 32-bit elements, with any leading axes. The `crew` shares the blocks among threads.
 """
 
-import itertools
 from collections.abc import Sequence
 
 from jaxrl.compiler import crew, ir, stack, transposing, xla_abi
+from jaxrl.compiler.transposing import Source
 
 SYMBOL = "handler"
 PLAIN_ENTRY = f"""
@@ -21,15 +21,14 @@ _OPERATIONS_TO_MOVE = 12
 
 
 def emit_batch(
-    input_sizes: Sequence[int], output_sizes: Sequence[int], width: int, cost: int, spare: int, runs: Sequence[int]
+    inputs: Sequence[tuple[int, Source]], output_sizes: Sequence[int], width: int, cost: int, spare: int
 ) -> str:
     """Writes `@batch` for `@kernel`, one call of which takes `cost` operations. No size may be zero.
 
-    Its stack has `spare` bytes for the functions that it calls. `runs` says for each input how many rows of the batch,
-    one after another, read the same row of it.
+    Its stack has `spare` bytes for the functions that it calls. Each input comes as its size and its source.
     """
-    moved = sum(input_sizes) + sum(output_sizes)
-    block, slots = _block(input_sizes, output_sizes, width, runs), stack.measured_size(4 * width * moved + spare)
+    moved = sum(size for size, _ in inputs) + sum(output_sizes)
+    block, slots = _block(inputs, output_sizes, width), stack.measured_size(4 * width * moved + spare)
     batch = _batch(output_sizes[0], width, 1, cost + _OPERATIONS_TO_MOVE * moved)
     return "\n".join([transposing.declarations(width), block, slots, batch])
 
@@ -50,29 +49,30 @@ def buffer_data(name: str, side: str, index: int) -> str:
     )
 
 
-def _block(input_sizes: Sequence[int], output_sizes: Sequence[int], width: int, runs: Sequence[int]) -> str:
+def _block(inputs: Sequence[tuple[int, Source]], output_sizes: Sequence[int], width: int) -> str:
     slot = f"<{width} x i32>"
 
-    def copies(function: str, side: str, sizes: Sequence[int], runs: Sequence[int]) -> str:
-        lines = []
-        for index, (size, run, start) in enumerate(zip(sizes, runs, itertools.accumulate([0, *sizes]), strict=False)):
-            name, rows = f"{side}{index}", "i64 %first_row, i64 %last_row"
+    def copies(function: str, side: str, buffers: Sequence[tuple[int, Source]]) -> str:
+        lines, start = [buffer_data(f"{side}{index}", side, index) for index in range(len(buffers))], 0
+        for index, (size, (run, table, picks)) in enumerate(buffers):
+            name, source = f"{side}{index}", f"i64 {run}, i64 {table}, ptr %{side}{picks}"
+            rows = f"i64 {size}, i64 %first_row, i64 %last_row"
             lines += [
-                buffer_data(name, side, index),
                 f"%{name}.slots = getelementptr {slot}, ptr %{side}, i64 {start}",
-                f"call void @{function}{width}(ptr %{name}, ptr %{name}.slots, i64 {size}, i64 {run}, {rows})",
+                f"call void @{function}{width}(ptr %{name}, ptr %{name}.slots, {rows}, {source})",
             ]
+            start += size
         return "\n".join(lines)
 
     return f"""
 define internal void @block(ptr %frame, i64 %index, i64 %rows) nounwind {stack.ATTRIBUTE} {{
-  %args = alloca [{sum(input_sizes)} x {slot}]
+  %args = alloca [{sum(size for size, _ in inputs)} x {slot}]
   %rets = alloca [{sum(output_sizes)} x {slot}]
   %first_row = mul i64 %index, {width}
   %last_row = sub i64 %rows, 1
-  {copies("to_lanes", "args", input_sizes, runs)}
+  {copies("to_lanes", "args", inputs)}
   call void @kernel(ptr %args, ptr %rets)
-  {copies("from_lanes", "rets", output_sizes, [1] * len(output_sizes))}
+  {copies("from_lanes", "rets", [(size, Source()) for size in output_sizes])}
   ret void
 }}"""
 

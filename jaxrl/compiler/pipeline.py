@@ -18,6 +18,7 @@ from jaxrl.compiler.redo import Redo, emit_entry
 from jaxrl.compiler.schedule import cost, schedule
 from jaxrl.compiler.simplify import SimplifyingGraph
 from jaxrl.compiler.target import Target
+from jaxrl.compiler.transposing import Source
 
 _STACK_FOR_CALLS = 2**20
 """The bytes of stack for another library's functions, which is what a thread on Windows has."""
@@ -30,11 +31,11 @@ def lower(
     fast_math: bool = False,
     double: bool = False,
     redoes: bool = False,
-    runs: Sequence[int] = (),
+    sources: Sequence[Source] = (),
 ) -> tuple[str, Any]:
     """Returns the LLVM module for a function in the language of `lanes`, and the shapes of its result.
 
-    `runs` is as for `handler.emit_batch`. By default each row has its own inputs.
+    `sources` has one for each input that is not empty. By default each row has its own inputs.
     """
     graph = SimplifyingGraph(fast_math, double)
     outputs, result = tracing.record(graph, function, arguments)
@@ -45,7 +46,8 @@ def lower(
     program = schedule(graph, outputs)
     sizes = [[leaf.size for leaf in jax.tree.leaves(tree) if leaf.size] for tree in (arguments, result)]
     spare = _STACK_FOR_CALLS if any(graph.nodes[value].op == "call" for value in program.values()) else 0
-    batch = handler.emit_batch(sizes[0], sizes[1], width, round(cost(program)), spare, runs or [1] * len(sizes[0]))
+    inputs = list(zip(sizes[0], sources or [Source()] * len(sizes[0]), strict=True))
+    batch = handler.emit_batch(inputs, sizes[1], width, round(cost(program)), spare)
     entry = emit_entry(len(sizes[1]) - 1) if redoes else handler.PLAIN_ENTRY
     return emit(graph, program, outputs, width, fast_math) + batch + entry, result
 
@@ -93,16 +95,16 @@ def cached_rows_kernel(
     arguments: Sequence[Any],
     results: Sequence[Any],
     rows: int,
-    shared: Sequence[bool],
+    sources: Sequence[Source],
 ) -> Kernel:
-    """Like `cached_kernel` under `vmap`, for a function of arrays. Those that are `shared` come without the `rows`."""
+    """Like `cached_kernel` under `vmap`, for a function of arrays that are not empty. Each has one of the `sources`."""
 
-    def whole(like: Any, is_shared: bool = False) -> jax.ShapeDtypeStruct:
-        return like if is_shared else jax.ShapeDtypeStruct((rows, *like.shape), like.dtype)
+    def whole(like: Any, source: Source) -> jax.ShapeDtypeStruct:
+        length = (source.table,) if source.table else () if source.run > 1 else (rows,)
+        return jax.ShapeDtypeStruct((*length, *like.shape), like.dtype)
 
-    runs = [rows if is_shared else 1 for like, is_shared in zip(arguments, shared, strict=True) if like.size]
-    code = _cached_code(identity, _inlined(function, arguments), arguments, results, Target.host(), runs=runs)
-    return Kernel(code, list(map(whole, arguments, shared)), list(map(whole, results)))
+    code = _cached_code(identity, _inlined(function, arguments), arguments, results, Target.host(), sources=sources)
+    return Kernel(code, list(map(whole, arguments, sources)), [whole(like, Source()) for like in results])
 
 
 def _inlined(function: Callable[..., Any], arguments: Sequence[Any]) -> Callable[..., Any]:

@@ -1,15 +1,29 @@
 """Copies a block of a batch between the rows of XLA's buffer and the lanes of the kernel's slots, as LLVM IR.
 
-All kernels of one width call the same two functions: `(data, slots, size, run, first_row, last_row)`, where `run` rows
-of the batch in a row share one row of the buffer. Lanes past the batch's end repeat its last row.
+All kernels of one width call the same two functions, `to_lanes` and `from_lanes`. They take the buffer, the slots, the
+size of a row, the block's first row, the batch's last row, and a `Source`. Lanes past the batch's end repeat that row.
 """
 
 import itertools
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from jaxrl.compiler import cache, target
 
-_ARGUMENTS = "ptr %data, ptr %slots, i64 %size, i64 %run, i64 %first_row, i64 %last_row"
+_ARGUMENTS = "ptr %data, ptr %slots, i64 %size, i64 %first_row, i64 %last_row, i64 %run, i64 %table, ptr %picks"
+
+
+class Source(NamedTuple):
+    """Says which row of an input's buffer each row of the batch reads. By default it is its own.
+
+    With `run`, that many rows of the batch, one after another, share one row. With `table` too, they share that many,
+    of which each takes the one that its entry of the input numbered `picks` names, or else the nearest.
+    """
+
+    run: int = 1
+    table: int = 0
+    picks: int = 0
 
 
 def declarations(width: int) -> str:
@@ -29,7 +43,7 @@ def addresses(code: bytes) -> dict[str, int]:
 
 
 def _transposer(symbol: str, to_lanes: bool, width: int) -> str:
-    """Takes four elements of every row at a time, as far as that goes, and then one.
+    """Takes four elements of every row at a time, of which the last four may overlap, or of a shorter row one.
 
     Rows of one element are in the lanes' order already, and a row that the whole block shares is only spread.
     """
@@ -37,18 +51,35 @@ def _transposer(symbol: str, to_lanes: bool, width: int) -> str:
         f"""
   %wanted_row{lane} = add i64 %first_row, {lane}
   %row{lane} = call i64 @llvm.smin.i64(i64 %wanted_row{lane}, i64 %last_row)
-  %row_start{lane} = mul i64 %row{lane}, %size
-  %row_data{lane} = getelementptr i32, ptr %data, i64 %row_start{lane}"""
+  %pick{lane}.at = getelementptr i32, ptr %picks, i64 %row{lane}"""
         for lane in range(width)
     )
+    picked = "".join(
+        f"""
+  %pick{lane} = load i32, ptr %pick{lane}.at
+  %wide_pick{lane} = sext i32 %pick{lane} to i64
+  %low_pick{lane} = call i64 @llvm.smin.i64(i64 %wide_pick{lane}, i64 %last_pick)
+  %safe_pick{lane} = call i64 @llvm.smax.i64(i64 %low_pick{lane}, i64 0)
+  %table{lane} = udiv i64 %row{lane}, %run
+  %table_start{lane} = mul i64 %table{lane}, %table
+  %picked{lane} = add i64 %table_start{lane}, %safe_pick{lane}"""
+        for lane in range(width)
+    )
+    found = [f"%found{lane} = phi i64 [%row{lane}, %find_rows], [%picked{lane}, %pick]" for lane in range(width)]
+    found += [f"%row_start{lane} = mul i64 %found{lane}, %size" for lane in range(width)]
+    found += [f"%row_data{lane} = getelementptr i32, ptr %data, i64 %row_start{lane}" for lane in range(width)]
     slot, (source, destination) = f"<{width} x i32>", ("%numbers", "%slots")[:: 1 if to_lanes else -1]
     return f"""
 declare i64 @llvm.smin.i64(i64, i64)
+declare i64 @llvm.smax.i64(i64, i64)
 
 define void @{symbol}({_ARGUMENTS}) nounwind "min-legal-vector-width"="{32 * width}" {{
 entry:
   %block_end = add i64 %first_row, {width - 1}
   %is_shared = icmp ne i64 %run, 1
+  %is_table = icmp ne i64 %table, 0
+  br i1 %is_table, label %find_rows, label %no_table
+no_table:
   br i1 %is_shared, label %shared, label %own
 own:
   %is_whole = icmp sle i64 %block_end, %last_row
@@ -61,17 +92,24 @@ copy_all:
   store {slot} %all, ptr {destination}, align 4
   ret void
 find_rows:{rows}
-  br label %each_four
+  br i1 %is_table, label %pick, label %rows_found
+pick:
+  %last_pick = sub i64 %table, 1{picked}
+  br label %rows_found
+rows_found:
+  {" ".join(found)}
+  %last_four = sub i64 %size, 4
+  %is_wide = icmp sge i64 %size, 4
+  br i1 %is_wide, label %each_four, label %each_one
 each_four:
-  %four = phi i64 [0, %find_rows], [%next_four, %copy_four]
-  %next_four = add i64 %four, 4
-  %has_four = icmp sle i64 %next_four, %size
-  br i1 %has_four, label %copy_four, label %each_one
-copy_four:
+  %wanted_four = phi i64 [0, %rows_found], [%next_four, %each_four]
+  %four = call i64 @llvm.smin.i64(i64 %wanted_four, i64 %last_four)
   {_copy_four(to_lanes, width)}
-  br label %each_four
+  %next_four = add i64 %wanted_four, 4
+  %more_fours = icmp slt i64 %next_four, %size
+  br i1 %more_fours, label %each_four, label %done
 each_one:
-  %one = phi i64 [%four, %each_four], [%next_one, %copy_one]
+  %one = phi i64 [0, %rows_found], [%next_one, %copy_one]
   %next_one = add i64 %one, 1
   %has_one = icmp slt i64 %one, %size
   br i1 %has_one, label %copy_one, label %done
@@ -140,23 +178,35 @@ def _copy_one(to_lanes: bool, width: int) -> str:
 
 
 def _copy_four(to_lanes: bool, width: int) -> str:
-    """Transposes a square of four lanes and four elements at a time, which every processor does in its registers."""
-    lines = []
-    for first in range(0, width, 4):
-        square = f"%square{first}"
-        for index in range(4):
-            lane = index * width + first
-            lines += [
-                f"{square}.row{index} = getelementptr i32, ptr %row_data{first + index}, i64 %four",
-                f"{square}.slot{index} = getelementptr [{width} x i32], ptr %slots, i64 %four, i64 {lane}",
-            ]
-        source, destination = ("row", "slot") if to_lanes else ("slot", "row")
-        lines += [f"{square}.0.{index} = load <4 x i32>, ptr {square}.{source}{index}, align 4" for index in range(4)]
-        for stage, index in itertools.product((0, 1), range(4)):
-            halves = (f"<4 x i32> {square}.{stage}.{index // 2 + offset}" for offset in (0, 2))
-            interleaved = ", ".join(f"i32 {2 * (index % 2) + offset}" for offset in (0, 4, 1, 5))
-            lines.append(f"{square}.{stage + 1}.{index} = shufflevector {', '.join(halves)}, <4 x i32> <{interleaved}>")
-        lines += [
-            f"store <4 x i32> {square}.2.{index}, ptr {square}.{destination}{index}, align 4" for index in range(4)
-        ]
+    """Transposes squares of four lanes and four elements, all of a register's side by side."""
+    slot, squares, lines = f"<{width} x i32>", range(width // 4), []
+
+    def shuffle(name: str, left: str, right: str, picks: Sequence[int], size: int = width) -> None:
+        kind, chosen = f"<{size} x i32>", ", ".join(f"i32 {pick}" for pick in picks)
+        lines.append(f"%{name} = shufflevector {kind} {left}, {kind} {right}, <{len(picks)} x i32> <{chosen}>")
+
+    for index in range(4):
+        lines.append(f"%slot{index} = getelementptr {slot}, ptr %slots, i64 %four, i64 {index * width}")
+        for square in squares:
+            lines.append(f"%row{square}.{index} = getelementptr i32, ptr %row_data{4 * square + index}, i64 %four")
+        if not to_lanes:
+            lines.append(f"%stage0.{index} = load {slot}, ptr %slot{index}, align 4")
+            continue
+        parts, size = [f"%part{square}.{index}" for square in squares], 4
+        lines += [f"%part{square}.{index} = load <4 x i32>, ptr %row{square}.{index}, align 4" for square in squares]
+        while len(parts) > 1:
+            for left, right in zip(parts[::2], parts[1::2], strict=True):
+                shuffle(f"{left[1:]}.joined", left, right, range(2 * size), size)
+            parts, size = [f"{left}.joined" for left in parts[::2]], 2 * size
+        lines.append(f"%stage0.{index} = bitcast {slot} {parts[0]} to {slot}")
+    for stage, index in itertools.product((0, 1), range(4)):
+        picks = [4 * square + 2 * (index % 2) + offset for square in squares for offset in (0, width, 1, width + 1)]
+        shuffle(f"stage{stage + 1}.{index}", f"%stage{stage}.{index // 2}", f"%stage{stage}.{index // 2 + 2}", picks)
+    for index in range(4):
+        if to_lanes:
+            lines.append(f"store {slot} %stage2.{index}, ptr %slot{index}, align 4")
+            continue
+        for square in squares:
+            shuffle(f"part{square}.{index}", f"%stage2.{index}", "poison", range(4 * square, 4 * square + 4))
+            lines.append(f"store <4 x i32> %part{square}.{index}, ptr %row{square}.{index}, align 4")
     return "\n".join(lines)

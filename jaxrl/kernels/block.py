@@ -25,7 +25,12 @@ class Block:
         self._shapes: dict[str, list[Shape]] = {"args": [], "rets": []}
         self._functions: dict[str, str] = {}
         self._scratch: dict[str, int] = {}
-        self._ones = 1
+        self._ones, self._tasks = 1, 0
+
+    def begin_task(self) -> None:
+        """Starts calls that share no array with the earlier ones, so that another thread may make them."""
+        self._lines += ["ret void", f"task{self._tasks}:"]
+        self._tasks += 1
 
     def argument(self, shape: Shape, shared: bool = False) -> str:
         """Declares the kernel's next argument. It has this shape for each block, unless the blocks share it."""
@@ -68,19 +73,22 @@ class Block:
         self._lines = [*before, loops.tiles(loop, rows, 1, "\n".join(self._lines))]
 
     def kernel(self, multiplications: int) -> Kernel:
-        """Compiles the kernel. The work in one block decides how many threads are worth waking."""
+        """Compiles the kernel. The work in one block, or one task of it, decides how many threads are worth waking."""
         room = [f"{name} = alloca [{size} x float], align 64" for name, size in self._scratch.items()]
-        cost = multiplications // self.target.width
+        cost, tasks = multiplications // self.target.width, max(self._tasks, 1)
+        cases = " ".join(f"i64 {task}, label %task{task}" for task in range(self._tasks))
         module = [
             loops.DECLARATIONS,
             f"@zeros = internal constant [{MOST_WIDTH} x float] zeroinitializer",
             f"@ones = internal constant [{self._ones} x float] [{', '.join(['float 1.0'] * self._ones)}]",
             *(text.replace("$", name) for text, name in self._functions.items()),
             stack.fixed_size(product.SPARSE_SCRATCH + sum(4 * size + 64 for size in self._scratch.values())),
-            f"define internal void @block(ptr %frame, i64 %index, i64 %unused) nounwind {stack.ATTRIBUTE} {{",
+            f"define internal void @block(ptr %frame, i64 %turn, i64 %unused) nounwind {stack.ATTRIBUTE} {{",
+            f"%index = udiv i64 %turn, {tasks}",
+            f"%task = urem i64 %turn, {tasks}",
             f"%instance = udiv i64 %index, {self._count}",
-            *(*room, *self._buffers, *self._lines, "ret void }"),
-            handler.emit_entry(math.prod(self._shapes["rets"][0]), self._count, cost),
+            *(*room, *self._buffers, f"switch i64 %task, label %whole [{cases}]", "whole:", *self._lines, "ret void }"),
+            handler.emit_entry(math.prod(self._shapes["rets"][0]), self._count * tasks, cost),
         ]
         arguments, results = (
             [jax.ShapeDtypeStruct(one, jnp.float32) for one in side] for side in self._shapes.values()

@@ -27,7 +27,7 @@ from jaxrl.loop.sharding import EVERYWHERE, Spread
 from jaxrl.loop.state import TrainState, init, named, restart, stored
 from jaxrl.loop.step import fused_step, repeat
 from jaxrl.loop.watch import Watch
-from jaxrl.machine import xla_cache
+from jaxrl.machine import cores, xla_cache
 from jaxrl.upgrades import states
 
 _CPU_OPTIONS = {
@@ -41,7 +41,8 @@ _CPU_OPTIONS = {
 
 @contextlib.contextmanager
 def on(device: Any) -> Iterator[None]:
-    """Computes on `device`, and in 32 bits whatever the user's JAX is set to."""
+    """Computes on `device`, with the cores that are free, and in 32 bits whatever the user's JAX is set to."""
+    cores.share_out()
     with jax.default_device(device), jax.enable_x64(False):
         yield
 
@@ -129,7 +130,12 @@ class Programs:
         )
         with on(spread.device):
             compiled = program.lower(self._shapes, np.int32(0)).compile()
-        return lambda state, count: jax.block_until_ready(compiled(state, np.int32(count)))
+
+        def run(state: TrainState, count: int) -> TrainState:
+            cores.share_out(self.num_devices)
+            return jax.block_until_ready(compiled(state, np.int32(count)))
+
+        return run
 
     @property
     def working_bytes(self) -> int:
@@ -163,6 +169,7 @@ class Programs:
 
         Raises what an env on the host raised, or ConfigError for a fault of the env or the algorithm.
         """
+        cores.share_out(self.num_devices)
         state, *found = jax.block_until_ready(self._chunk(state, *self._chunk_arguments(frozen, iterations)))
         metrics, differing = self._fetch(found)
         settle(self.env)  # After an env's failure, the metrics are those of stand-ins.
@@ -244,6 +251,7 @@ class Programs:
 
     def _finished(self, program: Callable[..., Any], *arguments: Any) -> Any:
         with on(self._spread.device):
+            cores.share_out(self.num_devices)
             result = jax.block_until_ready(program(*arguments))
         settle(self.env)
         return result
@@ -298,9 +306,7 @@ def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array
     """Returns the state, the metrics, and for a user's algorithm on several devices what `drift.measure` finds."""
 
     def loop(state: TrainState, frozen: jax.Array, count: jax.Array) -> tuple[TrainState, Metrics, Any]:
-        state, metrics = (
-            population.chunk(state, frozen, count) if spread.stacked else repeat(fused_step, state, count)
-        )
+        state, metrics = population.chunk(state, frozen, count) if spread.stacked else repeat(fused_step, state, count)
         may_drift = spread.env_shards > 1 and not is_ours(state.algo)
         return state, metrics, drift.measure(state.agent) if may_drift else {}
 

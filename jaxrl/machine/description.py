@@ -16,7 +16,7 @@ from typing import NamedTuple
 import jax
 import jaxlib
 
-from jaxrl.machine import backend, cgroups
+from jaxrl.machine import backend, cgroups, cores
 
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORM_NAME", "LD_LIBRARY_PATH", "WSL_DISTRO_NAME")
 _PATHS = ("/run/WSL", "/dev/dxg", "/dev/nvidiactl")
@@ -78,7 +78,7 @@ def describe(for_warp: bool = False) -> Machine:
         backend=started.platform,
         backend_error=started.error,
         jax_platforms=jax.config.values["jax_platforms"] or "",
-        threads=cores(),
+        threads=len(cores.allowed()),
         quota=min(cgroups.cpu_quotas(), default=None),
         x64=jax.config.values["jax_enable_x64"],
         jaxlib_version=jaxlib.__version__,
@@ -89,11 +89,6 @@ def describe(for_warp: bool = False) -> Machine:
 def installed(packages: Iterable[str]) -> dict[str, str]:
     """Returns the versions of those of the packages that are installed."""
     return {name: found.version for name in packages for found in metadata.distributions(name=name)}
-
-
-def cores() -> int:
-    """Returns how many cores this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cards(bus: Path = Path("/sys/bus/pci/devices")) -> tuple[Card, ...]:

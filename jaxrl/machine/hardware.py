@@ -11,7 +11,7 @@ import psutil
 
 import jaxrl
 from jaxrl.compiler import Target
-from jaxrl.machine.description import cores
+from jaxrl.machine import cores
 
 
 def versions() -> dict[str, str]:
@@ -25,7 +25,7 @@ def hardware() -> dict[str, Any]:
     return {
         "system": platform.platform(),
         "cpu": f"{model[1]} ({target.cpu})" if model else target.cpu,
-        "cores": cores(),
+        "cores": len(cores.allowed()),
         "vector_width": target.width,
         "memory_bytes": psutil.virtual_memory().total,
     }

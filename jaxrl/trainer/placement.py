@@ -14,7 +14,7 @@ from jaxrl.config.request import Request
 from jaxrl.envs import placing
 from jaxrl.envs.loading import AnyEnv, on_host
 from jaxrl.loop.sharding import Spread
-from jaxrl.machine import backend, description, findings
+from jaxrl.machine import backend, cores, description, findings
 from jaxrl.physics import backends
 
 
@@ -80,7 +80,7 @@ def choose_spread(device: Any, wanted: int, members: int, stacked: bool, env: An
     count = wanted or 1
     if stacked and not wanted and device.platform == "cpu" and not on_host(env):
         names = {task.backend for task in placing.simulated_in(env)}
-        count = 1 if names & {"mujoco", "mjx", "warp"} else min(len(devices), description.cores())
+        count = 1 if names & {"mujoco", "mjx", "warp"} else min(len(devices), cores.usable())
     if stacked:  # A device is left out if the busiest one would have no fewer members with it.
         count = math.ceil(members / math.ceil(members / count))
     return Spread(tuple(devices[:count]), stacked)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxrl.compiler import Target, compile_kernel, handler
+from jaxrl.compiler import Target, compile_kernel, crew
 from tests.compiler.programs import PROGRAMS, draw, random_program
 
 SCALAR = jax.ShapeDtypeStruct((), np.float32)
@@ -69,14 +69,13 @@ def test_a_wrong_shape_is_refused_before_it_reaches_machine_code(loops):
         loops(*draw(0, 5))
 
 
-def test_threads_change_nothing(monkeypatch):
-    inputs, kernels = draw(4, 5003), []
-    for operations in (10**12, 1):
-        monkeypatch.setattr(handler, "OPERATIONS_PER_THREAD", operations)
-        kernels.append(batched(compile_kernel(PROGRAMS["nested loops"], draw(0))))
-    alone = kernels[0](*inputs)[1]
+def test_threads_change_nothing():
+    inputs, kernel = draw(4, 5003), batched(compile_kernel(PROGRAMS["nested loops"], draw(0)))
+    crew.limit(1)
+    alone = np.asarray(kernel(*inputs)[1])
+    crew.limit(8, teams=2)
     with ThreadPoolExecutor(4) as pool:  # Callers at once keep XLA's pool busy, so that helpers come late.
-        for shared in pool.map(lambda _: np.asarray(kernels[1](*inputs)[1]), range(200)):
+        for shared in pool.map(lambda _: np.asarray(kernel(*inputs)[1]), range(200)):
             np.testing.assert_array_equal(shared, alone)
 
 

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from jaxrl.compiler import Kernel, Target, compile_kernel, handler, pipeline, stack
+from jaxrl.compiler import Kernel, Target, compile_kernel, crew, handler, pipeline, stack
 from jaxrl.compiler.tracing import from_jax
 from jaxrl.kernels import block
 from jaxrl.kernels.backward import Wanted, backward
@@ -38,6 +38,8 @@ def stand_ins(monkeypatch):
         return add_process(builder)
 
     monkeypatch.setattr(llvm.JITLibraryBuilder, "add_current_process", add_both)
+    monkeypatch.setattr(crew, "_LIBRARY", f"crew_{len(_KEPT)}")
+    crew.limit(2)
     return functions
 
 
@@ -144,9 +146,10 @@ def test_other_systems_get_their_own_calls_and_no_probe_of_the_threads_stack(
     monkeypatch.setattr(block.cache, "machine_code", lambda module, _: modules.append(module))
     monkeypatch.setattr(block, "Kernel", lambda *_: None)
     backward.__wrapped__(WIDEST, OF_INPUT, 1, MOST_ROWS, Target(triple, cpu, "", 4))
-    for module in modules:
+    for module in [*modules, crew.module()]:
         machine, parsed = Target(triple, cpu, "", 4)._prepare(module)
         assembly = machine.emit_assembly(parsed)
-        assert give_way in assembly and "chkstk" not in assembly
-        switched = re.search(rf"switch_stack:.*?{switch}(.*?)sp", assembly, re.DOTALL)[1]
-        assert "run_blocks" in switched  # Nothing is read from the stack between the switch and the call.
+        assert "chkstk" not in assembly
+    switched = re.search(rf"switch_stack:.*?{switch}(.*?)sp", assembly, re.DOTALL)[1]
+    assert give_way in assembly
+    assert "take_blocks" in switched  # Nothing is read from the stack between the switch and the call.

@@ -11,7 +11,7 @@ import jaxrl
 from jaxrl.cli import eval as eval_command
 from jaxrl.config import sources
 from jaxrl.loop import memory
-from jaxrl.machine import description
+from jaxrl.machine import cores
 from tests import ladder
 from tests.toys import Aim, Steady, assert_same, compiles, rows_of, small_trainer, stop_at, untimed
 
@@ -75,7 +75,7 @@ def test_a_population_compiles_once_is_spread_over_the_cores_and_is_ranked(swept
     folder, result, compiled = swept
     assert [compiled.count(f"jit({name})") for name in ("_start", "chunk", "_score")] == [1, 1, 1]
     summary = json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail)
-    assert summary == result.summary and summary["num_devices"] == min(description.cores(), 2)
+    assert summary == result.summary and summary["num_devices"] == min(cores.usable(), 2)
     assert [(one["overrides"], one["seed"]) for one in summary["members"]] == [
         ({"algo.lr": rate}, seed) for rate in RATES for seed in range(10, 14)
     ]

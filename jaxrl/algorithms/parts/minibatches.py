@@ -82,7 +82,8 @@ class RolloutSamples:
     def take(self, indices: jax.Array, key: jax.Array | None = None) -> tuple[Any, OnPolicyMinibatch]:
         """Returns the network for a loss to apply, and the minibatch at one row of indices, with a key if given."""
         policy, memory = self._policy, self._rollout.extras.get("memory")
-        batch = jax.tree.map(lambda leaf: leaf[indices], self._all)
+        places = jnp.where(indices < 0, indices + len(self._all.target), indices)  # Once, and not for each array.
+        batch = jax.tree.map(lambda leaf: leaf.at[places].get(mode="clip", wrap_negative_indices=False), self._all)
         batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
         batch = batch if key is None else batch.with_key(key)
         if memory is None:

@@ -16,6 +16,7 @@ from jaxrl.algorithms.parts import outliers, roles, shards
 from jaxrl.algorithms.parts.loops import once_if
 from jaxrl.algorithms.parts.outliers import FEWEST_SAMPLES, Fence, RewardCap
 from jaxrl.algorithms.parts.returns import running_returns
+from jaxrl.compiler import fusion
 
 _EPSILON = 1e-8
 _CLIP = 10.0
@@ -51,6 +52,7 @@ class Moments(struct.PyTreeNode):
         fence = Fence.create(shape) if cap_outliers else None
         return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), jnp.int32(0), fence)
 
+    @fusion.rows()  # XLA sums over a batch without storing the terms.
     def update(self, batch: jax.Array) -> Self:
         """Merges in `batch`, which is [samples, *shape]."""
         chex.assert_shape(batch, (None, *self.mean.shape))

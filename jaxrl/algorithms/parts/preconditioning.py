@@ -5,7 +5,6 @@ weights that read them, so the directions that matter are mixtures of weights. R
 axes along which they are uncorrelated lets Adam scale those directions.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ import optax
 from flax import struct
 
 from jaxrl.algorithms.parts.loops import once_if
+from jaxrl.kernels.chains import Factor, multiply
 
 MOST_WIDTH = 512
 """The longest side of a matrix that is rotated. Its memory grows as the square, and its time as the cube."""
@@ -21,8 +21,6 @@ _STEPS_PER_SAMPLE, _STEPS_PER_REFRESH = 4, 20
 _DECAY = 0.95
 _RIDGE = 1e-7
 """This share of the covariance's trace is added to its diagonal, so that axes that no gradient has used stay put."""
-_product = functools.partial(jnp.matmul, precision="highest")
-"""A GPU's usual products keep 10 bits. The small eigenvalues drown in that, and their axes flip at each refresh."""
 
 
 class _Side(struct.PyTreeNode):
@@ -60,7 +58,7 @@ def preconditioned(optimizer: optax.GradientTransformation) -> optax.GradientTra
 
     def update(gradients: Any, state: PreconditionedState, params: Any = None) -> tuple[Any, PreconditionedState]:
         def sampled(sides: Any) -> Any:
-            return list(map(_sampled, sides, jax.tree.leaves(gradients)))
+            return _sampled(sides, jax.tree.leaves(gradients))
 
         def refreshed(sides: Any) -> Any:
             return [tuple(side and _nearer_to_eigenvectors(side) for side in pair) for pair in sides]
@@ -86,11 +84,19 @@ def _first_sides(weights: jax.Array) -> tuple[_Side | None, _Side | None]:
     return (side(weights.shape[0]), side(weights.shape[1])) if weights.ndim == 2 else (None, None)
 
 
-def _sampled(sides: tuple[_Side | None, _Side | None], gradient: jax.Array) -> tuple[_Side | None, _Side | None]:
-    def with_rows(side: _Side | None, rows: jax.Array) -> _Side | None:
-        return side and side.replace(covariance=_DECAY * side.covariance + _product(rows, rows.T))
-
-    return with_rows(sides[0], gradient), with_rows(sides[1], gradient.T)
+def _sampled(sides: Any, gradients: list[jax.Array]) -> Any:
+    """Adds G Gᵀ to the covariance of each matrix's rows, and Gᵀ G to that of its columns."""
+    chains = [
+        [Factor(gradient, of_columns), Factor(gradient, not of_columns)]
+        for gradient, pair in zip(gradients, sides, strict=True)
+        for of_columns, side in zip((False, True), pair, strict=True)
+        if side
+    ]
+    products = iter(multiply(chains))
+    return [
+        tuple(side and side.replace(covariance=_DECAY * side.covariance + next(products)) for side in pair)
+        for pair in sides
+    ]
 
 
 # jaxlib's batched QR can deadlock XLA's threads on a CPU, so members of a population take turns.
@@ -98,18 +104,17 @@ def _sampled(sides: tuple[_Side | None, _Side | None], gradient: jax.Array) -> t
 def _nearer_to_eigenvectors(side: _Side) -> _Side:
     """Takes one step of orthogonal iteration. The axes move little and keep their signs, so momentum stays valid."""
     covariance = side.covariance / (jnp.trace(side.covariance) + 1e-30)
-    axes, triangle = jnp.linalg.qr(_product(covariance, side.axes) + _RIDGE * side.axes)
+    # A GPU's usual products keep 10 bits. The small eigenvalues drown in that, and their axes flip at each refresh.
+    axes, triangle = jnp.linalg.qr(jnp.matmul(covariance, side.axes, precision="highest") + _RIDGE * side.axes)
     return side.replace(axes=jnp.where(jnp.diagonal(triangle) < 0, -axes, axes))
 
 
 def _rotated(tree: Any, sides: Any, back: bool = False) -> Any:
-    def rotate(matrix: jax.Array, rows: _Side | None, columns: _Side | None) -> jax.Array:
-        result = matrix
-        if rows:
-            result = _product(rows.axes if back else rows.axes.T, result)
-        if columns:
-            result = _product(result, columns.axes.T if back else columns.axes)
-        return result.astype(matrix.dtype)
+    def chain(matrix: jax.Array, pair: tuple[_Side | None, _Side | None]) -> list[Factor]:
+        rows, columns = pair
+        left, right = [Factor(rows.axes, not back)] if rows else [], [Factor(columns.axes, back)] if columns else []
+        return [*left, Factor(matrix), *right]
 
     leaves, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(structure, [rotate(leaf, *pair) for leaf, pair in zip(leaves, sides, strict=True)])
+    rotated = multiply(list(map(chain, leaves, sides)))
+    return jax.tree.unflatten(structure, [new.astype(old.dtype) for new, old in zip(rotated, leaves, strict=True)])

@@ -9,6 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jax.lax import GatherScatterMode
+
 from jaxrl.compiler import expansions
 from jaxrl.compiler.fusion import axes
 from jaxrl.compiler.fusion.steps import Step, Value
@@ -50,6 +52,13 @@ class Group:
     inputs: list[Use] = dataclasses.field(default_factory=list)
     steps: list[tuple[Step, Form]] = dataclasses.field(default_factory=list)
     outputs: dict[Value, Place] = dataclasses.field(default_factory=dict)
+    picked: dict[Use, tuple[Value, Use]] = dataclasses.field(default_factory=dict)
+    """The inputs that are rows of a table, with that and the input that has their numbers. The kernel fetches them."""
+
+    @property
+    def operands(self) -> list[Value]:
+        """Returns the array that the kernel reads for each input."""
+        return [self.picked.get(use, use)[0] for use in self.inputs]
 
     @property
     def computing_steps(self) -> int:
@@ -141,12 +150,17 @@ class Plan:
             if not (form and value.step):
                 if value.step or not value.is_constant or place:
                     group.inputs.append(use)
+                if value.step and place == (group.rows, 0) and _picks_rows(value.step):
+                    group.picked[use] = value.step.inputs[0], (value.step.inputs[1], place)
             elif home is not group and (value in home.outputs or value.step.name not in axes.LAYOUT):
                 home.outputs[value] = place
                 group.inputs.append(use)
             else:
                 inside[value.step] = form
                 pending += form.uses
+        all_picks = dict.fromkeys(picks for _, picks in group.picked.values())
+        group.picked = {use: source for use, source in group.picked.items() if use not in all_picks}
+        group.inputs = list(dict.fromkeys([*group.inputs, *all_picks]))
         for step in inside.keys() & self._computed:
             homes.setdefault(step, group)
         group.steps = sorted(inside.items(), key=lambda item: self._numbers[item[0]])
@@ -162,7 +176,7 @@ class Plan:
         for item in sorted([*steps, *groups], key=position, reverse=True):
             if isinstance(item, Group):
                 item.outputs = {value: place for value, place in item.outputs.items() if value in needed}
-                is_needed, inputs = bool(item.outputs), [value for value, _ in item.inputs]
+                is_needed, inputs = bool(item.outputs), item.operands
             else:
                 is_needed = any(value in needed and value not in by_kernels for value in item.outputs)
                 is_needed, inputs = is_needed or bool(item.equation.effects), item.inputs
@@ -190,9 +204,25 @@ def _form(step: Step, place: Place) -> Form | None:
     uses = list(zip(step.inputs, places, strict=True))
     given, made = [_size(*use) for use in uses], [_size(value, place) for value in step.outputs]
     operations = _operations(step, given, made)
-    if max(given + made) > MOST_NUMBERS or not min(made) or operations > _MOST_OF_A_STEP:
+    if max(given + made) > MOST_NUMBERS or not min(given + made) or operations > _MOST_OF_A_STEP:
         return None
     return Form(place, uses, params, operations * _WEIGHTS.get(step.name, 1))
+
+
+def _picks_rows(step: Step) -> bool:
+    """Returns whether a step is `table[numbers]`, for a vector of numbers of which any that is out of range is clamped."""
+    if step.name != "gather":
+        return False
+    (table, numbers), params, (result,) = (value.aval for value in step.inputs), step.equation.params, step.outputs
+    along = params["dimension_numbers"]
+    return (
+        (along.collapsed_slice_dims, along.start_index_map, along.operand_batching_dims) == ((0,), (0,), ())
+        and along.offset_dims == tuple(range(1, table.ndim))
+        and result.aval.shape == (numbers.size, *table.shape[1:])
+        and params["mode"] in (GatherScatterMode.CLIP, GatherScatterMode.PROMISE_IN_BOUNDS)
+        and str(numbers.dtype) == INT
+        and str(table.dtype) in (FLOAT, INT, UINT)
+    )
 
 
 def _size(value: Value, place: Place) -> int:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxrl.compiler.fusion import axes
 from jaxrl.compiler.fusion.groups import Group, Plan, Use, in_words
 from jaxrl.compiler.fusion.steps import Step, Value, as_numpy, lay_out
 from jaxrl.compiler.graph import Unsupported
+from jaxrl.compiler.transposing import Source
 
 
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,7 +68,7 @@ def _run(closed: Any, arguments: Sequence[Any], counts: tuple[int, ...]) -> list
 
     for item in Plan(steps, results).order:
         if isinstance(item, Group):
-            made.update(zip(item.outputs, _call(item, [read(value) for value, _ in item.inputs]), strict=True))
+            made.update(zip(item.outputs, _call(item, list(map(read, item.operands))), strict=True))
         else:
             made.update(zip(item.outputs, _apply(item, list(map(read, item.inputs))), strict=True))
     return [read(value) if value.step else jnp.asarray(value.given) for value in results]
@@ -120,26 +122,46 @@ def _call(group: Group, operands: list[Any]) -> list[jax.Array]:
         return [jax.ShapeDtypeStruct(shape, dtype) for (shape, _), dtype in zip(shapes, dtypes, strict=True)]
 
     def of_one_row(*given: jax.Array) -> list[jax.Array]:
-        arrays = {use: _typed(use[0], one.reshape(in_words(*use))) for use, one in zip(group.inputs, given, strict=True)}
+        arrays = {
+            use: _typed(use[0], one.reshape(in_words(*use))) for use, one in zip(group.inputs, given, strict=True)
+        }
         for step, form in group.steps:
             results = _bind(step, [arrays.get(use, use[0].given) for use in form.uses], form.params)
             arrays.update(((value, form.place), one) for value, one in zip(step.outputs, results, strict=True))
-        return [_words(use[0], arrays[use]).reshape(like.shape) for use, like in zip(outputs, results_like, strict=True)]
+        return [
+            _words(use[0], arrays[use]).reshape(like.shape) for use, like in zip(outputs, results_like, strict=True)
+        ]
 
-    results_like, shared = types(outputs), [place is None for _, place in group.inputs]
+    results_like, sources = types(outputs), [_source(group, use) for use in group.inputs]
+    given = [
+        jnp.moveaxis(_words(value, array), place[1], 0) if place else _words(value, array)
+        for (value, place), array in zip(group.inputs, operands, strict=True)
+    ]
     try:
         with jax.core.eval_context():
-            run: Any = pipeline.cached_rows_kernel(
-                _identity(group), of_one_row, types(group.inputs), results_like, group.rows, shared
+            kernel = pipeline.cached_rows_kernel(
+                _identity(group), of_one_row, types(group.inputs), results_like, group.rows, sources
             )
+        results = kernel(*given)
     except Unsupported:  # The networks' kernels have said so, if it is the machine that cannot run any.
-        run = jax.vmap(of_one_row, [None if is_shared else 0 for is_shared in shared], axis_size=group.rows)
-    words = [_words(value, array) for (value, _), array in zip(group.inputs, operands, strict=True)]
-    results = run(*(jnp.moveaxis(one, use[1][1], 0) if use[1] else one for one, use in zip(words, group.inputs, strict=True)))
+        given = [
+            array.at[given[source.picks].ravel()].get(mode="clip", wrap_negative_indices=False)
+            if source.table
+            else array
+            for array, source in zip(given, sources, strict=True)
+        ]
+        results = jax.vmap(of_one_row, [place and 0 for _, place in group.inputs], axis_size=group.rows)(*given)
     return [
         _typed(value, jnp.moveaxis(one, 0, place[1] if place else 0))
         for one, (value, place) in zip(results, outputs, strict=True)
     ]
+
+
+def _source(group: Group, use: Use) -> Source:
+    if use in group.picked:
+        table, picks = group.picked[use]
+        return Source(group.rows, table.aval.shape[0], group.inputs.index(picks))
+    return Source(1 if use[1] else group.rows)
 
 
 def _words(value: Value, array: Any) -> jax.Array:
@@ -152,13 +174,14 @@ def _typed(value: Value, words: jax.Array) -> jax.Array:
 
 def _identity(group: Group) -> bytes:
     """Spells out all that a group computes, so that edited code can never find an old kernel."""
-    numbers = {use: number for number, use in enumerate(group.inputs)}
+    counter = itertools.count()
+    numbers = {use: next(counter) for use in group.inputs}
     digest = hashlib.sha256(repr([(in_words(*use), str(use[0].aval.dtype)) for use in group.inputs]).encode())
     for step, form in group.steps:
         operands = [numbers[use] if use in numbers else _spelt(use[0]) for use in form.uses]
         params = sorted((name, str(value)) for name, value in form.params.items())
         digest.update(repr((step.name, operands, params, step.equation.ctx.threefry_partitionable)).encode())
-        numbers |= {(value, form.place): len(numbers) + index for index, value in enumerate(step.outputs)}
+        numbers |= {(value, form.place): next(counter) for value in step.outputs}
     digest.update(repr([numbers[use] for use in group.outputs.items()]).encode())
     return digest.digest()
 

@@ -1,0 +1,66 @@
+"""Gives the kernels as many threads as there are cores to spare, so that a run is a good neighbour.
+
+A thread that shares its core makes all the others wait for its block. No result depends on the number of threads, so
+it can follow the machine's load from moment to moment.
+"""
+
+import functools
+import math
+import os
+import time
+from typing import NamedTuple
+
+import psutil
+
+from jaxrl.compiler import crew
+from jaxrl.machine import cgroups
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+_TOLERATED_LOAD = 0.4
+"""A core still counts as free while other programs take this share of it."""
+
+
+class _Look(NamedTuple):
+    time: float
+    others_seconds: float
+    """The CPU time that other processes have spent on our cores, from any fixed start."""
+    others_cores: float
+    """How many cores they kept busy since the look before."""
+
+
+_latest: _Look | None = None
+
+
+def allowed() -> list[int]:
+    """Returns the numbers of the cores that this process may run on."""
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def usable() -> int:
+    """Returns how many cores this process can keep busy, within a container's quota."""
+    return _whole(min(len(allowed()), _quota()))
+
+
+def share_out(devices: int = 1) -> None:
+    """Sets the threads of each of the `devices` that are about to run at once. Call it before each piece of work."""
+    global _latest
+    now, last = time.monotonic(), _latest
+    if last is None or now - last.time >= _SECONDS_BETWEEN_LOOKS:
+        seconds = _others_seconds()
+        _latest = last = _Look(now, seconds, max(seconds - last.others_seconds, 0) / (now - last.time) if last else 0)
+    crew.limit(min(_whole(len(allowed()) - last.others_cores), usable()) // devices, devices)
+
+
+def _whole(cores: float) -> int:
+    return max(int(cores + _TOLERATED_LOAD), 1)
+
+
+@functools.cache
+def _quota() -> float:
+    return min(cgroups.cpu_quotas(), default=math.inf)
+
+
+def _others_seconds() -> float:
+    ours = set(allowed())
+    times = [one for core, one in enumerate(psutil.cpu_times(percpu=True)) if core in ours]
+    return sum(one.user + one.system + getattr(one, "nice", 0) for one in times) - time.process_time()
