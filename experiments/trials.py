@@ -13,7 +13,7 @@ import numpy as np
 import jaxrl
 from jaxrl.compiler import Target
 from jaxrl.config.registry import ENVS
-from jaxrl.machine import description
+from jaxrl.machine.cores import usable
 from jaxrl.physics.models import quietly
 from jaxrl.scores import statistics
 
@@ -81,7 +81,7 @@ def read(path: Path) -> dict[Trial, Record]:
 def complete(path: Path, trials: Iterable[Trial], run: Callable[[Trial], Record]) -> None:
     """Runs each trial that the file lacks, and adds its line. Processes with different trials may share the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    machine = {"cpu": Target.host().cpu, "cores": description.cores()}
+    machine = {"cpu": Target.host().cpu, "cores": usable()}
     for trial in trials:
         if trial not in read(path):
             record = {key: round(value, 1) if isinstance(value, float) else value for key, value in run(trial).items()}

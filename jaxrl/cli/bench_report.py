@@ -23,6 +23,13 @@ def details(figures: Figures) -> Iterator[str]:
     yield ""
     times = ", ".join(f"{part} {figures[f'{part}_seconds'] * 1e3:,.2f} ms" for part in ("rollout", "update"))
     yield f"An iteration: {times} ({', '.join(f'{name} {share:.0%}' for name, share in figures['shares'].items())})"
+    if alone := figures["one_core_train_fps"]:
+        yield (
+            f"One core trains at {alone:,.0f} steps/s, and {figures['cores']} at {figures['train_fps'] / alone:.2f}"
+            f" times that: about {figures['serial_share']:.0%} of the work is serial"
+        )
+    if figures["left_to_xla"]:
+        yield f"Some of the env's code runs in XLA, and not as vector code: {', '.join(figures['left_to_xla'])}"
     yield f"Start-up {figures['startup_seconds']:.1f} s, compiling {figures['compile_seconds']:.1f} s"
     host, device = figures["peak_host_bytes"], figures["peak_device_bytes"]
     on_device = f", {_gigabytes(device)} GB on the device" if device else ""

@@ -4,8 +4,8 @@ Waking a thread takes longer than most kernels do. So a helper, which is a task 
 for a moment after a job, and the next kernel finds it there. If none comes, it gives its thread back to XLA.
 
 Each seat has its own run of the blocks, so that an env or a sample stays in one core's cache from kernel to kernel. A
-thread that has finished its run takes blocks from the others, which evens out fast and slow cores. The caller waits only
-for blocks that a helper has begun, so a busy pool cannot deadlock it. No result depends on who ran a block.
+thread that has finished its run takes blocks from the others, which evens out fast and slow cores. The caller waits
+only for blocks that a helper has begun, so a busy pool cannot deadlock it. No result depends on who ran a block.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from jaxrl.compiler import cache, ir, stack, target, xla_abi
 
 SYMBOL = "jaxrl_run_blocks"
 DECLARATION = f"declare void @{SYMBOL}(ptr, ptr, i64, i64, i64, i64)"
-"""It takes `@block(frame, index, rows)`, the frame, the blocks, the rows, a block's operations and its stack's bytes."""
+"""It takes `@block(frame, index, rows)`, the frame, the blocks, the rows, a block's operations and its stack size."""
 
 MOST_THREADS, MOST_TEAMS = 128, 32
 OPERATIONS_PER_THREAD = 8_000

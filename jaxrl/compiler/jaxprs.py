@@ -1,4 +1,4 @@
-"""Traces a function into plain data. It, `expansions` and `fusion` hold all that depends on the layout of JAX's jaxprs."""
+"""Traces a function into plain data. It, `expansions` and `fusion` hold what depends on the layout of jaxprs."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple

@@ -4,16 +4,21 @@ A thread that shares its core makes all the others wait for its block. No result
 it can follow the machine's load from moment to moment.
 """
 
+import contextlib
 import functools
 import math
 import os
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import psutil
 
 from jaxrl.compiler import crew
 from jaxrl.machine import cgroups
+
+CAN_CONFINE = hasattr(os, "sched_setaffinity")
+"""Whether the system lets a process choose its cores, as Linux does."""
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 _TOLERATED_LOAD = 0.4
@@ -33,7 +38,7 @@ _latest: _Look | None = None
 
 def allowed() -> list[int]:
     """Returns the numbers of the cores that this process may run on."""
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    return sorted(os.sched_getaffinity(0) if CAN_CONFINE else range(os.cpu_count() or 1))
 
 
 def usable() -> int:
@@ -49,6 +54,25 @@ def share_out(devices: int = 1) -> None:
         seconds = _others_seconds()
         _latest = last = _Look(now, seconds, max(seconds - last.others_seconds, 0) / (now - last.time) if last else 0)
     crew.limit(min(_whole(len(allowed()) - last.others_cores), usable()) // devices, devices)
+
+
+@contextlib.contextmanager
+def confined(count: int) -> Iterator[None]:
+    """Keeps all of this process's threads on the first `count` of its cores meanwhile. It needs `CAN_CONFINE`."""
+    before = allowed()
+
+    def move(to: list[int]) -> None:
+        global _latest
+        for thread in psutil.Process().threads():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, to)
+        _latest = None  # Other programs' time was counted on other cores.
+
+    move(before[:count])
+    try:
+        yield
+    finally:
+        move(before)
 
 
 def _whole(cores: float) -> int:

@@ -5,16 +5,22 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import psutil
 
 from jaxrl.algorithms.base import Algorithm
+from jaxrl.algorithms.parts.masks import random_actions
+from jaxrl.compiler import fusion
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
-from jaxrl.envs import loading
-from jaxrl.machine import hardware
+from jaxrl.envs import loading, placing
+from jaxrl.loop.programs import on
+from jaxrl.loop.state import TrainState
+from jaxrl.machine import cores, hardware
 from jaxrl.trainer import blas, fitting
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.launcher import Launcher
+from jaxrl.trainer.plan import Population
 from jaxrl.trainer.stopwatch import STAGES, Stopwatch
 
 
@@ -34,13 +40,20 @@ def measure(request: Request, repeats: int, compiled: Callable[[], None] = lambd
     with loading.session(population.env), blas.limited_for(population.shapes):
         watch = Stopwatch(programs, STAGES)
         compiled()
-        rounds = [[watch.seconds(stage) for stage in STAGES] for _ in range(repeats)]
+        rounds, alone = [], []
+        for _ in range(repeats):
+            rounds.append([watch.seconds(stage) for stage in STAGES])
+            if setup["device"] == "cpu" and cores.CAN_CONFINE and cores.usable() > 1:
+                with cores.confined(1):
+                    alone.append(watch.seconds("train"))
     found = rates(dict(zip(STAGES, zip(*rounds, strict=True), strict=True)), members * population.iteration_steps)
     return {
         **{key: value for key, value in setup.items() if key not in ("members", "total_steps")},
         "members": members,
         "num_devices": programs.num_devices,
         **found,
+        **scaling(found["train_fps"], [members * population.iteration_steps / one for one in alone], cores.usable()),
+        "left_to_xla": left_to_xla(population) if setup["device"] == "cpu" else [],
         "advice": advice(found["bottleneck"], population.algo, setup, loading.on_host(population.env)),
         "repeats": repeats,
         "compile_seconds": compile_seconds,
@@ -71,6 +84,35 @@ def rates(seconds: Mapping[str, Sequence[float]], iteration_steps: int) -> dict[
         "shares": shares,
         "bottleneck": max(shares, key=shares.__getitem__),
     }
+
+
+def scaling(train_fps: float, one_core_rates: Sequence[float], count: int) -> dict[str, Any]:
+    """Returns the rate on one core, and the share of its time that Amdahl's law finds `count` cores did not split."""
+    if not one_core_rates:
+        return {"cores": count, "one_core_train_fps": None, "serial_share": None}
+    alone = statistics.median(one_core_rates)
+    serial = (count * alone / train_fps - 1) / (count - 1)
+    return {"cores": count, "one_core_train_fps": alone, "serial_share": min(max(serial, 0.0), 1.0)}
+
+
+def left_to_xla(population: Population) -> list[str]:
+    """Names what keeps a part of the env's own step out of the kernels."""
+    state = population.shapes
+    backends = {task.backend for task in placing.simulated_in(population.env)}
+    if loading.on_host(population.env) or not backends <= {"simd"}:
+        return []
+    if state.envs.num_envs < fusion.LEAST_ROWS:
+        return [f"fewer than {fusion.LEAST_ROWS} envs"]
+
+    @fusion.rows(state.envs.num_envs)
+    def step(state: TrainState) -> Any:
+        keys, policy = jax.random.split(state.key, state.envs.num_envs), state.agent.policy
+        with fusion.rows():
+            actions = policy.to_env(random_actions(state.key, policy, len(keys)))
+        return jax.vmap(state.envs.env.step)(keys, state.env_state.inner, actions)
+
+    with on(population.device):
+        return fusion.left_to_xla(step, state)
 
 
 def advice(bottleneck: str, algo: Algorithm, setup: Mapping[str, Any], on_host: bool) -> str:

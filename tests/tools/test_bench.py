@@ -4,13 +4,16 @@ import json
 import types
 
 import gymnasium
+import jax
+import jax.numpy as jnp
 import pytest
 
 import jaxrl
 from jaxrl.cli import bench
 from jaxrl.config.request import Request
-from jaxrl.tools.bench import advice, measure, rates
+from jaxrl.tools.bench import advice, left_to_xla, measure, rates, scaling
 from jaxrl.trainer import fitting, stopwatch
+from tests.toys import Steady
 
 TINY = {"preset": "sb3", "num_envs": 2, "algo.hidden": "[4]", "eval_episodes": 0}
 
@@ -63,6 +66,26 @@ def test_the_time_is_split_and_the_largest_part_gets_advice(seconds, bottleneck,
     assert (found["train_fps"], found["spread"]["train_fps"]) == (10, {"min": 2.5, "max": 20})
     assert found["rollout_seconds"] + found["update_seconds"] == 10
     assert words in advice(bottleneck, jaxrl.PPO(), {"device": "cpu", "physics": "simd", "num_envs": 16}, False)
+
+
+@pytest.mark.parametrize(("gain", "serial"), [(1, 1), (4, 0), (2.5, 0.2), (4.4, 0), (0.9, 1)])
+def test_the_serial_share_is_amdahls(gain, serial):
+    found = scaling(100 * gain, [50, 100, 400], 4)
+    assert found == {"cores": 4, "one_core_train_fps": 100, "serial_share": pytest.approx(serial)}
+
+
+class Sorting(Steady):
+    def step(self, key, state, action):
+        state, timestep = super().step(key, state, action)
+        return state, timestep.replace(reward=jnp.sort(jax.random.normal(key, (5,)))[1])
+
+
+@pytest.mark.parametrize(
+    ("env", "num_envs", "left"),
+    [("hopper", 16, []), ("go1-flat", 16, []), (Sorting(), 16, ["`sort`"]), ("hopper", 4, ["fewer than 8 envs"])],
+)
+def test_the_envs_code_that_stays_in_xla_is_named(env, num_envs, left):
+    assert left_to_xla(jaxrl.Trainer(env, "a2c", num_envs=num_envs)._first) == left
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
 """Says for each primitive whether it treats the rows of a batch independently, and where its operands have them.
 
-A rule takes the operands' shapes, the parameters, and the axis and the number of the rows in the result. It returns each
-operand's axis, or None for one that all rows share, with the parameters that differ for a single row. Where the rows
-mix, it returns nothing.
+A rule takes the operands' shapes, the parameters, and the axis and the number of the rows in the result. It returns
+each operand's axis, or None for one that all rows share, with the parameters that differ for a single row. Where the
+rows mix, it returns nothing.
 """
 
 import math

@@ -83,6 +83,8 @@ class Plan:
         self._stages: dict[Step, int] = {}
         self._computed: set[Step] = set()
         """The steps in `forms` that do more than rearrange what XLA has anyway."""
+        self._homes: dict[Step, Group] = {}
+        """For each of those, the first group that has it."""
         self._find_forms(steps)
         self._find_stages(steps)
         self.groups = self._grouped(steps)
@@ -117,12 +119,17 @@ class Plan:
         of_effects = 0
         for step in steps:
             form = self.forms.get(step)
-            inside = [use[0] for use in form.uses if use[0].step in self._computed and self._makes(use)] if form else []
-            if form and (inside or step.name not in axes.LAYOUT):
+            uses = form.uses if form else [(value, None) for value in step.inputs]
+            stages, continues = [0], False
+            for value, place in uses:
+                if value.step:
+                    from_kernel = value.step in self._computed
+                    in_same_kernel = from_kernel and self._makes((value, place)) is not None
+                    stages.append(self._stages[value.step] + (from_kernel and not in_same_kernel))
+                    continues |= in_same_kernel
+            if form and (continues or step.name not in axes.LAYOUT):
                 self._computed.add(step)
-            earlier = [(value.step, value in inside) for value in step.inputs if value.step]
-            waits = (self._stages[one] + (one in self._computed and not same) for one, same in earlier)
-            self._stages[step] = max(waits, default=0)
+            self._stages[step] = max(stages)
             if step.equation.effects:  # They keep their order.
                 self._stages[step] = of_effects = max(self._stages[step], of_effects)
 
@@ -134,19 +141,18 @@ class Plan:
                 for value in filter(self._in_memory.__contains__, step.outputs):
                     key = self._stages[step], place[0]
                     groups.setdefault(key, Group(place[0], key[0])).outputs[value] = place
-        homes: dict[Step, Group] = {}
         for _, group in sorted(groups.items()):
-            self._fill(group, homes)
+            self._fill(group)
         return list(groups.values())
 
-    def _fill(self, group: Group, homes: dict[Step, Group]) -> None:
+    def _fill(self, group: Group) -> None:
         pending, seen, inside = list(group.outputs.items()), set(), {}
         while pending:
             if (use := pending.pop()) in seen:
                 continue
             seen.add(use)
             (value, place), form = use, self._makes(use)
-            home = homes.get(value.step, group) if value.step else group
+            home = self._homes.get(value.step, group) if value.step else group
             if not (form and value.step):
                 if value.step or not value.is_constant or place:
                     group.inputs.append(use)
@@ -162,14 +168,16 @@ class Plan:
         group.picked = {use: source for use, source in group.picked.items() if use not in all_picks}
         group.inputs = list(dict.fromkeys([*group.inputs, *all_picks]))
         for step in inside.keys() & self._computed:
-            homes.setdefault(step, group)
+            self._homes.setdefault(step, group)
         group.steps = sorted(inside.items(), key=lambda item: self._numbers[item[0]])
 
     def _ordered(self, steps: Sequence[Step], groups: list[Group], results: Sequence[Value]) -> list[Step | Group]:
         def position(item: Step | Group) -> tuple[int, int, int]:
             if isinstance(item, Group):
                 return item.stage, 1, 0
-            return self._stages[item], 2 * (item in self._computed), self._numbers[item]
+            if item in self._homes:  # JAX runs it only if that group gets no kernel.
+                return self._homes[item].stage, 2, self._numbers[item]
+            return self._stages[item], 0, self._numbers[item]
 
         by_kernels = {value for group in groups for value in group.outputs}
         needed, order = set(results), []
@@ -210,7 +218,7 @@ def _form(step: Step, place: Place) -> Form | None:
 
 
 def _picks_rows(step: Step) -> bool:
-    """Returns whether a step is `table[numbers]`, for a vector of numbers of which any that is out of range is clamped."""
+    """Returns whether a step is `table[numbers]`, for a vector of numbers that are clamped to its range."""
     if step.name != "gather":
         return False
     (table, numbers), params, (result,) = (value.aval for value in step.inputs), step.equation.params, step.outputs

@@ -29,7 +29,7 @@ def rows(*counts: int) -> Any:
     return jax.named_scope("jaxrl_rows" + "".join(f"_{count}" for count in counts if count >= LEAST_ROWS))
 
 
-@dataclasses.dataclass(eq=False, slots=True)
+@dataclasses.dataclass(eq=False, repr=False, slots=True)
 class Value:
     """An array of the program. It is `given` from outside, or else the result of a `step`."""
 
@@ -44,7 +44,7 @@ class Value:
         return cls(aval, array, is_constant=not isinstance(array, jax.core.Tracer))
 
 
-@dataclasses.dataclass(eq=False, slots=True)
+@dataclasses.dataclass(eq=False, repr=False, slots=True)
 class Step:
     """An equation of a jaxpr. `rows` are the lengths that its mark gives."""
 

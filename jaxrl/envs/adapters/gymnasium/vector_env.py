@@ -17,6 +17,7 @@ from gymnasium import error, spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from jaxrl.compiler import fusion
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import actions as action_spaces
 from jaxrl.envs.base import Env
@@ -24,7 +25,7 @@ from jaxrl.envs.batched import finite_start, finite_step, strongly_typed, where_
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.resets import LANES, MOST_ROUNDS
 from jaxrl.envs.wrappers.jax_wrapper import limits_of
-from jaxrl.machine import xla_cache
+from jaxrl.machine import cores, xla_cache
 
 _IMPL = "threefry2x32"
 
@@ -95,6 +96,7 @@ class JaxVectorEnv(VectorEnv):
                 ' reset(options={"reset_mask": terminated | truncated})'
             )
         actions = self._checked(actions, stepped)
+        cores.share_out()
         with self._on_device():
             self._instances, packed = self._programs.step(self._instances, _keys(self._counters), actions, stepped)
             self._counters += stepped
@@ -198,7 +200,8 @@ class _Programs:
         self._layout, self._limits = Layout.from_space(env.observation_space), limits_of(env)
         self.resets_at_once = min(num_envs, LANES * -(-num_envs // (LANES * MOST_ROUNDS)))
         self.metric_names: list[str] = []
-        self.blank, self.step = xla_cache.jit(self._blank), xla_cache.jit(self._step, donate_argnums=0)
+        self.blank = xla_cache.jit(self._blank)
+        self.step = xla_cache.jit(fusion.fused(fusion.rows(num_envs)(self._step)), donate_argnums=0)
         self.reset, self.next_episode = (
             xla_cache.jit(functools.partial(self._restart, afresh), donate_argnums=0) for afresh in (True, False)
         )
