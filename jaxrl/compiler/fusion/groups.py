@@ -180,8 +180,9 @@ class Plan:
             return self._stages[item], 0, self._numbers[item]
 
         by_kernels = {value for group in groups for value in group.outputs}
+        items: list[Step | Group] = [*steps, *groups]
         needed, order = set(results), []
-        for item in sorted([*steps, *groups], key=position, reverse=True):
+        for item in sorted(items, key=position, reverse=True):
             if isinstance(item, Group):
                 item.outputs = {value: place for value, place in item.outputs.items() if value in needed}
                 is_needed, inputs = bool(item.outputs), item.operands
