@@ -49,6 +49,7 @@ def test_the_key_covers_the_function_the_cpu_and_the_libraries(monkeypatch):
     assert was_built(target=dataclasses.replace(host, width=host.width * 2))
     assert was_built(target=dataclasses.replace(host, features=""))
     monkeypatch.setattr(pipeline.metadata, "version", lambda _: "99")
+    monkeypatch.setattr(pipeline, "_own_fingerprint", pipeline._own_fingerprint.__wrapped__)  # As in a new process.
     assert was_built()
 
 

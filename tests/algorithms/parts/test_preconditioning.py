@@ -139,6 +139,7 @@ def test_a_run_from_before_the_setting_goes_on_without_it_whatever_the_preset_sa
 
 def test_preconditioning_multiplies_at_full_precision():
     optimizer, weights = parts.preconditioned(optax.sgd(0.5)), jnp.ones((3, 2))
-    text = jax.jit(optimizer.update).lower(weights, optimizer.init(weights), weights).as_text()
+    traced = jax.jit(optimizer.update).trace(weights, optimizer.init(weights), weights)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert len(products) >= 8 and all("HIGHEST" in line for line in products)
