@@ -32,7 +32,7 @@ from jaxrl.compiler import Kernel, Target, crew, handler, stack, target
 from jaxrl.config.request import Request
 from jaxrl.envs import loading
 from jaxrl.machine import cores
-from jaxrl.trainer import blas, fitting
+from jaxrl.trainer import fitting
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.launcher import Launcher
 from jaxrl.trainer.stopwatch import Stopwatch
@@ -118,7 +118,7 @@ def one_run(settings: str, rounds: int, counts: list[int], calls: Calls, hand_ov
     given = dict(word.split("=", 1) for word in settings.split())
     population = Launcher(Request.read(given | {"eval_episodes": 0}, None), UserObjects(), None).plan.populations[0]
     programs, rates, models = fitting.first_group(population)[0], [], []
-    with loading.session(population.env), blas.limited_for(population.shapes):
+    with loading.session(population.env):
         watch = Stopwatch(programs)
         watch.seconds("train")
         for _ in range(rounds):

@@ -36,7 +36,7 @@ def of(eqn: Any) -> Callable[..., Any] | None:
     """Returns what an equation of a jaxpr computes, as a function in which keys are words, if it has an expansion."""
     name, takes_key = eqn.primitive.name, [is_key(atom.aval) for atom in eqn.invars]
     if name in _EXPANSIONS:
-        return functools.partial(_EXPANSIONS[name], **eqn.params)
+        return functools.partial(_as_traced, eqn)
     if name == "call_hi_primitive" and not any(takes_key):
         return functools.partial(eqn.primitive.to_lojax, **eqn.params)
     if not any(takes_key):
@@ -46,6 +46,12 @@ def of(eqn: Any) -> Callable[..., Any] | None:
     # What makes keys out of keys in any other way only moves or selects them, and so does the same to each word.
     axes = tuple(-1 if has_words else None for has_words in takes_key)
     return jax.vmap(functools.partial(eqn.primitive.bind, **eqn.params), axes, -1)
+
+
+def _as_traced(eqn: Any, *operands: Any) -> Any:
+    """Expands under the settings that the equation was traced with, which choose how bits are drawn."""
+    with eqn.ctx.manager:
+        return _EXPANSIONS[eqn.primitive.name](*operands, **eqn.params)
 
 
 def _each_key(function: Callable[[jax.Array], Any], words: jax.Array) -> Any:

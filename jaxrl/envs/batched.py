@@ -93,6 +93,10 @@ class Batched(struct.PyTreeNode, abc.ABC):
         after = where_each(done, fresh.replace(inner=None), going.replace(inner=None))
         return after.replace(inner=fresh.inner), timestep, ended
 
+    def for_one_episode(self, first: BatchState) -> "Batched":
+        """Returns the batch for a caller that ignores all but the episodes which begin in `first`."""
+        return self
+
     def _strays(self, acted_on: Any, given: Any) -> dict[str, jax.Array]:
         """Finds values outside the space. An episode's last observation may be, since nothing acts on it."""
         space = self.env.observation_space
@@ -131,11 +135,24 @@ class AutoReset(Batched):
 
         return inner, timestep, restart
 
+    def for_one_episode(self, first: BatchState) -> Batched:
+        return _Repeating(self.env, self.num_envs, first)
+
     def _each(self, method: Callable[[Env], Any], *batches: Any) -> Any:
         """Calls a method for each env. Without `jit` it takes one at a time, so a breakpoint sees plain arrays."""
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return jax.lax.map(lambda arguments: strongly_typed(method(self.env)(*arguments)), batches)
         return explained("the env", self.env, lambda env: jax.vmap(method(env))(*batches))
+
+
+class _Repeating(AutoReset):
+    """Puts an env whose episode has ended back in its first state, so that no reset is compiled or run."""
+
+    first: BatchState
+
+    def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, Restart]:
+        inner, timestep, _ = super()._step(key, inner, action)
+        return inner, timestep, lambda ended: (where_each(ended, self.first.inner, inner), self.first.obs)
 
 
 def _if_ended(env: Env, key: jax.Array, ended: jax.Array, state: Any, obs: Any) -> tuple[Any, Any]:

@@ -80,6 +80,8 @@ def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = Fa
     Set `among_members` under a `vmap` over MEMBERS. The members then stop together, as calls to the host require.
     """
     reset_key, step_key = jax.random.split(key)
+    first = envs.reset(reset_key)
+    envs = envs.for_one_episode(first)
 
     @jax.jit  # This lets one trace serve both for the metrics' shapes and for the loop.
     def act(state: Any, time: jax.Array, memory: Any) -> tuple[Any, ...]:
@@ -107,7 +109,7 @@ def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = Fa
         playing = carry[0].cut.sum()
         return ((jax.lax.psum(playing, MEMBERS) if among_members else playing) > 0) & (carry[2] < step_limit(envs.env))
 
-    start = envs.reset(reset_key), jnp.int32(0), policy.first_memory(envs.num_envs)
+    start = first, jnp.int32(0), policy.first_memory(envs.num_envs)
     metrics = jax.tree.map(lambda one: jnp.zeros(one.shape, jnp.float32), act.eval_shape(*start)[2].metrics)
     zeros, no = jnp.zeros(envs.num_envs, jnp.float32), jnp.zeros(envs.num_envs, bool)
     strays = {part.name: jnp.float32(NO_STRAY) for part in policy.layout.parts}

@@ -108,10 +108,10 @@ class Programs:
 
             start = self._put_all(self._start)
             self._score_arguments = self._evaluations(start)
-            jobs = [build(_start, start), build(chunk, self._shapes, *self._chunk_arguments([False] * self.width, 0))]
+            jobs = [build(chunk, self._shapes, *self._chunk_arguments([False] * self.width, 0)), build(_start, start)]
             if eval_episodes:
                 jobs.append(build(_score, self._shapes.agent.policy, *self._score_arguments))
-            self._first, self._chunk, *self._score = (job.result() for job in jobs)
+            self._chunk, self._first, *self._score = (job.result() for job in jobs)
         return self
 
     def compile_loop(self, iteration: Callable[[TrainState], TrainState]) -> Callable[[TrainState, int], TrainState]:
@@ -282,7 +282,10 @@ def _options(platform: str) -> Any:
 @functools.cache
 def _jit(function: Callable[..., Any], platform: str) -> Any:
     donated = 1 if function in (chunk, _restart) else ()
-    return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=_options(platform))
+    options = _options(platform)
+    if options and function is _start:  # It runs once, and optimising it would take far longer than that.
+        options = options | {"xla_backend_optimization_level": 0}
+    return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=options)
 
 
 @jax.jit
@@ -291,10 +294,10 @@ def first_state(start: Start) -> TrainState:
 
 
 def _start(spread: Spread, start: Start) -> TrainState:
-    each = spread.each_member
+    each, begin = spread.each_member, fusion.fused(first_state)
     if spread.stacked:
-        return spread.run(jax.vmap(first_state), each, each, start)
-    return spread.run(first_state, each, spread.specs(first_state.eval_shape(start)), start)
+        return spread.run(jax.vmap(begin), each, each, start)
+    return spread.run(begin, each, spread.specs(first_state.eval_shape(start)), start)
 
 
 def _restart(spread: Spread, state: TrainState) -> TrainState:
@@ -317,6 +320,7 @@ def chunk(spread: Spread, state: TrainState, frozen: jax.Array, count: jax.Array
 def _score(spread: Spread, policy: Policy, envs: Batched, seed: jax.Array) -> Played:
     """Plays the evaluation. Devices that split a member's envs each play all of it, so they change no score."""
 
+    @fusion.fused
     def played(policy: Policy, env: AnyEnv, seed: jax.Array) -> Played:
         return play(policy, envs.replace(env=env), key_of(seed), among_members=spread.stacked)
 

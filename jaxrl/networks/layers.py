@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.kernels.orthogonal import orthonormal
 from jaxrl.kernels.plain import patches
 from jaxrl.kernels.program import Window
 from jaxrl.networks import fused
@@ -44,14 +45,12 @@ def _convolution(x: jax.Array, channels: int, window: Window, gain: float | None
 
 
 def _orthogonal(gain: float) -> Callable[..., jax.Array]:
-    """Returns an orthogonal initialiser that factorises one matrix at a time under `vmap`.
-
-    On a CPU, jaxlib's batched QR holds one of XLA's threads while it waits for others. With as many layers as threads,
-    all of them may wait for ever.
-    """
+    """Returns an initialiser that gives what flax's `orthogonal` does, up to rounding, through our kernel."""
 
     def draw(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
-        return jax.custom_batching.sequential_vmap(lambda key: nn.initializers.orthogonal(gain)(key, shape, dtype))(key)
+        inputs, outputs = math.prod(shape[:-1]), shape[-1]
+        (tall,) = orthonormal([jax.random.normal(key, (max(inputs, outputs), min(inputs, outputs)), dtype)])
+        return gain * (tall.T if inputs < outputs else tall).reshape(shape)
 
     return draw
 

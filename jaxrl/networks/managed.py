@@ -44,7 +44,7 @@ class ManagedNetwork:
     def init(self, key: jax.Array, *inputs: Any) -> Any:
         """Returns new variables: the weights under `params`, and any state beside them.
 
-        Under `vmap` it makes them for one member at a time, for the reason that `layers._orthogonal` gives.
+        Under `vmap` it makes them for one member at a time, for the reason that `kernels/orthogonal.py` gives.
         """
         mode = self._train_keyword(False, inputs)
         return jax.custom_batching.sequential_vmap(lambda *given: self.module.init(*given, **mode))(key, *inputs)

@@ -17,7 +17,7 @@ from jaxrl.envs import loading, placing
 from jaxrl.loop.programs import on
 from jaxrl.loop.state import TrainState
 from jaxrl.machine import cores, hardware
-from jaxrl.trainer import blas, fitting
+from jaxrl.trainer import fitting
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.launcher import Launcher
 from jaxrl.trainer.plan import Population
@@ -37,7 +37,7 @@ def measure(request: Request, repeats: int, compiled: Callable[[], None] = lambd
     population, findings = launcher.plan.populations[0], [finding._asdict() for finding in launcher.plan.findings]
     programs, members = fitting.first_group(population)
     compile_seconds, setup = time.perf_counter() - started, population.setup()
-    with loading.session(population.env), blas.limited_for(population.shapes):
+    with loading.session(population.env):
         watch = Stopwatch(programs, STAGES)
         compiled()
         rounds, alone = [], []

@@ -15,7 +15,7 @@ Going on from a stored run:
     model, and `inheritance` carries out `init_from`.
 Training:
     `run` trains the groups in turn, and `group` drives one of them chunk by chunk. Between chunks, `recorder` logs,
-    evaluates and saves, `pbt` evolves the population and `signals` answers Ctrl-C. `blas` limits the host's threads.
+    evaluates and saves, `pbt` evolves the population and `signals` answers Ctrl-C.
 What comes out:
     `result` has `Progress` and `Result`, `summary` makes summary.json, and `info_metrics` names a Gymnasium env's own
     metrics.

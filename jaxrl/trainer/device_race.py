@@ -20,7 +20,7 @@ from jaxrl.envs import loading, placing
 from jaxrl.machine import description, hardware
 from jaxrl.machine.findings import Finding
 from jaxrl.physics import backends, models, variables
-from jaxrl.trainer import blas, fitting, placement
+from jaxrl.trainer import fitting, placement
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Plan, Population
 from jaxrl.trainer.stopwatch import Stopwatch
@@ -119,7 +119,7 @@ def rival_physics(populations: Sequence[Population]) -> tuple[str, ...]:
 def pace(population: Population) -> Pace:
     """Times the real training step. A run in this process then reuses the programs that this compiles."""
     programs, members = fitting.first_group(population)
-    with loading.session(population.env), blas.limited_for(population.shapes):
+    with loading.session(population.env):
         speed = members * population.iteration_steps / Stopwatch(programs).seconds("train")
     seconds = len(population.members) * population.total_steps / speed
     return Pace(population.device.platform, speed, seconds, population.setup()["physics"])

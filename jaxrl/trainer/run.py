@@ -25,7 +25,7 @@ from jaxrl.storage.loggers import Loggers
 from jaxrl.storage.members import TrainedMembers
 from jaxrl.storage.records import GroupRecord, MemberRecord
 from jaxrl.storage.saver import Saver
-from jaxrl.trainer import blas, edits, fitting, resuming, signals, stored_config
+from jaxrl.trainer import edits, fitting, resuming, signals, stored_config
 from jaxrl.trainer.group import Group, saving_after
 from jaxrl.trainer.inheritance import Inheritance
 from jaxrl.trainer.pbt import Evolution
@@ -126,7 +126,7 @@ class Run:
                 # A run that is complete still opens its last group, for the result's state.
                 if (not self._begun and members[-1] is self.plan.members[-1]) or not self._done(population, members):
                     self._state = None
-                    with loading.session(population.env), blas.limited_for(population.shapes):
+                    with loading.session(population.env):
                         self._drive(population, members, size, received, callback)
                         signals.wait_for("the env to close")
                     self._idle_since = self._clock()

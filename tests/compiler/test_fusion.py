@@ -198,3 +198,21 @@ def test_threads_change_no_bit():
         crew.limit(threads)
         results.append(np.asarray(function(x)))
     assert (results[0] == results[1]).all() and (results[0] == results[2]).all()
+
+
+@pytest.mark.parametrize("under", [lambda same: same, jax.vmap])
+@pytest.mark.parametrize("partitionable", [True, False])
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_draws_outside_any_mark_give_jaxs_bits(under, partitionable, generator):
+    def draws(seed):
+        key = jax.random.key(seed, impl=generator)
+        with jax.threefry_partitionable(partitionable):
+            keys = jax.random.split(key, (3, 2))
+            each = jax.vmap(jax.vmap(lambda key: (jax.random.bits(key, (5, 4)), jax.random.split(key))))(keys)
+            folded = jax.random.fold_in(key, seed - 7), jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(4))
+            others = jax.random.bits(key), jax.random.bits(key, (7,), jnp.uint8), jax.random.bits(key, (0,))
+        return keys, each, folded, others
+
+    seeds = np.int32(3 if under is not jax.vmap else [3, 9])
+    assert_same(draws, seeds, under=under)
+    assert bool(kernels_in(under(draws), seeds)) == (partitionable and generator == "threefry2x32")

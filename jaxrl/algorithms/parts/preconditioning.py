@@ -14,6 +14,7 @@ from flax import struct
 
 from jaxrl.algorithms.parts.loops import once_if
 from jaxrl.kernels.chains import Factor, multiply
+from jaxrl.kernels.orthogonal import orthonormal
 
 MOST_WIDTH = 512
 """The longest side of a matrix that is rotated. Its memory grows as the square, and its time as the cube."""
@@ -42,7 +43,6 @@ def preconditioned(optimizer: optax.GradientTransformation) -> optax.GradientTra
     """Returns an optimiser that gives `optimizer` each matrix G as Uᵀ G V, and rotates its updates back.
 
     U and V follow the eigenvectors of the running means of G Gᵀ and Gᵀ G. Arrays that are no matrices pass as they are.
-    On a CPU, set OPENBLAS_NUM_THREADS=1 in a training loop of your own. `Trainer.run` sees to that itself.
     The axes are orthogonal, so plain gradient descent and weight decay are unchanged:
 
     >>> optimizer, weights = parts.preconditioned(optax.sgd(0.5)), jnp.array([[2.0, 4.0], [6.0, 2.0]])
@@ -60,11 +60,8 @@ def preconditioned(optimizer: optax.GradientTransformation) -> optax.GradientTra
         def sampled(sides: Any) -> Any:
             return _sampled(sides, jax.tree.leaves(gradients))
 
-        def refreshed(sides: Any) -> Any:
-            return [tuple(side and _nearer_to_eigenvectors(side) for side in pair) for pair in sides]
-
         sides = once_if(state.steps % _STEPS_PER_SAMPLE == 0, sampled, state.sides)
-        sides = once_if(state.steps == 0, refreshed, sides)
+        sides = once_if(state.steps == 0, _nearer_to_eigenvectors, sides)
         updates, inner = optimizer.update(
             _rotated(gradients, sides), state.inner, None if params is None else _rotated(params, sides)
         )
@@ -99,14 +96,17 @@ def _sampled(sides: Any, gradients: list[jax.Array]) -> Any:
     ]
 
 
-# jaxlib's batched QR can deadlock XLA's threads on a CPU, so members of a population take turns.
-@jax.custom_batching.sequential_vmap
-def _nearer_to_eigenvectors(side: _Side) -> _Side:
+def _nearer_to_eigenvectors(pairs: Any) -> Any:
     """Takes one step of orthogonal iteration. The axes move little and keep their signs, so momentum stays valid."""
-    covariance = side.covariance / (jnp.trace(side.covariance) + 1e-30)
+    sides = [side for pair in pairs for side in pair if side]
     # A GPU's usual products keep 10 bits. The small eigenvalues drown in that, and their axes flip at each refresh.
-    axes, triangle = jnp.linalg.qr(jnp.matmul(covariance, side.axes, precision="highest") + _RIDGE * side.axes)
-    return side.replace(axes=jnp.where(jnp.diagonal(triangle) < 0, -axes, axes))
+    products = multiply([[Factor(side.covariance), Factor(side.axes)] for side in sides])
+    turned = [
+        product / (jnp.trace(side.covariance) + 1e-30) + _RIDGE * side.axes
+        for side, product in zip(sides, products, strict=True)
+    ]
+    axes = iter(orthonormal(turned))
+    return [tuple(side and side.replace(axes=next(axes)) for side in pair) for pair in pairs]
 
 
 def _rotated(tree: Any, sides: Any, back: bool = False) -> Any:

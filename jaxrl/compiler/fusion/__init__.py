@@ -7,7 +7,7 @@ and `fused` rewrites the traced program:
 1. `steps` lays it out as one list of operations.
 2. `axes` says for an operation whether its rows are independent, and where its operands have them.
 3. `groups` collects those operations between the ones that are not, such as the physics or a mean over the batch.
-4. `running` compiles each group to a kernel, and hands all else back to JAX.
+4. `running` compiles each group to a kernel, gives other random `draws` one too, and hands all else back to JAX.
 """
 
 from jaxrl.compiler.fusion.running import fused, left_to_xla

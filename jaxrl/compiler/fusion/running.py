@@ -1,5 +1,6 @@
 """Runs a traced function again, with each group of steps as one call of a kernel, also inside loops and branches."""
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -12,7 +13,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
 from jaxrl.compiler import expansions, jaxprs, pipeline
-from jaxrl.compiler.fusion import axes
+from jaxrl.compiler.fusion import axes, draws
 from jaxrl.compiler.fusion.groups import Group, Plan, Use, in_words
 from jaxrl.compiler.fusion.steps import Step, Value, as_numpy, lay_out
 from jaxrl.compiler.graph import Unsupported
@@ -108,6 +109,9 @@ def _apply(step: Step, operands: list[Any]) -> Sequence[Any]:
         return [*last, *stacked]
     if step.name == "cond" and not params.get("branches_platforms"):
         return jax.lax.switch(operands[0], [body(branch, operands[1:]) for branch in params["branches"]], [])
+    if draws.is_draw(step):
+        with contextlib.suppress(Unsupported):
+            return [draws.drawn(step, operands)]
     return _bind(step, operands, params)
 
 
@@ -180,7 +184,8 @@ def _identity(group: Group) -> bytes:
     for step, form in group.steps:
         operands = [numbers[use] if use in numbers else _spelt(use[0]) for use in form.uses]
         params = sorted((name, str(value)) for name, value in form.params.items())
-        digest.update(repr((step.name, operands, params, step.equation.ctx.threefry_partitionable)).encode())
+        with step.equation.ctx.manager:
+            digest.update(repr((step.name, operands, params, jax.threefry_partitionable.value)).encode())
         numbers |= {(value, form.place): next(counter) for value in step.outputs}
     digest.update(repr([numbers[use] for use in group.outputs.items()]).encode())
     return digest.digest()

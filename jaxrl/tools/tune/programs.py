@@ -15,7 +15,7 @@ from jaxrl.envs import loading
 from jaxrl.loop.programs import Programs
 from jaxrl.loop.step import MAX_CHUNK
 from jaxrl.tools.tune.space import Space
-from jaxrl.trainer import blas, fitting, signals
+from jaxrl.trainer import fitting, signals
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.plan import Member, Plan, Population
 from jaxrl.trainer.stopwatch import Stopwatch
@@ -54,7 +54,7 @@ class Program:
         fitting.check(population)
         self._programs = fitting.programs_for(population, population.members, len(population.members)).compile()
         fitting.check(population, self._programs)
-        with loading.session(population.env), blas.limited_for(population.shapes):
+        with loading.session(population.env):
             self._iteration_seconds = Stopwatch(self._programs).seconds("train")
             before = time.perf_counter()
             self._programs.score(self._programs.start())
@@ -74,7 +74,7 @@ class Program:
         programs = self._programs_for(attempts, iterations)
         left = math.ceil(progress * iterations) - math.ceil(attempts[0].progress * iterations)
         diverged = np.zeros(len(attempts), bool)
-        with loading.session(population.env), blas.limited_for(population.shapes):
+        with loading.session(population.env):
             state = programs.restore(self._joined(attempts)) if attempts[0].progress else programs.start()
             while left and not diverged.all():
                 if not goes_on():

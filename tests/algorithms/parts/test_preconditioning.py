@@ -5,8 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import scipy.linalg
-import threadpoolctl
 import yaml
 
 import jaxrl
@@ -93,25 +91,6 @@ def test_every_algorithm_learns_the_best_action_with_it(name):
     closer = {"exploration_noise": 0.3} if name == "TD3" else {}
     result = trainer(name, {"terminates": 1, "aim": 1}, {"precondition": True, **closer}).run()
     np.testing.assert_allclose(result.policy()(OBS).ravel(), [4, 5, 6], atol=0.2)
-
-
-def own_optimizer(rate):
-    return parts.preconditioned(optax.adam(rate))
-
-
-@pytest.mark.parametrize(
-    ("settings", "threads"), [({"precondition": True}, 1), ({"optimizer": own_optimizer}, 1), ({}, 2)]
-)
-def test_blas_has_one_thread_only_while_it_trains(settings, threads):
-    def blas_threads():
-        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
-
-    seen = set()
-    scipy.linalg.qr(np.eye(2))  # This is the library that JAX will use.
-    with threadpoolctl.threadpool_limits(2, "blas"):
-        run = trainer("PPO", {"aim": 1}, settings, total_steps=512)
-        run.run(callback=lambda progress: progress.step and seen.update(blas_threads()))
-        assert (seen, blas_threads()) == ({threads}, {2})
 
 
 def test_a_sweep_with_it_resumes_exactly(tmp_path):
