@@ -108,10 +108,9 @@ class Programs:
 
             start = self._put_all(self._start)
             self._score_arguments = self._evaluations(start)
-            jobs = [build(chunk, self._shapes, *self._chunk_arguments([False] * self.width, 0)), build(_start, start)]
-            if eval_episodes:
-                jobs.append(build(_score, self._shapes.agent.policy, *self._score_arguments))
-            self._chunk, self._first, *self._score = (job.result() for job in jobs)
+            jobs = [build(_score, self._shapes.agent.policy, *self._score_arguments)] if eval_episodes else []
+            jobs += [build(chunk, self._shapes, *self._chunk_arguments([False] * self.width, 0)), build(_start, start)]
+            *self._score, self._chunk, self._first = (job.result() for job in jobs)
         return self
 
     def compile_loop(self, iteration: Callable[[TrainState], TrainState]) -> Callable[[TrainState, int], TrainState]:
