@@ -8,8 +8,10 @@ import contextlib
 import functools
 import math
 import os
+import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import psutil
@@ -70,9 +72,33 @@ def confined(count: int) -> Iterator[None]:
 
     move(before[:count])
     try:
-        yield
+        with taking_turns():
+            yield
     finally:
         move(before)
+
+
+@contextlib.contextmanager
+def taking_turns() -> Iterator[None]:
+    """On Linux, lets a thread of XLA's that wakes meanwhile wait for its turn, and not push another off its core.
+
+    XLA wakes one whenever several small operations are ready. With no core free, that costs up to a third of the rate.
+    """
+
+    def switch(threads: Iterable[int], old: int, new: int) -> list[int]:
+        switched = []
+        for thread in threads:
+            with contextlib.suppress(OSError):  # It may have ended, or a sandbox may refuse.
+                if os.sched_getscheduler(thread) == old:
+                    os.sched_setscheduler(thread, new, os.sched_param(0))
+                    switched.append(thread)
+        return switched
+
+    with contextlib.ExitStack() as undo:
+        if sys.platform == "linux":
+            native = {one.id for one in psutil.Process().threads()} - {one.native_id for one in threading.enumerate()}
+            undo.callback(switch, switch(native, os.SCHED_OTHER, os.SCHED_BATCH), os.SCHED_BATCH, os.SCHED_OTHER)
+        yield
 
 
 def _whole(cores: float) -> int:

@@ -16,6 +16,7 @@ from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import loading
 from jaxrl.loop import hosts
+from jaxrl.machine import cores
 from jaxrl.storage import curves, tables
 from jaxrl.storage.checkpoints import CheckpointFolder
 from jaxrl.storage.files import replace
@@ -126,7 +127,7 @@ class Run:
                 # A run that is complete still opens its last group, for the result's state.
                 if (not self._begun and members[-1] is self.plan.members[-1]) or not self._done(population, members):
                     self._state = None
-                    with loading.session(population.env):
+                    with loading.session(population.env), cores.taking_turns():
                         self._drive(population, members, size, received, callback)
                         signals.wait_for("the env to close")
                     self._idle_since = self._clock()

@@ -1,6 +1,9 @@
 import os
+import sys
+import threading
 import types
 
+import jax
 import psutil
 import pytest
 
@@ -57,3 +60,15 @@ def test_confining_moves_every_thread_and_is_undone_after_an_error():
         assert places() == {frozenset(before[:1])}
         raise KeyError
     assert places() == {frozenset(before)}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_only_xlas_threads_take_turns_and_only_meanwhile():
+    def waiting():
+        return {one.id for one in psutil.Process().threads() if os.sched_getscheduler(one.id) == os.SCHED_BATCH}
+
+    jax.jit(abs)(1.0).block_until_ready()
+    before = waiting()
+    with cores.taking_turns():
+        assert waiting() - before and threading.get_native_id() not in waiting()
+    assert waiting() == before

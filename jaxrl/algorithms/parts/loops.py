@@ -10,10 +10,17 @@ T = TypeVar("T")
 Metrics = dict[str, jax.Array]
 
 
-def once_if(wanted: jax.Array, change: Callable[[Any], Any], value: Any) -> Any:
-    """Returns `change(value)` if it is wanted. Under `vmap` a `cond` would always pay for it, and a loop does not."""
-    never_again = jnp.array(False)
-    return jax.lax.while_loop(lambda carry: carry[0], lambda carry: (never_again, change(carry[1])), (wanted, value))[1]
+def once_if(wanted: jax.Array, change: Callable[..., Any], value: Any, *given: Any) -> Any:
+    """Returns `change(value, *given)` if it is wanted. Under `vmap` a `cond` would always pay for it, and a loop not.
+
+    Pass as `given` what `change` does much work on. XLA may move the work on anything else out of the loop.
+    """
+
+    def changed(carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+        arguments = carry[1], *given
+        return jnp.array(False), change(*(jax.lax.optimization_barrier(arguments) if given else arguments))
+
+    return jax.lax.while_loop(lambda carry: carry[0], changed, (wanted, value))[1]
 
 
 def learn_until(

@@ -64,7 +64,9 @@ class Moments(struct.PyTreeNode):
             return self._with_few(_pooled(batch), self.fence)
         # The first batch has no past to be judged by. An odd stride does not keep to the same few envs.
         stride = (len(batch) // _MOST_SORTED) | 1
-        start = once_if(self.batches == 0, lambda _: outliers.bulk(_pooled(batch[::stride])), (self.mean, self.var))
+        start = once_if(
+            self.batches == 0, lambda _, batch: outliers.bulk(_pooled(batch[::stride])), (self.mean, self.var), batch
+        )
         return self.replace(mean=start[0], var=start[1])._with_capped(batch, self.fence, shards.device_count())
 
     def normalize(self, x: jax.Array) -> jax.Array:
@@ -101,11 +103,12 @@ class Moments(struct.PyTreeNode):
         def means(kept: jax.Array) -> tuple[jax.Array, jax.Array]:
             return shards.device_mean((kept.mean(axis=0), jnp.square(kept).mean(axis=0)))
 
-        def with_caps(_: Any) -> tuple[Any, jax.Array]:
+        def with_caps(_: Any, batch: jax.Array) -> tuple[Any, jax.Array]:
             capped = (abs(batch - mean) > limit).sum(dtype=jnp.int32)
             return means(jnp.clip(batch - mean, -limit, limit)), shards.device_sum(capped) if shares > 1 else capped
 
-        (shift, square), capped = once_if((farthest > limit).any(), with_caps, (means(batch - mean), jnp.int32(0)))
+        uncapped = means(batch - mean), jnp.int32(0)
+        (shift, square), capped = once_if((farthest > limit).any(), with_caps, uncapped, batch)
         reach = jnp.where(outliers.is_constant(self.mean, self.var), jnp.minimum(farthest, limit), fence.reach)
         fence = fence.replace(reach=reach, capped=fence.capped + capped)
         return self._merged(shift, jnp.maximum(square - shift**2, 0)).replace(fence=fence)
@@ -120,13 +123,12 @@ class Moments(struct.PyTreeNode):
         trusting = self._merged(batch.mean(axis=0) - self.mean, batch.var(axis=0)).replace(fence=fence)
         merged = jax.tree.map(lambda *pair: jnp.where(is_early, *pair), trusting, self._with_capped(batch, fence))
 
-        def start_again(_: Self) -> Self:
-            first = fence.first[: needed * len(batch)]
+        def start_again(_: Self, first: jax.Array) -> Self:
             mean, var = outliers.bulk(first)
             anew = self.replace(mean=mean, var=var, batches=jnp.int32(0))._with_capped(first, fence)
             return anew.replace(batches=merged.batches)
 
-        result: Self = once_if(merged.batches == needed, start_again, merged)
+        result: Self = once_if(merged.batches == needed, start_again, merged, fence.first[: needed * len(batch)])
         return result
 
 

@@ -21,6 +21,7 @@ FEWEST_SAMPLES = 8
 """It takes this many samples to tell that one of them is an outlier."""
 
 _SIZES = np.float32(2.0) ** np.arange(-28, 36, dtype=np.float32)
+_FRACTION_BITS = np.finfo(np.float32).nmant
 _HEADROOM = 128.0
 """A reward is an outlier beyond this multiple of the greatest of the `_SIZES` that is the task's own."""
 _MEMORIES = np.array([1e7, 1e5])
@@ -104,8 +105,7 @@ class RewardCap(struct.PyTreeNode):
 
     def update(self, reward: jax.Array, done: jax.Array, terminated: jax.Array) -> Self:
         """Counts the rewards [time, envs] of all the devices."""
-        size, new_steps = abs(reward).ravel(), reward.size * shards.device_count()
-        new = (size >= _SIZES[:, None]).sum(axis=1, dtype=jnp.float32), done.sum(dtype=jnp.float32)
+        new, new_steps = (_reaching(reward), done.sum(dtype=jnp.float32)), reward.size * shards.device_count()
         (new_reached, new_episodes), kept = shards.device_sum(new), np.exp(-new_steps / _MEMORIES).astype("float32")
         reached = kept[:, None] * self.reached + new_reached
         steps, episodes = kept * self.steps + new_steps, kept * self.episodes + new_episodes
@@ -138,6 +138,14 @@ class RewardCap(struct.PyTreeNode):
 
     def _allowing(self, size: jax.Array) -> Self:
         return self.replace(limit=jnp.maximum(_HEADROOM * size, self.least))
+
+
+def _reaching(reward: jax.Array) -> jax.Array:
+    """Returns how many rewards reach each of the `_SIZES`. A float's exponent says which is the greatest."""
+    size = abs(reward).ravel().astype(jnp.float32)
+    exponent = (size.view(jnp.int32) >> _FRACTION_BITS) - (_SIZES[0].view(np.int32) >> _FRACTION_BITS)
+    counts = jnp.bincount(jnp.clip(exponent, 0, len(_SIZES) - 1), jnp.int32(size >= _SIZES[0]), length=len(_SIZES))
+    return jnp.where(np.tri(len(_SIZES), dtype=bool).T, counts, 0).sum(axis=1).astype(jnp.float32)
 
 
 def _greatest(chosen: jax.Array) -> jax.Array:

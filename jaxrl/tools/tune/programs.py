@@ -14,6 +14,7 @@ from jaxrl.config.request import Request, section
 from jaxrl.envs import loading
 from jaxrl.loop.programs import Programs
 from jaxrl.loop.step import MAX_CHUNK
+from jaxrl.machine import cores
 from jaxrl.tools.tune.space import Space
 from jaxrl.trainer import fitting, signals
 from jaxrl.trainer.combinations import UserObjects
@@ -74,7 +75,7 @@ class Program:
         programs = self._programs_for(attempts, iterations)
         left = math.ceil(progress * iterations) - math.ceil(attempts[0].progress * iterations)
         diverged = np.zeros(len(attempts), bool)
-        with loading.session(population.env):
+        with loading.session(population.env), cores.taking_turns():
             state = programs.restore(self._joined(attempts)) if attempts[0].progress else programs.start()
             while left and not diverged.all():
                 if not goes_on():

@@ -151,3 +151,12 @@ def test_an_array_in_tiny_units_is_standardised():
     data[..., 0] = normal(20, 64)
     data[..., 1] *= 10
     assert moments_of(data).normalize(data[0])[:, 1].std() == pytest.approx(3e-6 / 1e-4, rel=0.3)
+
+
+def test_the_counts_of_rewards_by_size_are_those_of_plain_comparisons():
+    sizes, random = np.float32(2.0) ** np.arange(-28, 36), np.random.default_rng(0)
+    edges = [*sizes, *np.nextafter(np.float32(sizes), np.float32(0)), 0, 1e-40, 3e38, np.inf, np.nan, 0]
+    spread = random.normal(size=200) * 10.0 ** random.uniform(-12, 12, 200)
+    reward = np.float32([*edges, *spread]).reshape(-1, 2) * np.float32([1, -1])
+    cap = parts.RewardCap.create().update(jnp.asarray(reward), reward > np.inf, reward > np.inf)
+    assert cap.reached[0].tolist() == [(abs(reward) >= size).sum() for size in sizes]

@@ -35,8 +35,9 @@ def of_step(layout: Layout, result: Any) -> Step:
         raise ConfigError(
             f"the env's step must return (observation, reward, terminated, truncated, info), and gave {_shown(result)}"
         ) from None
-    arrays = [_array(part, obs, "step") for part in layout.parts]
-    return Step(arrays, reward(earned), _flag("terminated", terminated), _flag("truncated", truncated), info)
+    if type(terminated) is not bool or type(truncated) is not bool:
+        terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
+    return Step([_array(part, obs, "step") for part in layout.parts], reward(earned), terminated, truncated, info)
 
 
 def stacked(layout: Layout, observations: Sequence[Arrays]) -> Any:
@@ -65,6 +66,8 @@ def _array(part: Part, obs: Any, source: str) -> np.ndarray:
         raise ConfigError(
             f"the env's {source} gave no {part.name}, which its observation_space has: it gave {_shown(obs)}"
         ) from None
+    if type(leaf) is np.ndarray and leaf.shape == part.shape and leaf.dtype.kind in "biuf":
+        return leaf.copy()  # This usual case comes once for every env and step.
     if (array := _numbers(leaf)) is None:
         raise ConfigError(f"the env's {source} gave {_shown(leaf)} for {part.name}, which must be an array of numbers")
     if array.shape == part.shape:

@@ -48,13 +48,12 @@ class Instances:
 
     def step(self, slots: list[int], actions: np.ndarray) -> tuple[Any, ...]:
         """Returns the observations, rewards and both end flags, and the `Aftermath`."""
-        layout, steps, found = self._layout, [], np.empty(len(slots), object)
+        layout, steps, totals, found = self._layout, [], [], np.empty(len(slots), object)
         for index, (slot, action) in enumerate(zip(slots, actions, strict=True)):
-            steps.append(conversion.of_step(layout, self._envs[slot].step(action)))
-            found[index] = infos.numbers(steps[-1].info)
-        returns = conversion.as_float32(
-            [self._returns[slot].add(step) for slot, step in zip(slots, steps, strict=True)]
-        )
+            steps.append(step := conversion.of_step(layout, self._envs[slot].step(action)))
+            totals.append(self._returns[slot].add(step))
+            found[index] = infos.numbers(step.info)
+        returns = conversion.as_float32(totals)
         observations, rewards, terminations, truncations, _ = zip(*steps, strict=True)
         obs, reward = conversion.stacked(layout, observations), conversion.as_float32(rewards)
         reward[~np.isfinite(returns)] = np.inf  # A wrapper that clips rewards would hide such a step.

@@ -69,5 +69,7 @@ def _marks() -> tuple[type[gymnasium.Wrapper], ...]:
 
 def _stated(info: Any) -> float | None:
     episode = info.get("episode") if isinstance(info, Mapping) else None
-    value = np.asarray(episode.get("r") if isinstance(episode, Mapping) else None)
+    if not isinstance(episode, Mapping):
+        return None
+    value = np.asarray(episode.get("r"))
     return float(value.item()) if value.size == 1 and value.dtype.kind in "iuf" else None
