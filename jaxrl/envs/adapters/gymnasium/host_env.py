@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from gymnasium import spaces
 from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
 
 from jaxrl.config.fields import internal
 from jaxrl.configurable import Configurable
@@ -77,10 +78,18 @@ class HostBatch(Batched):
 
             return host.guarded(lambda: function(*map(np.asarray, arrays)), stand_in)
 
+        def in_place(_: Any, results: Any, *buffers: Any) -> None:
+            copies = (np.asarray(buffer).copy() for buffer in buffers)  # An env may keep its action.
+            jax.tree.map(np.copyto, jax.tree.map(np.asarray, results), callback(*copies))
+
         @jax.custom_batching.custom_vmap
         def call(*arrays: jax.Array) -> Any:
             shapes = jax.tree.map(lambda one: jax.ShapeDtypeStruct((len(arrays[0]), *one.shape), one.dtype), types)
-            return io_callback(callback, shapes, *arrays)
+            # On a CPU, writing into XLA's buffers takes a tenth of the time that handing arrays over does.
+            on_cpu = buffer_callback(in_place, shapes, has_side_effect=True)
+            return jax.lax.platform_dependent(
+                *arrays, cpu=on_cpu, default=functools.partial(io_callback, callback, shapes)
+            )
 
         @call.def_vmap
         def as_more_envs(size: int, mapped: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
