@@ -286,14 +286,18 @@ class _Writer:
         return f"call {function}({', '.join(map(self.typed, node.args))})"
 
     def _integer_division(self, node: Node) -> str:
-        """Writes a division that cannot trap. x86 does on x / 0 and −2³¹ / −1, and one lane would end the process."""
-        ints, mask, longs = self.types[INT], self.types[BOOL], f"<{self.width} x i64>"
+        """Divides in float64, which is exact here. x86 divides integers lane by lane, and traps on x / 0."""
+        ints, mask = self.types[INT], self.types[BOOL]
+        longs, doubles = f"<{self.width} x i64>", f"<{self.width} x double>"
         dividend, divisor = map(self.typed, node.args)
         by_zero = self.temporary(f"icmp eq {divisor}, zeroinitializer")
         safe = self.temporary(f"select {mask} {by_zero}, {ints} splat (i32 1), {divisor}")
-        extend = "zext" if node.kind == UINT else "sext"
-        wide = [self.temporary(f"{extend} {operand} to {longs}") for operand in (dividend, f"{ints} {safe}")]
-        result = self.temporary(f"trunc {longs} {self.temporary(f's{node.op} {longs} {wide[0]}, {wide[1]}')} to {ints}")
+        convert = "uitofp" if node.kind == UINT else "sitofp"
+        wide = [self.temporary(f"{convert} {operand} to {doubles}") for operand in (dividend, f"{ints} {safe}")]
+        quotient = self.temporary(f"fdiv {doubles} {wide[0]}, {wide[1]}")
+        result = self.temporary(f"trunc {longs} {self.temporary(f'fptosi {doubles} {quotient} to {longs}')} to {ints}")
+        if node.op == "rem":
+            result = self.temporary(f"sub {dividend}, {self.temporary(f'mul {ints} {result}, {safe}')}")
         return f"select {mask} {by_zero}, {f'{ints} splat (i32 -1)' if node.op == 'div' else dividend}, {ints} {result}"
 
 

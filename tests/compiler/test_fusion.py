@@ -216,3 +216,17 @@ def test_draws_outside_any_mark_give_jaxs_bits(under, partitionable, generator):
     seeds = np.int32(3 if under is not jax.vmap else [3, 9])
     assert_same(draws, seeds, under=under)
     assert bool(kernels_in(under(draws), seeds)) == (partitionable and generator == "threefry2x32")
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.uint32])
+def test_integer_division_is_exact_just_beside_multiples(kind):
+    random, most = np.random.default_rng(0), np.iinfo(kind).max
+    divisor = (random.integers(1, most, 4096) >> random.integers(0, 31, 4096)) * random.choice([1, -1], 4096)
+    dividend = most // np.maximum(abs(divisor), 1) * divisor + random.integers(-1, 2, 4096)
+
+    def divided(a, b):
+        return lax.div(a, b), lax.rem(a, b), lax.rem(b, a)
+
+    arguments = dividend.astype(kind), divisor.astype(kind)
+    assert kernels_in(marked(divided, 4096), *arguments) == 1
+    assert_same(marked(divided, 4096), *arguments)

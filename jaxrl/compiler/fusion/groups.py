@@ -28,6 +28,7 @@ _WEIGHTS = {
     **dict.fromkeys(["erf_inv", "exp", "expm1", "log", "log1p", "logistic", "tanh"], 30),
 }
 """The operations that one element takes, where it is far more than one."""
+_LANE_BY_LANE = ("pow", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "rem")
 _INDICES = {"dynamic_slice": slice(1, None), "dynamic_update_slice": slice(2, None)}
 """The operands that are indices. For a gather or a scatter it is the second."""
 
@@ -208,6 +209,8 @@ def _form(step: Step, place: Place) -> Form | None:
         params = params | found[1]
     elif any(set(value.aval.shape) & set(step.rows) and not value.is_constant for value in step.inputs):
         return None  # Every block would go through the whole batch.
+    elif step.name in _LANE_BY_LANE and not step.outputs[0].is_constant:
+        return None  # Every lane would make the same call.
     else:
         places = [None] * len(shapes)
     uses = list(zip(step.inputs, places, strict=True))
