@@ -6,8 +6,10 @@ XLA's CPU back end is slow on thousands of tiny operations, and a physics step i
    function joins it through `jaxprs` and `scalarize`, by the rules in `primitives`, and `expansions` for `jax.random`.
 2. `simplify` folds constants as the graph grows; `schedule` drops dead code and moves the rest to where it runs least.
 3. `emit` writes the kernel as LLVM IR, `handler` adds the entry point that XLA calls, and `target` makes machine code.
-4. `call` makes a JAX function of it, and `cache` keeps it on disk. It runs on a `stack` of its own, and may
-   leave single instances for Python to `redo`.
+4. `call` makes a JAX function of it, and `cache` keeps it on disk. It runs on a `stack` of its own, shares its
+   blocks with a `crew` of threads, and may leave single instances for Python to `redo`.
+
+`fusion` finds such functions in JAX code that is written for whole batches.
 """
 
 from jaxrl.compiler.call import Kernel

@@ -1,1 +1,1 @@
-"""Hand-written CPU kernels for the layers of a network, each with a plain JAX function behind it."""
+"""Hand-written CPU kernels for a network's layers and its optimiser's matrices, each with a plain JAX function behind it."""

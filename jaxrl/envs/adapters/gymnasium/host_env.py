@@ -72,7 +72,7 @@ class HostBatch(Batched):
         """Calls `function` on all the envs at once, also under `vmap`. `types` are those of one env's results."""
         host = self.env.host
 
-        def callback(*arrays: jax.Array) -> Any:
+        def callback(*arrays: Any) -> Any:
             def stand_in() -> Any:  # Its episodes have ended, so that an evaluation stops.
                 return jax.tree.map(lambda one: np.ones((len(arrays[0]), *one.shape), one.dtype), types)
 
