@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.algorithms.policy import Policy
+from jaxrl.compiler import fusion
 from jaxrl.configurable.streams import stream_key
 from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.batched import Batched, where_each, zero_unless
@@ -86,7 +87,8 @@ def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = Fa
     @jax.jit  # This lets one trace serve both for the metrics' shapes and for the loop.
     def act(state: Any, time: jax.Array, memory: Any) -> tuple[Any, ...]:
         action, memory = policy.step(state.obs, memory)
-        return *envs.step(jax.random.fold_in(step_key, time), state, action), memory
+        with fusion.rows(envs.num_envs):
+            return *envs.step(jax.random.fold_in(step_key, time), state, action), memory
 
     def one_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         before, state, time, memory = carry

@@ -113,7 +113,9 @@ def _system(machine: Machine) -> Iterator[Finding]:
         message = "this is WSL2, where JAX's GPU support is experimental and many small GPU calls can be slow"
         yield Finding("wsl2", message, "use native Linux for a GPU, or compare: jaxrl bench env=ENV device=cpu,gpu")
     if machine.quota is not None and machine.quota < machine.threads > 1:
-        message = f"XLA's {machine.threads} threads share a quota of {machine.quota:g} cores, so Linux may pause the run"
+        message = (
+            f"XLA's {machine.threads} threads share a quota of {machine.quota:g} cores, so Linux may pause the run"
+        )
         count = max(int(machine.quota), 1)
         fix = f"raise the quota, or run on {count} of the cores: taskset -c 0-{count - 1}, or Docker's --cpuset-cpus"
         yield Finding("cpu-quota", message, fix)

@@ -101,8 +101,6 @@ def left_to_xla(population: Population) -> list[str]:
     backends = {task.backend for task in placing.simulated_in(population.env)}
     if loading.on_host(population.env) or not backends <= {"simd"}:
         return []
-    if state.envs.num_envs < fusion.LEAST_ROWS:
-        return [f"fewer than {fusion.LEAST_ROWS} envs"]
 
     @fusion.rows(state.envs.num_envs)
     def step(state: TrainState) -> Any:

@@ -58,14 +58,16 @@ def test_hopper_learns_and_gymnasium_gives_the_same_score():
 
 def test_runs_under_vmap_start_as_they_do_alone_and_without_a_batched_qr():
     """Batched QRs can deadlock XLA's CPU threads, but too rarely for a test to wait for it."""
-    trainer, keys = small_trainer(Aim(), {}), jax.random.split(jax.random.key(0), 4)
+    trainer, keys = small_trainer(Aim(), {"hidden": [768, 768]}), jax.random.split(jax.random.key(0), 4)
 
     def weights(key):
         return trainer.init(key).agent.policy.params
 
     together = jax.jit(jax.vmap(weights))
     shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", together.lower(keys).as_text())
-    assert {len(shape.split("x")) for shape in shapes} == {2}
+    assert {len(shape.split("x")) for shape in shapes} == {
+        2
+    }  # Only the layer that is too large for our kernel has one.
     assert_same(jax.tree.map(lambda leaf: leaf[2], together(keys)), jax.jit(weights)(keys[2]))
 
 

@@ -104,8 +104,20 @@ def test_random_programs_alone_and_for_several_members(seed):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_the_compilers_own_programs_under_vmap(name):
-    assert_same(marked(jax.vmap(PROGRAMS[name]), 21), *draw(0, 21), tolerance=1e-4)
+@pytest.mark.parametrize("rows", [1, 3, 21])
+def test_the_compilers_own_programs_under_vmap(name, rows):
+    assert_same(marked(jax.vmap(PROGRAMS[name]), rows), *draw(0, rows), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_members_with_batches_as_short_as_their_other_axes(rows):
+    def function(weights, table, picks):
+        x = jnp.tanh(table.at[picks].get(mode="clip") * weights + weights[0])
+        return jnp.exp(x).reshape(rows, 1, -1) * x.sum(1)[:, None, None] + x.mean(0), jnp.abs(x.T @ x + 1) * 2
+
+    arguments = square(0, 4)[:, 0, :rows], square(1, 4)[..., :rows], np.int32([ORDER[i : i + rows] for i in range(4)])
+    assert kernels_in(jax.vmap(fusion.fused(marked(function, rows))), *arguments)
+    assert_same(marked(function, rows), *arguments, under=jax.vmap)
 
 
 def test_random_numbers_are_jaxs_bit_for_bit():
@@ -132,11 +144,11 @@ def test_a_gradient_is_fused_and_fused_code_has_a_gradient():
     assert_same(marked(loss), *arguments, under=jax.grad)
 
 
-def test_only_marked_batches_that_fill_some_lanes_get_kernels():
+def test_only_marked_batches_get_kernels():
     arguments = np.float32(0.3), square(0), square(1)
     assert kernels_in(marked(loss), *arguments) == 1
     assert kernels_in(loss, *arguments) == kernels_in(marked(fusion.rows()(loss)), *arguments) == 0
-    assert kernels_in(marked(loss, 4), np.float32(0.3), square(0)[:4], square(1)[:4]) == 0
+    assert kernels_in(marked(loss, 4), *arguments) == 0
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,11 @@ import jaxrl
 from jaxrl import ConfigError
 from jaxrl.cli import play
 from jaxrl.cli.train_help import train_help
+from jaxrl.compiler import fusion
 from jaxrl.config import preset, request
 from jaxrl.envs import loading, placing
 from jaxrl.envs.adapters.playground import env as adapter
 from jaxrl.envs.adapters.playground import library, meshes
-from jaxrl.envs.adapters.playground.kernels import Compiled
 from jaxrl.envs.adapters.playground.task import leaves_of
 from jaxrl.envs.interface import check_interface
 from jaxrl.physics import backends
@@ -92,7 +92,7 @@ def forgetting():
     yield
     for built in (adapter._BUILT, backends._BUILT, backends._CHOSEN):
         built.clear()
-    for cached in (adapter._compiled, adapter._choice, adapter._method_on):
+    for cached in (adapter._choice, adapter._method_on):
         cached.cache_clear()
     jax.clear_caches()
     gc.collect()
@@ -106,10 +106,10 @@ def test_every_task_steps_as_playgrounds_own_code_does(name):
     step_beside_playground(name, "mujoco")
     jaxrl.Trainer(f"playground/{name}")  # The preset fits the task.
     env = make(name)
-    assert all(isinstance(adapter._compiled(env.task, method), Compiled) for method in ("reset", "step"))
     envs = loading.batch(env, 4)
     action = jnp.zeros((4, *env.action_space.shape))
-    assert not jax.jit(lambda: envs.step(KEY, envs.reset(KEY), action)[2].nonfinite)().any()
+    step = fusion.fused(fusion.rows(4)(lambda key: envs.step(key, envs.reset(key), action)[2].nonfinite))
+    assert not jax.jit(step)(KEY).any()
 
 
 def test_a_task_with_a_mocap_target_steps_as_playgrounds_own_code_does():

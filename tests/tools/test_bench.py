@@ -82,7 +82,7 @@ class Sorting(Steady):
 
 @pytest.mark.parametrize(
     ("env", "num_envs", "left"),
-    [("hopper", 16, []), ("go1-flat", 16, []), (Sorting(), 16, ["`sort`"]), ("hopper", 4, ["fewer than 8 envs"])],
+    [("hopper", 16, []), ("go1-flat", 16, []), (Sorting(), 16, ["`sort`"]), ("hopper", 1, [])],
 )
 def test_the_envs_code_that_stays_in_xla_is_named(env, num_envs, left):
     assert left_to_xla(jaxrl.Trainer(env, "a2c", num_envs=num_envs)._first) == left

@@ -11,6 +11,6 @@ and `fused` rewrites the traced program:
 """
 
 from jaxrl.compiler.fusion.running import fused, left_to_xla
-from jaxrl.compiler.fusion.steps import LEAST_ROWS, rows
+from jaxrl.compiler.fusion.steps import rows
 
-__all__ = ["LEAST_ROWS", "fused", "left_to_xla", "rows"]
+__all__ = ["fused", "left_to_xla", "rows"]

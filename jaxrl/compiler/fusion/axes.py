@@ -59,7 +59,7 @@ def _reshape(shapes: Shapes, params: Any, axis: int, rows: int) -> Found:
     own = [i for i, size in enumerate(shape) if size == rows and math.prod(shape[:i]) == before]
     if not own or params["dimensions"] is not None:
         return None
-    return own, {"new_sizes": with_one_row(params["new_sizes"], axis)}
+    return own[:1], {"new_sizes": with_one_row(params["new_sizes"], axis)}
 
 
 def _slice(shapes: Shapes, params: Any, axis: int, rows: int) -> Found:

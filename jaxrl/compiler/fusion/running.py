@@ -26,6 +26,7 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     It is for use inside `jit`. Off a CPU, without `jit` and for derivatives, the plain function stands in.
     """
 
+    @functools.wraps(function, ["__name__"], [])
     def call(*arguments: Any) -> Any:
         leaves = jax.tree.leaves(arguments)
         if not _may_call_kernels(leaves):
@@ -146,7 +147,9 @@ def _call(group: Group, operands: list[Any]) -> list[jax.Array]:
             kernel = pipeline.cached_rows_kernel(
                 _identity(group), of_one_row, types(group.inputs), results_like, group.rows, sources
             )
-        results = kernel(*given)
+        # To a kernel, what a single row shares is that row's own.
+        shared = [group.rows == 1 and not place for _, place in group.inputs]
+        results = kernel(*(one[None] if is_shared else one for one, is_shared in zip(given, shared, strict=True)))
     except Unsupported:  # The networks' kernels have said so, if it is the machine that cannot run any.
         given = [
             array.at[given[source.picks].ravel()].get(mode="clip", wrap_negative_indices=False)

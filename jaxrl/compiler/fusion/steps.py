@@ -14,9 +14,6 @@ from jax.extend.core import Literal
 from jaxrl.compiler import expansions
 from jaxrl.compiler.graph import Unsupported
 
-LEAST_ROWS = 8
-"""A smaller batch leaves most lanes empty, and is not worth the time to compile a kernel."""
-
 _MARK = re.compile(r"jaxrl_rows((?:_\d+)*)")
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
@@ -26,7 +23,7 @@ def rows(*counts: int) -> Any:
 
     The innermost mark counts. A mark only says where to look, so a wrong one costs time and changes no result.
     """
-    return jax.named_scope("jaxrl_rows" + "".join(f"_{count}" for count in counts if count >= LEAST_ROWS))
+    return jax.named_scope("jaxrl_rows" + "".join(f"_{count}" for count in counts if count > 0))
 
 
 @dataclasses.dataclass(eq=False, repr=False, slots=True)

@@ -203,7 +203,8 @@ class _Programs:
         self.blank = xla_cache.jit(self._blank)
         self.step = xla_cache.jit(fusion.fused(fusion.rows(num_envs)(self._step)), donate_argnums=0)
         self.reset, self.next_episode = (
-            xla_cache.jit(functools.partial(self._restart, afresh), donate_argnums=0) for afresh in (True, False)
+            xla_cache.jit(fusion.fused(functools.partial(self._restart, afresh)), donate_argnums=0)
+            for afresh in (True, False)
         )
 
     def _blank(self) -> _Instances:
@@ -226,10 +227,11 @@ class _Programs:
     ) -> tuple[_Instances, jax.Array]:
         """Starts episodes at these indices. Also returns whether each first observation was finite."""
         env, old = strongly_typed(self._env), jax.tree.map(lambda leaf: leaf[indices], instances)
-        if afresh:
-            new = self._held(*jax.vmap(env.reset)(_wrapped(keys)))
-        else:
-            new = self._held(*jax.vmap(env.next_episode)(_wrapped(keys), old.state))
+        with fusion.rows(len(indices)):
+            if afresh:
+                new = self._held(*jax.vmap(env.reset)(_wrapped(keys)))
+            else:
+                new = self._held(*jax.vmap(env.next_episode)(_wrapped(keys), old.state))
         obs, finite = finite_start(self._limits, new.obs, old.obs, len(indices))
         return jax.tree.map(lambda leaf, rows: leaf.at[indices].set(rows), instances, new._replace(obs=obs)), finite
 

@@ -5,7 +5,6 @@
 | `library` | Imports a private copy of Playground, which has `stand_ins` for MJX and finds its `meshes` our way. |
 | `settings` | Turns `env.KEY` into a task's config. |
 | `task` | Calls a task's `reset` and `step`, and finds by `dataflow` what they need of the physics and of the state. |
-| `kernels` | Compiles a task's own code for a CPU, with our own compiler. |
 | `env` | Is the `Env`, with its time limit. |
 """
 

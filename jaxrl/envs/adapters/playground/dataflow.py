@@ -1,12 +1,9 @@
 """Traces a function once, and then tells which of its inputs each of its outputs depends on."""
 
-import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.extend.core import Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
 Name = tuple[str, str]
@@ -36,17 +33,3 @@ class Flow:
         """Returns the inputs that the `outputs` are computed from."""
         used = dce_jaxpr_consts(self._traced.jaxpr, [name in outputs for name in self.outputs])[2]
         return {name for name, is_used in zip(self.inputs, used, strict=True) if is_used}
-
-    @functools.cached_property
-    def origins(self) -> dict[Name, Name]:
-        """For each output, the input that it is a copy of. Other outputs have a new name, which equal ones share."""
-        first, origins = dict(zip(self._traced.jaxpr.invars, self.inputs, strict=True)), {}
-        for name, variable in zip(self.outputs, self._traced.jaxpr.outvars, strict=True):
-            new = f"new {name[0]}", name[1]
-            origins[name] = new if isinstance(variable, Literal) else first.setdefault(variable, new)
-        return origins
-
-    def __call__(self, given: Named) -> Named:
-        """Runs the function, with zeros for the inputs that are left out."""
-        values = [given[name] if name in given else jnp.zeros_like(like) for name, like in self.inputs.items()]
-        return dict(zip(self.outputs, jaxpr_as_fun(self._traced)(*values), strict=True))

@@ -3,7 +3,6 @@
 import functools
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,14 +12,11 @@ import numpy as np
 from flax import struct
 from gymnasium import spaces
 
-from jaxrl import compiler
-from jaxrl.compiler.pipeline import fingerprint
 from jaxrl.config import options
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import internal
 from jaxrl.envs.adapters.playground import library
 from jaxrl.envs.adapters.playground.dataflow import Named, group, named
-from jaxrl.envs.adapters.playground.kernels import Compiled
 from jaxrl.envs.adapters.playground.stand_ins import Arrays
 from jaxrl.envs.adapters.playground.task import POSE, WHOLE, Task
 from jaxrl.envs.base import TimeStep
@@ -106,7 +102,7 @@ class PlaygroundEnv(Simulated):
 
     def _method(self, name: str) -> Callable[[Named], Named]:
         platform = self._placement.platform if self._placement else jax.default_backend()
-        return _method_on(self.task, name, self.physics, platform, jax.config.jax_disable_jit)  # type: ignore[attr-defined]
+        return _method_on(self.task, name, self.physics, platform)
 
 
 def settings_of_task(name: str) -> dict[str, Any]:
@@ -130,7 +126,7 @@ def make(name: str, given: dict[str, Any]) -> PlaygroundEnv:
     if (description := repr((name, values, randomized))) not in _BUILT:
         config = settings.Config(options.nested(values))
         try:
-            _BUILT[description] = _built(entry, config, randomized, description), config
+            _BUILT[description] = _built(entry, config, randomized), config
         except ConfigError:
             raise
         except (ArithmeticError, LookupError, TypeError, ValueError, AssertionError) as error:
@@ -149,16 +145,10 @@ _BUILT: dict[str, tuple[Task, Any]] = {}
 """Each task that was built, with its config. Envs with equal settings share one, and so share compiled programs."""
 
 
-def _built(entry: library.Entry, config: Any, randomized: bool, description: str) -> Task:
+def _built(entry: library.Entry, config: Any, randomized: bool) -> Task:
     with jax.core.eval_context(), jax.enable_x64(False), models.quietly(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        env = entry.build(config=config)
-        code = fingerprint(library.folder(), ["mujoco-mjx"]) + fingerprint(Path(__file__).parent, [])
-        identity = code + (description + models.digest(env.mjx_model.source)).encode()
-        return Task(env, entry.randomize if randomized else None, identity)
-
-
-_compiled = functools.cache(Compiled)
+        return Task(entry.build(config=config), entry.randomize if randomized else None)
 
 
 @functools.cache
@@ -168,16 +158,9 @@ def _choice(task: Task, substeps: int, backend: str, platform: str | None) -> ba
 
 
 @functools.cache
-def _method_on(task: Task, method: str, physics: Physics, platform: str, debugging: bool) -> Callable[[Named], Named]:
-    """Returns the task's `reset` or `step` on a back end. What our compiler cannot take is left to XLA."""
-    function = getattr(task, method)
-    if platform == "cpu" and not debugging:
-        try:
-            with jax.core.eval_context():
-                function = _compiled(task, method)
-        except compiler.Unsupported as error:
-            warnings.warn(f"the task's {method} is slower, as jaxrl's compiler does not support {error}", stacklevel=1)
-    return jax.jit(functools.partial(function, functools.partial(_simulate, task, physics, platform)))
+def _method_on(task: Task, method: str, physics: Physics, platform: str) -> Callable[[Named], Named]:
+    """Returns the task's `reset` or `step` on a back end."""
+    return jax.jit(functools.partial(getattr(task, method), functools.partial(_simulate, task, physics, platform)))
 
 
 def _simulate(task: Task, physics: Physics, platform: str, count: int, fields: Arrays) -> Arrays:

@@ -30,15 +30,14 @@ class Task:
     """Wraps an env from the private copy of Playground. Making one traces it, to find what it uses.
 
     Attributes:
-        identity: All that decides what the task computes.
         calls: For "reset" and "step", the physics steps in each of its calls to the physics. A `forward` has 0.
         reads: The derived fields that the task uses.
         given: The inputs that it writes, such as `mocap_pos`, and the fields of the model that it randomises.
         shapes: The shapes and types of all that `reset` and `step` take and give.
     """
 
-    def __init__(self, env: Any, randomize: Callable[..., Any] | None, identity: bytes) -> None:
-        self._env, self._randomize, self.identity = env, randomize, identity
+    def __init__(self, env: Any, randomize: Callable[..., Any] | None) -> None:
+        self._env, self._randomize = env, randomize
         self.model: mujoco.MjModel = env.mjx_model.source
         self.calls: dict[str, list[int]] = {}
         blank = vars(jax.eval_shape(lambda: stand_ins.make_data(self.model)))
@@ -62,7 +61,6 @@ class Task:
         used = step.needs(wanted | arguments) | reset.needs(wanted | arguments)
         self.reads = tuple(name for name in READABLE if ("results", name) in used)
         self.shapes: Named = {name: like for name, like in outputs.items() if name in wanted} | key | action
-        self._results = {name: blank[name] for name in (*STATE, *self.reads)}
 
     @property
     def substeps(self) -> int:
@@ -74,34 +72,22 @@ class Task:
     def step(self, simulate: Simulate, inputs: Named) -> Named:
         return self._kept(self._step(simulate, inputs))
 
-    def around_physics(self, method: str, inputs: Named) -> Named:
-        """Is `reset` or `step` with no physics: its call N gives "arguments N" as outputs, and gets "results N"."""
-        return self._kept(self._around(method, inputs))
-
-    def inputs_around_physics(self, method: str) -> Named:
-        """Returns the shapes and types of what `around_physics` takes."""
-        groups = ("key",) if method == "reset" else ("state", "model", "action")
-        results = {f"results {index}": self._results for index in range(len(self.calls[method]))}
-        return {name: like for name, like in self.shapes.items() if name[0] in groups} | named(**results)
-
     def _is_argument(self, name: Name) -> bool:
         return name[0].startswith("arguments") and name[1] in (*STATE, "ctrl", *self.given)
 
     def _kept(self, values: Named) -> Named:
         """Leaves out what is never used, and gives the rest its type."""
-        kept = {name: jnp.asarray(values[name], like.dtype) for name, like in self.shapes.items() if name in values}
-        return kept | {name: value for name, value in values.items() if self._is_argument(name)}
+        return {name: jnp.asarray(values[name], like.dtype) for name, like in self.shapes.items() if name in values}
 
     def _around(self, method: str, inputs: Named) -> Named:
+        """Is `reset` or `step` with no physics: its call N gives "arguments N" as outputs, and gets the "results"."""
         counts: list[int] = []
         arguments: dict[str, stand_ins.Arrays] = {}
 
         def simulate(count: int, fields: stand_ins.Arrays) -> stand_ins.Arrays:
-            # In the first trace the number of calls is not known yet, so all of them get the same results.
-            results = group(inputs, f"results {len(counts)}") or group(inputs, "results")
             arguments[f"arguments {len(counts)}"] = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), fields)
             counts.append(count)
-            return {name: value for name, value in results.items() if count or name not in STATE}
+            return {name: value for name, value in group(inputs, "results").items() if count or name not in STATE}
 
         outputs = (self._reset if method == "reset" else self._step)(simulate, inputs)
         self.calls[method] = counts
