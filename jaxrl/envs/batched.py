@@ -163,7 +163,8 @@ def _restarted(env: Env, keys: jax.Array, ended: jax.Array, states: Any) -> tupl
     """Does what `Restart` says, at the least cost."""
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (keys, states))
     traced, shapes = jax.make_jaxpr(lambda *one: strongly_typed(env.next_episode(*one)), return_shape=True)(*one)
-    count = resets.at_once(traced.jaxpr, len(ended), bare(env)._resets_slowly)
+    count = resets.at_once(traced.jaxpr, len(ended), is_slow := bare(env)._resets_slowly)
+    members = resets.most_in_turn(traced.jaxpr, is_slow)
 
     def reset(constants: Any, key: jax.Array, state: Any) -> Any:
         leaves = jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves((key, state)))
@@ -176,7 +177,7 @@ def _restarted(env: Env, keys: jax.Array, ended: jax.Array, states: Any) -> tupl
     @jax.custom_jvp
     def of_some(constants: Any, keys: jax.Array, ended: jax.Array, states: Any) -> Any:
         obs = jax.tree.map(lambda leaf: jnp.zeros((len(ended), *leaf.shape), leaf.dtype), shapes[1])
-        return resets.where_ended(functools.partial(reset, constants), count, keys, ended, (states, obs))
+        return resets.where_ended(reset, count, members, constants, keys, ended, (states, obs))
 
     of_some.defjvp(functools.partial(jax.jvp, of_all))  # A loop of unknown length has no gradient.
     return (of_some if count else of_all)(traced.consts, keys, ended, states)

@@ -5,6 +5,7 @@ gathered, and reset a few at a time in a loop. Only a reset that costs less than
 way each reset gets its own env's key, so the choice changes no episode.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -37,41 +38,81 @@ def at_once(reset: Any, size: int, is_slow: bool) -> int:
     `reset` is the jaxpr of one reset. One that `is_slow` runs the physics, whose work a jaxpr does not show. On a
     CPU, so does one that calls a kernel.
     """
-    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
-    on_cpu = getattr(device, "platform", device) == "cpu"
-    work, moved = _work(reset), sum(atom.aval.size for atom in reset.outvars)
+    work, on_cpu = _work(reset), _on_cpu()
     is_slow |= on_cpu and "ffi_call" in work
-    saved = size * (work.total() - _WORK_TO_MOVE * moved)
+    saved = size * (work.total() - _work_to_move(reset))
     if not is_slow and saved < (_WORK_OF_THE_LOOP if on_cpu else _WORK_OF_THE_LOOP_ON_AN_ACCELERATOR):
         return 0
     least = LANES if is_slow or not on_cpu else min(LANES, 1 + _WORK_OF_A_ROUND // work.total())
     return min(size, max(least, size // MOST_ROUNDS))
 
 
-def where_ended(next_episode: Callable[..., Any], count: int, keys: jax.Array, ended: jax.Array, going: Any) -> Any:
-    """Returns `going`, the states and observations of a batch, with those of a new episode where one has `ended`."""
-    size = len(ended)
+def most_in_turn(reset: Any, is_slow: bool) -> int:
+    """Returns the most members of a population that take turns, so that each pays only for its own resets.
+
+    A turn still moves every member's rows, so more members than this reset side by side whenever one of them must.
+    """
+    work = max(_work(reset).total(), _WORK_OF_A_ROUND * is_slow)
+    return work // _work_to_move(reset) if _on_cpu() and work >= _WORK_OF_A_ROUND else 0
+
+
+def where_ended(
+    next_episode: Callable[..., Any], count: int, members: int, shared: Any, keys: Any, ended: jax.Array, going: Any
+) -> Any:
+    """Returns `going`, the states and observations of a batch, with those of a new episode where one has `ended`.
+
+    `next_episode` takes what is `shared`, a key and a state. `count` is from `at_once`, `members` from `most_in_turn`.
+    """
+    size, rounds = len(ended), (ended.sum() + count - 1) // count
     (rows,) = jnp.nonzero(ended, size=size + -size % count, fill_value=size)
+    first, end = _schedule(members, rounds)
 
     def one_round(index: jax.Array, values: Any) -> Any:
-        chosen = jax.lax.dynamic_slice_in_dim(rows, index * count, count)
-        given = jax.tree.map(lambda leaf: leaf.at[chosen].get(mode="clip"), (keys, values[0]))
+        chosen = jax.lax.dynamic_slice_in_dim(rows, (index - first) * count, count)
+        given = shared, *jax.tree.map(lambda leaf: leaf.at[chosen].get(mode="clip"), (keys, values[0]))
+        if members > 1:
+            is_turn = (first <= index) & (index < first + rounds)
+            given = jax.tree.map(functools.partial(_of_member_in_turn, members, is_turn), given)
+            chosen = jnp.where(is_turn, chosen, size)
         with fusion.rows(count):
-            fresh = jax.vmap(next_episode)(*given)
+            fresh = jax.vmap(next_episode, (None, 0, 0))(*given)
         return jax.tree.map(lambda old, new: old.at[chosen].set(new, mode="drop"), values, fresh)
 
-    return jax.lax.fori_loop(0, _most_of_any_member((ended.sum() + count - 1) // count), one_round, going)
+    return jax.lax.fori_loop(0, end, one_round, going)
 
 
-@jax.custom_batching.custom_vmap
-def _most_of_any_member(rounds: jax.Array) -> jax.Array:
-    """With one count for a whole population, `vmap` need not select among whole states in every round."""
-    return rounds
+def _schedule(members: int, rounds: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns a member's first round, and the loop's end. With one end for all, `vmap` selects among no states."""
+    schedule = jax.custom_batching.custom_vmap(lambda rounds: (jnp.zeros_like(rounds), rounds))
+
+    @schedule.def_vmap
+    def over_members(size: int, _: Any, rounds: jax.Array) -> Any:
+        if size > members:
+            return _schedule(0, rounds.max()), (False, False)
+        return (jnp.cumsum(rounds) - rounds, _schedule(0, rounds.sum())[1]), (True, False)
+
+    first, end = schedule(rounds)
+    return first, end
 
 
-@_most_of_any_member.def_vmap
-def _over_members(size: int, batched: Any, rounds: jax.Array) -> tuple[jax.Array, bool]:
-    return _most_of_any_member(rounds.max()), False
+def _of_member_in_turn(members: int, is_turn: jax.Array, leaf: Any) -> Any:
+    """Returns the array. Where members take turns, all get that of one, so `vmap` computes its resets only once."""
+    pick = jax.custom_batching.custom_vmap(lambda _, leaf: leaf)
+
+    @pick.def_vmap
+    def over_members(size: int, batched: Any, is_turn: jax.Array, leaf: jax.Array) -> tuple[jax.Array, bool]:
+        return (leaf[is_turn.argmax()], False) if size <= members and all(batched) else (leaf, batched[1])
+
+    return pick(is_turn, leaf) if isinstance(leaf, jax.core.Tracer) else leaf
+
+
+def _on_cpu() -> bool:
+    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    return bool(getattr(device, "platform", device) == "cpu")
+
+
+def _work_to_move(reset: Any) -> int:
+    return _WORK_TO_MOVE * max(sum(int(atom.aval.size) for atom in reset.outvars), 1)
 
 
 def _work(jaxpr: Any, times: int = 1) -> Counter[str]:

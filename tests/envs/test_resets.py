@@ -95,7 +95,10 @@ def play(env, size, steps=12):
 
 
 @pytest.mark.parametrize(("size", "count"), [(1, 1), (7, 1), (7, 3), (20, 16)])
-def test_every_episode_is_the_one_that_a_reset_of_all_envs_gives_also_in_a_sweep(size, count, monkeypatch):
+@pytest.mark.parametrize("in_turn", [0, 2, 3])
+def test_every_episode_is_the_one_that_a_reset_of_all_envs_gives_also_in_a_sweep(size, count, in_turn, monkeypatch):
+    monkeypatch.setattr(resets, "most_in_turn", lambda *_: in_turn)
+
     def sweep(at_once):
         monkeypatch.setattr(resets, "at_once", lambda *_: at_once)
         members = jax.tree.map(lambda *chances: jnp.array(chances), *(Maze(chance=x, cells=9) for x in (0, 0.3, 1)))
@@ -113,11 +116,26 @@ def test_a_costly_reset_runs_once_for_each_episode_and_each_has_its_own_start():
     assert len(np.unique(states["key"][timesteps.terminated], axis=0)) == timesteps.terminated.sum() > 0
 
 
-def test_a_sweep_resets_nothing_in_a_step_that_ends_no_episode():
+@pytest.mark.parametrize("chances", [(0, 0), (0, 0.3, 0.1, 1)])
+def test_each_member_of_a_sweep_pays_only_for_its_own_costly_resets(chances):
     STARTS.clear()
-    members = jax.tree.map(lambda chance: jnp.stack([chance] * 2), Maze(chance=0, counts=True))
-    jax.block_until_ready(jax.jit(jax.vmap(lambda env: play(env, 4)))(members))
-    assert len(STARTS) == 4
+    members = jax.tree.map(lambda *each: jnp.array(each), *(Maze(chance=x, counts=True) for x in chances))
+    ended = jax.device_get(jax.jit(jax.vmap(lambda env: play(env, 4)))(members))[2].terminated
+    assert len(STARTS) == 4 + ended.sum()
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 3), (3, 2)])
+@pytest.mark.parametrize("varied", [("chance", "scale"), ("scale",), ("chance",)])
+def test_members_that_take_turns_keep_their_own_settings_at_any_depth(shape, varied):
+    def one(number):
+        values = {"chance": 0.2, "scale": 1.5} | dict.fromkeys(varied, number)
+        return play(jax.tree.map(lambda x: values["scale" if x == 1.5 else "chance"], Scaled()), 3, 6)
+
+    numbers, together = jnp.linspace(0, 1, 6), one
+    for _ in shape:
+        together = jax.vmap(together)
+    found = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, len(shape)), jax.jit(together)(numbers.reshape(shape)))
+    assert_same(found, jax.lax.map(one, numbers))
 
 
 @pytest.mark.parametrize(
