@@ -89,10 +89,19 @@ class Calls:
         logged = target.link("logger", Target.host().machine_code(_LOGGER), "logged", imports)
         crew.address = lambda: logged
 
+    def _read(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns each call's blocks, the operations in one of those, and its seconds."""
+        blocks, cost, *clock = self._log[: min(self.count.value, MOST_CALLS)].T
+        return blocks, cost, clock[2] - clock[0] + (clock[3] - clock[1]) * 1e-9
+
+    def physics_seconds(self) -> float:
+        """Returns the time in the costliest kernel, which among an env's is its physics."""
+        _, cost, each = self._read()
+        return each[cost == cost.max()].sum()
+
     def speedups(self, seconds: float, hand_over: float) -> list[float]:
         """Returns the model's gain for each of `MODELLED`, from the calls that one core made in these `seconds`."""
-        blocks, cost, *clock = self._log[: min(self.count.value, MOST_CALLS)].T
-        each = clock[2] - clock[0] + (clock[3] - clock[1]) * 1e-9
+        blocks, cost, each = self._read()
 
         def on(count: int) -> float:
             threads = np.clip(np.minimum(blocks, blocks * cost // crew.OPERATIONS_PER_THREAD), 1, count)
@@ -117,9 +126,9 @@ def hand_over_seconds() -> float:
 def one_run(settings: str, rounds: int, counts: list[int], calls: Calls, hand_over: float) -> list[str]:
     given = dict(word.split("=", 1) for word in settings.split())
     population = Launcher(Request.read(given | {"eval_episodes": 0}, None), UserObjects(), None).plan.populations[0]
-    programs, rates, models = fitting.first_group(population)[0], [], []
+    programs, rates, models, shares = fitting.first_group(population)[0], [], [], []
     with loading.session(population.env):
-        watch = Stopwatch(programs)
+        watch = Stopwatch(programs, ("env", "train"))
         watch.seconds("train")
         for _ in range(rounds):
             rates.append([])
@@ -129,9 +138,14 @@ def one_run(settings: str, rounds: int, counts: list[int], calls: Calls, hand_ov
                     rates[-1].append(population.iteration_steps / watch.seconds("train"))
                     if count == 1:
                         models.append(calls.speedups(time.perf_counter() - started, hand_over))
+        for _ in range(rounds):
+            calls.count.value, started = 0, time.perf_counter()
+            watch.seconds("env")
+            shares.append(calls.physics_seconds() / (time.perf_counter() - started))
     gains = (np.array(rates) / np.array(rates)[:, :1]).T[1:]
     measured = [f"{np.median(gain):.2f} ({gain.min():.2f}–{gain.max():.2f})" for gain in gains]
-    return [f"{np.median(rates, 0)[0]:,.0f}", *measured, *(f"{gain:.1f}" for gain in np.median(models, 0))]
+    modelled = [f"{gain:.1f}" for gain in np.median(models, 0)]
+    return [f"{np.median(rates, 0)[0]:,.0f}", *measured, *modelled, f"{np.median(shares):.0%}"]
 
 
 def command(python: str, settings: str, cache: str, prefix: str = "") -> tuple[float, float]:
@@ -179,6 +193,7 @@ def main() -> None:
         return
     counts, hand_over = sorted({most, *(2**power for power in range(most.bit_length()))}), hand_over_seconds()
     heads = ["work", "one core, steps/s", *(f"{n} cores" for n in counts[1:]), *(f"model, {n}" for n in MODELLED)]
+    heads.append("`env_fps` over the physics' alone")
     print(f"A hand-over takes {hand_over * 1e6:.2f} µs.\n\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     calls = Calls()
     for name in options.works or known:
