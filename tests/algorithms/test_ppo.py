@@ -65,9 +65,7 @@ def test_runs_under_vmap_start_as_they_do_alone_and_without_a_batched_qr():
 
     together = jax.jit(jax.vmap(weights))
     shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", together.lower(keys).as_text())
-    assert {len(shape.split("x")) for shape in shapes} == {
-        2
-    }  # Only the layer that is too large for our kernel has one.
+    assert {len(shape.split("x")) for shape in shapes} == {2}  # The widest layer is too large for our kernel.
     assert_same(jax.tree.map(lambda leaf: leaf[2], together(keys)), jax.jit(weights)(keys[2]))
 
 

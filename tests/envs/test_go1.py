@@ -161,8 +161,12 @@ def test_the_mirror_is_what_a_mirrored_robot_observes(name):
 @pytest.mark.headline
 @pytest.mark.optimised
 def test_the_preset_walks(tmp_path, monkeypatch):
+    """What a seed learns differs between CPUs, and 100 episodes are few, so three seeds are judged together."""
     monkeypatch.syspath_prepend(ROOT / "experiments")
     import walks
 
-    jaxrl.Trainer("go1-flat", seed=100, eval_episodes=0).run(tmp_path / "run")
-    assert walks.walks("go1-flat", walks.score(tmp_path / "run"))
+    folders = [tmp_path / str(seed) for seed in range(3)]
+    for seed, folder in enumerate(folders):
+        jaxrl.Trainer("go1-flat", seed=100 + seed, eval_episodes=0).run(folder)
+    scores = list(map(walks.score, folders))
+    assert walks.walks("go1-flat", {name: np.mean([one[name] for one in scores], 0) for name in scores[0]})
