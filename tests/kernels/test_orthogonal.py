@@ -1,8 +1,11 @@
+import dataclasses
+
 import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
+from jaxrl.compiler import Target
 from jaxrl.kernels.orthogonal import orthonormal
 from jaxrl.networks import layers
 
@@ -43,3 +46,11 @@ def test_a_nan_is_not_hidden():
 def test_first_weights_are_flaxs(shape):
     ours, key = jax.jit(layers._orthogonal(1.5), static_argnums=1), jax.random.key(1)
     np.testing.assert_allclose(ours(key, shape), nn.initializers.orthogonal(1.5)(key, shape), atol=2e-5)
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+def test_other_widths_of_vector(width, monkeypatch):
+    target = dataclasses.replace(Target.host(), width=width)
+    monkeypatch.setattr(Target, "host", lambda: target)
+    matrix = np.random.default_rng(width).normal(size=(37, 21)).astype(np.float32)
+    np.testing.assert_allclose(jax.jit(lambda one: orthonormal([one])[0])(matrix), by_numpy(matrix), atol=2e-5)
