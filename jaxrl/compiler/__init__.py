@@ -12,9 +12,9 @@ XLA's CPU back end is slow on thousands of tiny operations, and a physics step i
 `fusion` finds such functions in JAX code that is written for whole batches.
 """
 
-from jaxrl.compiler.call import Kernel
+from jaxrl.compiler.call import Kernel, defaults_to_cpu
 from jaxrl.compiler.graph import Unsupported
 from jaxrl.compiler.pipeline import cached_kernel, cached_program, compile_kernel
 from jaxrl.compiler.target import Target
 
-__all__ = ["Kernel", "Target", "Unsupported", "cached_kernel", "cached_program", "compile_kernel"]
+__all__ = ["Kernel", "Target", "Unsupported", "cached_kernel", "cached_program", "compile_kernel", "defaults_to_cpu"]

@@ -68,6 +68,12 @@ class Kernel:
         return result[0] if self._redoes else result
 
 
+def defaults_to_cpu() -> bool:
+    """Returns whether code that is traced now is meant for a CPU, where kernels can run."""
+    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    return bool(getattr(device, "platform", device) == "cpu")
+
+
 def _stored(dtype: Any) -> Any:
     return jnp.int32 if dtype == jnp.bool_ else dtype
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
-from jaxrl.compiler import fusion
+from jaxrl.compiler import defaults_to_cpu, fusion
 
 LANES = 16
 """The envs in one vector of the widest CPU. A light reset, or our physics, takes as long for fewer."""
@@ -38,7 +38,7 @@ def at_once(reset: Any, size: int, is_slow: bool) -> int:
     `reset` is the jaxpr of one reset. One that `is_slow` runs the physics, whose work a jaxpr does not show. On a
     CPU, so does one that calls a kernel.
     """
-    work, on_cpu = _work(reset), _on_cpu()
+    work, on_cpu = _work(reset), defaults_to_cpu()
     is_slow |= on_cpu and "ffi_call" in work
     saved = size * (work.total() - _work_to_move(reset))
     if not is_slow and saved < (_WORK_OF_THE_LOOP if on_cpu else _WORK_OF_THE_LOOP_ON_AN_ACCELERATOR):
@@ -53,7 +53,7 @@ def most_in_turn(reset: Any, is_slow: bool) -> int:
     A turn still moves every member's rows, so more members than this reset side by side whenever one of them must.
     """
     work = max(_work(reset).total(), _WORK_OF_A_ROUND * is_slow)
-    return work // _work_to_move(reset) if _on_cpu() and work >= _WORK_OF_A_ROUND else 0
+    return work // _work_to_move(reset) if defaults_to_cpu() and work >= _WORK_OF_A_ROUND else 0
 
 
 def where_ended(
@@ -104,11 +104,6 @@ def _of_member_in_turn(members: int, is_turn: jax.Array, leaf: Any) -> Any:
         return (leaf[is_turn.argmax()], False) if size <= members and all(batched) else (leaf, batched[1])
 
     return pick(is_turn, leaf) if isinstance(leaf, jax.core.Tracer) else leaf
-
-
-def _on_cpu() -> bool:
-    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
-    return bool(getattr(device, "platform", device) == "cpu")
 
 
 def _work_to_move(reset: Any) -> int:

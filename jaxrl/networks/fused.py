@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.compiler import defaults_to_cpu
 from jaxrl.kernels import layers, primitives
 from jaxrl.kernels.joining import joined
 from jaxrl.kernels.program import MOST_WEIGHTS, MOST_WIDTH, Window
@@ -44,8 +45,7 @@ def use_kernels() -> Iterator[None]:
     ...     "jaxrl_layers" in str(jax.make_jaxpr(lambda obs: policy.forward(obs))(jnp.zeros((2, 4))))
     True
     """
-    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
-    if _WANTED.get() or getattr(device, "platform", device) != "cpu" or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+    if _WANTED.get() or not defaults_to_cpu() or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         yield
         return
     with _set(_WANTED), nn.intercept_methods(_intercept):

@@ -13,6 +13,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
 from jaxrl.compiler import expansions, jaxprs, pipeline
+from jaxrl.compiler.call import defaults_to_cpu
 from jaxrl.compiler.fusion import axes, draws
 from jaxrl.compiler.fusion.groups import Group, Plan, Use, in_words
 from jaxrl.compiler.fusion.steps import Step, Value, as_numpy, lay_out
@@ -46,8 +47,7 @@ def left_to_xla(function: Callable[..., Any], *arguments: Any) -> list[str]:
 
 
 def _may_call_kernels(arrays: Sequence[Any]) -> bool:
-    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
-    if getattr(device, "platform", device) != "cpu" or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+    if not defaults_to_cpu() or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return False
     is_tracked = any(jax.typeof(array).manual_axis_type.varying for array in arrays)
     return not (is_tracked or jax.sharding.get_abstract_mesh().explicit_axes)
