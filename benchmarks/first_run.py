@@ -1,4 +1,4 @@
-"""Times training Hopper as a whole process, from the command line and from Python, with empty caches and warm ones.
+"""Times training Hopper and Go1 as a whole process, with empty caches and warm ones.
 
 python benchmarks/first_run.py
 """
@@ -10,10 +10,11 @@ import sys
 import tempfile
 import time
 
-ROUNDS = 5
+ROUNDS = 3
 WAYS = {
-    "the command line": ["-m", "jaxrl.train", "env=hopper", "out=run"],
-    "Python": ["-c", "import jaxrl; jaxrl.Trainer('hopper').run(out='run')"],
+    "Go1": ["-m", "jaxrl.train", "env=go1-flat", "out=run"],
+    "Hopper": ["-m", "jaxrl.train", "env=hopper", "out=run"],
+    "Hopper, from Python": ["-c", "import jaxrl; jaxrl.Trainer('hopper').run(out='run')"],
 }
 
 
@@ -25,7 +26,7 @@ def seconds(words: list[str], cache: str) -> float:
 
 
 def main() -> None:
-    print("| from | empty caches, s | warm caches, s |\n|---|---|---|")
+    print("| command | empty caches, s | warm caches, s |\n|---|---|---|")
     for name, words in WAYS.items():
         with tempfile.TemporaryDirectory() as cache:
             cold, *warm = (seconds(words, cache) for _ in range(1 + ROUNDS))

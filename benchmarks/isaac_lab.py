@@ -3,8 +3,8 @@
     python benchmarks/isaac_lab.py                 # every task
     python benchmarks/isaac_lab.py g1-rough        # only these
 
-Each has the preset for this machine: on a GPU, that is Isaac Lab's env counts and PPO settings. On a CPU,
-cartpole-force is timed with those too.
+Each has the `fast` preset for this machine. On a CPU, cartpole-force is also timed with Isaac Lab's env counts and PPO
+settings. On a GPU, benchmarks/gpu.py times all the tasks with those.
 """
 
 import argparse

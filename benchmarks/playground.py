@@ -18,7 +18,6 @@ import jax
 import jax.numpy as jnp
 
 import jaxrl
-from jaxrl.config import preset
 from jaxrl.envs.adapters.playground import meshes
 
 TASKS = ("CheetahRun", "Go1JoystickFlatTerrain")
@@ -99,7 +98,7 @@ def main() -> None:
     given = dict(word.split("=", 1) for word in options.words if "=" in word)
     print("| task | physics | envs | ours | Playground's MJX env | ratio |\n|---|---|---|---|---|---|")
     for name in [word for word in options.words if "=" not in word] or TASKS:
-        settings = preset.read("fast", "ppo", f"playground/{name}", jax.default_backend())
+        settings = jaxrl.Trainer(f"playground/{name}")._first.preset_values
         settings |= {"total_steps": 2_000_000_000, **given}
         trainer = jaxrl.Trainer(f"playground/{name}", **settings)
         ours = rate(trainer, options.seconds, clock)

@@ -37,15 +37,10 @@ from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.launcher import Launcher
 from jaxrl.trainer.stopwatch import Stopwatch
 
-SMALL_GO1 = (
-    "env=go1-flat algo.precondition=true algo.hidden=[64,64] algo.epochs=2 algo.lr=3e-3 num_envs=128"
-    " algo.rollout_steps=16 algo.batch_size=512"
-)
 WORKS = {
     "hopper": "env=hopper",
     "ant": "env=ant",
     "go1": "env=go1-flat",
-    "go1-small": SMALL_GO1,
     "go1-large": "env=go1-flat num_envs=1024 algo.batch_size=4096",
     "hopper-sbx": f"env=hopper {SBX_SETTING}",
     "sac-walker2d": "env=walker2d algo=sac",
@@ -53,7 +48,7 @@ WORKS = {
 COMMANDS = {
     "hopper": "env=hopper",
     "hopper-sbx": f"env=hopper {SBX_SETTING} total_steps=5e5",
-    "go1-small": f"{SMALL_GO1} total_steps=1.5e6",
+    "go1": "env=go1-flat",
 }
 MODELLED = (2, 4, 8, 16)
 MOST_CALLS = 2**20

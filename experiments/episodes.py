@@ -22,9 +22,9 @@ def folder_of(trial: Trial) -> Path:
     return RUNS / f"{trial.env.removeprefix('playground/')}-{trial.seed}"
 
 
-def train(trial: Trial, env: str = "", **settings: Any) -> Record:
+def train(trial: Trial) -> Record:
     """Returns what the run cost. One that was stopped goes on, and one that is finished is not trained again."""
-    trainer = jaxrl.Trainer(env or trial.env, seed=trial.seed, eval_episodes=0, resume="auto", **settings)
+    trainer = jaxrl.Trainer(trial.env, seed=trial.seed, eval_episodes=0, resume="auto")
     summary = trainer.run(folder_of(trial)).summary
     times = {"seconds": summary["train_seconds"], "compile_seconds": summary["compile_seconds"]}
     return {"steps": summary["steps"], **times, "physics": summary["physics"]}
@@ -35,8 +35,10 @@ def on_c_mujoco(folder: Path) -> Any:
     return jaxrl.Trainer(config=folder / "config.yaml", physics="mujoco").env
 
 
-def play(env: Any, policy: Callable[[Any], jax.Array], steps: int, watch: Watch) -> dict[str, np.ndarray]:
-    """Plays `COUNT` deterministic episodes of at most `steps` steps.
+def play(
+    env: Any, policy: Callable[[Any], jax.Array], steps: int, watch: Watch, count: int = COUNT
+) -> dict[str, np.ndarray]:
+    """Plays `count` deterministic episodes of at most `steps` steps.
 
     Returns arrays [steps, episodes, ...]: whether the episode was still `playing`, its `reward`, whether it was
     `terminated`, and what `watch` finds in the states and time steps.
@@ -45,17 +47,27 @@ def play(env: Any, policy: Callable[[Any], jax.Array], steps: int, watch: Watch)
     def step(carry: Any, keys: jax.Array) -> Any:
         state, obs, playing = carry
         state, timestep = jax.vmap(env.step)(keys, state, policy(obs))
-        # An episode that has ended stays where it was, since a fallen robot is slow to simulate.
+        blown_up = ~jnp.isfinite(timestep.reward)  # That ends an episode as a failure, and earns nothing.
+        timestep = timestep.replace(
+            reward=jnp.where(blown_up, 0, timestep.reward), terminated=timestep.terminated | blown_up
+        )
         going = playing & ~timestep.terminated & ~timestep.truncated
+        # An episode that has ended stays where it was, since a fallen robot is slow to simulate.
         kept = jax.vmap(lambda go, *both: jax.tree.map(lambda new, old: jnp.where(go, new, old), *both))
         row = {"playing": playing, "reward": jnp.where(playing, timestep.reward, 0), "terminated": timestep.terminated}
         return (*kept(going, (state, timestep.obs), carry[:2]), going), row | watch(state, timestep)
 
     @jax.jit
     def episodes(keys: jax.Array) -> Any:
-        return jax.lax.scan(step, (*jax.vmap(env.reset)(keys[0]), jnp.ones(COUNT, bool)), keys[1:])[1]
+        return jax.lax.scan(step, (*jax.vmap(env.reset)(keys[0]), jnp.ones(count, bool)), keys[1:])[1]
 
-    return jax.tree.map(np.asarray, episodes(jax.random.split(jax.random.key(10_000), (1 + steps, COUNT))))
+    return jax.tree.map(np.asarray, episodes(jax.random.split(jax.random.key(10_000), (1 + steps, count))))
+
+
+def returns(steps: dict[str, np.ndarray]) -> Record:
+    """The mean return, and the half-width of its 95% interval."""
+    each = steps["reward"].sum(axis=0)
+    return {"score": float(each.mean()), "margin": float(1.96 * each.std(ddof=1) / np.sqrt(len(each)))}
 
 
 def command_line(

@@ -24,10 +24,12 @@ ENVS = {
 }
 PAIRS = [f"{algo}:{env}" for algo, envs in ENVS.items() for env in envs]
 SEEDS = {
-    "ppo:hopper": range(20, 40),
+    "ppo:hopper": range(40, 60),
+    **{f"ppo:{env}": range(20, 25) for env in ("halfcheetah", "walker2d")},
     "ppo:cartpole": range(30, 40),
     **{f"sac:{env}": range(10, 15) for env in ROBOTS},
-    **{f"ppo:{env}": range(3) for env in ("ant", "humanoid")},
+    "sac:ant": range(15, 20),
+    **{f"ppo:{env}": range(3, 6) for env in ("ant", "humanoid")},
 }
 """A preset is scored on seeds that it was not tuned on. A pair that trains for minutes gets fewer."""
 

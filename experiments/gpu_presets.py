@@ -20,7 +20,7 @@ from jaxrl.config import preset
 
 def train(trial: Trial) -> Record:
     """The preset `sb3` has the defaults, so none of the CPU's `fast` settings stays."""
-    settings = preset.read("fast", "ppo", trial.env, "gpu")
+    settings = preset.read("fast", "ppo", trial.env, "gpu", jaxrl.Trainer(trial.env)._first.subject.robot)
     result = jaxrl.Trainer(trial.env, preset="sb3", seed=trial.seed, **settings).run()
     figures = {"steps": result.summary["steps"], "seconds": result.summary["train_seconds"]}
     return {"score": trials.score(trial.env, result.policy()), "device": result.summary["device_kind"], **figures}

@@ -137,6 +137,12 @@ def cores(records: list[Record]) -> str:
     return f" ({records[0]['cores']} cores)" if records[0]["cores"] > 1 else ""
 
 
+def seconds(records: list[Record]) -> str:
+    """The range of these runs' training times."""
+    times = [record["seconds"] for record in records]
+    return span(times, ".1f" if min(times) < 10 else ".0f") + cores(records)
+
+
 def seeds_table(heading: str, cells: dict[str, list[Record]]) -> str:
     """A row for each cell that has runs, with their median time and their scores."""
     rows = []

@@ -19,9 +19,9 @@ from trials import Record, Trial
 
 import jaxrl
 
-VARIANTS = {"g1-steps": {"env": "g1-flat", "env.air_time_weight": 6, "env.air_time_limit": 0.15}}
-"""G1's task with more reward for a foot in the air. With the task's own reward, the robot shuffles."""
-TASKS = ("go1-flat", "go1-rough", "g1-flat", "g1-rough", *VARIANTS)
+TASKS = ("go1-flat", "go1-rough", "g1-flat", "g1-rough")
+LEAST_SWING_MS = {"go1-flat": 150, "g1-flat": 200}
+"""Shorter swings are a shuffle. Go1's gait asks for 250 ms, of which about 210 are above 1 cm."""
 
 
 def feet_off_the_ground(notes: dict[str, jax.Array]) -> jax.Array:
@@ -58,26 +58,26 @@ def walks(env: str, record: Record) -> bool:
     """What the tests ask of a trained robot: that it stays up, and on a flat floor follows commands in steps."""
     if "rough" in env:
         return record["lasting_percent"] >= 80
-    return record["lasting_percent"] >= 95 and record["error_mm_per_s"] < 200 and min(record["air_percent"]) >= 10
+    steps = min(record["air_percent"]) >= 10 and record["swing_ms"] >= LEAST_SWING_MS[env]
+    return record["lasting_percent"] >= 95 and record["error_mm_per_s"] < 200 and steps
 
 
 def run(trial: Trial) -> Record:
-    return episodes.train(trial, **VARIANTS.get(trial.env, {})) | score(episodes.folder_of(trial))
+    return episodes.train(trial) | score(episodes.folder_of(trial))
 
 
 def table(records: dict[Trial, Record]) -> str:
     rows = []
     for task in TASKS:
         if runs := trials.of_cell(records, "jaxrl", "ppo", task):
-            seconds = trials.span(run["seconds"] for run in runs) + trials.cores(runs)
+            seeds = f"{sum(walks(task, run) for run in runs)} of {len(runs)}"
             lasting = trials.span(run["lasting_percent"] for run in runs)
             error = trials.span((run["error_mm_per_s"] / 1000 for run in runs), ".3f")
             air = trials.span(share for run in runs for share in run["air_percent"])
-            swings = [run["swing_ms"] / 1000 for run in runs if "swing_ms" in run]
-            swing = trials.span(swings, ".2f") if swings else ""
-            rows.append([task, trials.steps(runs), seconds, len(runs), f"{lasting}%", error, f"{air}%", swing])
+            swing = trials.span((run["swing_ms"] / 1000 for run in runs), ".2f")
+            rows.append([task, trials.steps(runs), trials.seconds(runs), seeds, f"{lasting}%", error, f"{air}%", swing])
     scored = ["no fall", "velocity error, m/s", "air time", "swing, s"]
-    return trials.table(["task", "steps", "training, s", "seeds", *scored], rows)
+    return trials.table(["task", "steps", "training, s", "seeds that walk", *scored], rows)
 
 
 def main() -> None:

@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jaxrl.cli.train_help import train_help
+from jaxrl.envs.adapters.playground import UNLEARNED, library
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -51,7 +54,28 @@ def test_a_swing_weighs_by_its_length(script):
     assert script("walks").swing_steps(off) == pytest.approx((3 * 3 + 1 * 1 + 2 * 2) / (3 + 1 + 2))
 
 
-@pytest.mark.parametrize("name", ["parity", "fast", "general", "gpu_presets", "walks", "skills", "minatar", "lab"])
+def test_the_help_names_the_tasks_of_playground_that_do_not_learn(script):
+    trials, tasks = script("trials"), script("playground_tasks")
+    runs = {
+        trial.env.partition("/")[2]: run
+        for trial, run in trials.read(trials.RESULTS / "playground_tasks.jsonl").items()
+    }
+    assert sorted(runs) == sorted(library.names())
+    assert {name for name, run in runs.items() if not tasks.learns(name, run)} == UNLEARNED
+    for name in ("CartpoleBalance", "HumanoidRun"):
+        assert ("does not learn" in train_help([f"env=playground/{name}", "algo=ppo"])) == (name in UNLEARNED)
+
+
+def test_a_velocity_error_is_measured_along_the_robots_heading(script):
+    facing_left = [0, 0, 1, np.sqrt(0.5), 0, 0, np.sqrt(0.5)]
+    steps = {"data_qpos": facing_left, "data_qvel": [-0.3, 1, 9], "info_command": [0.6, 0, 2], "playing": True}
+    found = script("playground_tasks").following({name: np.array([[value]]) for name, value in steps.items()})
+    assert found == {"error_mm_per_s": 500, "command_mm_per_s": 600}
+
+
+@pytest.mark.parametrize(
+    "name", ["parity", "fast", "general", "gpu_presets", "walks", "playground_tasks", "hand", "minatar", "lab"]
+)
 def test_the_manual_has_the_table_of_the_recorded_runs(script, name):
     trials = script("trials")
     table = script(name).table(trials.read(trials.RESULTS / f"{name}.jsonl"))

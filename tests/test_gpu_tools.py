@@ -15,7 +15,9 @@ from packaging.requirements import Requirement
 
 import jaxrl
 from jaxrl.cli import quiet
+from jaxrl.config import preset
 from jaxrl.config.request import Request
+from jaxrl.config.robots import Robot
 from jaxrl.machine import findings, xla_cache
 from tests.manual import ROOT
 
@@ -60,5 +62,6 @@ def test_the_benchmarks_full_jobs_have_valid_settings(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     for job in importlib.import_module("gpu").jobs("gpu"):
         request = Request.read(job.settings)
-        settings, algo = request.resolve(jaxrl.PPO, job.settings["device"])
+        values = preset.read(request.get("preset"), "ppo", request.env, job.settings["device"], Robot(50, 12, 0.02))
+        settings, algo = request.resolve(jaxrl.PPO, values)
         assert algo["batch_size"] <= settings.num_envs * algo["rollout_steps"], job

@@ -42,7 +42,8 @@ class A2C(parts.OnPolicy):
             state.optimizer,
             key=key,
         )
-        policy = policy.replace(params=unflatten(weights)).observe(rollout.obs)
+        params = self.decayed_params(unflatten(weights), optimizer_state, lr, steps=1)
+        policy = policy.replace(params=params).observe(rollout.obs)
         return state.replace(policy=policy, optimizer=optimizer_state, reward_scaler=scaler), {
             "explained_variance": samples.explained_variance(),
             **jax.tree.map(jnp.mean, metrics),

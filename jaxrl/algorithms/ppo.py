@@ -80,7 +80,9 @@ class PPO(parts.OnPolicy):
         value_loss = value_errors.mean()
 
         entropy = distribution.entropy().mean()
-        regularizer = self.action_penalty * _mean_square(distribution) - self.entropy_coef * entropy
+        is_continuous = jnp.issubdtype(batch.action.dtype, jnp.floating)
+        penalty = self.action_penalty * _mean_square(distribution) if is_continuous else 0
+        regularizer = penalty - self.entropy_coef * entropy
         return policy_loss + self.value_coef * value_loss + regularizer, {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
@@ -131,7 +133,8 @@ class PPO(parts.OnPolicy):
                 lambda metrics: _kl(metrics) > 1.5 * self.target_kl, learn, start, steps
             )
         weights, optimizer_state, rate = learned
-        policy, lr = state.policy.replace(params=unflatten(weights)), self.lr_at_progress(progress, rate)
+        lr = self.lr_at_progress(progress, rate)
+        policy = state.policy.replace(params=self.decayed_params(unflatten(weights), optimizer_state, lr, updates))
         metrics = {**jax.tree.map(jnp.mean, metrics), **self.metrics_of_lr(lr), "updates": updates}
         return state.replace(policy=policy, optimizer=optimizer_state, rate=rate), metrics
 
@@ -159,6 +162,8 @@ class PPO(parts.OnPolicy):
 
     def idle_settings_on(self, spec: Spec) -> dict[str, str]:
         idle = super().idle_settings_on(spec)
+        if spec.action_choices and self.action_penalty:
+            idle["action_penalty"] = "on choices, since it is for continuous actions: remove it"
         if not self.adapt_lr:
             idle["kl_target"] = "without algo.adapt_lr=true: add that, or use algo.target_kl to end an update early"
         if self.clip_value and self.value_coef == 0:
@@ -182,8 +187,6 @@ class PPO(parts.OnPolicy):
     def check(self, spec: Spec) -> None:
         super().check(spec)
         spec.require_minibatch(self.batch_size, self.rollout_steps)
-        if spec.action_choices and self.action_penalty:
-            raise ConfigError("algo.action_penalty is for continuous actions, and these are choices: remove it")
         if self.adapt_lr and isinstance(self.optimizer, optax.GradientTransformation):
             raise ConfigError("algo.adapt_lr has no effect on a finished optimiser: give a function of the rate")
         if self.batch_size % self.steps_in_sequence:

@@ -8,7 +8,7 @@ From text to a checked `Request`, in order:
     `sources` reads the command line and config files (through `yaml_text`, within `limits`), `sweeps` reads settings
     that have several values, and `ranges` those that are searched. `merging` lays them over one another, and `parsing`
     gives them their types. `origins` records which came from a stored run. `request` takes these steps, holds the
-    result and applies a `preset`. Start with `request`.
+    result and lays it over a `preset`, which `robots` sizes for a robot. Start with `request`.
 Python values as text, so that a run can store them:
     `spelling` writes a value as plain YAML, as `py(...)` or as `module:name(...)`, `expressions` reads the last two,
     and `equality` checks that the value came back the same.

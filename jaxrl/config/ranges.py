@@ -1,6 +1,7 @@
 """Reads the ranges that `jaxrl tune` searches: `log(1e-5,1e-2)`, `uniform(0.9,0.999)` and `choice(2,4,8)`."""
 
 import dataclasses
+import math
 import re
 from typing import Any, Self
 
@@ -84,6 +85,17 @@ class Range:
         if self.kind == "choice":
             return min(self.items, key=lambda item: abs(item - value))
         return min(max(value, self.items[0]), self.items[1])
+
+    def moved(self, value: Any, share: float) -> Any:
+        """Returns the value that lies this share of the range from `value`. It turns back at the range's ends."""
+        start = self.nearest(value)
+        if self.kind == "choice":
+            place = self.items.index(start) + round(share * len(self.items))
+            return self.items[min(max(place, 0), len(self.items) - 1)]
+        low, high, here = map(math.log if self.kind == "log" else float, (*self.items, start))
+        there = high - (high - low) * abs(1 - ((here - low) / (high - low) + share) % 2)
+        found = math.exp(there) if self.kind == "log" else there
+        return self.nearest(round(found) if isinstance(self.items[0], int) else found)
 
     def __str__(self) -> str:
         return f"{self.kind}({','.join(map(sweeps.typed, self.items))})"

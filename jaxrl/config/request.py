@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.config import merging, origins, parsing, paths, preset, sources, sweeps
+from jaxrl.config import merging, origins, parsing, paths, sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import parse_all, settings_of
 from jaxrl.config.origins import Automatic, Origin
@@ -41,6 +41,8 @@ class Request:
     """That of the file which stored the settings, for `jaxrl.upgrades`."""
     implied: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Values for the settings which that file could not store. They lie over the preset, and under all others."""
+    inherited: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The settings that shape the policy of `init_from`. They take the place of the preset's."""
 
     @classmethod
     def read(
@@ -145,30 +147,17 @@ class Request:
         runs = tuple(Origin(one.path, one.given | from_list) if LISTED in one.given else one for one in self.origins)
         return dataclasses.replace(self, values=values, origins=runs)
 
-    def resolve(
-        self, algo_class: type, platform: str, written: Collection[str] = (), env: str = ""
-    ) -> tuple[RunSettings, dict[str, Any]]:
-        """Applies the preset, and returns the run's settings and the values for the algorithm's.
-
-        `written` names the algorithm's settings to which its class gives a value that the preset must leave alone.
-        `env` is the env whose preset to take, if not the one that was asked for.
-        """
+    def resolve(self, algo_class: type, preset: sources.Flat) -> tuple[RunSettings, dict[str, Any]]:
+        """Lays the request over a preset's values, and returns the run's settings and the algorithm's values."""
         declared = settings_of(algo_class)
-        implied = {key: one for key, one in self.implied.items() if key.removeprefix("algo.") in declared}
-        values = self.preset_values(algo_class, platform, written, env) | implied | self.values
+        known = {*settings_of(RunSettings), *(f"algo.{name}" for name in declared)}
+        values = preset | {key: one for key, one in self.implied.items() if key in known} | self.values
         own = parse_all("", RunSettings, {key: values[key] for key in settings_of(RunSettings) if key in values})
         algo = {
             name: declared[name].parse(f"algo.{name}", value) if name in declared else value
             for name, value in section("algo.", values).items()
         }
         return RunSettings(**own), algo
-
-    def preset_values(self, algo_class: type, platform: str, written: Collection[str], env: str) -> sources.Flat:
-        """Returns what the preset sets, as text. It takes the arguments of `resolve`."""
-        own_optimizer = "optimizer" in written or bool(self.values.get("algo.optimizer"))
-        family = preset.family_of(algo_class) or self.algo
-        values = preset.read(self.get("preset"), family, env or self.env, platform, own_optimizer)
-        return {key: value for key, value in values.items() if key not in {f"algo.{name}" for name in written}}
 
     def _check(self) -> None:
         values, seed = self.values, self.get("seed")

@@ -41,6 +41,7 @@ class RunSettings:
         1_000_000, "env steps to train for, rounded up to whole iterations", minimum=1, maximum=10**15
     )
     num_envs: int = setting(1, "envs stepped side by side", minimum=1, maximum=2**20)
+    stagger: bool = setting(False, "cut a MuJoCo task's first episodes short, so that its envs do not all end together")
     device: str = setting("auto", "where to train", choices=("auto", "cpu", "gpu", "tpu"))
     num_devices: int = setting(0, "devices that share the members, or a lone member's envs", minimum=1, zero="auto")
     physics: str = setting("auto", "the back end of a MuJoCo task", choices=("auto", *PHYSICS))

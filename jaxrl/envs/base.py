@@ -48,6 +48,11 @@ class Env(Configurable, abc.ABC):
     """During `next_episode`, the state in which the last episode ended. For a task in a wrapper it is the wrapper's."""
 
     @property
+    def _step_counter(self) -> tuple[type, int] | None:
+        """The class of a state whose field `steps` serves only the time limit, and that limit. It allows `stagger`."""
+        return None
+
+    @property
     @abc.abstractmethod
     def observation_space(self) -> spaces.Space:
         """A Gymnasium `Box`, `Discrete`, `MultiDiscrete` or `MultiBinary`, or a `Dict` or `Tuple` of those."""

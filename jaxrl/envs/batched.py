@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxrl.configurable.tracing import explained, is_ours
@@ -118,8 +119,23 @@ class Batched(struct.PyTreeNode, abc.ABC):
 class AutoReset(Batched):
     """Batches a pure `Env`."""
 
+    staggered: bool = struct.field(pytree_node=False, default=False, kw_only=True)
+    """Whether the first episodes start at even shares of the way to their time limit.
+
+    Envs that seldom end early would otherwise stay in step, and a short rollout would show one moment of an episode.
+    """
+
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:
-        return self._each(lambda env: env.reset, jax.random.split(key, self.num_envs))
+        states, obs = self._each(lambda env: env.reset, jax.random.split(key, self.num_envs))
+        if not self.staggered:
+            return states, obs
+        kind, limit = bare(self.env)._step_counter
+        steps = (np.arange(self.num_envs) * limit // self.num_envs).astype(np.int32)
+
+        def aged(part: Any) -> Any:
+            return part.replace(steps=jnp.asarray(steps)) if isinstance(part, kind) else part
+
+        return jax.tree.map(aged, states, is_leaf=lambda part: isinstance(part, kind)), obs
 
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, Restart]:
         step_key, reset_key = jax.random.split(key)

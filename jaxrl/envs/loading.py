@@ -114,8 +114,14 @@ def on_host(env: AnyEnv) -> bool:
     return isinstance(env, HostEnv)
 
 
-def batch(env: AnyEnv, num_envs: int, for_evaluation: bool = False) -> Batched:
-    return HostBatch(env, num_envs, for_evaluation) if isinstance(env, HostEnv) else AutoReset(env, num_envs)
+def can_stagger(env: AnyEnv) -> bool:
+    return isinstance(own := wrapping.taken_apart(env)[0], Env) and own._step_counter is not None
+
+
+def batch(env: AnyEnv, num_envs: int, for_evaluation: bool = False, staggered: bool = False) -> Batched:
+    if isinstance(env, HostEnv):
+        return HostBatch(env, num_envs, for_evaluation)
+    return AutoReset(env, num_envs, staggered=staggered and can_stagger(env))
 
 
 def session(env: AnyEnv) -> contextlib.AbstractContextManager[None]:

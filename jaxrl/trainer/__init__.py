@@ -5,8 +5,8 @@ Ways in:
     through all the steps below to a run that is ready to train. Start with `launcher`.
 What will be trained:
     `combinations` lists the combinations of a sweep. `plan` builds their envs and algorithms, and sorts the members
-    into populations, each of which shares one compiled program. `rates` and `warm_up` settle settings that depend on
-    others, and `idle` and `own_classes` find those that would have no effect.
+    into populations, each of which shares one compiled program. `presets`, `rates` and `warm_up` settle settings that
+    depend on others, and `idle` and `own_classes` find those that would have no effect.
 Where it runs:
     `placement` chooses devices and physics by rule. Where no rule can tell, `device_race` times the candidates with
     `stopwatch`. `fitting` splits a population into groups that fit in memory.

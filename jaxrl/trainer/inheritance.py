@@ -24,12 +24,16 @@ from jaxrl.storage.stored import StoredRun
 from jaxrl.trainer.plan import Population
 from jaxrl.upgrades.settings import for_another_env
 
+_OF_THE_POLICY = [f"algo.{name}" for name in ("hidden", "memory_size", "scale_actions", "normalize_obs", *OPTIONS)]
 
-def with_fitting_env(request: Request) -> Request:
-    """Returns the request with what its env needs to fit the policy of `init_from`, if that had the same env."""
+
+def with_fitting_settings(request: Request) -> Request:
+    """Returns the request with what its network, and its env if that is the same, need to fit `init_from`'s policy."""
     if not request.get("init_from") or not (folder := RunFolder(request.get("init_from"))).holds_run:
         return request
     stored = folder.request()
+    had = {key: one for key, one in {**stored.implied, **stored.values}.items() if not isinstance(one, sweeps.Sweep)}
+    request = dataclasses.replace(request, inherited={key: had[key] for key in _OF_THE_POLICY if key in had})
     if request.env not in (stored.env, *sweeps.candidates(stored.values, "env")):
         return request
     return dataclasses.replace(request, implied={**request.implied, **for_another_env(stored)})

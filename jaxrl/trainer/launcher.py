@@ -20,7 +20,7 @@ class Launcher:
     """Keeps the plan for a request, and makes it again when a resumed folder or a faster device changes settings."""
 
     def __init__(self, request: Request, objects: UserObjects, resumed: RunFolder | None) -> None:
-        self._request, self._objects = inheritance.with_fitting_env(request), objects
+        self._request, self._objects = inheritance.with_fitting_settings(request), objects
         self._planned: Request | None = None
         self._devices_timed = False
         self.device_choice: DeviceChoice | None = None

@@ -17,11 +17,13 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.request import Request, section
+from jaxrl.config.robots import Robot
 from jaxrl.config.settings import NO_TARGET, RunSettings
 from jaxrl.config.sweeps import LISTED, candidates
 from jaxrl.configurable import subclasses
 from jaxrl.configurable.tracing import shapes_without_leaks
 from jaxrl.envs import loading
+from jaxrl.envs.batched import Batched
 from jaxrl.envs.interface import check_own
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.wrappers import jax_wrapper
@@ -32,8 +34,8 @@ from jaxrl.loop.state import TrainState
 from jaxrl.machine import description, findings
 from jaxrl.storage import trust
 from jaxrl.storage.records import MemberRecord
-from jaxrl.trainer import placement, rates, warm_up
-from jaxrl.trainer.combinations import Combination, Combinations, UserObjects, algo_class
+from jaxrl.trainer import placement, presets, rates, warm_up
+from jaxrl.trainer.combinations import Alike, Combinations, UserObjects, algo_class
 from jaxrl.upgrades.own_classes import check_task, warn_of_dropped_fields
 
 _INT32_MAX = 2**31 - 1
@@ -67,11 +69,12 @@ class Population:
     `algo` and `env` are those of the first member.
     """
 
-    def __init__(self, request: Request, objects: UserObjects, combinations: Sequence[Combination], first: int) -> None:
-        """`first` is the number of the first member."""
+    def __init__(self, alike: Alike, first: int, robots: dict[str, Robot | None]) -> None:
+        """`first` is the number of the first member. `robots` keeps each env's sizes from its first population."""
+        whole, objects, combinations = alike
         chosen = [combination.overrides for combination in combinations]
-        has_one_length = not candidates(request.values, "total_steps")
-        self.request = request = request.choose(chosen[0])
+        has_one_length = not candidates(whole.values, "total_steps")
+        self.request = request = whole.choose(chosen[0])
         """The settings that were given for the first member."""
         self.pbt = request.pbt
         trust.check(request)
@@ -81,12 +84,16 @@ class Population:
         """Whether the physics is one that a stored run named, which goes on even if it differs from C MuJoCo."""
         cls = algo_class(request.algo, objects.algo)
         written = subclasses.written_by_user(cls)
-        like = loading.preset_name(request.env, objects.env)
-        self.settings, algo_values = request.resolve(cls, self.device.platform, written, like)
-        self.preset_values = request.preset_values(cls, self.device.platform, written, like)
+        env_values = presets.for_env(request, cls, objects.env) | request.env_values
+        self.unplaced_env, self.env_settings = loading.make_env(request.env, env_values, objects.env)
+        if request.env not in robots:
+            robots[request.env] = presets.robot_of(request.env, self.unplaced_env)
+        name = loading.preset_name(request.env, objects.env)
+        self.subject = presets.Subject(cls, name, self.unplaced_env, robots[request.env], self.device.platform)
+        self.preset_values = presets.values(request, self.subject, whole)
+        self.settings, algo_values = request.resolve(cls, self.preset_values)
         if has_one_length:  # A run stores one warm-up for all its lengths.
             algo_values |= warm_up.shortened(request, self.settings, algo_values)
-        self.unplaced_env, self.env_settings = loading.make_env(request.env, request.env_values, objects.env)
         source = cls if objects.algo is None else objects.algo
         self.algo: Algorithm = configurable.build("algo.", source, algo_values, also=settings_of(RunSettings))
         with on(self.device):
@@ -144,7 +151,10 @@ class Population:
     def start(self, member: Member) -> Start:
         values = member.env_values
         env = jax_wrapper.with_bare(self.env, lambda own: own.replace(**values)) if values else self.env
-        return Start.create(member.algo, loading.batch(env, self.settings.num_envs), self.iterations, member.seed)
+        return Start.create(member.algo, self.batch(env), self.iterations, member.seed)
+
+    def batch(self, env: loading.AnyEnv) -> Batched:
+        return loading.batch(env, self.settings.num_envs, staggered=self.settings.stagger)
 
     def spread(self, group_size: int, env: loading.AnyEnv | None = None) -> Spread:
         """Returns the devices for a group of this size, and refuses settings that cannot be split over them."""
@@ -208,6 +218,8 @@ class Population:
             )
         if self.settings.eval_every and not self.settings.eval_episodes:
             raise ConfigError("eval_every needs episodes to evaluate: raise eval_episodes from 0")
+        if self.settings.stagger and self.request.gave("stagger") and not loading.can_stagger(self.unplaced_env):
+            raise ConfigError(f"stagger is for a MujocoTask or Playground's tasks, not {self.request.env}: remove it")
         Layout.from_space(self.spec.observation_space)
 
     @functools.cached_property
@@ -237,8 +249,9 @@ class Plan:
         self.request = self.combinations.request
         self.populations: list[Population] = []
         self.members: list[Member] = []
+        robots: dict[str, Robot | None] = {}
         for alike in self.combinations.by_program():
-            self.populations.append(Population(*alike, first=len(self.members)))
+            self.populations.append(Population(alike, len(self.members), robots))
             self.members += self.populations[-1].members
 
     @property

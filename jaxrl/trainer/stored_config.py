@@ -20,8 +20,8 @@ from jaxrl.trainer.plan import Plan
 from jaxrl.upgrades.settings import may_describe
 
 _FIXED = (
-    *("env", "algo", "preset", "seed", "num_seeds", "num_envs", "algo.rollout_steps"),
-    *("algo.hidden", "algo.symmetry", *(f"algo.{name}" for name in OPTIONS)),
+    *("env", "algo", "preset", "seed", "num_seeds", "num_envs", "stagger", "algo.rollout_steps"),
+    *("algo.hidden", "algo.symmetry", "algo.zero_first_values", *(f"algo.{name}" for name in OPTIONS)),
 )
 """A resume cannot change these or a swept setting: they say which members there are, and what their weights mean."""
 

@@ -17,7 +17,6 @@ from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
 from jaxrl.config.settings import Trust
 from jaxrl.config.sweeps import LISTED, Sweep
-from jaxrl.envs import loading
 from jaxrl.envs.base import Env
 from jaxrl.envs.wrappers import wrapping
 from jaxrl.loop.programs import on
@@ -82,7 +81,7 @@ class Trainer:
     def init(self, key: jax.Array) -> TrainState:
         """Returns one member's state before training. It is pure, so you can `jit`, `vmap`, `pmap` and `scan` it."""
         with on(self._first.device):
-            return init(self.algo, loading.batch(self.env, self._first.settings.num_envs), self._first.iterations, key)
+            return init(self.algo, self._first.batch(self.env), self._first.iterations, key)
 
     def step(self, state: TrainState) -> tuple[TrainState, Metrics]:
         """Runs one iteration, a rollout and its update, and returns the new state and its metrics. It is pure too."""

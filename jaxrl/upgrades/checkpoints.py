@@ -13,7 +13,7 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.actions import NO_BOUND
 from jaxrl.networks.policy_network import MASK
-from jaxrl.upgrades import FORMAT, import_paths
+from jaxrl.upgrades import import_paths
 from jaxrl.upgrades.settings import MASKING
 
 _RENAMED = {"outcomes": "members", "batch_size": "group_size"}
@@ -58,7 +58,7 @@ def with_index(path: Path, name: str) -> Iterator[Path]:
 
 def description(stored: dict[str, Any], format_: int, name: str) -> dict[str, Any]:
     """Returns the description of the checkpoint with this `name`, with today's entries."""
-    if format_ == FORMAT:
+    if format_ >= 5:
         return stored
     found = {"integer_type": None, "masked_choices": [], "only_capped": False} | import_paths.upgraded(stored)
     if format_ == 1:  # It has one policy, and says nothing of its member.

@@ -10,7 +10,7 @@ from jaxrl.config import expressions, paths
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import literal
 from jaxrl.config.registry import ENVS, already_imported
-from jaxrl.upgrades import FORMAT, import_paths
+from jaxrl.upgrades import import_paths
 
 if TYPE_CHECKING:
     from jaxrl.config.request import Request
@@ -41,7 +41,6 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "algo.action_penalty": 0.0,
         "algo.symmetry": "auto",  # That leaves weights alone which were learned without a mirror.
         "algo.num_critics": 2,
-        "algo.kernel_decay": 0.0,
         "algo.replay_reward_scale": 1.0,
     },
     3: {
@@ -51,6 +50,7 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "algo.cap_outliers": False,
         "algo.target_kl": None,
     },
+    5: {"stagger": False, "algo.zero_first_values": False, "algo.kernel_decay": 0.0},
 }
 """The settings that a run of each format, or of an earlier one, may lack, with the values that it trained with."""
 
@@ -71,6 +71,8 @@ def upgraded(values: Mapping[str, Any], format_: int, of_a_run: bool) -> dict[st
     found = import_paths.upgraded(values)
     if format_ <= 4:
         found = _from_kwargs(found, of_a_run) | found
+    if format_ <= 2 and values.get("env") in ("g1-flat", "g1-rough"):
+        found = {"env.air_time_weight": "0.25", "env.air_time_limit": "0.4"} | found
     if of_a_run and format_ <= 2:
         found = {"auto.settings": _automatic(found)} | found
     return found
@@ -118,7 +120,7 @@ def may_describe(stored: Any, value: Any, format_: int) -> bool:
     """
     from jaxrl.config import spelling  # It imports NumPy, which reading a config file does without.
 
-    if format_ == FORMAT:
+    if format_ >= 5:
         return False
     if stored == "functools:partial":  # Format 2 wrote this for any partial function.
         return True

@@ -6,12 +6,12 @@ from typing import Any
 from jaxrl.config import sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.registry import ENVS, split_adapter
-from jaxrl.upgrades import FORMAT, import_paths
+from jaxrl.upgrades import import_paths
 
 
 def of_run(summary: dict[str, Any], format_: int) -> dict[str, Any]:
     """Returns a run's summary with today's fields. One that the run did not record is None."""
-    if format_ == FORMAT:
+    if format_ >= 5:
         return summary
     summary = import_paths.upgraded(summary)
     if format_ == 1:
@@ -21,7 +21,7 @@ def of_run(summary: dict[str, Any], format_: int) -> dict[str, Any]:
 
 def of_search(summary: dict[str, Any], format_: int, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a search's summary with today's fields. `settings` are those in its search.yaml."""
-    if format_ == FORMAT:
+    if format_ >= 5:
         return summary
     added: dict[str, Any] = {"fixed": {}}
     if summary.get("verdict"):  # Up to format 3, a verdict was always that of the latest launch.

@@ -76,7 +76,7 @@ def test_the_action_penalty_holds_the_spread_where_it_balances_the_entropy_bonus
 
 
 def test_the_action_penalty_is_refused_for_choices():
-    with pytest.raises(jaxrl.ConfigError, match="action_penalty is for continuous actions"):
+    with pytest.raises(jaxrl.ConfigError, match="action_penalty has no effect on choices"):
         jaxrl.Trainer("cartpole", jaxrl.PPO(action_penalty=0.1))
 
 

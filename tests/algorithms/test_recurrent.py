@@ -75,7 +75,7 @@ def test_a_gru_balances_the_pole_without_its_velocities(tmp_path):
     ("algo", "settings", "message"),
     [
         ({"sequence_steps": 5}, {}, "rollout_steps=16 must be a multiple"),
-        ({"batch_size": 24}, {}, "batch_size=24 must be a multiple"),
+        ({"batch_size": 24, "sequence_steps": 16}, {}, "batch_size=24 must be a multiple"),
         ({"batch_size": 16}, {"num_devices": 2}, "use algo.batch_size=32"),
     ],
 )

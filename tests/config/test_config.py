@@ -6,7 +6,6 @@ import jaxrl
 from jaxrl.config import preset, sb3_names, sources
 from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
-from jaxrl.config.request import Request
 from jaxrl.config.settings import RunSettings
 from jaxrl.envs.tasks.hopper import Hopper
 from tests.toys import Steady
@@ -278,9 +277,8 @@ def test_changing_what_a_preset_gave_does_not_change_the_preset():
 
 
 def test_an_accelerator_gets_its_own_preset():
-    request = Request.read({"env": "hopper"})
-    on_cpu, on_gpu = (request.resolve(jaxrl.PPO, platform)[0] for platform in ("cpu", "gpu"))
-    assert on_gpu.num_envs >= 16 * on_cpu.num_envs
+    on_cpu, on_gpu = (preset.read("fast", "ppo", "cartpole-camera", platform) for platform in ("cpu", "gpu"))
+    assert int(on_gpu["num_envs"]) >= 16 * int(on_cpu["num_envs"])
 
 
 def test_a_new_env_is_preconditioned_unless_the_optimiser_is_the_users():
@@ -294,13 +292,6 @@ def test_a_new_env_is_preconditioned_unless_the_optimiser_is_the_users():
     assert chosen() == chosen(jaxrl.PPO()) == (True, 2)
     assert chosen(jaxrl.PPO(optimizer=optax.sgd(0.1))) == chosen(**{"algo.optimizer": "optax:sgd"}) == (False, 4)
     assert chosen(Decaying()) == (False, 4)
-
-
-def test_what_is_tuned_for_a_cpu_stays_there():
-    request = Request.read({"env": "playground/ReacherHard"})
-    on_cpu, on_gpu = (request.resolve(jaxrl.PPO, platform)[1] for platform in ("cpu", "gpu"))
-    assert (on_cpu["rollout_steps"], on_cpu["precondition"]) == (500, True)
-    assert (on_gpu["rollout_steps"], on_gpu["precondition"]) == (30, False)
 
 
 @pytest.mark.parametrize("env", [*ENVS.entries, "gymnasium/Hopper-v5", "gymnax/Breakout-MinAtar"])

@@ -248,7 +248,7 @@ def test_playground_and_mjx_stay_as_they_are_for_other_code():
 
 
 @pytest.mark.slow
-def test_the_presets_start_from_playgrounds_own_settings():
+def test_the_critic_sees_what_playgrounds_own_does():
     import mujoco_playground
     from mujoco_playground.config import dm_control_suite_params, locomotion_params, manipulation_params
 
@@ -256,24 +256,10 @@ def test_the_presets_start_from_playgrounds_own_settings():
     assert library.names() == [name for suite in suites for name in suite.ALL_ENVS]
     for suite, params in zip(suites, (dm_control_suite_params, locomotion_params, manipulation_params), strict=True):
         for name in suite.ALL_ENVS:
-            theirs = params.brax_ppo_config(name)
-            network = theirs.get("network_factory", {})
-            ours = preset.read("fast", "ppo", f"playground/{name}", "gpu")
-            expected = {
-                "total_steps": theirs.num_timesteps,
-                "num_envs": theirs.num_envs,
-                "algo.rollout_steps": theirs.unroll_length,
-                "algo.batch_size": theirs.batch_size * theirs.unroll_length,
-                "algo.epochs": theirs.num_updates_per_batch,
-                "algo.gamma": theirs.discounting,
-                "algo.lr": theirs.learning_rate,
-                "algo.entropy_coef": theirs.entropy_cost,
-                "algo.clip_range": theirs.get("clipping_epsilon", 0.3),
-            }
-            assert {key: float(ours[key]) for key in expected} == expected, name
-            assert tuple(map(int, ours["algo.hidden"])) == network.get("policy_hidden_layer_sizes", (32,) * 4), name
-            for values in (ours, preset.read("fast", "ppo", f"playground/{name}", "cpu")):
-                assert values.get("algo.critic_obs", ["state"]) == [network.get("value_obs_key", "state")], name
+            network = params.brax_ppo_config(name).get("network_factory", {})
+            for algo in ("ppo", "a2c", "sac", "td3"):
+                ours = preset.read("fast", algo, f"playground/{name}", "cpu")
+                assert ours.get("algo.critic_obs", ["state"]) == [network.get("value_obs_key", "state")], name
 
 
 @pytest.mark.slow

@@ -129,7 +129,7 @@ def test_the_folder_opens_in_optuna_the_report_and_as_tables(searched, tmp_path,
     assert [float(row["algo.lr"]) for row in rows] == [one["settings"]["algo.lr"] for one in trials]
     assert main(["report", str(folder), f"out={tmp_path / 'r.html'}"]) == 0
     page = (tmp_path / "r.html").read_text()
-    assert "Which settings mattered" in page and "The winner is better" in page and page.count("<figure>") == 6
+    assert "Which settings mattered" in page and "The winner is better" in page and page.count("<figure>") == 7
     assert main(["report", str(folder), f"out={tmp_path / 'r.csv'}", "table=comparison"]) == 0
     assert len((tmp_path / "r.csv").read_text().splitlines()) == 1 + 2 * len(result.summary["seeds"])
     assert main(["tune", f"resume={folder}"]) == 0  # It is finished, so this only says how it came out.
@@ -231,7 +231,7 @@ def test_slow_starters_go_on_where_they_end_best(clock, monkeypatch):
     trials = tune(budget=60).summary["trials"]
     rates = [one["settings"]["algo.lr"] for one in trials if one["status"] == "complete"]
     assert {one["status"] for one in trials[:8]} == {"complete"}
-    assert np.median(rates[8:]) > np.median(rates[:8])
+    assert np.median(rates[8:]) > 10**-2.5  # That is the top quarter of the range.
 
 
 def test_a_third_of_the_random_trials_go_on_however_well_the_guided_ones_start(clock, monkeypatch):
@@ -428,6 +428,38 @@ def test_a_lucky_start_does_not_narrow_the_search_for_good():
         late = np.array([row["settings"]["x"] for row in trials.rows()[40:]])
     # Random search would have a tenth of them near the best.
     assert (late < 0.1).mean() > 0.3 and (late > 0.5).mean() > 0.1
+
+
+def test_a_short_search_improves_on_a_good_start_far_more_often_than_draws_from_the_whole_space():
+    ranges, start = dict.fromkeys("abcdef", Range("uniform", (0.0, 1.0))), dict.fromkeys("abcdef", 0.5)
+
+    def score(settings):
+        return -sum((value - 0.62) ** 2 for value in settings.values())
+
+    def improves(seed, near):
+        with study.opened(None, ranges, seed) as trials:
+            for _ in range(12):
+                number, settings = trials.ask({}, start if near else None)
+                trials.end(number, study.COMPLETE, score(settings))
+            return trials.completed()[0].score > score(start)
+
+    assert sum(improves(seed, True) for seed in range(60)) > 1.5 * sum(improves(seed, False) for seed in range(60))
+
+
+@pytest.mark.parametrize(
+    ("searched", "value", "share", "expected"),
+    [
+        (Range("log", (1e-4, 1.0)), 1e-2, 0.25, 1e-1),
+        (Range("uniform", (0.0, 1.0)), 0.9, 0.3, 0.8),
+        (Range("uniform", (0.0, 1.0)), -5, -0.3, 0.3),
+        (Range("uniform", (2, 12)), 4, 0.22, 6),
+        (Range("choice", (0.9, 0.95, 0.99, 0.999)), 0.98, -0.2, 0.95),
+        (Range("choice", ("tanh", "elu")), "elu", 0.9, "elu"),
+    ],
+)
+def test_a_value_moves_within_its_range(searched, value, share, expected):
+    moved = searched.moved(value, share)
+    assert moved == pytest.approx(expected) and type(moved) is type(expected)
 
 
 def test_ranges_as_people_type_them():

@@ -91,6 +91,22 @@ def test_format_5_opens_and_resumes(tmp_path):
     assert (result.summary["steps"], result.summary["interrupted"], result.diverged) == (128, False, False)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_format_6_opens_and_resumes(tmp_path):
+    """It is a finished run of PPO on Hopper, with staggered episodes."""
+    run = shutil.copytree(STORED / "format-6", tmp_path / "run")
+    expected = json.loads((STORED / "format-6-actions.json").read_text())
+    np.testing.assert_allclose(jaxrl.load(run)(np.eye(11)), expected, atol=1e-6)
+    before, result = rows_of(run), jaxrl.Trainer(resume=run, total_steps=128).run()
+    assert rows_of(run)[: len(before)] == before
+    assert (result.summary["steps"], result.summary["interrupted"], result.diverged) == (128, False, False)
+
+
+def test_a_robots_run_of_an_earlier_format_gets_nothing_of_todays_preset():
+    first = jaxrl.Trainer(config=STORED / "format-4-ppo" / "config.yaml")._first
+    assert (first.settings.stagger, first.algo.kernel_decay, first.algo.zero_first_values) == (False, 0, False)
+
+
 def test_format_1_has_a_best_policy_also_if_it_diverged(tmp_path):
     run = shutil.copytree(STORED / "format-1", tmp_path / "run")
     shutil.move(run / "checkpoints" / "best", tmp_path / "best")

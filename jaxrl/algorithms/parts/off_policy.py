@@ -65,7 +65,7 @@ class OffPolicy(GradientAlgorithm):
     n_steps: int = setting(1, "rewards summed before the target's value takes over", minimum=1, maximum=1000)
     tau: float = setting(0.005, "how far a target network moves to its source at a time", above=0, maximum=1)
     replay_reward_scale: float = setting(1.0, "a factor on sampled rewards, to bring values nearer to 1", above=0)
-    kernel_decay: float = setting(0.0, "each step shrinks the layers' matrices by the rate times this", minimum=0)
+    kernel_decay: float = setting(0.0, optimizers.ABOUT_DECAY, minimum=0)
     decay_last_layer: bool = setting(True, "let kernel_decay shrink the last dense layer of each module too")
 
     distribution_methods: ClassVar[tuple[str, ...]] = ()

@@ -9,10 +9,12 @@ import optax
 from flax import struct
 
 from jaxrl.algorithms.base import Metrics, Spec, Transition
+from jaxrl.algorithms.parts import optimizers
 from jaxrl.algorithms.parts.gradient_algorithm import GradientAlgorithm
 from jaxrl.algorithms.parts.normalizers import RewardScaler
 from jaxrl.algorithms.parts.symmetry import Symmetry
 from jaxrl.algorithms.policy import Policy
+from jaxrl.algorithms.schedules.counting import metrics_of_schedule
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import setting
 from jaxrl.envs import actions
@@ -60,7 +62,9 @@ class OnPolicy(GradientAlgorithm):
     entropy_coef: float = setting(0.0, "weight of the entropy bonus")
     value_coef: float = setting(0.5, "weight of the value loss", minimum=0)
     max_grad_norm: float = setting(0.5, "limit on the norm of the whole gradient", above=0)
+    kernel_decay: float = setting(0.0, optimizers.ABOUT_DECAY, minimum=0)
     log_std_init: float = setting(0.0, "log of the first standard deviation of continuous actions")
+    zero_first_values: bool = setting(False, "start the critic at 0, so that nothing is learned before any reward")
     scale_actions: bool = setting(False, "stretch continuous actions from ±1 to the env's bounds, if those are finite")
     normalize_advantage: bool = setting(True, "standardise the advantages in each minibatch")
     normalize_reward: bool = setting(False, "divide rewards by the spread of the discounted return")
@@ -82,9 +86,12 @@ class OnPolicy(GradientAlgorithm):
         policy = self.make_policy(key, spec, network, self.scale_actions)
         if self.network:
             policy.check_network(("sample", "log_prob", "entropy"), ())
-        elif not spec.action_choices:
-            weights = policy.params["params"]
-            weights.get("heads", weights)["log_std"] += self.log_std_init
+        else:
+            heads = policy.params["params"].get("heads", policy.params["params"])
+            if not spec.action_choices:
+                heads["log_std"] += self.log_std_init
+            if self.zero_first_values:  # Random values give random advantages, which standardising makes large.
+                heads["critic"][f"Dense_{len(self.hidden)}"]["kernel"] *= 0
         scaler = RewardScaler.create(spec.num_envs, self.cap_outliers) if self.normalize_reward else None
         return OnPolicyState(policy, self.optimizer_at_rate(self.lr).init(policy.params), scaler)
 
@@ -103,6 +110,14 @@ class OnPolicy(GradientAlgorithm):
     def optimizer_at_rate(self, lr: Any) -> optax.GradientTransformation:
         clipping = optax.chain(optax.clip_by_global_norm(self.max_grad_norm), super().optimizer_at_rate(lr))
         return clipping if self.optimizer or self.precondition else optax.flatten(clipping)
+
+    def decayed_params(self, params: Any, optimizer_state: Any, lr: Any, steps: Any) -> Any:
+        """Returns the weights after the `kernel_decay` of this many gradient steps. It is applied once in an update."""
+        rate = metrics_of_schedule(lr, optimizer_state).get("lr", 0) if callable(lr) else lr
+        kept, kernels = jnp.exp(-rate * self.kernel_decay * steps), optimizers.kernel_paths(params)
+        return jax.tree.map_with_path(
+            lambda path, one: (kept * one).astype(one.dtype) if path in kernels else one, params
+        )
 
     def flatten_for_optimizer(self, params: Any) -> tuple[Any, Callable[[Any], Any]]:
         """Returns the weights as one vector, on which gradient steps are faster, and the function that undoes that.
@@ -129,7 +144,8 @@ class OnPolicy(GradientAlgorithm):
     def idle_settings_on(self, spec: Spec) -> dict[str, str]:
         idle = super().idle_settings_on(spec)
         if self.network:
-            names = ("activation", "log_std_init", *(["center_images"] if self.center_images else []))
+            switches = [name for name in ("center_images", "zero_first_values") if getattr(self, name)]
+            names = ("activation", "log_std_init", *switches)
             idle |= dict.fromkeys(names, "on a network of your own: remove it, and build it into that")
         elif not self.hidden:
             idle["activation"] = "without hidden layers: remove it, or give algo.hidden some"

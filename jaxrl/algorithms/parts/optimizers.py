@@ -21,6 +21,8 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.networks.fused import use_kernels
 from jaxrl.networks.training import Path, Step
 
+ABOUT_DECAY = "each gradient step shrinks the layers' matrices by the rate times this"
+
 
 @use_kernels()
 def gradient_step(
@@ -88,7 +90,7 @@ def with_kernel_decay(
     """
 
     def update(gradients: Any, state: Any, params: Any = None, **others: Any) -> tuple[Any, Any]:
-        kernels = [path for path, _ in jax.tree.leaves_with_path(params) if path[-1:] == (DictKey("kernel"),)]
+        kernels = kernel_paths(params)
         shrinking = {path for path in kernels if last_layer or not _is_last_dense(path, kernels)}
 
         def decayed(path: Path, update: jax.Array, weights: jax.Array) -> jax.Array:
@@ -98,6 +100,10 @@ def with_kernel_decay(
         return updates if params is None else jax.tree.map_with_path(decayed, updates, params), state
 
     return optax.GradientTransformationExtraArgs(optimizer.init, update)
+
+
+def kernel_paths(params: Any) -> list[Path]:
+    return [path for path, _ in jax.tree.leaves_with_path(params) if path[-1:] == (DictKey("kernel"),)]
 
 
 def _is_last_dense(kernel: Path, kernels: list[Path]) -> bool:

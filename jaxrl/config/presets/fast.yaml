@@ -14,54 +14,111 @@ ppo:
       normalize_reward: true
       scale_actions: true
       cap_outliers: true
+  unlisted:
+    # For an env that has no section below, and is no robot. experiments/general.py scores it.
+    algo: {zero_first_values: true}
   unlisted-cpu:
-    # For an env that has no section below. experiments/general.py sets it beside the settings above.
     algo: {precondition: true, epochs: 2, lr: 2e-3}
+  robot:
+    # robots.py adds the steps, the discount, the rollout, the minibatch, the layers and the entropy bonus.
+    num_envs: 128
+    stagger: true
+    algo:
+      activation: elu
+      precondition: true
+      epochs: 2
+      lr: 2e-3
+      kernel_decay: 0.1
+      gae_lambda: 0.85
+      action_penalty: 0.002
+      log_std_init: -0.5
+      zero_first_values: true
   hopper:
     # Short rollouts, a lower gae_lambda or a narrower start leave some seeds standing still for a return of 1000. A
     # lower gamma leaves some running so fast that they fall.
-    algo: {gamma: 0.995}
-  hopper-cpu:
     num_envs: 32
-    algo: {rollout_steps: 128, precondition: true, epochs: 2, lr: 2.25e-3, gae_lambda: 0.975, clip_range: 0.19}
-  hopper-accelerator:
-    # A step on a GPU takes about as long for a thousand envs as for one. Its learning was checked on a CPU; its speed
-    # has not been measured on a GPU.
-    num_envs: 1024
-    total_steps: 10_000_000
-    algo: {rollout_steps: 128, batch_size: 4096, epochs: 8, gae_lambda: 0.98}
-  halfcheetah:
-    algo: {gamma: 0.98, log_std_init: -0.7}
-  halfcheetah-cpu:
-    num_envs: 128
-    total_steps: 5_000_000
-    algo: {rollout_steps: 32, batch_size: 1024, precondition: true, epochs: 2, lr: 2e-3}
-  walker2d:
-    algo: {rollout_steps: 128, batch_size: 1024, log_std_init: -0.5}
-  walker2d-cpu:
-    total_steps: 10_000_000
-    algo: {precondition: true, epochs: 2, lr: 2e-3}
-  ant:
-    num_envs: 128
-    total_steps: 8_000_000
-    algo: {rollout_steps: 32, batch_size: 1024, epochs: 2, lr: 1.5e-3, precondition: true, gamma: 0.98, log_std_init: -1}
-  humanoid:
-    num_envs: 128
-    total_steps: 6_000_000
+    total_steps: 700_000
     algo:
-      rollout_steps: 32
-      batch_size: 1024
-      epochs: 2
-      lr: 1.5e-3
-      precondition: true
-      gamma: 0.98
-      log_std_init: -1.5
+      rollout_steps: 128
+      batch_size: 512
+      lr: 2.25e-3
+      kernel_decay: 0.05
+      gamma: 0.995
+      gae_lambda: 0.975
+      entropy_coef: 0.003
+      action_penalty: 0.001
+      log_std_init: 0
+  halfcheetah, walker2d:
+    algo: {lr: 3e-3, kernel_decay: 0.05, gae_lambda: 0.9}
+  ant:
+    total_steps: 2_200_000
+    algo: {lr: 3e-3, entropy_coef: 0.004, log_std_init: -1}
+  humanoid:
+    total_steps: 1_800_000
+    algo: {kernel_decay: 0.3, gamma: 0.98, entropy_coef: 0.003, log_std_init: -1.5, scale_actions: false}
+  humanoid-run, playground/Humanoid*:
+    algo: {gamma: 0.985, entropy_coef: 0.004, action_penalty: 0.001}
+  shadow-cube:
+    total_steps: 50_000_000
+    num_envs: 256
+    algo: {hidden: [128, 64], batch_size: 1024, gamma: 0.96, entropy_coef: 0.002, action_penalty: 0.001, log_std_init: -1}
+  go1-flat, go1-rough, g1-flat, g1-rough:
+    # With less entropy or more decay, some seeds settle for a shuffle.
+    algo:
+      lr: 2.5e-3
+      kernel_decay: 0.05
+      entropy_coef: 0.015
+      action_penalty: 0.004
       scale_actions: false
-  halfcheetah-accelerator, walker2d-accelerator, ant-accelerator, humanoid-accelerator:
-    # experiments/gpu_presets.py trains these on a CPU. Their speed has not been measured on a GPU.
-    num_envs: 1024
-    total_steps: 30_000_000
-    algo: {rollout_steps: 32, batch_size: 4096}
+      actor_obs: [policy]
+      critic_obs: [critic]
+  go1-flat:
+    total_steps: 1_500_000
+  go1-rough:
+    total_steps: 3_000_000
+    algo: {actor_obs: [policy, scan], critic_obs: [critic, scan]}
+  g1-flat:
+    total_steps: 3_500_000
+    algo: {lr: 3e-3, kernel_decay: 0.03}
+  g1-rough:
+    total_steps: 10_000_000
+    algo: {hidden: [64, 64], gamma: 0.98, entropy_coef: 0.008, action_penalty: 0.002}
+
+  # Playground's tasks. Their steps fit into three minutes of two cores.
+  "playground/Acrobot*, playground/BallInCup, playground/Cartpole*, playground/Cheetah*, playground/Finger*, playground/Fish*, playground/Hopper*, playground/Pendulum*, playground/PointMass, playground/Reacher*, playground/Swimmer*, playground/Walker*":
+    # Many of the Control Suite's rewards are sparse, and take wide noise to find.
+    total_steps: 8_000_000
+    algo: {kernel_decay: 0.03, gae_lambda: 0.95, log_std_init: 0.3}
+  playground/BallInCup, playground/FingerSpin:
+    algo: {gamma: 0.95}
+  playground/FingerTurn*:
+    algo: {gamma: 0.98, gae_lambda: 0.9}
+  playground/FingerTurn*, playground/Reacher*, playground/Cheetah*, playground/Fish*, playground/Walker*, playground/Acrobot*:
+    total_steps: 20_000_000
+  playground/*Joystick*, playground/*GaitTracking:
+    algo: {kernel_decay: 0.12, gamma: 0.975}
+  playground/Go1Joystick*, playground/Spot*Joystick*, playground/Barkour*:
+    # A large bonus against a large penalty holds the spread up. If it collapses, or with a longer horizon, a quadruped
+    # stands still.
+    algo: {lr: 1.5e-3, gamma: 0.96, entropy_coef: 0.04, action_penalty: 0.03}
+  playground/Panda*, playground/Aloha*:
+    # Without the penalty, the gripper's action drifts so far past "open" that no noise closes it, and the cube stays.
+    num_envs: 512
+    algo: {batch_size: 1280, kernel_decay: 0, gae_lambda: 0.9, entropy_coef: 0.04, action_penalty: 0.04}
+  playground/Panda*, playground/AlohaHandOver, playground/Go1*stand, playground/Go1JoystickFlat*:
+    total_steps: 10_000_000
+  playground/Apollo*, playground/G1*Flat*, playground/T1*Flat*, playground/Op3*, playground/Spot*, playground/PandaRobotiq*:
+    total_steps: 6_000_000
+  playground/Barkour*, playground/Berkeley*Rough*, playground/*Getup, playground/*CubeR*, playground/AlohaSingle*:
+    total_steps: 3_000_000
+  playground/Berkeley*Flat*:
+    total_steps: 15_000_000
+  playground/G1*Rough*, playground/T1*Rough*:
+    total_steps: 1_500_000
+  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*: &with_state
+    algo: {actor_obs: [state], critic_obs: [privileged_state]}
+  playground/SpotFlatTerrainJoystick: &only_state
+    algo: {actor_obs: [state], critic_obs: [state]}
   cartpole:
     # With a shorter horizon, one seed in five lets the cart drift off.
     total_steps: 300_000
@@ -78,10 +135,6 @@ ppo:
   gymnax/*-MinAtar:
     total_steps: 2_000_000
     algo: {entropy_coef: 0.01}
-  cartpole-force:
-    num_envs: 256
-    total_steps: 2_000_000
-    algo: {hidden: [32, 32], activation: elu, rollout_steps: 32, batch_size: 1024, epochs: 2, lr: 3e-3, log_std_init: -0.5}
   cartpole-camera:
     num_envs: 32
     total_steps: 30_000
@@ -95,91 +148,13 @@ ppo:
       gamma: 0.95
       gae_lambda: 0.9
       log_std_init: -1
-  humanoid-run:
-    num_envs: 256
-    total_steps: 8_000_000
-    algo: {hidden: [128, 128], activation: elu, rollout_steps: 32, batch_size: 1024, epochs: 3, lr: 6e-4, log_std_init: -1}
-  g1-flat, g1-rough:
-    # With less entropy or a narrower start, the robot settles for standing still. With more, the spread runs away.
-    num_envs: 256
-    total_steps: 8_000_000
-    algo:
-      hidden: [128, 64]
-      activation: elu
-      rollout_steps: 32
-      batch_size: 1024
-      epochs: 2
-      lr: 2e-3
-      precondition: true
-      gamma: 0.97
-      entropy_coef: 0.008
-      log_std_init: -0.3
-      scale_actions: false
-      actor_obs: [policy]
-      critic_obs: [critic]
-  g1-rough:
+  cartpole-camera-accelerator:
     num_envs: 512
-    total_steps: 24_000_000
-    algo: {batch_size: 2048, lr: 1.4e-3, gamma: 0.98}
-  go1-flat, go1-rough:
-    num_envs: 256
-    total_steps: 5_000_000
-    algo:
-      hidden: [128, 128]
-      activation: elu
-      rollout_steps: 24
-      batch_size: 1024
-      epochs: 3
-      lr: 1.5e-3
-      gamma: 0.97
-      gae_lambda: 0.9
-      log_std_init: -0.7
-      scale_actions: false
-      actor_obs: [policy]
-      critic_obs: [critic]
-  go1-rough:
-    total_steps: 10_000_000
-    algo:
-      epochs: 2
-      lr: 2e-3
-      precondition: true
-      gamma: 0.98
-      entropy_coef: 0.002
-      actor_obs: [policy, scan]
-      critic_obs: [critic, scan]
-  go1-flat-accelerator, go1-rough-accelerator:
-    # Playground's settings for its Go1, as in playground.yaml. They have not been run, on a GPU or at all.
-    num_envs: 8192
-    total_steps: 200_000_000
-    algo:
-      hidden: [512, 256, 128]
-      rollout_steps: 20
-      batch_size: 5120
-      epochs: 4
-      lr: 3e-4
-      anneal_lr: false
-      precondition: false
-      gamma: 0.97
-      gae_lambda: 0.95
-      clip_range: 0.3
-      max_grad_norm: 1
-      entropy_coef: 0.01
-      action_penalty: 0.005
-  shadow-cube:
-    num_envs: 512
-    total_steps: 30_000_000
-    algo:
-      hidden: [128, 128]
-      activation: elu
-      rollout_steps: 32
-      batch_size: 2048
-      epochs: 2
-      lr: 1.2e-3
-      precondition: true
-      gamma: 0.98
-      gae_lambda: 0.9
-      entropy_coef: 0.002
-      log_std_init: -0.5
+    total_steps: 2_000_000
+    algo: {batch_size: 1024}
+  own-optimizer:
+    # This replaces the preconditioning of any section above, which would change an optimiser that the user brings.
+    algo: {precondition: false, kernel_decay: 0, epochs: 4, lr: 1e-3}
 a2c:
   "*":
     num_envs: 64
@@ -194,6 +169,8 @@ a2c:
     algo: {actor_obs: [policy], critic_obs: [critic]}
   go1-rough: &scanning
     algo: {actor_obs: [policy, scan], critic_obs: [critic, scan]}
+  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*: *with_state
+  playground/SpotFlatTerrainJoystick: *only_state
 dqn:
   "*":
     num_envs: 16
@@ -294,7 +271,9 @@ sac:
     algo: {tau: 0.03, target_entropy_per_dim: -0.5}
   ant:
     # Most of its observation is contact forces that are nearly always zero, and standardising would magnify them. With
-    # less entropy, it stands still for much of the run.
+    # less entropy, it stands still for much of the run. Its steps cost little beside an update, so it takes many.
+    num_envs: 64
+    total_steps: 4_000_000
     algo: {gamma: 0.98, normalize_obs: false, temperature: 0.002, target_entropy_per_dim: -0.5, buffer_size: 500_000}
   humanoid:
     # Preconditioning its 348 inputs doubles the time, and gained nothing.
@@ -308,8 +287,12 @@ sac:
       buffer_size: 300_000
   g1-flat, g1-rough, go1-flat: *privileged
   go1-rough: *scanning
+  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*: *with_state
+  playground/SpotFlatTerrainJoystick: *only_state
 td3:
   "*": *actor_critic
   pendulum: *pendulum
   g1-flat, g1-rough, go1-flat: *privileged
   go1-rough: *scanning
+  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*: *with_state
+  playground/SpotFlatTerrainJoystick: *only_state

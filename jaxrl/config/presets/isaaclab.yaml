@@ -1,4 +1,4 @@
-# Isaac Lab's env counts and PPO settings for its benchmark tasks. On a GPU or TPU, `fast` takes them too.
+# Isaac Lab's env counts and PPO settings for its benchmark tasks.
 ppo:
   cartpole-force, cartpole-camera, humanoid-run, g1-flat, g1-rough, shadow-cube:
     algo:
@@ -27,6 +27,7 @@ ppo:
   g1-flat, g1-rough:
     num_envs: 4096
     total_steps: 393_216_000
+    env: {air_time_weight: 0.25, air_time_limit: 0.4}
     algo:
       hidden: [512, 256, 128]
       rollout_steps: 24

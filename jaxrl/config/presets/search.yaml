@@ -10,7 +10,8 @@ ppo:
     algo:
       gae_lambda: uniform(0.8,0.99)
       clip_range: uniform(0.1,0.4)
-      entropy_coef: log(1e-5,3e-2)
+      entropy_coef: log(1e-4,5e-2)
+      kernel_decay: uniform(0,0.3)
       log_std_init: uniform(-2,0.5)
 a2c:
   "*":

@@ -222,6 +222,10 @@ class MujocoTask(Randomized):
 
     # What `Env` and `Simulated` ask for.
 
+    @property
+    def _step_counter(self) -> tuple[type, int]:
+        return TaskState, self.max_episode_steps
+
     def _loses_curriculum(self) -> bool:
         return task_episode.loses_curriculum(self, task_physics.blank_data(self))
 

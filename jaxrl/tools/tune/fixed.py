@@ -8,13 +8,12 @@ from jaxrl import configurable
 from jaxrl.config import equality, sources, spelling
 from jaxrl.config.fields import settings_of
 from jaxrl.config.request import Request, section
-from jaxrl.configurable import subclasses
 from jaxrl.envs import loading
 from jaxrl.envs.wrappers import wrapping
-from jaxrl.trainer import idle
+from jaxrl.trainer import idle, presets
 from jaxrl.trainer.plan import Plan
 
-_OF_THE_RUN = ("preset", "num_envs", "eval_episodes", "device", "physics")
+_OF_THE_RUN = ("preset", "num_envs", "stagger", "eval_episodes", "device", "physics")
 
 
 class FixedSettings:
@@ -52,9 +51,9 @@ class FixedSettings:
             if is_declared and (setting := settings_of(type(self._env)).get(name)):
                 return getattr(self._env, name), setting.default
             return (self._wrappers.get(name, self._given[key]),)
-        cls, like = type(start.algo), loading.preset_name(request.env, start.objects.env)
+        cls = type(start.algo)
         plain = Request({one: request.values[one] for one in ("env", "algo", "preset") if one in request.values})
-        run, preset = plain.resolve(cls, start.device.platform, subclasses.written_by_user(cls), like)
+        run, preset = plain.resolve(cls, presets.values(plain, start.subject))
         if kind != "algo":
             return getattr(start.settings, key), getattr(run, key)
         if setting := settings_of(cls).get(name):

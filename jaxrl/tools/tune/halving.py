@@ -81,7 +81,7 @@ class Halving:
             fixed = {key: self._space.ranges[key].nearest(value) for key, value in self._space.starting_values.items()}
         batch: list[Attempt] = []
         for _ in range(pool.width):
-            number, settings = self._study.ask(fixed)
+            number, settings = self._study.ask(fixed, self._leader or self._space.starting_values)
             try:
                 if batch or self._fits(settings, 0):  # For a program that is not compiled yet, this is a guess.
                     pool.program(settings).member(settings)

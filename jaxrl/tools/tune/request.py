@@ -18,7 +18,7 @@ LEAST_SECONDS = 3
 MOST_SECONDS = 365 * 24 * 3600
 LEAST_SEEDS, MOST_SEEDS = 3, 1000
 STUDY, BEST, TRIALS, COMPARISON = "study.db", "best.yaml", "trials.csv", "comparison.csv"
-RUN_KEYS = ("preset", "seed", "total_steps", "num_envs", "eval_episodes", "device", "num_devices", "physics")
+RUN_KEYS = ("preset", "seed", "total_steps", "num_envs", "stagger", "eval_episodes", "device", "num_devices", "physics")
 """The settings of a run that a search takes too, beside those of the env and the algorithm."""
 SEARCHABLE = {
     "num_envs": settings_of(RunSettings)["num_envs"],

@@ -245,7 +245,7 @@ class Search:
         if settings:
             config["algo"] |= configurable.stored_settings(self._pool.program(settings).member(settings).algo)
         given = [key for key in ("device", "physics") if key in request.values and key not in self._plan.automatic]
-        kept = {key: config[key] for key in ("env", "algo", "preset", "num_envs", "eval_episodes", *given)}
+        kept = {key: config[key] for key in ("env", "algo", "preset", "num_envs", "stagger", "eval_episodes", *given)}
         return kept | {"total_steps": self.total_steps}
 
     def _document(self) -> dict[str, Any]:

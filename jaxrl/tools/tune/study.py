@@ -18,9 +18,14 @@ from jaxrl.tools.tune.study_file import StudyFile
 
 COMPLETE, STOPPED, DIVERGED, REFUSED, UNFINISHED = "complete", "stopped", "diverged", "refused", "unfinished"
 _FEWEST_FOR_IMPORTANCES = 10
-_RANDOM_AT_FIRST, _RANDOM_EVERY = 10, 3
-"""The first trials are drawn at random, and then one in every few, as in BOHB (Falkner et al. 2018). TPE alone settles
-on a choice that was lucky in the first ones, and then never learns of the others."""
+_RANDOM_EVERY = 3
+"""One trial in every few is drawn at random, as in BOHB (Falkner et al. 2018). TPE alone settles on a choice that was
+lucky in the first ones, and then never learns of the others."""
+_NEAR_AT_FIRST, _NEAR_EVERY = 20, 6
+"""The other first trials, and then one in every few, lie near the best so far. A preset is a good start, and among a
+few dozen draws from the whole space hardly any is as good."""
+_STEP = 0.2
+"""How far such a trial moves each setting, as a standard deviation in shares of its range."""
 
 
 class Completed(NamedTuple):
@@ -44,16 +49,22 @@ class Study:
         earlier = file.earlier_trials if file else []
         self._study.add_trials(earlier)
         # With the seed alone, a resumed search would propose its first trials again.
-        guided, blind = np.random.SeedSequence([seed, len(earlier)]).generate_state(2).tolist()
+        guided, blind, near = np.random.SeedSequence([seed, len(earlier)]).generate_state(3).tolist()
+        self._random = np.random.default_rng(near)
         self._guided = optuna.samplers.TPESampler(seed=guided, multivariate=True)
         self._blind = optuna.samplers.RandomSampler(seed=blind)
         self.launch = file.launch if file else 0
         """How many times the search has been started before."""
 
-    def ask(self, fixed: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
-        """Returns a new trial's number and its settings, of which the `fixed` ones are given."""
+    def ask(self, fixed: Mapping[str, Any], best: Mapping[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
+        """Returns a new trial's number and its settings, of which the `fixed` ones are given. It may be near `best`."""
+        number = len(self._trials)
+        if best and not _is_random(number) and (number < _NEAR_AT_FIRST or number % _NEAR_EVERY == 1):
+            fixed = {key: one.moved(best[key], _STEP * self._random.normal()) for key, one in self._ranges.items()} | {
+                **fixed
+            }
         params = {key: _param(value) for key, value in fixed.items()}
-        sampler = self._blind if _is_random(len(self._trials)) else self._guided
+        sampler = self._blind if _is_random(number) else self._guided
         self._study.sampler = optuna.samplers.PartialFixedSampler(params, sampler)
         trial = self._study.ask(self._distributions)
         self._running[trial.number] = trial
@@ -168,7 +179,7 @@ def opened(path: Path | None, ranges: Mapping[str, Range], seed: int) -> Iterato
 
 
 def _is_random(number: int) -> bool:
-    return number < _RANDOM_AT_FIRST or number % _RANDOM_EVERY == 0
+    return number % _RANDOM_EVERY == 0
 
 
 def _distribution(searched: Range) -> BaseDistribution:

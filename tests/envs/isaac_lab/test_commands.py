@@ -9,7 +9,6 @@ from PIL import Image, ImageSequence
 
 import jaxrl
 from jaxrl.cli import play, quiet
-from jaxrl.config.request import Request
 from jaxrl.loop import memory
 from jaxrl.machine import xla_cache
 from jaxrl.trainer import fitting
@@ -19,10 +18,9 @@ TASKS = {"cartpole-force": 4096, "cartpole-camera": 1024, "humanoid-run": 4096, 
 
 
 @pytest.mark.parametrize("name", TASKS)
-def test_a_gpu_gets_isaac_labs_settings(name):
-    settings, algo = Request.read({"env": name}).resolve(jaxrl.PPO, "gpu")
+def test_its_preset_has_isaac_labs_settings(name):
     named = jaxrl.Trainer(name, preset="isaaclab")
-    assert named._first.settings.num_envs == settings.num_envs == TASKS[name] and named.algo == jaxrl.PPO(**algo)
+    assert named._first.settings.num_envs == TASKS[name]
     assert (named.algo.activation, named.algo.adapt_lr, named.algo.clip_value) == ("elu", True, True)
     assert jaxrl.Trainer(name)._first.settings.num_envs <= 512  # A CPU's preset has far fewer.
 

@@ -48,7 +48,7 @@ def test_observation_reward_and_ending():
             {
                 "planar_tracking": np.exp(-np.sum((planar - command[:2]) ** 2) / 0.25),
                 "yaw_tracking": 2 * np.exp(-((turn.apply(data.qvel[3:6])[2] - command[2]) ** 2) / 0.25),
-                "air_time": 0.25 * min(*times, 0.4) if touching.sum() == 1 and command[0] > 0.1 else 0,
+                "air_time": 6 * min(*times, 0.15) if touching.sum() == 1 and command[0] > 0.1 else 0,
                 "ending": -200 * ended,
                 "slide": -0.1 * np.dot(slides, touching),
                 "ankle_limits": -of(np.abs(angles - np.clip(angles, low + margin, high - margin)), "ankle"),
@@ -73,7 +73,7 @@ def test_the_reward_for_long_steps_has_a_weight_and_a_limit():
         envs = play("g1-flat", spread=2.0, **settings)[1]
         return np.array([step.timestep.metrics["reward_air_time"] for steps in envs for step in steps]) / 0.02
 
-    seconds = air_times() / 0.25
+    seconds = air_times(air_time_weight=0.25, air_time_limit=0.4) / 0.25
     assert seconds.max() > 0.05 > seconds[seconds > 0].min()
     changed = air_times(air_time_weight=6, air_time_limit=0.05)
     np.testing.assert_allclose(changed, 6 * np.minimum(seconds, 0.05), atol=1e-5)

@@ -10,4 +10,7 @@
 
 from jaxrl.envs.adapters.playground.env import make, settings_of_task
 
-__all__ = ["make", "settings_of_task"]
+UNLEARNED: frozenset[str] = frozenset()
+"""The tasks that PPO's `fast` preset does not learn on a CPU, by the measures of experiments/playground_tasks.py."""
+
+__all__ = ["UNLEARNED", "make", "settings_of_task"]

@@ -93,6 +93,10 @@ class PlaygroundEnv(Simulated):
         names = [name for name in _LASTING if ("state", name) in self.task.shapes]
         return {name: last.task[name] for name in names if last and not last.steps.shape and name in last.task}
 
+    @property
+    def _step_counter(self) -> tuple[type, int]:
+        return PlaygroundState, self.episode_length
+
     def _loses_curriculum(self) -> bool:
         return any(("state", name) in self.task.shapes for name in _LASTING) and not self._lasting()
 

@@ -38,8 +38,8 @@ class G1Flat(TermTask):
     """
 
     reset_noise_scale: float = setting(0.5, "how far from its place the robot may start, in metres", minimum=0)
-    air_time_weight: float = setting(0.25, "weight of the reward for long steps; 0.25 is Isaac Lab's", minimum=0)
-    air_time_limit: float = setting(0.4, "seconds into a step at which that reward stops growing", above=0)
+    air_time_weight: float = setting(6.0, "weight of the reward for long steps; Isaac Lab's is 0.25", minimum=0)
+    air_time_limit: float = setting(0.15, "seconds into a step at which that reward stops growing", above=0)
 
     substeps = 4
     centred_axes = 2

@@ -1,0 +1,117 @@
+"""Finds the preset's values for one env and algorithm, and adapts them to what the user has set.
+
+Where one of its values cannot work beside one of the user's, it gives way.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+
+from jaxrl.config import preset, sweeps
+from jaxrl.config.fields import settings_of
+from jaxrl.config.registry import ENVS
+from jaxrl.config.request import Request, section
+from jaxrl.config.robots import Robot
+from jaxrl.config.settings import RunSettings
+from jaxrl.config.sources import Flat
+from jaxrl.configurable import subclasses
+from jaxrl.envs import actions, loading
+from jaxrl.envs.observations import Layout
+from jaxrl.envs.wrappers import wrapping
+
+_ROLLOUT, _BATCH, _SEQUENCE = "algo.rollout_steps", "algo.batch_size", "algo.sequence_steps"
+_MOST_GROWTH = 16
+"""A rollout that grew more than this to hold a minibatch would leave the run too few updates."""
+_ONLY_FOR_OURS = {"algo.network": ("algo.actor_obs",), "algo.critic": ("algo.critic_obs",)}
+"""The settings that pick what a built-in network sees, by the setting that replaces that network."""
+
+
+class Subject(NamedTuple):
+    """What a preset is wanted for."""
+
+    algo_class: type
+    name: str
+    """The name by which a preset knows the env."""
+    env: loading.AnyEnv
+    robot: Robot | None
+    platform: str
+
+
+def for_env(request: Request, algo_class: type, given_env: Any) -> dict[str, Any]:
+    """Returns the preset's `env.KEY` settings by KEY, less those to which a user's subclass gives a value."""
+    name = loading.preset_name(request.env, given_env)
+    values = section("env.", preset.read(request.get("preset"), _family(request, algo_class), name, "cpu"))
+    written = subclasses.written_by_user(loading.declaration(request.env, given_env)) if values else ()
+    return {key: value for key, value in values.items() if key not in written}
+
+
+def robot_of(name: str, env: loading.AnyEnv) -> Robot | None:
+    """Returns the sizes of an env that is a robot. An adapter's version of one of our tasks has those of ours."""
+    own, wrappers = wrapping.taken_apart(env)
+    if (short := preset.short_name(name)) != name:
+        own = ENVS.load(short)()
+    if not (loading.can_stagger(own) and isinstance(space := env.action_space, spaces.Box)) or actions.choices(space):
+        return None
+    parts = Layout.from_space(env.observation_space).parts
+    if any(part.kind == "image" for part in parts) or not math.prod(space.shape):
+        return None
+    observations = sum(math.prod(part.shape) for part in parts)
+    return Robot(observations, math.prod(space.shape), own.dt * wrappers.get("action_repeat", 1))
+
+
+def values(request: Request, subject: Subject, sweep: Request | None = None) -> Flat:
+    """Returns the preset's values for the run and the algorithm.
+
+    If the request is one of a `sweep`, they suit all of its members, since a run stores only one set.
+    """
+    algo_class, name, env, robot, platform = subject
+    family, declared = _family(request, algo_class), settings_of(algo_class)
+    found = preset.read(request.get("preset"), family, name, platform, robot)
+    found = {key: value for key, value in found.items() if not key.startswith("env.")}
+    found |= {key: value for key, value in request.inherited.items() if key.removeprefix("algo.") in declared}
+    written = {f"algo.{one}": declared[one].default for one in subclasses.written_by_user(algo_class) & declared.keys()}
+    given = written | (sweep or request).values
+
+    def is_set(key: str) -> bool:
+        return bool(given.get(key) or sweeps.candidates(given, key))
+
+    if is_set("algo.optimizer") and "algo.precondition" in found:
+        found |= preset.section(request.get("preset"), family, "own-optimizer")
+    unfit = [key for own, keys in _ONLY_FOR_OURS.items() if is_set(own) for key in keys]
+    unfit += ["algo.critic_obs"] if is_set("algo.network") and "critic" not in declared else []
+    unfit += [] if loading.can_stagger(env) else ["stagger"]
+    if request.get("preset") == "fast" and {"sequence_steps", "epochs"} & declared.keys():
+        found |= _sizes(
+            found, given, {**{f"algo.{key}": one for key, one in declared.items()}, **settings_of(RunSettings)}
+        )
+    return {key: value for key, value in found.items() if key not in (*unfit, *written)}
+
+
+def _sizes(found: Flat, given: Flat, declared: Mapping[str, Any]) -> Flat:
+    """Returns sizes with which a rollout holds a whole minibatch, and both hold whole sequences."""
+
+    def counts(key: str) -> list[int]:
+        usual = sweeps.each(given.get(key, found.get(key, declared[key].default))) if key in declared else ()
+        return [declared[key].parse(key, one) for one in (*usual, *sweeps.candidates(given, key)) if key in declared]
+
+    envs, rollouts, batches, sizes = min(counts("num_envs")), counts(_ROLLOUT), counts(_BATCH), {}
+    sequence = 1
+    if _SEQUENCE in given and _SEQUENCE in declared:
+        sequence = math.lcm(*counts(_SEQUENCE))
+    elif any(counts("algo.memory_size")):
+        fixed = math.gcd(*(one for key in (_ROLLOUT, _BATCH) if key in given for one in counts(key)))
+        longest = min(*counts(_SEQUENCE), *rollouts)
+        sequence = sizes[_SEQUENCE] = max(steps for steps in range(1, longest + 1) if fixed % steps == 0)
+    if _ROLLOUT not in given:
+        needed = max(rollouts[0], max(batches) / envs if _BATCH in given and batches else 0)
+        rollouts[0] = sizes[_ROLLOUT] = math.ceil(min(needed, _MOST_GROWTH * rollouts[0]) / sequence) * sequence
+    if batches and _BATCH not in given:
+        unit = min(sequence, *rollouts)
+        sizes[_BATCH] = max(min(batches[0], envs * min(rollouts)) // unit, 1) * unit
+    return sizes
+
+
+def _family(request: Request, algo_class: type) -> str:
+    return preset.family_of(algo_class) or request.algo
