@@ -39,9 +39,10 @@ from jaxrl.trainer.stopwatch import Stopwatch
 
 WORKS = {
     "hopper": "env=hopper",
-    "ant": "env=ant",
+    "ant": "env=ant algo.rollout_steps=32 algo.batch_size=1024",
     "go1": "env=go1-flat",
-    "go1-large": "env=go1-flat num_envs=1024 algo.batch_size=4096",
+    "go1-large": "env=go1-flat num_envs=1024 algo.batch_size=4096 algo.rollout_steps=24 algo.hidden=[128,128]"
+    " algo.epochs=3 algo.precondition=false",
     "hopper-sbx": f"env=hopper {SBX_SETTING}",
     "sac-walker2d": "env=walker2d algo=sac",
 }

@@ -25,7 +25,8 @@ ENVS = {
 PAIRS = [f"{algo}:{env}" for algo, envs in ENVS.items() for env in envs]
 SEEDS = {
     "ppo:hopper": range(40, 60),
-    **{f"ppo:{env}": range(20, 25) for env in ("halfcheetah", "walker2d")},
+    "ppo:halfcheetah": range(25, 30),
+    "ppo:walker2d": range(20, 25),
     "ppo:cartpole": range(30, 40),
     **{f"sac:{env}": range(10, 15) for env in ROBOTS},
     "sac:ant": range(15, 20),

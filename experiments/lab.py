@@ -1,7 +1,7 @@
-"""Trains Isaac Lab's tasks with this machine's preset, and compares each policy with zero and random actions.
+"""Trains Isaac Lab's simpler tasks with this machine's preset, and compares each policy with zero and random actions.
 
     python experiments/lab.py                  # every task
-    python experiments/lab.py g1-flat          # only these
+    python experiments/lab.py humanoid-run     # only these
     python experiments/lab.py --report         # the table and the curves of what is finished
 
 Finished runs are kept in the results file, and are not run again. Their folders stay in runs/robots, for `jaxrl play`.
@@ -22,7 +22,8 @@ from trials import Record, Trial
 
 import jaxrl
 
-TASKS = ("cartpole-force", "cartpole-camera", "humanoid-run", "g1-flat", "g1-rough", "shadow-cube")
+TASKS = ("cartpole-force", "cartpole-camera", "humanoid-run")
+"""G1 has walks.py, and the hand has hand.py."""
 PLAYERS = ("trained", "still", "random")
 COMPARED, COMPARED_EPISODES = ("simd", "mujoco"), 100
 
@@ -94,12 +95,13 @@ def physics_table(records: dict[Trial, Record]) -> str:
     rows = [
         [trial.env, trial.seed, *("{:.1f} [{:.1f}, {:.1f}]".format(*record[name]) for name in COMPARED)]
         for trial, record in records.items()
+        if all(name in record for name in COMPARED)
     ]
     return trials.table(["task", "seed", *(f"on `{name}`" for name in COMPARED)], rows)
 
 
 def plot(records: dict[Trial, Record], path: Path) -> None:
-    figure = Figure(figsize=(15, 5), layout="constrained")
+    figure = Figure(figsize=(9, 5), layout="constrained")
     for column, task in zip(figure.subplots(2, len(TASKS), sharex="col").T, TASKS, strict=True):
         column[0].set(title=task)
         column[1].set(xlabel="million steps")

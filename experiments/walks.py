@@ -55,10 +55,10 @@ def score(folder: Path) -> Record:
 
 
 def walks(env: str, record: Record) -> bool:
-    """What the tests ask of a trained robot: that it stays up, and on a flat floor follows commands in steps."""
+    """What the tests ask of a trained robot: that it stays up and takes steps, and on a flat floor follows commands."""
+    steps = min(record["air_percent"]) >= 10 and record["swing_ms"] >= LEAST_SWING_MS.get(env, 0)
     if "rough" in env:
-        return record["lasting_percent"] >= 80
-    steps = min(record["air_percent"]) >= 10 and record["swing_ms"] >= LEAST_SWING_MS[env]
+        return record["lasting_percent"] >= 80 and steps
     return record["lasting_percent"] >= 95 and record["error_mm_per_s"] < 200 and steps
 
 

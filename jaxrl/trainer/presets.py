@@ -4,7 +4,6 @@ Where one of its values cannot work beside one of the user's, it gives way.
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -22,6 +21,7 @@ from jaxrl.envs.observations import Layout
 from jaxrl.envs.wrappers import wrapping
 
 _ROLLOUT, _BATCH, _SEQUENCE = "algo.rollout_steps", "algo.batch_size", "algo.sequence_steps"
+_CUT_UP_A_ROLLOUT = ("ppo", "a2c", "pqn")
 _MOST_GROWTH = 16
 """A rollout that grew more than this to hold a minibatch would leave the run too few updates."""
 _ONLY_FOR_OURS = {"algo.network": ("algo.actor_obs",), "algo.critic": ("algo.critic_obs",)}
@@ -82,15 +82,14 @@ def values(request: Request, subject: Subject, sweep: Request | None = None) -> 
     unfit = [key for own, keys in _ONLY_FOR_OURS.items() if is_set(own) for key in keys]
     unfit += ["algo.critic_obs"] if is_set("algo.network") and "critic" not in declared else []
     unfit += [] if loading.can_stagger(env) else ["stagger"]
-    if request.get("preset") == "fast" and {"sequence_steps", "epochs"} & declared.keys():
-        found |= _sizes(
-            found, given, {**{f"algo.{key}": one for key, one in declared.items()}, **settings_of(RunSettings)}
-        )
+    if request.get("preset") == "fast" and family in _CUT_UP_A_ROLLOUT:
+        found |= _sizes(found, given, algo_class)
     return {key: value for key, value in found.items() if key not in (*unfit, *written)}
 
 
-def _sizes(found: Flat, given: Flat, declared: Mapping[str, Any]) -> Flat:
+def _sizes(found: Flat, given: Flat, algo_class: type) -> Flat:
     """Returns sizes with which a rollout holds a whole minibatch, and both hold whole sequences."""
+    declared = {f"algo.{key}": one for key, one in settings_of(algo_class).items()} | dict(settings_of(RunSettings))
 
     def counts(key: str) -> list[int]:
         usual = sweeps.each(given.get(key, found.get(key, declared[key].default))) if key in declared else ()

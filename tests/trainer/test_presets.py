@@ -11,7 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from jaxrl import configurable, tasks
+from jaxrl import configurable, parts, tasks
 from jaxrl.cli.train_help import train_help
 from jaxrl.config import preset
 from jaxrl.config.robots import Robot
@@ -99,6 +99,17 @@ def test_sizes_that_the_user_gives_are_still_refused_together():
         jaxrl.Trainer("cartpole", num_envs=4, **{"algo.rollout_steps": 8, "algo.batch_size": 64})
     with pytest.raises(jaxrl.ConfigError, match="batch_size=64 is larger than the rollout of 8"):
         jaxrl.Trainer("cartpole", preset="sb3", **{"algo.rollout_steps": 8})
+
+
+def test_an_algorithm_without_a_preset_keeps_its_sizes():
+    class Mine(parts.OnPolicy):
+        batch_size: int = 64
+        epochs: int = 2
+
+        def update(self, state, rollout, key, progress):
+            return state, {}
+
+    assert jaxrl.Trainer("cartpole", Mine()).algo.rollout_steps == Mine().rollout_steps
 
 
 def test_a_sweep_gets_one_set_of_values_that_suits_all_its_members():

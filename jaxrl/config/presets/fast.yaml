@@ -48,7 +48,19 @@ ppo:
       entropy_coef: 0.003
       action_penalty: 0.001
       log_std_init: 0
-  halfcheetah, walker2d:
+  halfcheetah:
+    # With the robots' values, some seeds settle for a return near 2000.
+    total_steps: 5_000_000
+    algo:
+      activation: tanh
+      rollout_steps: 32
+      batch_size: 1024
+      kernel_decay: 0
+      gae_lambda: 0.95
+      entropy_coef: 0
+      action_penalty: 0
+      log_std_init: -0.7
+  walker2d:
     algo: {lr: 3e-3, kernel_decay: 0.05, gae_lambda: 0.9}
   ant:
     total_steps: 2_200_000
@@ -59,9 +71,19 @@ ppo:
   humanoid-run, playground/Humanoid*:
     algo: {gamma: 0.985, entropy_coef: 0.004, action_penalty: 0.001}
   shadow-cube:
-    total_steps: 50_000_000
-    num_envs: 256
-    algo: {hidden: [128, 64], batch_size: 1024, gamma: 0.96, entropy_coef: 0.002, action_penalty: 0.001, log_std_init: -1}
+    # With the robots' decay, penalty and horizon it holds the cube, and reaches no goal.
+    num_envs: 512
+    total_steps: 30_000_000
+    algo:
+      hidden: [128, 128]
+      rollout_steps: 32
+      batch_size: 2048
+      lr: 1.2e-3
+      kernel_decay: 0
+      gamma: 0.98
+      gae_lambda: 0.9
+      entropy_coef: 0.002
+      action_penalty: 0
   go1-flat, go1-rough, g1-flat, g1-rough:
     # With less entropy or more decay, some seeds settle for a shuffle.
     algo:
@@ -73,7 +95,7 @@ ppo:
       actor_obs: [policy]
       critic_obs: [critic]
   go1-flat:
-    total_steps: 1_500_000
+    total_steps: 2_000_000
   go1-rough:
     total_steps: 3_000_000
     algo: {actor_obs: [policy, scan], critic_obs: [critic, scan]}
@@ -84,7 +106,7 @@ ppo:
     total_steps: 10_000_000
     algo: {hidden: [64, 64], gamma: 0.98, entropy_coef: 0.008, action_penalty: 0.002}
 
-  # Playground's tasks. Their steps fit into three minutes of two cores.
+  # Playground's tasks. None trains for more than three minutes.
   "playground/Acrobot*, playground/BallInCup, playground/Cartpole*, playground/Cheetah*, playground/Finger*, playground/Fish*, playground/Hopper*, playground/Pendulum*, playground/PointMass, playground/Reacher*, playground/Swimmer*, playground/Walker*":
     # Many of the Control Suite's rewards are sparse, and take wide noise to find.
     total_steps: 8_000_000

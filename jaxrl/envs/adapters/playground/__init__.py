@@ -10,7 +10,14 @@
 
 from jaxrl.envs.adapters.playground.env import make, settings_of_task
 
-UNLEARNED: frozenset[str] = frozenset()
+UNLEARNED = {
+    "AcrobotSwingup", "AcrobotSwingupSparse", "AeroCubeRotateZAxis", "AlohaHandOver", "AlohaSinglePegInsertion",
+    "ApolloJoystickFlatTerrain", "BarkourJoystick", "BerkeleyHumanoidJoystickRoughTerrain", "CartpoleSwingupSparse",
+    "FingerTurnHard", "FishSwim", "G1JoystickFlatTerrain", "G1JoystickRoughTerrain", "Go1Footstand", "Go1Getup",
+    "Go1Handstand", "Go1JoystickRoughTerrain", "H1JoystickGaitTracking", "HopperHop", "HumanoidRun", "HumanoidStand",
+    "HumanoidWalk", "LeapCubeReorient", "Op3Joystick", "PandaOpenCabinet", "PandaRobotiqPushCube", "SpotGetup",
+    "SpotJoystickGaitTracking", "SwimmerSwimmer6", "T1JoystickFlatTerrain", "T1JoystickRoughTerrain",
+}  # fmt: skip
 """The tasks that PPO's `fast` preset does not learn on a CPU, by the measures of experiments/playground_tasks.py."""
 
 __all__ = ["UNLEARNED", "make", "settings_of_task"]
