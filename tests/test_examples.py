@@ -23,7 +23,8 @@ def run(name):
 )
 def test_it_learns(name, least):
     result = run(name)["result"]
-    assert result.metrics["train/return"][0, 0] < least < result.summary["members"][0]["eval_return"]
+    early = result.metrics["train/return"][0, :4]  # A robot's very first episodes are cut short.
+    assert min(early) < least < result.summary["members"][0]["eval_return"]
     if name == "auxiliary_loss":
         errors = result.metrics["train/prediction_error"][0]
         assert errors[-1] < errors[0] / 10

@@ -151,7 +151,7 @@ def test_a_run_whose_delays_were_dropped_and_never_stored_resumes_on_c_mujoco(ca
         patch.setattr(verification, "verdict", lambda *_: verification.Verdict(0, "qvel"))
         patch.setattr(backends, "_CHOSEN", {})
         patch.setattr(task_physics, "rest", lambda model, *_: rest(model)._replace(engine=None))
-        assert jaxrl.Trainer(task, **SMALL).run(tmp_path / "run").summary["physics"] == "simd"
+        assert jaxrl.Trainer(task, stagger=False, **SMALL).run(tmp_path / "run").summary["physics"] == "simd"
     with pytest.warns(UserWarning, match="slower `mujoco` physics.*actuator_delay"):
         result = jaxrl.Trainer(task, resume=str(tmp_path / "run"), total_steps=128).run()
     assert (result.summary["physics"], result.summary["steps"]) == ("mujoco", 128)
