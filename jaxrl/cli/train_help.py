@@ -75,11 +75,8 @@ def _subject(env: str) -> tuple[str, Robot | None, str]:
     try:
         return loading.preset_name(env), presets.robot_of(env, loading.make_env(env, {})[0]), remark
     except ConfigError as error:
-        return (
-            env,
-            None,
-            f"{remark}The preset's values for a robot are left out, since the env cannot be made: {error}\n",
-        )
+        remark += f"The preset's values for a robot are left out, since the env cannot be made: {error}\n"
+        return env, None, remark
 
 
 def _chosen(registry: Registry, given: Mapping[str, Any]) -> list[str]:

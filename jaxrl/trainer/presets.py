@@ -24,8 +24,6 @@ _ROLLOUT, _BATCH, _SEQUENCE = "algo.rollout_steps", "algo.batch_size", "algo.seq
 _CUT_UP_A_ROLLOUT = ("ppo", "a2c", "pqn")
 _MOST_GROWTH = 16
 """A rollout that grew more than this to hold a minibatch would leave the run too few updates."""
-_ONLY_FOR_OURS = {"algo.network": ("algo.actor_obs",), "algo.critic": ("algo.critic_obs",)}
-"""The settings that pick what a built-in network sees, by the setting that replaces that network."""
 
 
 class Subject(NamedTuple):
@@ -79,12 +77,14 @@ def values(request: Request, subject: Subject, sweep: Request | None = None) -> 
 
     if is_set("algo.optimizer") and "algo.precondition" in found:
         found |= preset.section(request.get("preset"), family, "own-optimizer")
-    unfit = [key for own, keys in _ONLY_FOR_OURS.items() if is_set(own) for key in keys]
-    unfit += ["algo.critic_obs"] if is_set("algo.network") and "critic" not in declared else []
-    unfit += [] if loading.can_stagger(env) else ["stagger"]
+    unfit = {  # An on-policy network holds its critic too.
+        "algo.actor_obs": is_set("algo.network"),
+        "algo.critic_obs": is_set("algo.critic") or (is_set("algo.network") and "critic" not in declared),
+        "stagger": not loading.can_stagger(env),
+    }
     if request.get("preset") == "fast" and family in _CUT_UP_A_ROLLOUT:
         found |= _sizes(found, given, algo_class)
-    return {key: value for key, value in found.items() if key not in (*unfit, *written)}
+    return {key: value for key, value in found.items() if not unfit.get(key) and key not in written}
 
 
 def _sizes(found: Flat, given: Flat, algo_class: type) -> Flat:
@@ -92,8 +92,10 @@ def _sizes(found: Flat, given: Flat, algo_class: type) -> Flat:
     declared = {f"algo.{key}": one for key, one in settings_of(algo_class).items()} | dict(settings_of(RunSettings))
 
     def counts(key: str) -> list[int]:
-        usual = sweeps.each(given.get(key, found.get(key, declared[key].default))) if key in declared else ()
-        return [declared[key].parse(key, one) for one in (*usual, *sweeps.candidates(given, key)) if key in declared]
+        if key not in declared:
+            return []
+        usual = sweeps.each(given.get(key, found.get(key, declared[key].default)))
+        return [declared[key].parse(key, one) for one in (*usual, *sweeps.candidates(given, key))]
 
     envs, rollouts, batches, sizes = min(counts("num_envs")), counts(_ROLLOUT), counts(_BATCH), {}
     sequence = 1
