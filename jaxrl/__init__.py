@@ -12,13 +12,14 @@ __all__ = [  # noqa: RUF022  # Each line has one subject.
     "Trainer", "tune", "ConfigError",
     "Policy", "load", "evaluate", "export",
     "Env", "MujocoTask", "TimeStep", "check_env", "make_vec",
-    "Algorithm", "PPO", "A2C", "SAC", "TD3", "DQN", "PQN",
+    "Algorithm", "PPO", "A2C", "SAC", "TD3", "DQN", "PQN", "Distill",
     "Categorical", "MultiCategorical", "Gaussian", "SquashedGaussian", "Point",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from jaxrl.algorithms.a2c import A2C
     from jaxrl.algorithms.base import Algorithm
+    from jaxrl.algorithms.distill import Distill
     from jaxrl.algorithms.dqn import DQN
     from jaxrl.algorithms.policy import Policy
     from jaxrl.algorithms.ppo import PPO
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "algorithms.a2c": ["A2C"],
     "algorithms.base": ["Algorithm"],
+    "algorithms.distill": ["Distill"],
     "algorithms.dqn": ["DQN"],
     "algorithms.pqn": ["PQN"],
     "algorithms.policy": ["Policy"],

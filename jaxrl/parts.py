@@ -32,24 +32,27 @@ from jaxrl.algorithms.parts.sequences import with_memory_for
 from jaxrl.algorithms.parts.shards import device_count, device_mean
 from jaxrl.algorithms.parts.symmetry import Symmetry
 from jaxrl.algorithms.parts.with_critics import OffPolicyWithCritics
+from jaxrl.algorithms.parts.with_memory import WithMemory
 from jaxrl.config.fields import setting
 from jaxrl.configurable.streams import stream_key
 from jaxrl.networks.fused import use_kernels
 from jaxrl.networks.layers import MLP
 from jaxrl.networks.managed import ManagedNetwork
+from jaxrl.networks.memory import forgotten
 from jaxrl.networks.off_policy import DeterministicActor, GaussianActor, QNetwork, TwinCritic
+from jaxrl.networks.recurrent import RecurrentQNetwork
 
 __all__ = [  # noqa: RUF022  # Each line has one subject.
-    "GradientAlgorithm", "OnPolicy", "OffPolicy", "OffPolicyWithCritics", "QLearning",
+    "GradientAlgorithm", "OnPolicy", "OffPolicy", "OffPolicyWithCritics", "QLearning", "WithMemory",
     "OnPolicyState", "OffPolicyState", "Spec", "Transition", "Metrics", "UpdateSizes",
     "gae", "lambda_returns", "rollout_values",
-    "RolloutSamples", "OnPolicyMinibatch", "shuffled_minibatches", "with_memory_for",
+    "RolloutSamples", "OnPolicyMinibatch", "shuffled_minibatches", "with_memory_for", "forgotten",
     "ReplayBuffer", "ReplayMinibatch",
     "random_actions", "greedy_value",
     "Moments", "RewardScaler", "RewardCap", "standardize",
     "Symmetry",
     "gradient_step", "learn_until", "adapt_lr_to_kl", "preconditioned", "move_target", "ManagedNetwork",
-    "MLP", "GaussianActor", "DeterministicActor", "TwinCritic", "QNetwork", "use_kernels",
+    "MLP", "GaussianActor", "DeterministicActor", "TwinCritic", "QNetwork", "RecurrentQNetwork", "use_kernels",
     "device_mean", "device_count", "stream_key",
     "setting", "per_env_field", "counter_field", "learned_field",
 ]  # fmt: skip

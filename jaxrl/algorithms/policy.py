@@ -17,8 +17,8 @@ from jaxrl.envs.observations import Layout, Part, channels_first
 from jaxrl.networks import own
 from jaxrl.networks.distributions import Gaussian
 from jaxrl.networks.managed import ManagedNetwork, has_modes, takes_train, unwrapped
+from jaxrl.networks.memory import first_memory, is_recurrent
 from jaxrl.networks.policy_network import MASK, PolicyNetwork, distribution_of
-from jaxrl.networks.recurrent import memory_size
 
 
 class Policy(struct.PyTreeNode):
@@ -112,31 +112,51 @@ class Policy(struct.PyTreeNode):
         """Raises ConfigError unless its distribution has these methods, and its second output this shape."""
         own.check_outputs(self.network, self.params, self._inputs(), self.to_env.low, methods, second)
 
-    def __call__(self, obs: Any) -> Any:
+    def __call__(self, obs: Any, *, key: jax.Array | None = None) -> Any:
         """Returns the deterministic action for one raw observation, or for a batch with any leading axes.
 
-        JAX arrays give a JAX array. Anything else gives NumPy's, which Gymnasium's envs accept.
+        With a random `key`, the action is drawn from the network's distribution. JAX arrays give a JAX array.
+        Anything else gives NumPy's, which Gymnasium's envs accept.
         """
-        if memory_size(self.network):
+        if is_recurrent(self.network):
             raise ValueError("this policy is recurrent: call action, memory = policy.step(obs, memory), from None")
-        return self.step(obs)[0]
+        return self.step(obs, key=key)[0]
 
-    def step(self, obs: Any, memory: Any = None) -> tuple[Any, Any]:
-        """Returns the deterministic action and the next memory, which is None unless the network is recurrent.
+    def step(self, obs: Any, memory: Any = None, *, key: jax.Array | None = None) -> tuple[Any, Any]:
+        """Returns the action, as a call does, and the next memory, which is None unless the network is recurrent.
 
         An episode starts with a `memory` of None, or of zeros.
         """
         layout = self.acting_layout
         layout.check_tuples(obs)
         obs = layout.map(self._checked, obs)
-        action, memory = _deterministic_step(self, obs, memory)
+        action, memory = _step(self, obs, memory, key)
         if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs)):
             return action, memory
         return np.asarray(action, self.to_env.integer_type)[()], jax.tree.map(np.asarray, memory)
 
-    def first_memory(self, count: int) -> jax.Array | None:
-        """Returns the memory [count, size] that episodes start with, or None unless the network is recurrent."""
-        return jnp.zeros((count, size), jnp.float32) if (size := memory_size(self.network)) else None
+    def first_memory(self, count: int) -> Any:
+        """Returns the memory that `count` episodes start with, or None unless the network is recurrent."""
+        return first_memory(self.network, count)
+
+    def seen_in(self, obs: Any, other: "Policy") -> Any:
+        """Returns what this policy acts on, out of a batch of the `other` one's raw observations.
+
+        Those may have further entries, and may be stacks of vectors, of which it takes the latest.
+        """
+        theirs = {part.path: part for part in other.layout.parts}
+
+        def own(part: Part) -> jax.Array:
+            if (found := theirs.get(part.path)) == part:
+                return part.of(obs)
+            if found and found.kind == part.kind == "vector" and found.shape[1:] == part.shape:
+                return part.of(obs)[:, -1]
+            raise ConfigError(
+                f"the teacher acts on {self.acting_layout}, and this env gives {other.layout}: use an env that gives"
+                " those too, and choose what the student sees with algo.actor_obs"
+            )
+
+        return self.acting_layout.map(own)
 
     def normalize(self, obs: Any) -> Any:
         """Returns a batch of raw observations as the network takes them: [batch, n], or images [batch, h, w, c]."""
@@ -169,7 +189,7 @@ class Policy(struct.PyTreeNode):
         return distribution_of(module, self.params, self._inputs())
 
     def _inputs(self) -> list[Any]:
-        return [self.example(), *jax.tree.leaves(self.first_memory(1))]
+        return [self.example(), *([self.first_memory(1)] if is_recurrent(self.network) else [])]
 
     def _checked(self, part: Part, leaf: Any) -> Any:
         array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf, part.dtype)
@@ -204,7 +224,7 @@ def _network_input(part: Part, leaf: jax.Array, moments: Moments | None) -> jax.
 
 
 @jax.jit
-def _deterministic_step(policy: Policy, obs: Any, memory: Any) -> tuple[jax.Array, Any]:
+def _step(policy: Policy, obs: Any, memory: Any, key: jax.Array | None) -> tuple[jax.Array, Any]:
     seen = policy.acting_layout.parts
     batch_shape = seen[0].of(obs).shape[: seen[0].of(obs).ndim - len(seen[0].shape)]
     count = math.prod(batch_shape)
@@ -213,6 +233,17 @@ def _deterministic_step(policy: Policy, obs: Any, memory: Any) -> tuple[jax.Arra
         return part.of(obs).reshape(count, *part.shape) if part in seen else jnp.zeros((count, *part.shape), part.dtype)
 
     flat, zeros = policy.layout.map(rows), policy.first_memory(count)
-    outputs, memory = policy.recall(flat, zeros if memory is None or zeros is None else memory.reshape(zeros.shape))
-    results = policy.to_env(outputs[0].mode()), memory
+    if memory is not None and zeros is not None:
+        zeros = jax.tree.map(lambda like, given: given.reshape(like.shape).astype(like.dtype), zeros, memory)
+    outputs, memory = policy.recall(flat, zeros)
+    results = policy.to_env(_chosen(outputs[0], key)), memory
     return jax.tree.map(lambda result: result.reshape(batch_shape + result.shape[1:]), results)
+
+
+def _chosen(distribution: Any, key: jax.Array | None) -> Any:
+    """Returns the mode, or with a key a sample. A deterministic policy has only its mode."""
+    if key is not None and hasattr(distribution, "sample"):
+        return distribution.sample(key)
+    if key is not None and hasattr(distribution, "sample_and_log_prob"):
+        return distribution.sample_and_log_prob(key)[0]
+    return distribution.mode()

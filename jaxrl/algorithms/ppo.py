@@ -189,10 +189,6 @@ class PPO(parts.OnPolicy):
         spec.require_minibatch(self.batch_size, self.rollout_steps)
         if self.adapt_lr and isinstance(self.optimizer, optax.GradientTransformation):
             raise ConfigError("algo.adapt_lr has no effect on a finished optimiser: give a function of the rate")
-        if self.batch_size % self.steps_in_sequence:
-            raise ConfigError(
-                f"algo.batch_size={self.batch_size} must be a multiple of algo.sequence_steps={self.steps_in_sequence}"
-            )
 
 
 def _kept_symmetric(before: OnPolicyState, after: OnPolicyState, metrics: Metrics) -> tuple[OnPolicyState, Metrics]:

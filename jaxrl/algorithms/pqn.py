@@ -22,7 +22,7 @@ class State(struct.PyTreeNode):
     reward_cap: parts.RewardCap | None = None
 
 
-class PQN(parts.QLearning):
+class PQN(parts.QLearning, parts.WithMemory):
     """PQN for discrete actions. In a `Trainer`, settings that are left out come from the preset."""
 
     lr: float = 5e-4
@@ -40,8 +40,12 @@ class PQN(parts.QLearning):
         return State(policy, optimizer, jnp.asarray(self.epsilon_start), reward_cap=cap)
 
     @parts.use_kernels()
-    def act(self, state: State, memory: None, obs: Any, key: jax.Array) -> tuple[jax.Array, None, None]:
-        return self.epsilon_greedy_actions(state.policy, obs, state.epsilon, key), memory, None
+    def act(self, state: State, memory: Any, obs: Any, key: jax.Array) -> tuple[jax.Array, Any, Any]:
+        if memory is None:
+            return self.epsilon_greedy_actions(state.policy, obs, state.epsilon, key), None, None
+        (distribution, *_), next_memory = state.policy.recall(obs, memory)
+        action = self.with_random_actions(state.policy, obs, distribution.mode(), state.epsilon, key)
+        return action, next_memory, {"memory": memory}
 
     @parts.use_kernels()
     def update(self, state: State, rollout: Transition, key: jax.Array, progress: jax.Array) -> tuple[State, Metrics]:
@@ -51,25 +55,29 @@ class PQN(parts.QLearning):
             rollout = rollout.replace(reward=cap(rollout.reward, rollout.terminated))
 
         # 1. The targets are the λ-returns of the rollout, from the network that played it.
-        def best_value(obs: Any) -> jax.Array:
-            return parts.greedy_value(policy.forward(obs)[1], policy.action_mask(obs))
+        rollout = rollout.replace(extras={"memory": None}) if policy.first_memory(1) is None else rollout
 
-        best, ends = jax.lax.map(best_value, rollout.next_obs), (rollout.terminated, rollout.truncated)
+        def best_value(step: Transition) -> jax.Array:
+            memory = step.extras["memory"]
+            memory = None if memory is None else policy.recall(step.obs, memory)[1]
+            return parts.greedy_value(policy.recall(step.next_obs, memory)[0][1], policy.action_mask(step.next_obs))
+
+        best, ends = jax.lax.map(best_value, rollout), (rollout.terminated, rollout.truncated)
         target = parts.lambda_returns(rollout.reward, best, *ends, self.gamma, self.q_lambda)
-        steps = ReplayMinibatch(rollout.obs, rollout.action, rollout.reward, self.gamma * ~ends[0], rollout.next_obs)
-        samples = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), (steps, target))
+        samples = parts.RolloutSamples(policy, rollout, target, target, self.steps_in_sequence)
+        reward, discount = rollout.reward.ravel(), self.gamma * ~ends[0].ravel()
 
         # 2. In each epoch, take one gradient step on each minibatch of the shuffled samples.
         def learn(carry: tuple[Any, Any], step: tuple[jax.Array, jax.Array]) -> tuple[tuple[Any, Any], Metrics]:
             (indices, key), optimizer = step, self.optimizer_at_rate(lr)
-            batch, target = jax.tree.map(lambda array: array[indices], samples)
-            batch = batch.replace(obs=policy.normalize(batch.obs), next_obs=policy.normalize(batch.next_obs))
-            arguments = policy.network, batch.with_key(key), target
+            network, taken = samples.take(indices)
+            batch = ReplayMinibatch(taken.obs, taken.action, reward[indices], discount[indices], taken.next_obs)
+            arguments = network, batch.with_key(key), taken.target
             params, optimizer_state, metrics = parts.gradient_step(self.loss, optimizer, *carry, *arguments, key=key)
             return (params, optimizer_state), metrics
 
         shuffle_key, loss_key = jax.random.split(key)
-        minibatches = parts.shuffled_minibatches(shuffle_key, target.size, self.epochs, self.batch_size)
+        minibatches = samples.shuffled_indices(shuffle_key, self.epochs, self.batch_size)
         start, keys = (policy.params, state.optimizer), jax.random.split(loss_key, len(minibatches))
         (params, optimizer), metrics = jax.lax.scan(learn, start, (minibatches, keys))
 
@@ -90,6 +98,12 @@ class PQN(parts.QLearning):
         loss = optax.l2_loss(value, target).mean()
         return loss, {"critic_loss": loss, "q_value": value.mean()}
 
+    def builtin_network(self, spec: Spec) -> nn.Module:
+        if not self.memory_size:
+            return super().builtin_network(spec)
+        sizes = self.hidden, spec.action_choices[0], self.memory_size
+        return parts.RecurrentQNetwork(*sizes, self.actor_obs, self.layer_norm)
+
     def builtin_optimizer(self, lr: Any) -> optax.GradientTransformation:
         return optax.radam(lr)
 
@@ -104,4 +118,4 @@ class PQN(parts.QLearning):
         return idle
 
     def sizes_of_update(self) -> parts.UpdateSizes:
-        return parts.UpdateSizes(self.batch_size, epochs=self.epochs)
+        return parts.UpdateSizes(self.batch_size, self.steps_in_sequence, self.epochs)

@@ -32,8 +32,8 @@ def main(arguments: Sequence[str]) -> int:
             pass
 
     with devices.started(launch) as leading:
-        from jaxrl.cli import progress
         from jaxrl.storage.checkpoints import WriteError
+        from jaxrl.trainer import progress
         from jaxrl.trainer.combinations import UserObjects
         from jaxrl.trainer.launcher import Launcher
 

@@ -11,6 +11,7 @@ from jaxrl.config import paths, sources
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
 from jaxrl.tools.tune.request import BEST, SearchRequest
+from jaxrl.trainer.progress import duration
 
 if TYPE_CHECKING:
     from jaxrl.tools.tune.search import Search
@@ -57,7 +58,7 @@ def main(arguments: Sequence[str]) -> int:
                 scores = [trial["score"] for trial in summary["trials"] if trial["status"] == "complete"]
                 best = f"{max(scores):,.5g}" if scores else "-"
                 trials = counted(len(summary["trials"]), "trial")
-                print(f"{words.duration(summary['wall_seconds'])}  {trials}  best score {best}")
+                print(f"{duration(summary['wall_seconds'])}  {trials}  best score {best}")
 
         summary = search.run(lambda: _announce(search), show)
     return _report(summary, asked.folder.path)

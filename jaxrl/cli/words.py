@@ -1,23 +1,17 @@
 """Makes the lines and tables that say what a run is and how it came out."""
 
-import datetime
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
+from jaxrl.trainer.progress import duration, members
 
 if TYPE_CHECKING:
     from jaxrl.trainer.device_race import Pace
 
 _MOST_ROWS = 30
-
-
-def members(numbers: Sequence[int]) -> str:
-    if numbers[-1] - numbers[0] >= len(numbers):
-        return f"members {','.join(map(str, numbers))}"
-    return f"members {numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else f"member {numbers[0]}"
 
 
 def where(setup: Mapping[str, Any], num_devices: int) -> str:
@@ -47,10 +41,6 @@ def device_choice(doubt: str, paces: Sequence["Pace"], passed_over: Sequence[str
     sentences += [f"Passed over: {reason}" for reason in passed_over]
     physics = f" physics={paces[0].physics}" if paces[0].physics else ""
     return ". ".join([*sentences, f"Taking device={paces[0].device}{physics}"])
-
-
-def duration(seconds: float) -> str:
-    return str(datetime.timedelta(seconds=round(seconds)))
 
 
 def cut_note(episodes: int) -> str:

@@ -6,7 +6,10 @@ patterns, which are matched against:
 - the env's name, and the short name of the same task (`hopper` for `gymnasium/Hopper-v5` and `brax/hopper`);
 - that name with `-cpu`, or on a GPU or TPU with `-accelerator`;
 - `robot`, for a `Robot`. That section also has the values which `robots.sized` gives;
-- `unlisted`, with and without those endings, for an env that nothing else matches but "*".
+- `unlisted`, with and without those endings, for an env that nothing else matches but "*". If it observes a large
+  image, `images` takes the place of those.
+
+Distillation starts from PPO's values, so that its student suits PPO.
 """
 
 import copy
@@ -25,8 +28,10 @@ from jaxrl.config.robots import Robot
 from jaxrl.config.sources import Flat, flatten
 
 
-def read(preset: str, algo: str, env: str, platform: str, robot: Robot | None = None) -> Flat:
-    values = _matching(preset, algo, env, platform, robot)
+def read(preset: str, algo: str, env: str, platform: str, robot: Robot | None = None, images: bool = False) -> Flat:
+    if algo == "distill":
+        return read(preset, "ppo", env, platform, robot, images) | _matching(preset, algo, env, platform)
+    values = _matching(preset, algo, env, platform, robot, images)
     if preset in ("parity", "isaaclab") and not values:
         cells = "; ".join(f"{name} on {', '.join(_envs_of(sections))}" for name, sections in _file(preset).items())
         other = "sb3" if preset == "parity" else "fast"
@@ -55,12 +60,14 @@ def short_name(env: str) -> str:
     return next(twins, env)
 
 
-def _matching(preset: str, algo: str, env: str, platform: str, robot: Robot | None = None) -> Flat:
+def _matching(
+    preset: str, algo: str, env: str, platform: str, robot: Robot | None = None, images: bool = False
+) -> Flat:
     task = short_name(env)
-    kind = "cpu" if platform == "cpu" or split_adapter(env)[0] == "gymnasium" else "accelerator"
+    kind = "cpu" if platform == "cpu" else "accelerator"
     names = _sections(preset, algo, [env, task, f"{task}-{kind}", *(["robot"] if robot else [])])
     if names == ["*"]:
-        names = _sections(preset, algo, ["unlisted", f"unlisted-{kind}"])
+        names = _sections(preset, algo, ["images"] if images else ["unlisted", f"unlisted-{kind}"])
     values: Flat = {}
     for name in names:
         values |= section(preset, algo, name) | (robots.sized(robot) if robot and name == "robot" else {})

@@ -14,12 +14,14 @@ ADAPTERS = {
     "gymnax/ID": "any gymnax env, such as gymnax/Breakout-MinAtar",
     "brax/NAME": "brax's own task on our physics, such as brax/reacher",
     "playground/NAME": "MuJoCo Playground's own task on our physics, such as playground/CheetahRun (extra `robots`)",
+    "jumanji/ID": "a task of Jumanji, such as jumanji/Snake-v1 (needs the package jumanji)",
+    "pgx/ID": "a game of Pgx for one player, such as pgx/2048 (needs the package pgx)",
     "gymnasium/ID": "any Gymnasium env, stepped on the host; gymnasium/module:ID first imports the module",
-    "module:factory": "your own class or function, which gives a jaxrl.Env or a gymnasium.Env",
+    "module:factory": "your own class or function, which gives an env of ours, of these libraries, or a vector env",
 }
 UNSTORED = ".<object>"
 """A run stores this after the name of an env or an algorithm that was given as an object which cannot be imported."""
-_PREFIXES = ("gymnax", "brax", "playground", "gymnasium")
+_PREFIXES = ("gymnax", "brax", "playground", "jumanji", "pgx", "gymnasium")
 
 
 class BuiltIn(NamedTuple):
@@ -180,5 +182,6 @@ ALGORITHMS = Registry(
         "dqn": BuiltIn("jaxrl.algorithms.dqn:DQN", "deep Q-learning, for discrete actions"),
         "pqn": BuiltIn("jaxrl.algorithms.pqn:PQN", "Q-learning on many envs without replay, for discrete actions"),
         "a2c": BuiltIn("jaxrl.algorithms.a2c:A2C", "advantage actor-critic, for any actions"),
+        "distill": BuiltIn("jaxrl.algorithms.distill:Distill", "a student learns to act as algo.teacher=DIR does"),
     },
 )

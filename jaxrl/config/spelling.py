@@ -78,6 +78,8 @@ def reference(given: Any) -> str:
     """Returns a function, a class, a partial or a dataclass instance, such as a flax module, as `module:name(...)`."""
     if isinstance(given, str):
         return given
+    if isinstance(given, HasText):
+        return given.text
     named, keywords, is_incomplete = given, {}, False
     if isinstance(given, functools.partial):
         named, keywords, is_incomplete = given.func, given.keywords, bool(given.args)

@@ -54,6 +54,13 @@ class ActionMap(struct.PyTreeNode):
         action = jnp.clip(action, self.low, self.high)
         return jnp.floor(action + 0.5).astype(jnp.int32) if self.integer_type else action
 
+    def inverse(self, action: jax.Array) -> jax.Array:
+        """Returns the algorithm's action that stands for this one of the env's."""
+        if self.kind == "scale":
+            reach = (self.high - self.low) / 2 + (0.5 if self.integer_type else 0)
+            return (action - (self.high + self.low) / 2) / jnp.where(reach > 0, reach, 1)
+        return (action - self.low if self.kind == "count" else action).astype(self.low.dtype)
+
     def fits(self, space: spaces.Space) -> bool:
         """Returns whether these are the actions of `space`, allowing for a stored bound's rounding to float32."""
         own, wanted = np.array([self.low, self.high], np.float64), np.array(bounds(space), np.float64)

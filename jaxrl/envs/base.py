@@ -53,6 +53,16 @@ class Env(Configurable, abc.ABC):
         return None
 
     @property
+    def _steps_counted(self) -> int:
+        """How much that field grows in one step."""
+        return 1
+
+    @property
+    def _preset_name(self) -> str | None:
+        """The name by which a preset knows another library's env, which a run knows only by its class or function."""
+        return None
+
+    @property
     @abc.abstractmethod
     def observation_space(self) -> spaces.Space:
         """A Gymnasium `Box`, `Discrete`, `MultiDiscrete` or `MultiBinary`, or a `Dict` or `Tuple` of those."""

@@ -14,7 +14,7 @@ from jaxrl.configurable.tracing import explained, is_ours
 from jaxrl.envs import nonfinite, out_of_space, resets
 from jaxrl.envs.base import Env, RepeatedStep, TimeStep
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.wrappers.jax_wrapper import bare, limits_of, outcome_of
+from jaxrl.envs.wrappers.jax_wrapper import Wrapped, bare, limits_of, outcome_of
 
 Restart = Callable[[jax.Array], tuple[Any, Any]]
 """Takes the flags of the episodes that ended. It returns every env's state, and observations for the new episodes."""
@@ -44,6 +44,10 @@ class Episodes(struct.PyTreeNode):
     """Whether the next episode's first observation was not finite, so that the last one stands in for it."""
     strays: dict[str, jax.Array]
     """Values of the whole batch that left their space, from `out_of_space.strays`. Built-in envs are not checked."""
+    counts: jax.Array
+    """Whether the step ended an episode that belongs in the log. One that `stagger` cut short does not."""
+    skipped: jax.Array | None
+    """Whether a vector env spent the step on a reset, if it is one that may. Such a step is marked as truncated."""
 
 
 class Batched(struct.PyTreeNode, abc.ABC):
@@ -68,6 +72,19 @@ class Batched(struct.PyTreeNode, abc.ABC):
         """Returns the metrics of a step as `_step` gave it, and those of the last of the env's own steps in it."""
         return timestep.metrics, timestep.last_metrics if isinstance(timestep, RepeatedStep) else timestep.metrics
 
+    def _skipped(self, timestep: TimeStep) -> jax.Array | None:
+        """Returns `Episodes.skipped` for a step as `_step` gave it."""
+        return None
+
+    def _counts(self, ending: TimeStep, lengths: jax.Array) -> Any:
+        """Returns which episodes belong in the log, if they end with this step and these lengths."""
+        return True
+
+    @property
+    def pool_size(self) -> int:
+        """Returns how many instances a batch must have, or 0 if it may have any number."""
+        return 0
+
     @property
     def limits(self) -> nonfinite.Limits:
         return limits_of(self.env)
@@ -89,8 +106,11 @@ class Batched(struct.PyTreeNode, abc.ABC):
             obs, starts_finite = finite_start(limits, fresh.obs, going.obs, self.num_envs)
             fresh, nonfinite_start = fresh.replace(obs=obs), done & ~starts_finite
             strays = self._strays(state.obs, given.obs)
-        totals = jnp.where(done, going.episode_return, 0), jnp.where(done, going.episode_length, 0)
-        ended = Episodes(*totals, ~finite, zero_unless(finite, metrics), last_metrics, nonfinite_start, strays)
+        skipped, counts = self._skipped(given), done & self._counts(given, going.episode_length)
+        counts = counts if skipped is None else counts & ~skipped
+        totals = jnp.where(counts, going.episode_return, 0), jnp.where(counts, going.episode_length, 0)
+        logged = zero_unless(finite, metrics), last_metrics
+        ended = Episodes(*totals, ~finite, *logged, nonfinite_start, strays, counts, skipped)
         after = where_each(done, fresh.replace(inner=None), going.replace(inner=None))
         return after.replace(inner=fresh.inner), timestep, ended
 
@@ -150,6 +170,13 @@ class AutoReset(Batched):
             return explained("the env", self.env, lambda env: _restarted(env, keys, ended, inner))
 
         return inner, timestep, restart
+
+    def _counts(self, ending: TimeStep, lengths: jax.Array) -> Any:
+        if not self.staggered:
+            return True
+        own, repeats = bare(self.env), self.env.wrapping.action_repeat if isinstance(self.env, Wrapped) else 1
+        is_early = lengths < -(-own._step_counter[1] // (repeats * own._steps_counted))
+        return ending.terminated.astype(bool) | ~(ending.truncated.astype(bool) & is_early)
 
     def for_one_episode(self, first: BatchState) -> Batched:
         return _Repeating(self.env, self.num_envs, first)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
 from jaxrl import configurable
 from jaxrl.config import options, preset
@@ -15,9 +16,11 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting
 from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.envs import kwargs
+from jaxrl.envs.adapters import foreign, objects
 from jaxrl.envs.adapters.gymnasium import registry
 from jaxrl.envs.adapters.gymnasium.host import Host
 from jaxrl.envs.adapters.gymnasium.host_env import HostBatch, HostEnv
+from jaxrl.envs.adapters.gymnasium.pools import PoolHost
 from jaxrl.envs.base import Env
 from jaxrl.envs.batched import AutoReset, Batched
 from jaxrl.envs.wrappers import wrapping
@@ -59,7 +62,7 @@ def _own_names(name: str, given: Any, vouched: Collection[str]) -> list[str]:
 
 def _make_bare(name: str, values: Mapping[str, Any], given: Any) -> tuple[AnyEnv, dict[str, Any]]:
     adapter, rest = split_adapter(name)
-    if adapter in ("gymnax", "brax", "playground"):
+    if adapter and adapter != "gymnasium":
         chosen = options.typed(values)
         return importlib.import_module(f"jaxrl.envs.adapters.{adapter}").make(rest, chosen), options.stored(chosen)
     source = None if adapter else _source(name, given)
@@ -69,7 +72,10 @@ def _make_bare(name: str, values: Mapping[str, Any], given: Any) -> tuple[AnyEnv
     if is_class or isinstance(source, AnyEnv):
         env = configurable.build("env.", source, values, also=[f"env.{key}" for key in wrapping.NAMES])
         return env, configurable.stored_settings(env)
-    return _from_function(name, source, values)
+    if adapter or callable(source):
+        return _from_function(name, source, values)
+    chosen = options.typed(values)
+    return _from_object(name, source, chosen, make=None), options.stored(chosen)
 
 
 def declaration(name: str, given: Any = None) -> Any:
@@ -104,14 +110,21 @@ def swallowed(name: str, values: Mapping[str, Any], given: Any, env: AnyEnv, key
     return found
 
 
-def preset_name(name: str, given: Any = None) -> str:
+def preset_name(name: str, given: Any = None, made: AnyEnv | None = None) -> str:
     """Returns the name by which a preset knows an env. A subclass of one of ours gets that one's preset."""
+    if isinstance(own := wrapping.taken_apart(made)[0], Env) and own._preset_name:
+        return own._preset_name
     source = declaration(name, given) if ":" in name and not split_adapter(name)[0] else None
     return preset.family_of(source, ENVS) or name
 
 
 def on_host(env: AnyEnv) -> bool:
     return isinstance(env, HostEnv)
+
+
+def pool_size(env: AnyEnv) -> int:
+    """Returns the size of a vector env, and 0 for any other env."""
+    return env.host.pool_size if isinstance(env, HostEnv) else 0
 
 
 def can_stagger(env: AnyEnv) -> bool:
@@ -146,17 +159,23 @@ def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[
     make: Callable[[], Any]
     if factory is None:
         make, made, chosen = registry.recipe(split_adapter(name)[1], values)
-    elif callable(factory):
+    else:
         chosen = options.typed(values, factory)
         make, made = functools.partial(factory, **chosen), options.call_with(factory, chosen, also=["workers"])
-    else:
-        raise ConfigError(f"env {name!r} is no class or function, but a {type(factory).__name__}")
     stored = options.stored(chosen, declaration(name, factory))
-    if isinstance(made, gymnasium.Env):
+    if isinstance(made, gymnasium.Env) and not isinstance(made, VectorEnv):
         with contextlib.closing(made):
             return HostEnv(host=Host(make, made, workers)), {**stored, "workers": workers}
-    if not isinstance(made, Env):
-        raise ConfigError(f"env {name!r} must give a jaxrl.Env or one gymnasium.Env, not a {type(made).__name__}")
+    env = made if isinstance(made, Env) else _from_object(name, made, {}, make)
     if workers:
-        raise ConfigError(f"env.workers is for Gymnasium envs, and {name!r} gives a JAX env: remove it")
-    return made, stored
+        kind = "a vector env, which steps its instances itself" if on_host(env) else "a JAX env"
+        raise ConfigError(f"env.workers is for Gymnasium envs, and {name!r} gives {kind}: remove it")
+    return env, stored
+
+
+def _from_object(name: str, given: Any, chosen: Mapping[str, Any], make: Callable[[], Any] | None) -> AnyEnv:
+    """Adapts another library's env. `make` is the function that it came from, if any."""
+    if isinstance(given, VectorEnv):
+        foreign.refuse_settings(chosen)
+        return HostEnv(host=PoolHost(given, make))
+    return objects.adapted(given, chosen, name)

@@ -36,6 +36,11 @@ class Part:
     def name(self) -> str:
         return _name(self.path)
 
+    @property
+    def side(self) -> int:
+        """The shorter side of an image in pixels, and 0 for any other array."""
+        return min(_sides(self.shape)) if self.kind == "image" else 0
+
     def of(self, tree: Any) -> Any:
         return functools.reduce(operator.getitem, self.path, tree)
 

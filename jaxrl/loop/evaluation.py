@@ -80,6 +80,17 @@ def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = Fa
 
     Set `among_members` under a `vmap` over MEMBERS. The members then stop together, as calls to the host require.
     """
+    if not (size := envs.pool_size):
+        return _play(policy, envs, key, among_members, jnp.ones(envs.num_envs, bool))
+    # A vector env has a size of its own, so it plays as many rounds as it takes.
+    wanted = (jnp.arange(-(-envs.num_envs // size) * size) < envs.num_envs).reshape(-1, size)
+    rounds = jax.random.split(key, len(wanted)), wanted
+    played = jax.lax.map(lambda one: _play(policy, envs.replace(num_envs=size), one[0], among_members, one[1]), rounds)
+    joined = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[: envs.num_envs], played._replace(strays={}))
+    return joined._replace(strays=jax.tree.map(jnp.max, played.strays))
+
+
+def _play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool, wanted: jax.Array) -> Played:
     reset_key, step_key = jax.random.split(key)
     first = envs.reset(reset_key)
     envs = envs.for_one_episode(first)
@@ -115,5 +126,5 @@ def play(policy: Policy, envs: Batched, key: jax.Array, among_members: bool = Fa
     metrics = jax.tree.map(lambda one: jnp.zeros(one.shape, jnp.float32), act.eval_shape(*start)[2].metrics)
     zeros, no = jnp.zeros(envs.num_envs, jnp.float32), jnp.zeros(envs.num_envs, bool)
     strays = {part.name: jnp.float32(NO_STRAY) for part in policy.layout.parts}
-    nothing = Played(zeros, zeros.astype(jnp.int32), no, ~no, no, metrics, metrics, strays)
+    nothing = Played(zeros, zeros.astype(jnp.int32), no, wanted, no, metrics, metrics, strays)
     return jax.lax.while_loop(unfinished, one_step, (nothing, *start))[0]

@@ -15,6 +15,7 @@ from jaxrl.configurable.tracing import explained
 from jaxrl.envs.adapters.gymnasium import infos
 from jaxrl.envs.batched import zero_unless
 from jaxrl.loop.state import TrainState
+from jaxrl.networks.memory import forgotten
 
 STRAY = "stray/"
 """A metric whose name starts with this holds an observed value outside its space. It is checked, and not logged."""
@@ -38,15 +39,15 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
             before.obs, action, extras, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
         )
         if memory is not None:
-            memory = jnp.where(transition.done[:, None], 0, memory)
+            memory = forgotten(transition.done, memory)
         return (after, memory), (transition, ended)
 
     keys = jax.random.split(key, (state.algo.rollout_steps, 2))
     (env_state, memory), (rollout, ended) = jax.lax.scan(one_step, (state.env_state, state.memory), keys)
-    whole = rollout.done & ~ended.nonfinite
+    whole = ended.counts & ~ended.nonfinite
     finals = {episode_sum(name): last.sum((0, 1)) for name, last in zero_unless(whole, ended.last_metrics).items()}
     sums = finals | {
-        "train/episodes": rollout.done.sum(),
+        "train/episodes": ended.counts.sum(),
         "train/return_sum": ended.total_reward.sum(),
         "train/length_sum": ended.length.sum(dtype=jnp.float32),
         "whole/episodes": whole.sum(),
@@ -59,7 +60,19 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
     means = prefixed("env/", means, ["nonfinite"])
     strays = {STRAY + name: values.max() for name, values in ended.strays.items()}
     metrics = shards.device_sum(sums) | shards.device_mean(means) | shards.device_max(strays)
+    rollout = rollout if ended.skipped is None else jax.vmap(_without_skipped)(rollout, ended.skipped)
     return state.replace(env_state=env_state, memory=memory), rollout, metrics
+
+
+def _without_skipped(steps: Transition, skipped: jax.Array) -> Transition:
+    """Puts another env's step of the same moment in the place of each that was skipped, as an episode of one step.
+
+    Which env that is does not depend on how its step came out, so the copy is an unbiased sample.
+    """
+    count = len(skipped)
+    later = jax.lax.cummin(jnp.where(jnp.tile(skipped, 2), 2 * count, jnp.arange(2 * count)), reverse=True)
+    steps = jax.tree.map(lambda leaf: leaf[later[:count] % count] if leaf.shape[:1] == (count,) else leaf, steps)
+    return steps.replace(truncated=steps.truncated | (skipped & ~steps.terminated))
 
 
 def episode_sum(name: str) -> str:

@@ -16,8 +16,8 @@ from jaxrl.networks.matmul import product
 
 ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "elu": jax.nn.elu}
 _ATARI_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-"""Each layer has its channels, kernel size and stride (Mnih et al. 2015). They need `_ATARI_SIDE` pixels a side."""
-_ATARI_SIDE = 36
+"""Each layer has its channels, kernel size and stride (Mnih et al. 2015). They need `ATARI_SIDE` pixels a side."""
+ATARI_SIDE = 36
 _MINATAR_CONVOLUTIONS = ((16, 3, 1),)
 """Smaller images go through this single layer (Young and Tian 2019)."""
 
@@ -97,7 +97,7 @@ class Encoder(nn.Module):
 
     def _image(self, x: jax.Array) -> jax.Array:
         x = x - x.mean(axis=(1, 2), keepdims=True) if self.center_images else x
-        large = min(x.shape[1:3]) >= _ATARI_SIDE
+        large = min(x.shape[1:3]) >= ATARI_SIDE
         for channels, size, stride in _ATARI_CONVOLUTIONS if large else _MINATAR_CONVOLUTIONS:
             x = self._activated(_convolution(x, channels, Window((size, size), (stride, stride)), self.gain))
         return self._activated(dense(x.reshape(len(x), -1), 512 if large else 128, self.gain))

@@ -1,6 +1,8 @@
 """Finds a user's own network or critic, and checks what it returns."""
 
 import inspect
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -9,20 +11,31 @@ import jax
 from jaxrl.config import expressions, spelling
 from jaxrl.config.errors import ConfigError
 from jaxrl.networks.managed import ManagedNetwork, unwrapped
-from jaxrl.networks.recurrent import memory_size
+from jaxrl.networks.memory import is_recurrent
 
 
 def resolve(given: Any, key: str = "algo.network") -> nn.Module:
     """Returns the network that the setting `key` names: a flax module, its class, or the import path of its class."""
     found, keywords = expressions.load(key, given) if isinstance(given, str) else (unwrapped(given), {})
+    if module := from_nnx(found, keywords, key):
+        return module
     if isinstance(found, type) and issubclass(found, nn.Module):
         try:
             return found(**keywords)
         except TypeError as error:
             raise ConfigError(f"cannot make {key}={spelling.reference(given)}: {error}") from None
     if isinstance(given, str) or not isinstance(found, nn.Module):
-        raise ConfigError(f"{key} takes a flax.linen.Module or the path of its class, not {given!r}")
+        raise ConfigError(f"{key} takes a Flax module, of linen or NNX, or the path of its class, not {given!r}")
     return found
+
+
+def from_nnx(given: Any, keywords: Mapping[str, Any], key: str) -> nn.Module | None:
+    """Returns an NNX module or its class as a linen module, and None for anything else."""
+    if "flax.nnx" not in sys.modules or isinstance(given, str):  # Importing it would slow every start.
+        return None
+    from jaxrl.networks.bridged import bridged
+
+    return bridged(given, keywords, key)
 
 
 def check_critic(module: nn.Module, obs: Any, action: jax.Array) -> None:
@@ -54,9 +67,9 @@ def check_outputs(
     def refusal(expected: str) -> ConfigError:
         return ConfigError(f"the network {type(unwrapped(network)).__name__} must return {expected}")
 
-    if size := memory_size(network):
-        if not (isinstance(outputs, tuple) and len(outputs) == 2 and getattr(outputs[1], "shape", ()) == (1, size)):
-            raise refusal(f"({wanted}, memory [batch, {size}]), since it has a memory_size")
+    if is_recurrent(network):
+        if not (isinstance(outputs, tuple) and len(outputs) == 2 and _described(outputs[1]) == _described(inputs[1])):
+            raise refusal(f"({wanted}, memory {_described(inputs[1])}), since it has a memory_size")
         outputs = outputs[0]
     if not isinstance(outputs, tuple) or len(outputs) < (1 if second is None else 2):
         raise refusal(f"a tuple that starts with {wanted}")
@@ -68,3 +81,13 @@ def check_outputs(
     if second is not None and outputs[1].shape != (1, *second):
         shapes = (", ".join(map(str, ["batch", *shape])) for shape in (second, outputs[1].shape[1:]))
         raise refusal("values of shape [{}], not [{}]".format(*shapes))
+
+
+def _described(memory: Any) -> str:
+    """Returns the nesting, shapes and types of a memory as text. The type float32 goes without saying."""
+
+    def words(leaf: Any) -> str:
+        sizes = ", ".join(map(str, ["batch", *getattr(leaf, "shape", ())[1:]]))
+        return f"{getattr(leaf, 'dtype', type(leaf).__name__)}[{sizes}]".removeprefix("float32")
+
+    return str(jax.tree.map(words, memory)).replace("'[", "[").replace("]'", "]")

@@ -8,7 +8,7 @@ import jax
 
 from jaxrl.networks.distributions import Gaussian
 from jaxrl.networks.managed import ManagedNetwork
-from jaxrl.networks.recurrent import memory_size
+from jaxrl.networks.memory import is_recurrent
 
 MASK = "action_mask"
 """The entry of a dictionary observation that says which actions are allowed."""
@@ -30,7 +30,7 @@ class PolicyNetwork(ManagedNetwork):
             return result
         with_state = options.get("mutable", False) is not False or bool(options.get("capture_intermediates"))
         obs = inputs[0] if inputs else options["obs"]
-        return self._completed(result, obs, depth=1 + with_state + bool(memory_size(self.module)))
+        return self._completed(result, obs, depth=1 + with_state + is_recurrent(self.module))
 
     def _completed(self, result: Any, obs: Any, depth: int) -> Any:
         """Returns the result with its distribution completed. That is the first item of `depth` nested tuples."""
@@ -50,7 +50,7 @@ def distribution_of(module: Any, variables: Mapping[str, Any], inputs: list[Any]
 
     def trace() -> None:
         result = ManagedNetwork(module).apply(variables, *inputs, rngs={"params": jax.random.key(0)})
-        for _ in range(1 + bool(memory_size(module))):
+        for _ in range(1 + is_recurrent(module)):
             result = result[0] if isinstance(result, tuple) and result else None
         found.append(result)
 

@@ -1,8 +1,4 @@
-"""Networks with a memory.
-
-A network is recurrent if it has a `memory_size`. It then maps observations and a memory [batch, memory_size] to its
-usual outputs and the next memory. The memory is zeros at the start of each episode.
-"""
+"""The built-in networks with a memory. `memory` has their contract."""
 
 from typing import Any
 
@@ -11,11 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.actor_critic import ActorCritic, features
-from jaxrl.networks.layers import dense
-
-
-def memory_size(network: Any) -> int:
-    return getattr(network, "memory_size", 0)
+from jaxrl.networks.distributions import Categorical
+from jaxrl.networks.layers import MLP, Encoder, dense
 
 
 class GRU(nn.Module):
@@ -50,3 +43,26 @@ class RecurrentActorCritic(nn.Module):
             *shape, actor_obs=("actor",), critic_obs=("critic",), layer_norm=self.layer_norm, name="heads"
         )
         return heads({"actor": (x, memory), "critic": (privileged, memory)}), memory
+
+
+class RecurrentQNetwork(nn.Module):
+    """Gives what `QNetwork` does, from the observation's features and a GRU's memory of them.
+
+    >>> network = parts.RecurrentQNetwork((8,), actions=3, memory_size=5)
+    >>> (_, values), memory = network.init_with_output(key, jnp.zeros((2, 4)), jnp.zeros((2, 5)))[0]
+    >>> values.shape, memory.shape
+    ((2, 3), (2, 5))
+    """
+
+    hidden: tuple[int, ...]
+    actions: int
+    memory_size: int
+    actor_obs: tuple[str, ...] = ()
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, obs: Any, memory: jax.Array) -> tuple[tuple[Categorical, jax.Array], jax.Array]:
+        x = Encoder(keys=self.actor_obs, layer_norm=self.layer_norm, name="encoder")(obs)
+        memory = GRU(name="gru")(x, memory)
+        values = MLP(self.hidden, self.actions, layer_norm=self.layer_norm, name="q")(jnp.hstack([x, memory]))
+        return (Categorical(values), values), memory

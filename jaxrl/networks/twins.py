@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.networks.recurrent import RecurrentActorCritic, memory_size
+from jaxrl.networks.memory import memory_size
+from jaxrl.networks.recurrent import RecurrentActorCritic
 
 
 class Twins(NamedTuple):

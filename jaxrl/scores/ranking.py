@@ -33,17 +33,22 @@ def swept_values(member: MemberSummary) -> dict[str, Any]:
     return {**member["overrides"], **member["settings"], "member": member["schedule"][-1]["member"]}
 
 
-def rankings(members: Sequence[MemberSummary]) -> list[dict[str, Any]]:
+def rankings(
+    members: Sequence[MemberSummary], references: Mapping[str, Sequence[float]] | None = None
+) -> list[dict[str, Any]]:
     """Returns a ranking for each task, which is an env with its settings, and one over all tasks if there are several.
 
     Returns of different tasks are never compared. For the last ranking, each task's are scaled so that its worst member
     has 0 and its best 1. That one is left out unless every task has the same settings, or easy tasks would decide it.
+    `references` may have other returns for 0 and 1, by the env's name.
     """
     tasks = grouped(members, _task)
     found = [{"task": _task(task[0]), **_ranking(task)} for task in tasks]
     entrants = {frozenset(json.dumps(_setting(member), sort_keys=True) for member in task) for task in tasks}
     if len(tasks) > 1 and len(found[0]["settings"]) > 1 and len(entrants) == 1:
-        found.append({"task": None, **_ranking([member for task in tasks for member in _normalised(task)])})
+        found.append(
+            {"task": None, **_ranking([member for task in tasks for member in _normalised(task, references or {})])}
+        )
     return found
 
 
@@ -103,13 +108,19 @@ def _score_of_each_seed(members: Sequence[MemberSummary]) -> list[float]:
     return [float(np.mean(_scores(runs))) for runs in seeds if len(_scores(runs)) == len(runs)]
 
 
-def _normalised(task: Sequence[MemberSummary]) -> list[MemberSummary]:
-    low, high = min(_scores(task), default=0), max(_scores(task), default=0)
+def scaled(returns: Any, low: float, high: float) -> np.ndarray:
+    """Returns 0 for a return of `low` and 1 for one of `high`. Where those are the same, that return gives 0.5."""
+    shifted = np.subtract(returns, low, dtype=np.float64)
+    return shifted / (high - low) if high > low else 0.5 + shifted / max(abs(low), 1)
 
-    def scaled(score: float | None) -> float | None:
-        return None if score is None else (score - low) / (high - low) if high > low else 0.5
 
-    return [{**member, "eval_return": scaled(member["eval_return"])} for member in task]
+def _normalised(task: Sequence[MemberSummary], references: Mapping[str, Sequence[float]]) -> list[MemberSummary]:
+    ends = references.get(task[0].get("env", "")) or (min(_scores(task), default=0), max(_scores(task), default=0))
+    scores = [member["eval_return"] for member in task]
+    return [
+        {**member, "eval_return": None if score is None else float(scaled(score, *ends))}
+        for member, score in zip(task, scores, strict=True)
+    ]
 
 
 def _scores(members: Iterable[MemberSummary]) -> list[float]:

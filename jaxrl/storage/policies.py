@@ -16,7 +16,7 @@ from jaxrl.envs.observations import Layout, Part
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.managed import unwrapped
 from jaxrl.networks.off_policy import DeterministicActor, GaussianActor, QNetwork
-from jaxrl.networks.recurrent import RecurrentActorCritic
+from jaxrl.networks.recurrent import RecurrentActorCritic, RecurrentQNetwork
 
 _NETWORKS: dict[str, Any] = {
     "actor_critic": ActorCritic,
@@ -24,6 +24,7 @@ _NETWORKS: dict[str, Any] = {
     "gaussian_actor": GaussianActor,
     "deterministic_actor": DeterministicActor,
     "q_network": QNetwork,
+    "recurrent_q_network": RecurrentQNetwork,
 }
 _STATISTICS = ("mean", "var", "batches")
 

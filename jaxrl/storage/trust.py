@@ -119,6 +119,8 @@ class _Setting:
             return
         if text.lower().endswith(_CODE_FILES) and _is_inside(os.path.expanduser(text), self.run):  # noqa: PTH111
             self._refuse_as_inside("is code")
+        if self.key == "algo.teacher" and _is_inside(os.path.expanduser(text), self.run):  # noqa: PTH111
+            self._refuse_as_inside("is a run")
         if not (named := re.fullmatch(r"(?:gymnasium/)?([^\W\d][\w.]*)(:[^\W\d][\w./-]*)?(\(.*)?", text, re.S)):
             return
         module, name, arguments = named.groups()
@@ -187,7 +189,8 @@ def _unless_it_names_nothing() -> Iterator[None]:
 def _is_listed(found: Any) -> bool:
     """Returns whether an installed function or class is on our list. None of those reaches beyond its arguments."""
     home, name = _home(found).replace("._src", ""), getattr(found, "__name__", "")
-    if isinstance(found, np.ufunc) or (isinstance(found, type) and issubclass(found, _LISTED_CLASSES)):
+    classes = (*_LISTED_CLASSES, getattr(sys.modules.get("flax.nnx"), "Module", nn.Module))
+    if isinstance(found, np.ufunc) or (isinstance(found, type) and issubclass(found, classes)):
         return True
     if home.partition(".")[0] == "jaxrl":  # Our records hold data, such as a policy, or a task's terrain.
         return isinstance(found, type) and expressions.is_record(found)

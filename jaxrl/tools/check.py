@@ -42,7 +42,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
     own_classes.check_inherited_mirror(bare(made))
     methods = declared(made)
     mirror = methods and Mirror.read(methods, made.observation_space, made.action_space)
-    rng, shape = np.random.default_rng(0), (steps, _ENVS, *low.shape)
+    rng, shape = np.random.default_rng(0), (steps, loading.pool_size(made) or _ENVS, *low.shape)
     if low.dtype == np.int32:
         moves = rng.integers(low, high, shape, np.int32, endpoint=True)
     else:
@@ -54,9 +54,12 @@ def check_env(env: Any, steps: int = 1100) -> None:
     with on(device), loading.session(made):
         if isinstance(made, Env):
             check_interface(made, new=True)
-        first, again = _play(made, moves), _play(made, moves)
+        # A vector env may fix its seeds when it is made, and may draw for all its instances from one generator.
+        is_pool, first = loading.pool_size(made), _play(made, moves)
+        again = first if is_pool else _play(made, moves)
         # Only the first instance has the same actions in this, so its results differ only if the others reach it.
-        mixed = _play(made, np.concatenate([moves[:, :1], moves[::-1, 1:]], axis=1)) if loading.on_host(made) else first
+        others = np.concatenate([moves[:, :1], moves[::-1, 1:]], axis=1)
+        mixed = _play(made, others) if loading.on_host(made) and not is_pool else first
     start, _, episodes = first
     if episodes.nonfinite_start.any() or not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(start)):
         raise ConfigError("the env's reset gives an observation that is not finite")
@@ -86,7 +89,7 @@ def check_env(env: Any, steps: int = 1100) -> None:
 
 def _play(env: loading.AnyEnv, moves: np.ndarray) -> tuple[Any, Any, Any]:
     """Plays the moves. It traces the env anew, so that what the env takes from Python shows as a difference."""
-    envs = loading.batch(env, _ENVS, for_evaluation=True)
+    envs = loading.batch(env, moves.shape[1], for_evaluation=True)
 
     def one_step(state: Any, inputs: tuple[jax.Array, Any]) -> tuple[Any, Any]:
         state, *results = envs.step(inputs[0], state, inputs[1])

@@ -45,6 +45,8 @@ def make_vec(
     made, _ = loading.make_env(request.env, request.env_values, given)
     idle.check_env(request, made, given)
     check_physics(made, request.env, request.get("physics"))
+    if loading.pool_size(made):
+        raise ConfigError(f"{request.env} is a vector env already: use it as it is")
     if not isinstance(made, Env):
         if made.host.worker_count or request.get("device") not in ("auto", "cpu"):
             raise ConfigError(

@@ -78,7 +78,7 @@ class Combinations:
                     continue
                 seen.add(identity)
                 static = {key: None if _is_traced(key, one, classes) else [one] for key, one in overrides.items()}
-                makers = [None if isinstance(one, configurable.Configurable) else one for one in objects]
+                makers = [None if isinstance(one, configurable.Configurable) else id(one) for one in objects[:2]]
                 if (program := repr((sorted(static.items()), makers, list(map(id, classes.values()))))) not in found:
                     own = {key: value for key, value in values.items() if key not in foreign}
                     found[program] = Alike(dataclasses.replace(self.request, values=own), objects, [])

@@ -5,6 +5,7 @@ import copy
 import time
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -44,6 +45,8 @@ class Group:
         """Whether the state matches the record. A chunk that fails uses the state up, or fills it with stand-ins."""
         self._saved = self._position if restored else None
         self._learning_steps, self._learning_seconds = 0, 0.0
+        self.was_stopped = False
+        """Whether the callback has ended the run."""
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -51,7 +54,7 @@ class Group:
         return Checkpoint(self._record, self._last, self._best)
 
     def drive(self, saver: Saver | None, saving: bool, received: list[int], callback: Callback | None) -> None:
-        """Trains to the end or to a signal, and then saves, also after an exception.
+        """Trains to the end, to a signal or until the callback says so, and then saves, also after an exception.
 
         With `saving` but no `saver`, this process only hands its part of the state to the one that writes.
         """
@@ -69,7 +72,7 @@ class Group:
         programs, recorder = self._programs, self._recorder
         if not self._evaluate_and_log(received):
             return
-        while not (recorder.finished or hosts.signalled(received)):
+        while not (recorder.finished or self.was_stopped or hosts.signalled(received)):
             if hosts.gather(recorder.checkpoint_due)[0, 0]:
                 self._save(in_background=True)
             signals.wait_for("the env's steps to end" if loading.on_host(programs.env) else "the update to end")
@@ -92,7 +95,8 @@ class Group:
                 self._saver.poll()
             if callback:
                 signals.wait_for("the callback to return")
-                callback(self._progress())
+            answer = callback(self._progress()) if callback else None
+            self.was_stopped = bool(hosts.gather(_is_false(answer)).any())
 
     def _evaluate_and_log(self, received: list[int]) -> bool:
         """Evaluates and logs what is due. Returns False if a signal has put that off until the run is resumed."""
@@ -167,6 +171,11 @@ def saving_after(cause: BaseException) -> Iterator[None]:
     except OSError as error:
         if not isinstance(cause, WriteError):
             warnings.warn(str(error), stacklevel=1)
+
+
+def _is_false(answer: Any) -> bool:
+    """NumPy's and JAX's `False` count too, as a comparison of their numbers gives. None and 0 do not."""
+    return answer is False or (getattr(answer, "dtype", None) == np.bool_ and answer.shape == () and not answer)
 
 
 def _mean(rows: list[Row]) -> Row:

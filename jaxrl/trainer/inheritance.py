@@ -17,8 +17,8 @@ from jaxrl.envs.observations import Part
 from jaxrl.loop.state import named
 from jaxrl.networks.actor_critic import OPTIONS
 from jaxrl.networks.managed import unwrapped
+from jaxrl.networks.memory import memory_size
 from jaxrl.networks.policy_network import MASK
-from jaxrl.networks.recurrent import memory_size
 from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.stored import StoredRun
 from jaxrl.trainer.plan import Population

@@ -34,7 +34,7 @@ def check(env: loading.AnyEnv, new: bool, population: "Population | None" = None
         warnings.warn(problem, stacklevel=1)
     if new and population and configurable.settings(population.algo).get("symmetry", "off") != "off":
         check_inherited_mirror(env)
-    if new and loading.on_host(env):
+    if new and loading.on_host(env) and not loading.pool_size(env):
         _check_first_observation(env)
 
 

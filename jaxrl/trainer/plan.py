@@ -34,7 +34,7 @@ from jaxrl.loop.state import TrainState
 from jaxrl.machine import description, findings
 from jaxrl.storage import trust
 from jaxrl.storage.records import MemberRecord
-from jaxrl.trainer import placement, presets, rates, warm_up
+from jaxrl.trainer import placement, pools, presets, rates, warm_up
 from jaxrl.trainer.combinations import Alike, Combinations, UserObjects, algo_class
 from jaxrl.upgrades.own_classes import check_task, warn_of_dropped_fields
 
@@ -88,7 +88,7 @@ class Population:
         self.unplaced_env, self.env_settings = loading.make_env(request.env, env_values, objects.env)
         if request.env not in robots:
             robots[request.env] = presets.robot_of(request.env, self.unplaced_env)
-        name = loading.preset_name(request.env, objects.env)
+        name = loading.preset_name(request.env, objects.env, self.unplaced_env)
         self.subject = presets.Subject(cls, name, self.unplaced_env, robots[request.env], self.device.platform)
         self.preset_values = presets.values(request, self.subject, whole)
         self.settings, algo_values = request.resolve(cls, self.preset_values)
@@ -127,6 +127,14 @@ class Population:
             algo.check(self.spec)
             for seed in seeds:
                 self.members.append(Member(first + len(self.members), seed, overrides, algo, section("env.", changes)))
+        pools.check(self)
+        for name in ("network", "critic") if len({member.seed for member in self.members}) > 1 else ():
+            if getattr(getattr(self.algo, name, None), "has_own_weights", False):
+                warnings.warn(
+                    f"algo.{name} is an NNX instance, so every seed starts from the same weights: for new ones, give its"
+                    " class, as in functools.partial(Net, inputs=4)",
+                    stacklevel=1,
+                )
         self.spread(len(self.members), self.unplaced_env)
 
     @property

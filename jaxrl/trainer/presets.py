@@ -19,9 +19,10 @@ from jaxrl.configurable import subclasses
 from jaxrl.envs import actions, loading
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.wrappers import wrapping
+from jaxrl.networks.layers import ATARI_SIDE
 
 _ROLLOUT, _BATCH, _SEQUENCE = "algo.rollout_steps", "algo.batch_size", "algo.sequence_steps"
-_CUT_UP_A_ROLLOUT = ("ppo", "a2c", "pqn")
+_CUT_UP_A_ROLLOUT = ("ppo", "a2c", "pqn", "distill")
 _MOST_GROWTH = 16
 """A rollout that grew more than this to hold a minibatch would leave the run too few updates."""
 
@@ -66,8 +67,13 @@ def values(request: Request, subject: Subject, sweep: Request | None = None) -> 
     """
     algo_class, name, env, robot, platform = subject
     family, declared = _family(request, algo_class), settings_of(algo_class)
-    found = preset.read(request.get("preset"), family, name, platform, robot)
+    has_images = any(one.side >= ATARI_SIDE for one in Layout.from_space(env.observation_space).parts)
+    # An env on the host gains nothing from a GPU's wide batches.
+    found = preset.read(
+        request.get("preset"), family, name, "cpu" if loading.on_host(env) else platform, robot, has_images
+    )
     found = {key: value for key, value in found.items() if not key.startswith("env.")}
+    found |= {"num_envs": size} if (size := loading.pool_size(env)) else {}
     found |= {key: value for key, value in request.inherited.items() if key.removeprefix("algo.") in declared}
     written = {f"algo.{one}": declared[one].default for one in subclasses.written_by_user(algo_class) & declared.keys()}
     given = written | (sweep or request).values

@@ -128,10 +128,10 @@ class Run:
                 if (not self._begun and members[-1] is self.plan.members[-1]) or not self._done(population, members):
                     self._state = None
                     with loading.session(population.env), cores.taking_turns():
-                        self._drive(population, members, size, received, callback)
+                        was_stopped = self._drive(population, members, size, received, callback)
                         signals.wait_for("the env to close")
                     self._idle_since = self._clock()
-                    if hosts.signalled(received):
+                    if hosts.signalled(received) or was_stopped:
                         return
 
     def _wait_for_the_compile(self) -> None:
@@ -144,8 +144,11 @@ class Run:
 
     def _drive(
         self, population: Population, members: list[Member], size: int, received: list[int], callback: Callback | None
-    ) -> None:
-        """Compiles, starts or restores, and trains one group. `size` is the number of members in a full group."""
+    ) -> bool:
+        """Compiles, starts or restores, and trains one group, and returns whether the callback ended the run.
+
+        `size` is the number of members in a full group.
+        """
         self._wait_for_the_compile()
         programs = fitting.programs_for(population, members, size)
         checkpoints = self._checkpoint_folder(self.folder.path, members) if self.folder else None
@@ -178,6 +181,7 @@ class Run:
             self.members.add(group.checkpoint)
             self._state = group.state
         self._state = programs.trimmed(group.state)
+        return group.was_stopped
 
     def _rewind(self, record: GroupRecord, checkpoints: CheckpointFolder | None, resumes: bool) -> None:
         """Sets aside what the group wrote after the checkpoint that it `resumes` from, or all of it without one."""

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -17,7 +17,7 @@ from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
 from jaxrl.config.settings import Trust
 from jaxrl.config.sweeps import LISTED, Sweep
-from jaxrl.envs.base import Env
+from jaxrl.envs.adapters.objects import is_pair
 from jaxrl.envs.wrappers import wrapping
 from jaxrl.loop.programs import on
 from jaxrl.loop.state import TrainState, init
@@ -26,7 +26,8 @@ from jaxrl.storage.folder import destination
 from jaxrl.trainer.combinations import UserObjects
 from jaxrl.trainer.launcher import Launcher
 from jaxrl.trainer.plan import Plan, Population
-from jaxrl.trainer.result import Callback, Result
+from jaxrl.trainer.progress import display
+from jaxrl.trainer.result import Callback, Progress, Result
 
 _REGISTRIES = {"env": ENVS, "algo": ALGORITHMS}
 
@@ -34,11 +35,11 @@ _REGISTRIES = {"env": ENVS, "algo": ALGORITHMS}
 class Trainer:
     """Trains one member or many. It writes only the kernel cache unless it is given a folder.
 
-    It prints nothing but warnings, and one line after Ctrl-C or SIGTERM that says what it waits for.
+    Unless asked, it prints only warnings, and one line after Ctrl-C or SIGTERM that says what it waits for.
 
     Args:
-        env: A name from `jaxrl list`, an `Env`, a function that makes an `Env` or a `gymnasium.Env`, or a dict of
-            `name` and settings.
+        env: A name from `jaxrl list`, an `Env`, another library's env or vector env, a function that makes any of
+            those or a `gymnasium.Env`, or a dict of `name` and settings.
         algo: A name, an algorithm or such a dict; PPO by default. Settings that it leaves out come from the preset.
         config: A YAML file of settings, which the other arguments override.
         sweep: Settings, each with a list or an array of values, of which every combination is trained with every seed.
@@ -52,7 +53,7 @@ class Trainer:
 
     def __init__(
         self,
-        env: str | Env | Callable[..., Env | gymnasium.Env] | Mapping[str, Any] | None = None,
+        env: Any = None,
         algo: str | Algorithm | Mapping[str, Any] | None = None,
         *,
         config: str | os.PathLike[str] | None = None,
@@ -88,7 +89,9 @@ class Trainer:
         with on(self._first.device):
             return step(state)
 
-    def run(self, out: str | os.PathLike[str] | None = None, callback: Callback | None = None) -> Result:
+    def run(
+        self, out: str | os.PathLike[str] | None = None, callback: Callback | None = None, progress: bool = False
+    ) -> Result:
         """Trains every member, from the start or with `resume` from its last checkpoint, and scores its last policy.
 
         After Ctrl-C, SIGTERM or an exception in the env or the callback, the run so far is saved before that takes its
@@ -96,12 +99,22 @@ class Trainer:
 
         Args:
             out: A folder for the config, metrics, summary, curves and checkpoints. Only `resume` reuses one.
-            callback: Called with a `Progress` after each chunk of iterations, several times a second.
+            callback: Called with a `Progress` after each chunk of iterations, several times a second. If it returns
+                `False`, the run is saved and ends there.
+            progress: Whether to show the command line's progress bar.
         """
         with self._launcher.prepared(out) as run:
             self.algo = self._first.algo  # A resumed folder, or the choice of a device, may have changed it.
             try:
-                return run.execute(callback)
+                if not progress:
+                    return run.execute(callback)
+                with display(len(run.plan.members) > 1) as show:
+
+                    def both(now: Progress) -> object:
+                        show(now)
+                        return callback and callback(now)
+
+                    return run.execute(both)
             finally:
                 self.last_result = run.result or self.last_result
 
@@ -149,7 +162,9 @@ def describe(registry: Registry, given: Any) -> tuple[Any, sources.Flat]:
     """Splits an `env` or `algo` argument into the object, if it is one, and the settings that it amounts to."""
     if given is None or isinstance(given, str | Mapping | Sweep):
         return None, {} if given is None else sources.flatten({registry.kind: given})
-    if isinstance(given, gymnasium.Env):
+    if registry is ENVS and is_pair(given):
+        return given, {"env": registry.name_of(given[0])}
+    if isinstance(given, gymnasium.Env) and not isinstance(given, gymnasium.vector.VectorEnv):
         raise ConfigError("a run needs many instances of an env: give a function that makes one, or gymnasium/ID")
     if isinstance(given, list | tuple):
         raise ConfigError(f"{registry.kind} takes one: for several, give sweep={{{registry.kind!r}: [NAME, ...]}}")

@@ -17,7 +17,7 @@ from typing import Any
 from jaxrl.config.errors import ConfigError
 
 OLDEST_FORMAT = 1
-FORMAT = 6
+FORMAT = 7
 """The format that this release writes."""
 
 

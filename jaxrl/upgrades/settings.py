@@ -32,8 +32,6 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "algo.activation": "tanh",
         "algo.layer_norm": False,
         "algo.center_images": False,
-        "algo.memory_size": 0,
-        "algo.sequence_steps": 16,
         "algo.precondition": False,
         "algo.clip_value": False,
         "algo.adapt_lr": False,
@@ -51,6 +49,7 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "algo.target_kl": None,
     },
     5: {"stagger": False, "algo.zero_first_values": False, "algo.kernel_decay": 0.0},
+    6: {"algo.memory_size": 0, "algo.sequence_steps": 16},
 }
 """The settings that a run of each format, or of an earlier one, may lack, with the values that it trained with."""
 
@@ -73,9 +72,22 @@ def upgraded(values: Mapping[str, Any], format_: int, of_a_run: bool) -> dict[st
         found = _from_kwargs(found, of_a_run) | found
     if format_ <= 2 and values.get("env") in ("g1-flat", "g1-rough"):
         found = {"env.air_time_weight": "0.25", "env.air_time_limit": "0.4"} | found
+    if format_ <= 6:
+        found = _with_either_sign(found)
     if of_a_run and format_ <= 2:
         found = {"auto.settings": _automatic(found)} | found
     return found
+
+
+def _with_either_sign(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The hand showed its quaternions with either sign. A sweep over envs has its settings in a pinned section."""
+
+    def own(section: Any) -> Any:
+        is_hand = isinstance(section, Mapping) and section.get("env") == "shadow-cube"
+        return {"env.either_sign": "true", **section} if is_hand else section
+
+    pinned = {"pinned": list(map(own, values["pinned"]))} if isinstance(values.get("pinned"), list) else {}
+    return {**own(values), **pinned}
 
 
 def _from_kwargs(values: Mapping[str, Any], of_a_run: bool) -> dict[str, list[str]]:

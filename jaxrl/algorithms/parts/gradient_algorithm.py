@@ -16,9 +16,9 @@ from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.schedules.counting import scheduled
 from jaxrl.algorithms.schedules.schedule import Schedule
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.config.fields import setting
+from jaxrl.config.fields import setting, settings_of
 from jaxrl.networks import own
-from jaxrl.networks.recurrent import memory_size
+from jaxrl.networks.memory import is_recurrent
 
 
 class GradientAlgorithm(Algorithm):
@@ -38,18 +38,25 @@ class GradientAlgorithm(Algorithm):
     precondition: bool = setting(False, "run the optimiser in the eigenbasis of each layer's gradients, as SOAP does")
 
     averages_over_devices = True
+    _takes_memory = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in vars(self).keys() & {"network", "critic"}:  # An NNX module can change, and a setting must not.
+            if name in settings_of(type(self)) and (module := own.from_nnx(getattr(self, name), {}, f"algo.{name}")):
+                vars(self)[name] = module
 
     def own_or_builtin_policy(
         self, key: jax.Array, spec: Spec, builtin: Callable[[Spec], nn.Module], methods: tuple[str, ...] = ()
     ) -> Policy:
-        """Returns a new policy without a memory, whose network is the user's or else `builtin(spec)`.
+        """Returns a new policy, whose network is the user's or else `builtin(spec)`.
 
         A user's is refused unless its distribution has these `methods`, and for discrete actions unless its second
         output is Q-values. Continuous actions lie in ±1, and are scaled to the env's bounds.
         """
         network = own.resolve(self.network) if self.network else builtin(spec)
-        if memory_size(network):
-            raise ConfigError(f"{type(self).__name__} takes no recurrent network: use algo=ppo or algo=a2c")
+        if is_recurrent(network) and not self._takes_memory:
+            raise ConfigError(f"{type(self).__name__} takes no recurrent network: use algo=ppo, algo=a2c or algo=pqn")
         policy = self.make_policy(key, spec, network, scale_actions=True)
         if self.network:
             policy.check_network(methods, spec.action_choices if policy.to_env.kind == "count" else None)

@@ -62,7 +62,7 @@ class RolloutSamples:
     ) -> None:
         self._policy, self._rollout, self._sequence_steps = policy, rollout, sequence_steps
         self._sequences = rollout.reward.size // sequence_steps
-        log_prob = rollout.extras["log_prob"]
+        log_prob = rollout.extras.get("log_prob")
         steps = OnPolicyMinibatch(rollout.obs, rollout.next_obs, rollout.action, log_prob, advantage, target)
         self._all = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), steps)
 
@@ -89,8 +89,8 @@ class RolloutSamples:
         if memory is None:
             return policy.network, batch
         steps = indices.reshape(self._sequence_steps, -1)
-        first_memory, ended = jax.lax.collapse(memory, 0, 2)[steps[0]], self._rollout.done.ravel()[steps]
-        return sequences.Unrolled(policy.network, batch.obs, batch.next_obs, first_memory, ended), batch
+        memories, ended = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[steps], (memory, self._rollout.done))
+        return sequences.Unrolled(policy.network, batch.obs, batch.next_obs, memories, ended), batch
 
     def explained_variance(self) -> jax.Array:
         """Returns 1 − Var(advantage) / Var(target), or 0 if the targets do not vary. A perfect critic scores 1."""

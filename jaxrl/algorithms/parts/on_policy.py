@@ -10,9 +10,9 @@ from flax import struct
 
 from jaxrl.algorithms.base import Metrics, Spec, Transition
 from jaxrl.algorithms.parts import optimizers
-from jaxrl.algorithms.parts.gradient_algorithm import GradientAlgorithm
 from jaxrl.algorithms.parts.normalizers import RewardScaler
 from jaxrl.algorithms.parts.symmetry import Symmetry
+from jaxrl.algorithms.parts.with_memory import WithMemory
 from jaxrl.algorithms.policy import Policy
 from jaxrl.algorithms.schedules.counting import metrics_of_schedule
 from jaxrl.config.errors import ConfigError
@@ -24,7 +24,7 @@ from jaxrl.networks.flat import flatten
 from jaxrl.networks.fused import use_kernels
 from jaxrl.networks.layers import ACTIVATIONS
 from jaxrl.networks.managed import has_modes
-from jaxrl.networks.recurrent import RecurrentActorCritic, memory_size
+from jaxrl.networks.recurrent import RecurrentActorCritic
 
 
 class OnPolicyState(struct.PyTreeNode):
@@ -44,7 +44,7 @@ class OnPolicyState(struct.PyTreeNode):
     """Any pytree that a subclass keeps. The updates of PPO and A2C pass it on unchanged."""
 
 
-class OnPolicy(GradientAlgorithm):
+class OnPolicy(WithMemory):
     """The base of an actor-critic that learns from each rollout once. A subclass writes only `update`.
 
     The base makes the network, which maps observations to an action distribution and values [batch]. It acts by
@@ -68,8 +68,6 @@ class OnPolicy(GradientAlgorithm):
     scale_actions: bool = setting(False, "stretch continuous actions from ±1 to the env's bounds, if those are finite")
     normalize_advantage: bool = setting(True, "standardise the advantages in each minibatch")
     normalize_reward: bool = setting(False, "divide rewards by the spread of the discounted return")
-    memory_size: int = setting(0, "units of a GRU that remembers the episode so far; 0 for none", minimum=0)
-    sequence_steps: int = setting(16, "steps that a recurrent network's gradient reaches back over", minimum=1)
     activation: str = setting("tanh", "the activation of the hidden layers", choices=tuple(ACTIVATIONS))
     critic_obs: tuple[str, ...] = setting((), "the keys of a dictionary observation that the critic sees; [] for all")
     center_images: bool = setting(False, "subtract from each channel of an image its mean over that image")
@@ -101,12 +99,6 @@ class OnPolicy(GradientAlgorithm):
         action = distribution.sample(key)
         return action, next_memory, {"log_prob": distribution.log_prob(action), "memory": memory}
 
-    @property
-    def steps_in_sequence(self) -> int:
-        """Returns how many consecutive steps a minibatch must keep together: 1 unless the network is recurrent."""
-        recurrent = memory_size(own.resolve(self.network)) if self.network else self.memory_size
-        return min(self.sequence_steps, self.rollout_steps) if recurrent else 1
-
     def optimizer_at_rate(self, lr: Any) -> optax.GradientTransformation:
         clipping = optax.chain(optax.clip_by_global_norm(self.max_grad_norm), super().optimizer_at_rate(lr))
         return clipping if self.optimizer or self.precondition else optax.flatten(clipping)
@@ -132,14 +124,9 @@ class OnPolicy(GradientAlgorithm):
     def check(self, spec: Spec) -> None:
         if not spec.action_choices and self.scale_actions:
             actions.warn_if_wide(type(self).__name__, spec.action_space, "algo.scale_actions=false")
-        if self.network and self.memory_size:
-            raise ConfigError("algo.memory_size is for the built-in network: give your own a memory_size instead")
         if self.network and self.critic_obs:
             raise ConfigError("algo.critic_obs is for the built-in network: set algo.critic_obs=[], and pick in yours")
-        if self.rollout_steps % (steps := self.steps_in_sequence):
-            raise ConfigError(
-                f"algo.rollout_steps={self.rollout_steps} must be a multiple of algo.sequence_steps={steps}"
-            )
+        super().check(spec)
 
     def idle_settings_on(self, spec: Spec) -> dict[str, str]:
         idle = super().idle_settings_on(spec)
@@ -155,8 +142,6 @@ class OnPolicy(GradientAlgorithm):
             idle["log_std_init"] = "on discrete actions: remove it, and use algo.entropy_coef to explore more"
         if self.scale_actions and actions.ActionMap.create(spec.action_space, scale=True).kind != "scale":
             idle["scale_actions"] = "unless the actions are continuous, and all their bounds finite: remove it"
-        if not (memory_size(own.resolve(self.network)) if self.network else self.memory_size):
-            idle["sequence_steps"] = "without a recurrent network: add algo.memory_size, or remove it"
         if self.rollout_steps == 1 or self.gamma == 0:
             idle["gae_lambda"] = "while algo.rollout_steps is 1 or algo.gamma is 0: raise that, or remove it"
         if self.cap_outliers and not (self.normalize_reward or spec.observes("vector")):

@@ -35,7 +35,13 @@ class QLearning(GradientAlgorithm):
 
     def epsilon_greedy_actions(self, policy: Policy, obs: Any, epsilon: jax.Array, key: jax.Array) -> jax.Array:
         """Returns for each raw observation the best action, or with probability `epsilon` any that is allowed."""
-        (coin_key, action_key), greedy = jax.random.split(key), policy.forward(obs)[0].mode()
+        return self.with_random_actions(policy, obs, policy.forward(obs)[0].mode(), epsilon, key)
+
+    def with_random_actions(
+        self, policy: Policy, obs: Any, greedy: jax.Array, epsilon: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        """Does the same where the `greedy` actions are at hand, as they are from a recurrent network's step."""
+        coin_key, action_key = jax.random.split(key)
         at_random = jax.random.uniform(coin_key, greedy.shape) < epsilon
         return jnp.where(at_random, random_actions(action_key, policy, len(greedy), policy.action_mask(obs)), greedy)
 
@@ -51,6 +57,7 @@ class QLearning(GradientAlgorithm):
 
     def check(self, spec: Spec) -> None:
         spec.require_discrete_actions(type(self).__name__)
+        super().check(spec)
 
     def idle_settings(self) -> dict[str, str]:
         idle = super().idle_settings()

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.config.errors import ConfigError, unknown
+from jaxrl.networks.memory import replaced
 
 _STEPS = ("obs", "next_obs")
 
@@ -37,13 +38,14 @@ def samples_of(sequences: jax.Array, length: int, num_envs: int) -> jax.Array:
 class Unrolled(NamedTuple):
     """Stands in for a recurrent network on a minibatch of sequences, and takes and returns what a plain network does.
 
-    `first_memory` [sequences, size] is what the rollout had at the start of each, and `ended` is [time, sequences].
+    `memories` are those that the rollout had, and `ended` its flags, both [time, sequences, ...]. The replay takes up a
+    memory only where a sequence or an episode starts.
     """
 
     network: Any
     obs: Any
     next_obs: Any
-    first_memory: jax.Array
+    memories: Any
     ended: jax.Array
     which: str | None = None
     """Whether `apply` is given `obs` or `next_obs`, if `with_memory_for` has said so."""
@@ -57,13 +59,17 @@ class Unrolled(NamedTuple):
             )
         ahead = (self.which or self._name_of(obs)) == "next_obs"
 
-        def step(memory: jax.Array, inputs: tuple[Any, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            after = self.network.apply(params, inputs[0], memory, **options)[1]
-            return jnp.where(inputs[1][:, None], 0, after), after if ahead else memory
+        def step(memory: Any, inputs: tuple[Any, jax.Array, Any]) -> tuple[Any, Any]:
+            seen, ended, next_start = inputs
+            after = self.network.apply(params, seen, memory, **options)[1]
+            return replaced(ended, next_start, after), after if ahead else memory
 
         history = jax.tree.map(lambda leaf: leaf.reshape(self.ended.shape + leaf.shape[1:]), self.obs if ahead else obs)
-        memories = jax.lax.scan(step, self.first_memory, (history, self.ended))[1]
-        return self.network.apply(params, obs, jax.lax.collapse(memories, 0, 2), **options)[0]
+        first = jax.tree.map(lambda leaf: leaf[0], self.memories)
+        following = jax.tree.map(lambda leaf: jnp.roll(leaf, -1, axis=0), self.memories)
+        memories = jax.lax.scan(step, first, (history, self.ended, following))[1]
+        flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), memories)
+        return self.network.apply(params, obs, flat, **options)[0]
 
     def _name_of(self, obs: Any) -> str:
         """Accepts `batch.obs` and `batch.next_obs` themselves. A copy could be of either, so it is refused."""

@@ -19,7 +19,7 @@ from jaxrl.envs.mirror import Mirror, Reflection
 from jaxrl.envs.observations import Part
 from jaxrl.networks import twins
 from jaxrl.networks.managed import unwrapped
-from jaxrl.networks.recurrent import memory_size
+from jaxrl.networks.memory import is_recurrent
 from jaxrl.networks.twins import Twins
 
 _METHODS = ("auto", "weights", "data", "off")
@@ -64,7 +64,7 @@ class Symmetry:
                 " remove the setting"
             )
         mirror = Mirror.read(spec.mirror, spec.observation_space, spec.action_space)
-        obstacle, recurrent = _obstacle_to_tying(mirror, policy), memory_size(policy.network)
+        obstacle, recurrent = _obstacle_to_tying(mirror, policy), is_recurrent(policy.network)
         if method != "data" and not obstacle:
             return cls(mirror, ties_weights=True)
         if method != "weights" and not recurrent:

@@ -71,19 +71,16 @@ ppo:
   humanoid-run, playground/Humanoid*:
     algo: {gamma: 0.985, entropy_coef: 0.004, action_penalty: 0.001}
   shadow-cube:
-    # With the robots' decay, penalty and horizon it holds the cube, and reaches no goal.
-    num_envs: 512
-    total_steps: 30_000_000
+    num_envs: 256
+    total_steps: 20_000_000
     algo:
-      hidden: [128, 128]
-      rollout_steps: 32
-      batch_size: 2048
-      lr: 1.2e-3
-      kernel_decay: 0
+      hidden: [64, 64]
+      rollout_steps: 16
+      batch_size: 1024
+      kernel_decay: 0.02
       gamma: 0.98
-      gae_lambda: 0.9
-      entropy_coef: 0.002
-      action_penalty: 0
+      entropy_coef: 0.003
+      action_penalty: 0.001
   go1-flat, go1-rough, g1-flat, g1-rough:
     # With less entropy or more decay, some seeds settle for a shuffle.
     algo:
@@ -137,7 +134,7 @@ ppo:
     total_steps: 15_000_000
   playground/G1*Rough*, playground/T1*Rough*:
     total_steps: 1_500_000
-  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*: &with_state
+  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*, privileged-state: &with_state
     algo: {actor_obs: [state], critic_obs: [privileged_state]}
   playground/SpotFlatTerrainJoystick: &only_state
     algo: {actor_obs: [state], critic_obs: [state]}
@@ -174,9 +171,24 @@ ppo:
     num_envs: 512
     total_steps: 2_000_000
     algo: {batch_size: 1024}
-  own-optimizer:
+  images:
+    # PPO's published settings for Atari. Normalised rewards stand in for clipped ones.
+    num_envs: 8
+    total_steps: 10_000_000
+    algo:
+      hidden: []
+      rollout_steps: 128
+      batch_size: 256
+      lr: 2.5e-4
+      clip_range: 0.1
+      entropy_coef: 0.01
+  own-optimizer: &own_optimizer
     # This replaces the preconditioning of any section above, which would change an optimiser that the user brings.
     algo: {precondition: false, kernel_decay: 0, epochs: 4, lr: 1e-3}
+distill:
+  "*":
+    algo: {value_coef: 0.1}
+  own-optimizer: *own_optimizer
 a2c:
   "*":
     num_envs: 64
@@ -191,7 +203,7 @@ a2c:
     algo: {actor_obs: [policy], critic_obs: [critic]}
   go1-rough: &scanning
     algo: {actor_obs: [policy, scan], critic_obs: [critic, scan]}
-  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*: *with_state
+  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*, privileged-state: *with_state
   playground/SpotFlatTerrainJoystick: *only_state
 dqn:
   "*":
@@ -295,8 +307,8 @@ sac:
     # Most of its observation is contact forces that are nearly always zero, and standardising would magnify them. With
     # less entropy, it stands still for much of the run. Its steps cost little beside an update, so it takes many.
     num_envs: 64
-    total_steps: 4_000_000
-    algo: {gamma: 0.98, normalize_obs: false, temperature: 0.002, target_entropy_per_dim: -0.5, buffer_size: 500_000}
+    total_steps: 3_500_000
+    algo: {gamma: 0.98, normalize_obs: false, temperature: 0.005, target_entropy_per_dim: 0, buffer_size: 500_000}
   humanoid:
     # Preconditioning its 348 inputs doubles the time, and gained nothing.
     num_envs: 32
@@ -309,12 +321,12 @@ sac:
       buffer_size: 300_000
   g1-flat, g1-rough, go1-flat: *privileged
   go1-rough: *scanning
-  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*: *with_state
+  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*, privileged-state: *with_state
   playground/SpotFlatTerrainJoystick: *only_state
 td3:
   "*": *actor_critic
   pendulum: *pendulum
   g1-flat, g1-rough, go1-flat: *privileged
   go1-rough: *scanning
-  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*: *with_state
+  playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*, privileged-state: *with_state
   playground/SpotFlatTerrainJoystick: *only_state

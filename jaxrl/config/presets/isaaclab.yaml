@@ -41,4 +41,5 @@ ppo:
   shadow-cube:
     num_envs: 8192
     total_steps: 655_360_000
+    env: {either_sign: true}
     algo: {hidden: [512, 512, 256, 128], rollout_steps: 16, batch_size: 32768, epochs: 5, lr: 5e-4, kl_target: 0.016}

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import internal, parse_all, settings_of
 from jaxrl.config.settings import WrapperSettings
 from jaxrl.envs.adapters.gymnasium.host import Host
@@ -42,5 +43,9 @@ def wrap(env: Any, values: Mapping[str, Any]) -> Any:
         return env
     if not isinstance(env, HostEnv):
         return Wrapped(inner=env, wrapping=wrapping)
+    if env.host.pool_size:
+        raise ConfigError(
+            "env.frame_stack and env.action_repeat cannot wrap a vector env: use its own settings for those"
+        )
     make, example = functools.partial(make_wrapped, env.host.make, wrapping), HostWrapper(env.host.example, wrapping)
     return WrappedOnHost(host=Host(make, example, env.host.worker_count), inner=env, wrapping=wrapping)

@@ -13,7 +13,7 @@ import jaxrl
 from jaxrl.algorithms.policy import Policy
 from jaxrl.compiler import Unsupported, jaxprs
 from jaxrl.config.errors import ConfigError
-from jaxrl.networks.recurrent import memory_size
+from jaxrl.networks.memory import is_recurrent
 from jaxrl.tools.export import elementwise, layers, layout
 from jaxrl.tools.export.graph import Conversion, OnnxGraph, Tensor, Value
 
@@ -43,7 +43,7 @@ def of(policy: Policy, origin: Mapping[str, str]) -> Any:
         ir_version=_IR_VERSION,
         producer_name="jaxrl",
         producer_version=jaxrl.__version__,
-        doc_string=_ABOUT + _ABOUT_MEMORY if memory_size(policy.network) else _ABOUT,
+        doc_string=_ABOUT + _ABOUT_MEMORY if is_recurrent(policy.network) else _ABOUT,
     )
     onnx.helper.set_model_props(model, {**origin, **_spaces(policy)})
     onnx.checker.check_model(model, full_check=True)
@@ -64,23 +64,26 @@ def _graph(policy: Policy) -> Any:
     """Traces one env's step under `vmap`. The network sees a batch of one, so it may ask for the batch's length."""
     parts, (batch,) = policy.acting_layout.parts, jax.export.symbolic_shape("batch")
     inputs = [Tensor(part.name, (batch, *part.shape)) for part in parts]
-    if size := memory_size(policy.network):
-        inputs.append(Tensor("memory", (batch, size)))
+    zeros, structure = jax.tree.flatten_with_path(policy.first_memory(1))
+    for path, one in zeros:
+        name = ".".join(filter(None, ["memory", jax.tree_util.keystr(path, simple=True, separator=".")]))
+        inputs.append(Tensor(name, (batch, *one.shape[1:])))
 
     def step(*arrays: jax.Array) -> Any:
         given = dict(zip(parts, arrays, strict=False))
         obs = policy.acting_layout.map(
             lambda part: given[part].astype("int32" if part.kind == "discrete" else "float32")
         )
-        return policy.step(obs, *arrays[len(parts) :])
+        action, memory = policy.step(obs, jax.tree.unflatten(structure, arrays[len(parts) :]))
+        return action, [one.astype("float32") for one in jax.tree.leaves(memory)]
 
     function, shapes = jaxprs.trace(jax.vmap(step), [jax.ShapeDtypeStruct(x.shape, np.float32) for x in inputs])
     graph = OnnxGraph(inputs)
     action, *memory = _convert(graph, function, inputs)
     dtype = np.int64 if policy.to_env.gives_integers else np.float32
     outputs: dict[str, Any] = {"action": (graph.cast(action, dtype), dtype, shapes[0].shape)}
-    if memory:
-        outputs["next_memory"] = (*memory, np.float32, shapes[1].shape)
+    for given, value in zip(inputs[len(parts) :], memory, strict=True):
+        outputs[f"next_{given.name}"] = (value, np.float32, given.shape)
     return graph.finished(outputs)
 
 

@@ -23,7 +23,7 @@ def band(members: Sequence[LoggedMember], metric: str, axis: str, points: int) -
     logged = [member.columns for member in members if np.isfinite(member.columns.get(metric, [])).any()]
     if not logged:
         return None
-    lines = [_thinned(columns["step"], columns[metric], points) for columns in logged]
+    lines = [thinned(columns["step"], columns[metric], points) for columns in logged]
     steps = np.unique(np.concatenate([own for own, _ in lines]))
     steps = steps[np.linspace(0, len(steps) - 1, min(points, len(steps))).round().astype(int)]
     values = np.sort([np.interp(steps, *line, left=np.nan, right=np.nan) for line in lines], axis=0)
@@ -39,7 +39,7 @@ def band(members: Sequence[LoggedMember], metric: str, axis: str, points: int) -
     return Band(np.maximum.accumulate(times), *estimates)
 
 
-def _thinned(steps: np.ndarray, values: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
+def thinned(steps: np.ndarray, values: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
     """Averages a log down to `points` points. Each is the mean since the one before, so that no spike is lost."""
     steps, values = steps[np.isfinite(values)], values[np.isfinite(values)]
     edges = np.linspace(0, len(steps), min(points, len(steps)) + 1).round().astype(int)

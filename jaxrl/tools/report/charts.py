@@ -17,6 +17,7 @@ from jaxrl.scores.ranking import grouped
 from jaxrl.tools.report import scales
 from jaxrl.tools.report.bands import Band
 from jaxrl.tools.report.markup import add
+from jaxrl.tools.report.overall import FINALS, Overall
 from jaxrl.tools.report.pooling import Combination
 from jaxrl.tools.report.scales import Scale
 
@@ -35,7 +36,31 @@ def curves(parent: Element, metric: str, axis: str, bands: dict[Combination, Ban
     if values.min() < y.low or values.max() > y.high:
         title += " (outliers cut off)"
     chart = _Chart(parent, title, _X_NAMES[axis], scales.spanning(start, last, margin=0.02), y, large)
-    for combination, band in reversed(bands.items()):
+    _draw(chart, bands)
+
+
+def over_all_tasks(parent: Element, found: Overall) -> None:
+    """Adds the learning curves, the profiles, and a chart of each final score."""
+    methods, large = found.methods, add(parent, "div", kind="charts large")
+    for title, axis, bands in (
+        (f"IQM of the scaled {found.metric}", found.axis, {one.combination: one.curve for one in methods if one.curve}),
+        ("share of runs that end above τ", "scaled return τ", {one.combination: one.profile for one in methods}),
+    ):
+        if bands:
+            x, *y = np.concatenate([np.array(band) for band in bands.values()], axis=1)
+            spans = scales.spanning(min(x.min(), 0), x.max(), margin=0.02), scales.spanning(np.min(y), np.max(y))
+            _draw(_Chart(large, title, axis, *spans, large=True), bands)
+    small = add(parent, "div", kind="charts four")
+    for name, title in FINALS.items():
+        values = np.array([one.finals[name] for one in methods])
+        places = scales.of_names([str(place + 1) for place in range(len(methods))])
+        chart = _Chart(small, title, "rank", places, scales.spanning(values.min(), values.max(), 0.1), large=False)
+        for place, (middle, *interval) in enumerate(values):
+            chart.estimate(chart.layer(methods[place].combination), place, middle, interval)
+
+
+def _draw(chart: "_Chart", bands: Mapping[Combination, Band]) -> None:
+    for combination, band in reversed(list(bands.items())):
         layer = chart.layer(combination)
         if len(band.x) == 1:
             chart.estimate(layer, band.x[0], band.middle[0], [band.low[0], band.high[0]])

@@ -4,18 +4,23 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxrl.config.errors import ConfigError
-from jaxrl.tools.report import pooling
+from jaxrl.scores.ranking import grouped
+from jaxrl.tools.report import overall, pooling
 from jaxrl.tools.report.reading import LoggedRun
+from jaxrl.tools.report.references import References
 from jaxrl.tools.report.searches import LoggedSearch
 from jaxrl.tools.tune import outcome
 
 Row = dict[str, Any]
-OF_RUNS, OF_SEARCHES = ("members", "ranking", "curves"), ("trials", "comparison", "importances")
+OF_RUNS, OF_SEARCHES = ("members", "ranking", "curves", "overall"), ("trials", "comparison", "importances")
+_ALL = "(all)"
 TABLES = (*OF_RUNS, *OF_SEARCHES)
 
 
-def rows(name: str, runs: Sequence[LoggedRun], searches: Sequence[LoggedSearch]) -> list[Row]:
+def rows(name: str, runs: Sequence[LoggedRun], searches: Sequence[LoggedSearch], references: References) -> list[Row]:
     """Returns the table of this name. It is either of runs or of searches, and the other kind is refused."""
     if strays := searches if name in OF_RUNS else runs:
         kind, tables = ("search", OF_SEARCHES) if name in OF_RUNS else ("run", OF_RUNS)
@@ -26,7 +31,13 @@ def rows(name: str, runs: Sequence[LoggedRun], searches: Sequence[LoggedSearch])
     if name in OF_SEARCHES:
         return [{"folder": one.name, **row} for one in searches for row in _of_search(name, one.summary)]
     combinations = pooling.pool([member for run in runs for member in run.members])
-    return list({"members": _members, "ranking": _ranking, "curves": _curves}[name](combinations))
+    if name == "overall":
+        return list(_figure(overall.of(combinations, references)))
+    found = list({"members": _members, "ranking": _ranking, "curves": _curves}[name](combinations))
+    has_tasks = len(grouped(combinations, overall.task_of)) > 1
+    if name == "ranking" and (references or (has_tasks and not overall.obstacle(combinations))):
+        found += _overall_ranking(overall.of(combinations, references))
+    return found
 
 
 def _of_search(name: str, summary: dict[str, Any]) -> list[Row]:
@@ -55,6 +66,25 @@ def _ranking(combinations: Sequence[pooling.Combination]) -> Iterator[Row]:
             figures = {"rank": rank if row["scored"] else None, "iqm": row["iqm"], "ci_low": low, "ci_high": high}
             counts = {key: row[key] for key in ("scored", "diverged", "blew_up") if key in row}
             yield _settings(row["combination"]) | figures | counts
+
+
+def _overall_ranking(summed: overall.Overall) -> Iterator[Row]:
+    for rank, method in enumerate(summed.methods, 1):
+        figures = dict(zip(("iqm", "ci_low", "ci_high"), method.finals["iqm"].tolist(), strict=True))
+        diverged = sum(one.status == "diverged" for one in method.combination.members)
+        counts = {"scored": len(method.combination.scores), "diverged": diverged}
+        yield _settings(method.combination) | {"env": _ALL, "rank": rank} | figures | counts
+
+
+def _figure(summed: overall.Overall) -> Iterator[Row]:
+    for method in summed.methods:
+        points = [(name, None, *estimate.tolist()) for name, estimate in method.finals.items()]
+        curve = "iqm_at_step" if summed.axis == "env steps" else "iqm_at_percent"
+        for name, band in ((curve, method.curve), ("share_above", method.profile)):
+            points += [(name, *point) for point in np.transpose(band).tolist()] if band else []
+        for point in points:
+            columns = dict(zip(("measure", "x", "value", "ci_low", "ci_high"), point, strict=True))
+            yield _settings(method.combination) | {"env": _ALL} | columns
 
 
 def _curves(combinations: Sequence[pooling.Combination]) -> Iterator[Row]:

@@ -8,10 +8,11 @@ from xml.etree.ElementTree import Element, tostring
 from jaxrl.config.errors import counted
 from jaxrl.config.sweeps import label
 from jaxrl.scores.ranking import grouped
-from jaxrl.tools.report import bands, charts, pooling, searches, style, tables
+from jaxrl.tools.report import bands, charts, overall, pooling, searches, style, tables
 from jaxrl.tools.report.markup import add
 from jaxrl.tools.report.pooling import Combination
 from jaxrl.tools.report.reading import LoggedRun
+from jaxrl.tools.report.references import References
 from jaxrl.tools.report.searches import LoggedSearch
 
 _MOST_DRAWN = 100  # The charts of an env show at most this many combinations.
@@ -28,12 +29,17 @@ class _EnvSection(NamedTuple):
     metrics: list[str]
 
 
-def render(runs: Sequence[LoggedRun], found: Sequence[LoggedSearch] = ()) -> bytes:
+def render(
+    runs: Sequence[LoggedRun], found: Sequence[LoggedSearch] = (), references: References | None = None
+) -> bytes:
     """Returns the whole page as UTF-8."""
     combinations = pooling.pool([member for run in runs for member in run.members])
-    rankings = pooling.rankings(combinations) if runs else []
+    rankings = pooling.rankings(combinations, references) if runs else []
     tasks = [ranking for ranking in rankings if ranking["task"] is not None]
     envs = [_env_section(own) for own in grouped(tasks, lambda ranking: ranking["task"].get("env"))]
+    obstacle = overall.obstacle(combinations) if len(tasks) > 1 else ""
+    summed = overall.of(combinations, references or {}) if (len(tasks) > 1 or references) and not obstacle else None
+    summed = summed and summed._replace(methods=summed.methods[: len(style.COLOURS)])
     lines = sum(len(env.drawn) * len(env.metrics) for env in envs)
     points = min(max(_POINTS_IN_ALL // (lines or 1), _FEWEST_POINTS), _MOST_POINTS)
 
@@ -44,7 +50,8 @@ def render(runs: Sequence[LoggedRun], found: Sequence[LoggedSearch] = ()) -> byt
     add(head, "meta", name="viewport", content="width=device-width")
     names = dict.fromkeys([*(env.name for env in envs), *(str(search.summary["env"]) for search in found)])
     add(head, "title", f"jaxrl report: {', '.join(names)}")
-    add(head, "style", style.sheet(env.drawn for env in envs))
+    methods = [method.combination for method in summed.methods] if summed else []
+    add(head, "style", style.sheet([methods, *(env.drawn for env in envs)]))
     add(body, "h1", "jaxrl report")
     if runs:
         members = sum(len(one.members) for one in combinations)
@@ -63,10 +70,12 @@ def render(runs: Sequence[LoggedRun], found: Sequence[LoggedSearch] = ()) -> byt
 
     for search in found:
         searches.fill(section(f"Search in {search.name}"), search)
-    if len(rankings) > len(tasks):
-        overall = section("Over all tasks")
-        add(overall, "p", "Each task's returns are scaled from 0 (its worst member) to 1 (its best).", "note")
-        tables.ranked(overall, rankings[-1])
+    if obstacle:
+        add(body, "p", f"Nothing is summed up over the tasks, since {obstacle}.", "note")
+    elif summed:
+        _fill_overall(whole := section("Over all tasks", "env"), summed, bool(references))
+        if len(rankings) > len(tasks):
+            tables.ranked(whole, rankings[-1])
     for env in envs:
         _fill(section(env.name, "env"), env, points)
     if runs:
@@ -95,6 +104,17 @@ def _notices(runs: Sequence[LoggedRun], combinations: Sequence[Combination]) -> 
     repeats = {run.name: sum(member not in kept for member in run.members) for run in runs}
     if left_out := [f"{counted(count, 'member')} of {name}" for name, count in repeats.items() if count]:
         yield f"Left out, because another folder has the same settings and seed: {', '.join(left_out)}"
+
+
+def _fill_overall(section: Element, summed: overall.Overall, has_references: bool) -> None:
+    ends = "its two reference scores" if has_references else "its worst member and its best"
+    about = "Bands and bars are 95% stratified bootstrap intervals."
+    add(section, "p", f"Each task's returns are scaled so that {ends} have 0 and 1. {about}", "note")
+    legend = add(section, "div", kind="legend")
+    for rank, method in enumerate(summed.methods, 1):
+        entry = add(legend, "label", kind=f"s s{method.combination.number}")
+        add(entry, "span", kind="swatch").tail = f"{rank}. {method.name}"
+    charts.over_all_tasks(section, summed)
 
 
 def _fill(section: Element, env: _EnvSection, points: int) -> None:

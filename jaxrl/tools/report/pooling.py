@@ -11,6 +11,7 @@ from jaxrl.config.sweeps import label
 from jaxrl.scores import ranking
 from jaxrl.scores.ranking import grouped
 from jaxrl.tools.report.reading import LoggedMember
+from jaxrl.tools.report.references import References
 
 UNSET = "(not set)"
 _INCIDENTAL = ("seed", "num_seeds", "num_devices", "eval_episodes", "eval_every", "checkpoint_every", "log", "debug")
@@ -48,18 +49,18 @@ def pool(members: Sequence[LoggedMember]) -> list[Combination]:
     return combinations
 
 
-def rankings(combinations: Sequence[Combination]) -> list[dict[str, Any]]:
+def rankings(combinations: Sequence[Combination], references: References | None = None) -> list[dict[str, Any]]:
     """Returns what `ranking.rankings` does, with the `combination` added to each row of a task's ranking.
 
     The ranking over all tasks is left out unless each has the same settings and seeds, or easy tasks would decide it.
     """
     members = [
         {"seed": member.seed, "overrides": one.overrides, "eval_return": member.score, "status": member.status}
-        | {"eval_nonfinite": member.nonfinite}
+        | {"eval_nonfinite": member.nonfinite, "env": one.values["env"]}
         for one in combinations
         for member in one.members
     ]
-    found, named = ranking.rankings(members), {_key(one.overrides): one for one in combinations}
+    found, named = ranking.rankings(members, references), {_key(one.overrides): one for one in combinations}
     tasks, entrants = [one for one in found if one["task"] is not None], set()
     for task in tasks:
         entered = set()

@@ -26,6 +26,7 @@ nav, .legend { display: flex; flex-wrap: wrap; gap: 2px 18px; margin: 8px 0 }
 .notice { border-left: 3px solid #e8a00a; background: var(--tint); padding: 6px 12px }
 .charts { display: grid; gap: 10px 16px; grid-template-columns: repeat(auto-fill, minmax(min(320px, 100%), 1fr)) }
 .charts.large { grid-template-columns: repeat(auto-fill, minmax(min(440px, 100%), 1fr)) }
+.charts.four { grid-template-columns: repeat(auto-fill, minmax(min(260px, 100%), 1fr)) }
 .beside { display: flex; flex-wrap: wrap; gap: 0 40px }
 .ranks { max-width: 100% }
 .ranks:has(h3:nth-of-type(5)) { max-height: 640px; overflow: auto }

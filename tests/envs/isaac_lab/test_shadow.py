@@ -27,11 +27,16 @@ def test_observation_reward_goals_and_ending():
         place, turn, goal = data.qpos[24:27], rotation(data.qpos[27:]), step.before.data.notes["goal"]
         distance, error = np.linalg.norm(place - [1, 0.87, 0.18]), (turn * rotation(goal).inv()).magnitude()
         shown = step.timestep.obs[64:68]
-        assert np.array_equal(shown, goal) == (error > 0.1)
+        assert np.array_equal(shown, goal * np.sign(goal[0])) == (error > 0.1)
         assert step.timestep.terminated == (distance >= 0.24)
         joints = [(2 * data.qpos[:24] - low - high) / (high - low), 0.2 * data.qvel[:24]]
-        cube = [data.qpos[24:], data.qvel[24:27], 0.2 * turn.apply(data.qvel[27:])]
-        goals = [[1, 0.87, 0.18], shown, (turn * rotation(shown).inv()).as_quat(scalar_first=True)]
+        cube = [
+            place,
+            turn.as_quat(canonical=True, scalar_first=True),
+            data.qvel[24:27],
+            0.2 * turn.apply(data.qvel[27:]),
+        ]
+        goals = [[1, 0.87, 0.18], shown, (turn * rotation(shown).inv()).as_quat(canonical=True, scalar_first=True)]
         poses = [getattr(data.body(tip), field) for field in ("xpos", "xquat") for tip in TIPS]
         speeds = [velocity(model, data, tip)[part] for part in (0, 1) for tip in TIPS]
         obs = np.concatenate([*joints, *cube, *goals, *poses, *speeds, step.action])

@@ -6,10 +6,11 @@ A Gymnasium env in a run, from the outside in:
     `host` hands each call to this process's instances, or to `workers`, the subprocesses of `env.workers`.
     `instances` resets and steps the envs. `conversion` checks what they return and makes arrays of it, `infos` turns
     their `info` into metrics, and `raw_return` sums their rewards as they are before a wrapper normalises them.
+    `pools` takes the place of `instances` for a vector env.
 
 What `make_vec` gives to another trainer:
     `vector_env` presents a JAX env as a `VectorEnv`.
     `nonfinite_guard` ends a Gymnasium env's episode at a step that is not finite.
 
-Only `host_env`, `host` and `vector_env` import JAX. Workers import the others, and this file, which must not.
+Only `host_env`, `host`, `pools` and `vector_env` import JAX. Workers import the others, and this file, which must not.
 """

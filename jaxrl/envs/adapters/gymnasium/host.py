@@ -23,6 +23,11 @@ class Host:
     Each step takes a handle and gives the next. That orders the calls: JAX's ordered callbacks refuse `vmap`.
     """
 
+    pool_size = 0
+    """If the env is a vector env, every batch has this many instances."""
+    is_only_pool = False
+    """Whether that vector env was given as an object, so that there can be no second."""
+
     def __init__(self, make: Callable[[], gymnasium.Env], example: gymnasium.Env, workers: int) -> None:
         for name in ("observation_space", "action_space"):
             if getattr(example, name, None) is None:
@@ -43,10 +48,7 @@ class Host:
 
     def reset(self, spare: bool, seeds: np.ndarray) -> tuple[np.ndarray, Any]:
         """Resets one instance for each seed. They are new ones, or with `spare` those that are kept for evaluation."""
-        self._spares_taken += len(seeds) * spare  # Each device's evaluation takes its own.
-        first = -self._spares_taken if spare else max([-1, *self._turns]) + 1
-        slots = list(range(first, first + len(seeds)))
-        self._turns |= dict.fromkeys(slots, 0)
+        slots = self._new_slots(spare, len(seeds))
         return np.array([[slot, 0] for slot in slots], np.int32), self._call("reset", slots, seeds)
 
     def try_spare(self) -> None:
@@ -56,16 +58,14 @@ class Host:
     def step(self, handles: np.ndarray, actions: np.ndarray) -> tuple[Any, ...]:
         """Returns the next handles, the observations, the figures, the observations to go on from, and the infos.
 
-        The figures are each env's reward, both end flags and raw return so far. XLA pays for each array that it takes.
+        The figures are each env's reward, both end flags, raw return so far, and whether it skipped the step. XLA pays
+        for each array that it takes.
         """
-        for slot, turn in handles.tolist():
-            if self._turns.get(slot) != turn:
-                raise RuntimeError("a Gymnasium env cannot go back: step each state once, and not after its run")
-            self._turns[slot] = (turn + 1) % 2**31
-        slots = handles[:, 0].tolist()
-        obs, *figures, (going, returns, infos) = self._call("step", slots, for_gymnasium(self.action_space, actions))
+        slots = self._advance(handles)
+        obs, *outcome, (going, returns, infos) = self._call("step", slots, for_gymnasium(self.action_space, actions))
         handles = np.array([[slot, self._turns[slot]] for slot in slots], np.int32)
-        return handles, obs, np.array([*figures, returns], np.float32).T, going, self.info_columns.table(infos)
+        figures = np.array([*outcome, returns, np.zeros_like(returns)], np.float32).T
+        return handles, obs, figures, going, self.info_columns.table(infos)
 
     def guarded(self, function: Callable[[], Any], stand_in: Callable[[], Any]) -> Any:
         """Runs a callback. In a `session`, an exception is kept for `settle`, and the program gets stand-ins.
@@ -101,6 +101,21 @@ class Host:
             while self._workers:
                 self._workers.pop().close()
             self._here.close()
+
+    def _new_slots(self, spare: bool, count: int) -> list[int]:
+        self._spares_taken += count * spare  # Each device's evaluation takes its own.
+        first = -self._spares_taken if spare else max([-1, *self._turns]) + 1
+        slots = list(range(first, first + count))
+        self._turns |= dict.fromkeys(slots, 0)
+        return slots
+
+    def _advance(self, handles: np.ndarray) -> list[int]:
+        """Uses up these handles, and returns their slots."""
+        for slot, turn in handles.tolist():
+            if self._turns.get(slot) != turn:
+                raise RuntimeError("a Gymnasium env cannot go back: step each state once, and not after its run")
+            self._turns[slot] = (turn + 1) % 2**31
+        return [slot for slot, _ in handles.tolist()]
 
     def _call(self, method: str, slots: list[int], values: np.ndarray) -> Any:
         if not self.worker_count:

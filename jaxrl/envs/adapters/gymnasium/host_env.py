@@ -20,7 +20,7 @@ from jaxrl.envs.base import TimeStep
 from jaxrl.envs.batched import Batched, BatchState, Restart
 
 _HANDLE = jax.ShapeDtypeStruct((2,), np.int32)
-_FIGURES = jax.ShapeDtypeStruct((4,), np.float32)
+_FIGURES = jax.ShapeDtypeStruct((5,), np.float32)
 _INFOS = jax.ShapeDtypeStruct((2, infos.WIDTH), np.float32)
 
 
@@ -41,12 +41,17 @@ class HostEnv(Configurable):
 class _HostStep(TimeStep):
     raw_return: Any = None
     info_table: Any = None
+    skipped: Any = None
 
 
 class HostBatch(Batched):
     """Steps and resets a batch of envs on the host. With `spare`, it uses the instances that evaluation keeps."""
 
     spare: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def pool_size(self) -> int:
+        return int(self.env.host.pool_size)
 
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:
         seeds = jax.random.bits(key, (self.num_envs,), jnp.uint32)
@@ -55,12 +60,15 @@ class HostBatch(Batched):
     def _step(self, key: jax.Array, inner: Any, action: jax.Array) -> tuple[Any, TimeStep, Restart]:
         types = (_HANDLE, self._obs(), _FIGURES, self._obs(), _INFOS)
         handles, obs, figures, going, table = self._on_host(self.env.host.step, types, inner, action)
-        reward, terminated, truncated, raw_return = figures.T
-        timestep = _HostStep(obs, reward, terminated > 0, truncated > 0, {}, raw_return, table)
+        reward, terminated, truncated, raw_return, skipped = figures.T
+        timestep = _HostStep(obs, reward, terminated > 0, truncated > 0, {}, raw_return, table, skipped > 0)
         return handles, timestep, lambda _: (handles, going)  # The host has reset those that ended.
 
     def _return_after(self, state: BatchState, timestep: Any) -> jax.Array:
         return timestep.raw_return
+
+    def _skipped(self, timestep: Any) -> jax.Array | None:
+        return timestep.skipped if self.env.host.pool_size else None
 
     def _metrics(self, timestep: Any) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         return {infos.TABLE: timestep.info_table}, {infos.TABLE: timestep.info_table}

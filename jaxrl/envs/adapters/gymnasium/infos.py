@@ -5,7 +5,7 @@ carries a table of a fixed size, and only the host knows which column has which 
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,19 @@ class Columns:
         if places:
             table.put(places, values)
             table.put(np.add(places, WIDTH), 1)
+        return table
+
+    def table_of_batch(self, info: Mapping[str, Any], stepped: np.ndarray) -> np.ndarray:
+        """Does the same for a vector env's info, in which `_KEY` may say which of the envs have `KEY`."""
+        table = np.zeros((len(stepped), 2, WIDTH), np.float32)
+        for key, values in info.items():
+            is_numbers = (
+                isinstance(values, np.ndarray) and values.shape == stepped.shape and values.dtype.kind in "biuf"
+            )
+            if is_numbers and not str(key).startswith("_") and key != "env_id":
+                given = stepped & info.get(f"_{key}", True) & (np.abs(values, dtype=np.float64) < LARGEST)
+                if key in self._is_flag or (given.any() and self._add(key, values[0].item())):
+                    table[:, 0, self._columns[key]], table[:, 1, self._columns[key]] = np.where(given, values, 0), given
         return table
 
     def named(self, table: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray | None]]:

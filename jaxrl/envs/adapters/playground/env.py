@@ -97,6 +97,10 @@ class PlaygroundEnv(Simulated):
     def _step_counter(self) -> tuple[type, int]:
         return PlaygroundState, self.episode_length
 
+    @property
+    def _steps_counted(self) -> int:
+        return self.action_repeat
+
     def _loses_curriculum(self) -> bool:
         return any(("state", name) in self.task.shapes for name in _LASTING) and not self._lasting()
 

@@ -1,13 +1,17 @@
-"""Shows a run's progress: a bar on a terminal, and plain lines anywhere else."""
+"""Shows a run's progress: a bar on a terminal or in a notebook, and plain lines anywhere else. It imports no JAX."""
+
+from __future__ import annotations
 
 import contextlib
+import datetime
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from jaxrl.cli.words import duration, members
-from jaxrl.trainer.result import Progress
+if TYPE_CHECKING:
+    from jaxrl.trainer.result import Progress
 
-_PLAIN_LINES = 20
+_PLAIN_LINES, _BAR_WIDTH = 20, 24
 _WORTH_TELLING = 10
 """A run says how long it will take only if at least this many seconds are left."""
 
@@ -35,8 +39,20 @@ def display(sweeping: bool) -> Iterator[Callable[[Progress], None]]:
                 print(f"Measured {speed:,.0f} steps/s{who}: expect {duration(left)} more", flush=True)
         show(progress, figures(progress))
 
-    with (_bar if sys.stdout.isatty() else _lines)() as show:
+    import rich
+
+    with (_notebook_bar if rich.get_console().is_jupyter else _bar if sys.stdout.isatty() else _lines)() as show:
         yield update
+
+
+def members(numbers: Sequence[int]) -> str:
+    if numbers[-1] - numbers[0] >= len(numbers):
+        return f"members {','.join(map(str, numbers))}"
+    return f"members {numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else f"member {numbers[0]}"
+
+
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
 
 
 def _seconds_left(progress: Progress) -> float:
@@ -48,11 +64,25 @@ def _seconds_left(progress: Progress) -> float:
 def _bar() -> Iterator[Callable[[Progress, str], None]]:
     import rich.progress
 
-    columns = (rich.progress.BarColumn(bar_width=24), rich.progress.TaskProgressColumn(), "{task.description}")
+    columns = (rich.progress.BarColumn(bar_width=_BAR_WIDTH), rich.progress.TaskProgressColumn(), "{task.description}")
     with rich.progress.Progress(*columns, refresh_per_second=4) as bar:
         bar.console.show_cursor()  # A second Ctrl-C exits at once, and would leave it hidden.
         task = bar.add_task("compiling", total=None)
         yield lambda now, text: bar.update(task, completed=now.step, total=now.total_steps, description=text)
+
+
+@contextlib.contextmanager
+def _notebook_bar() -> Iterator[Callable[[Progress, str], None]]:
+    """Rewrites one output of the cell. Rich's own bar would need the package ipywidgets there."""
+    from IPython.display import display
+
+    output = display({"text/plain": "compiling"}, raw=True, display_id=True)
+
+    def show(progress: Progress, text: str) -> None:
+        share = progress.step / progress.total_steps
+        output.update({"text/plain": f"{'█' * int(share * _BAR_WIDTH):░<{_BAR_WIDTH}} {share:4.0%} {text}"}, raw=True)
+
+    yield show
 
 
 @contextlib.contextmanager
