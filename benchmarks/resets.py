@@ -4,48 +4,27 @@ python benchmarks/resets.py            # Craftax-Classic; needs `pip install cra
 python benchmarks/resets.py hopper     # any other env
 """
 
-import functools
 import sys
 from typing import Any
 from unittest import mock
 
 import jax
 import numpy as np
-from gymnasium import spaces
 
-import jaxrl
 from jaxrl.config.request import Request
 from jaxrl.tools import bench
 
 WORK: dict[str, dict[str, Any]] = {
-    "64 envs": {"env": "resets:Craftax"},
-    "4 seeds of 16 envs": {"env": "resets:Craftax", "num_seeds": 4, "num_envs": 16},
+    "64 envs": {"env": "resets:craftax"},
+    "4 seeds of 16 envs": {"env": "resets:craftax", "num_seeds": 4, "num_envs": 16},
 }
 
 
-@functools.cache
-def craftax() -> tuple[Any, Any]:
+def craftax() -> Any:
+    """Its reset generates a world."""
     from craftax.craftax_env import make_craftax_env_from_name
 
-    with jax.core.eval_context():
-        env = make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=False)
-        return env, env.default_params
-
-
-class Craftax(jaxrl.Env):
-    """Its reset generates a world. Every ending counts as a termination, which is enough for timing."""
-
-    observation_space = spaces.Box(0, 1, (1345,), np.float32)
-    action_space = spaces.Discrete(17)
-
-    def reset(self, key: jax.Array) -> tuple[Any, jax.Array]:
-        env, params = craftax()
-        return env.reset(key, params)[::-1]
-
-    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, jaxrl.TimeStep]:
-        env, params = craftax()
-        obs, state, reward, done, _ = env.step(key, state, action, params)
-        return state, jaxrl.TimeStep(obs, reward, done, False)
+    return make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=False)
 
 
 def rates(settings: dict[str, Any]) -> np.ndarray:

@@ -26,8 +26,8 @@ ENVS = (
     *(f"gymnasium/{name}" for name in ("FrozenLake-v1", "FrozenLake8x8-v1", "Blackjack-v1")),
 )
 PLAIN = {"algo.precondition": False, "algo.epochs": 4, "algo.lr": 1e-3, "algo.zero_first_values": False}
-ON_THE_HOST = {"total_steps": 200_000, "eval_episodes": 500}
-"""Gymnasium's envs are slow, and these three are games of chance."""
+ON_THE_HOST = {"eval_episodes": 500}
+"""Gymnasium's three envs are games of chance."""
 
 
 @functools.cache

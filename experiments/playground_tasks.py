@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import episodes
+import mujoco
 import numpy as np
 import trials
 from scipy.spatial.transform import Rotation
@@ -106,10 +107,15 @@ def measure_of(name: str) -> tuple[str, Callable[[Steps], np.ndarray]] | None:
     return next((measure for pattern, measure in MEASURES.items() if fnmatch.fnmatchcase(name, pattern)), None)
 
 
-def following(steps: Steps) -> Record:
-    """Returns the mean speed that is commanded along the ground, and how far the trunk's velocity is from it."""
+def following(steps: Steps, model: Any) -> Record:
+    """Returns the mean speed that is commanded along the ground, and how far the trunk's velocity is from it.
+
+    Commands are in the frame of the task's velocity sensor, which on Barkour faces the trunk's back.
+    """
+    site = model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_VELOCIMETER][0]
+    ahead = Rotation.from_quat(model.site_quat[site], scalar_first=True).apply([1, 0, 0])
     qpos, qvel, command = (steps[name][steps["playing"]] for name in ("data_qpos", "data_qvel", "info_command"))
-    forward = trunk(qpos)[:, :2, 0] @ [1, 1j]
+    forward = (trunk(qpos) @ ahead)[:, :2] @ [1, 1j]
     error = (qvel[:, :2] @ [1, 1j]) * np.conj(forward) / abs(forward) - command[:, :2] @ [1, 1j]
     speed = np.linalg.norm(command[:, :2], axis=1).mean()
     return {"error_mm_per_s": round(1000 * abs(error).mean()), "command_mm_per_s": round(1000 * float(speed))}
@@ -121,7 +127,7 @@ def judge(name: str, env: Any, policy: jaxrl.Policy) -> Record:
         return timestep.metrics | {key: state.task[key] for key in wanted if key in state.task}
 
     steps = episodes.play(env, policy, -(-env.episode_length // env.action_repeat), watch, EPISODES)
-    found = episodes.returns(steps) | (following(steps) if "Joystick" in name else {})
+    found = episodes.returns(steps) | (following(steps, env.model) if "Joystick" in name else {})
     return found | ({"percent": round(100 * float(measure[1](steps).mean()))} if (measure := measure_of(name)) else {})
 
 

@@ -131,8 +131,8 @@ class Population:
         for name in ("network", "critic") if len({member.seed for member in self.members}) > 1 else ():
             if getattr(getattr(self.algo, name, None), "has_own_weights", False):
                 warnings.warn(
-                    f"algo.{name} is an NNX instance, so every seed starts from the same weights: for new ones, give its"
-                    " class, as in functools.partial(Net, inputs=4)",
+                    f"algo.{name} is an NNX instance, so every seed starts from the same weights: for new ones, give"
+                    " its class, as in functools.partial(Net, inputs=4)",
                     stacklevel=1,
                 )
         self.spread(len(self.members), self.unplaced_env)

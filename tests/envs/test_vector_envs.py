@@ -66,7 +66,7 @@ def test_in_each_mode_a_rollout_has_whole_episodes_with_their_last_observations(
 @pytest.mark.parametrize("lengths", [(3, 4, 5, 6), (3,), (4, 4)])
 def test_a_step_that_is_spent_on_a_reset_is_never_learned_from_or_counted(lengths):
     steps, metrics = first_rollout(trainer_on(counting(wrapped=True, lengths=lengths)))
-    np.testing.assert_array_equal(steps.next_obs, steps.obs + [0, 1])
+    np.testing.assert_array_equal(steps.next_obs, steps.obs + np.array([0, 1]))
     np.testing.assert_array_equal(steps.reward, steps.next_obs[..., 1])
     is_last = steps.next_obs[..., 1] == steps.obs[..., 0]
     np.testing.assert_array_equal(steps.terminated, is_last & (steps.obs[..., 0] % 2 == 1))

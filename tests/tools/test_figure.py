@@ -10,7 +10,7 @@ from jaxrl.cli.main import main
 from jaxrl.scores import aggregates
 from tests.tools.test_report import HOSTILE, Page, elsewhere, write  # noqa: F401
 
-SCORES = np.random.default_rng(0).normal(0.6, 0.4, (7, 4)) + [0, 0.5, -0.3, 0.1]
+SCORES = np.random.default_rng(0).normal([0.6, 1.1, 0.3, 0.7], 0.4, (7, 4))
 """As rliable takes them: [runs, tasks]."""
 
 

@@ -114,22 +114,44 @@ ppo:
     algo: {gamma: 0.98, gae_lambda: 0.9}
   playground/FingerTurn*, playground/Reacher*, playground/Cheetah*, playground/Fish*, playground/Walker*, playground/Acrobot*:
     total_steps: 20_000_000
+  playground/FingerTurnHard:
+    num_envs: 512
+    total_steps: 55_000_000
+    algo: {batch_size: 2048, entropy_coef: 0.02}
+  playground/FishSwim:
+    num_envs: 256
+    total_steps: 30_000_000
+    algo: {batch_size: 2048, gamma: 0.995, log_std_init: 0}
+  playground/CartpoleSwingupSparse:
+    total_steps: 15_000_000
+    algo: {rollout_steps: 64, batch_size: 2048, entropy_coef: 0.03, log_std_init: 0.7}
   playground/*Joystick*, playground/*GaitTracking:
     algo: {kernel_decay: 0.12, gamma: 0.975}
   playground/Go1Joystick*, playground/Spot*Joystick*, playground/Barkour*:
     # A large bonus against a large penalty holds the spread up. If it collapses, or with a longer horizon, a quadruped
     # stands still.
     algo: {lr: 1.5e-3, gamma: 0.96, entropy_coef: 0.04, action_penalty: 0.03}
+  playground/Barkour*:
+    algo: {gamma: 0.95, entropy_coef: 0.03, log_std_init: -0.8}
+  playground/Go1*stand:
+    total_steps: 16_000_000
+    algo: {gamma: 0.97, entropy_coef: 0.01, action_penalty: 0.005, log_std_init: 0}
   playground/Panda*, playground/Aloha*:
     # Without the penalty, the gripper's action drifts so far past "open" that no noise closes it, and the cube stays.
     num_envs: 512
     algo: {batch_size: 1280, kernel_decay: 0, gae_lambda: 0.9, entropy_coef: 0.04, action_penalty: 0.04}
-  playground/Panda*, playground/AlohaHandOver, playground/Go1*stand, playground/Go1JoystickFlat*:
+  playground/Panda*, playground/AlohaHandOver, playground/Go1JoystickFlat*:
     total_steps: 10_000_000
-  playground/Apollo*, playground/G1*Flat*, playground/T1*Flat*, playground/Op3*, playground/Spot*, playground/PandaRobotiq*:
+  playground/PandaOpenCabinet:
+    total_steps: 20_000_000
+  playground/Apollo*, playground/Barkour*, playground/G1*Flat*, playground/T1*Flat*, playground/Op3*, playground/Spot*, playground/PandaRobotiq*:
     total_steps: 6_000_000
-  playground/Barkour*, playground/Berkeley*Rough*, playground/*Getup, playground/*CubeR*, playground/AlohaSingle*:
+  playground/Berkeley*Rough*, playground/*Getup, playground/*CubeR*, playground/AlohaSingle*:
     total_steps: 3_000_000
+  playground/SpotGetup:
+    num_envs: 256
+    total_steps: 24_000_000
+    algo: {batch_size: 1024, gamma: 0.97, entropy_coef: 0.03, action_penalty: 0.015, log_std_init: 0}
   playground/Berkeley*Flat*:
     total_steps: 15_000_000
   playground/G1*Rough*, playground/T1*Rough*:
