@@ -29,7 +29,7 @@ SEEDS = {
     "ppo:walker2d": range(20, 25),
     "ppo:cartpole": range(30, 40),
     **{f"sac:{env}": range(10, 15) for env in ROBOTS},
-    "sac:ant": range(20, 25),
+    "sac:ant": range(15, 20),
     **{f"ppo:{env}": range(3, 6) for env in ("ant", "humanoid")},
 }
 """A preset is scored on seeds that it was not tuned on. A pair that trains for minutes gets fewer."""

@@ -5,6 +5,8 @@ from jaxrl.envs.mujoco.toolkit import *  # noqa: F403
 from jaxrl.envs.tasks.go1 import Go1Flat, Go1Rough
 from jaxrl.envs.tasks.isaac_lab.g1 import G1Flat
 from jaxrl.envs.tasks.isaac_lab.g1_rough import G1Rough
+from jaxrl.envs.tasks.legged.track import Track
+from jaxrl.envs.tasks.legged.walk import Walk
 
-__all__ = ["G1Flat", "G1Rough", "Go1Flat", "Go1Rough"]
+__all__ = ["G1Flat", "G1Rough", "Go1Flat", "Go1Rough", "Track", "Walk"]
 __all__ += toolkit.__all__

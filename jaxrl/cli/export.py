@@ -6,13 +6,14 @@ from jaxrl.cli import parsing
 from jaxrl.config.errors import unknown
 from jaxrl.tools.export import export
 
-_KEYS = ("out", "member", "checkpoint", "trust")
+_KEYS = ("out", "form", "member", "checkpoint", "trust")
 HELP = """\
 usage: jaxrl export DIR [key=value ...]
 
 Writes a run's deterministic policy as ONNX, from raw observations to the env's actions. It runs without JAX.
 
   out=policy.onnx   the file to write
+  form=policy       or `controller`, for env=walk: from the robot's sensors and a command to its joints' targets
   member=N          one member of a sweep, by its number; by default the first seed of the best setting
   checkpoint=last   the `last` policy, or the `best` of those evaluated during training
   trust=PACKAGE     installed packages whose functions the run may call, with commas between them"""
@@ -29,10 +30,8 @@ def main(arguments: Sequence[str]) -> int:
     quiet.orbax()
     made = export(folder, settings.pop("out", "policy.onnx"), **settings)
     about = made.metadata
-    print(
-        f"Wrote {made.path}: the {about['checkpoint']} policy of {about['algo']} on {about['env']},"
-        f" at step {int(about['step']):,}"
-    )
+    what = f"{about['checkpoint']} {settings.get('form', 'policy')} of {about['algo']} on {about['env']}"
+    print(f"Wrote {made.path}: the {what}, at step {int(about['step']):,}")
     if "member" in about:
         why = "" if "member" in settings else ", the first seed of the best setting"
         print(f"Member {about['member']}{why}: {about['setting']}")

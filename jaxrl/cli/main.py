@@ -19,6 +19,7 @@ _COMMANDS = {
     "eval": "score a saved run, in its own env or in another",
     "report": "compare runs on one HTML page",
     "play": "render a saved policy, as .mp4 or .gif",
+    "view": "watch and steer a saved policy, live in a browser",
     "export": "write a saved policy as ONNX",
     "bench": "time the env, the policy and the update, and name the bottleneck",
     "doctor": "say what on this machine would slow training down",

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from jaxrl.cli import devices, parsing
 from jaxrl.config import extras
 from jaxrl.config.errors import ConfigError, counted
-from jaxrl.config.fields import parse_all, setting, settings_of
-from jaxrl.config.registry import ENVS
-from jaxrl.config.settings import OriginSettings, RunSettings, trusted_packages
+from jaxrl.config.fields import setting
 from jaxrl.storage import outputs
 from jaxrl.storage.files import replace
 from jaxrl.storage.folder import RunFolder
 from jaxrl.tools.play import opengl
 
-HELP = """\
+HELP = f"""\
 usage: jaxrl play DIR [key=value ...]
 
 Renders one deterministic episode of a run's policy, in real time. It needs no display.
@@ -23,15 +21,8 @@ Renders one deterministic episode of a run's policy, in real time. It needs no d
   seconds=300       the longest that the clip may be
   width=640         in pixels
   height=480
-  env=NAME          another env with the same spaces, such as gymnasium/Hopper-v5; by default the run's own
-  env.KEY=VALUE     a setting of the env
-  member=N          of a sweep; by default the first seed of the best setting
-  checkpoint=last   the `last` policy, or the `best` of those evaluated during training
-  seed=N            decides the episode; by default the member's, which gives the first of its own evaluation
-  device=NAME       auto, cpu, gpu, tpu; by default the run's
-  physics=NAME      auto, simd, mujoco, mjx, warp; by default the run's
-  trust=PACKAGE     installed packages whose functions the run may call, with commas between them"""
-_SHARED = ("member", "checkpoint", "seed", "device", "physics")
+  command=[0.5,0,0] a fixed command for a robot that follows them: m/s forward and left, and rad/s of turning
+{parsing.ABOUT_A_PLAYER}"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,17 +31,14 @@ class _Settings:
     seconds: float = setting(300.0, "", above=0)
     width: int = setting(640, "", minimum=16, maximum=4096)
     height: int = setting(480, "", minimum=16, maximum=4096)
+    command: tuple[float, ...] = ()
 
 
 def main(arguments: Sequence[str]) -> int:
     folder, given = parsing.folder_and_settings(arguments, "jaxrl play DIR [out=clip.mp4]")
-    settings = {key: given.pop(key) for key in list(given) if key.partition(".")[0] == "env"}
-    known = {**settings_of(RunSettings), **settings_of(OriginSettings)}
-    settings |= {key: known[key].parse(key, given.pop(key)) for key in _SHARED if key in given}
-    trust = trusted_packages(given.pop("trust", None))
-    own = _Settings(**parse_all("", _Settings, given, also=["env", "trust", *_SHARED]))
-    if "env" in settings:
-        ENVS.canonical(settings["env"])
+    own, settings, trust = parsing.of_a_player(given, _Settings)
+    if "command" in given and len(own.command) != 3:
+        raise ConfigError(f"command takes three numbers, such as [0.5,0,0], not {list(own.command)}")
     out = outputs.checked(own.out, (".mp4", ".gif"))
     if (suffix := out.suffix.lower()) == ".mp4":
         extras.require("video", "an .mp4, unlike a .gif,")
@@ -69,6 +57,8 @@ def main(arguments: Sequence[str]) -> int:
     player = Scorer(settings.pop("env", None), settings).member_player(run, record.member)
     if len(run.members.records) > 1:
         print(f"Member {record.member}: {record.label}")
+    if own.command:
+        player = player.steered(own.command)
     clip = record_clip(player, suffix, (own.width, own.height), own.seconds)
     replace(out, clip.data)
     length = counted(clip.steps, "step")

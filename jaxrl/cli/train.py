@@ -54,12 +54,16 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _announce(run: "Run") -> None:
+    from jaxrl.envs.wrappers import jax_wrapper
     from jaxrl.trainer.stored_config import describe
 
     plan = run.plan
     for population in plan.populations:
         spread = population.spread(len(population.members))
         print(words.heading(population.setup(), len(spread.devices), len(plan.members) > 1), flush=True)
+    tasks = [jax_wrapper.bare(population.unplaced_env) for population in plan.populations]
+    for table in dict.fromkeys(task._description for task in tasks if getattr(task, "_description", "")):
+        print(table, flush=True)
     if plan.request.get("debug"):
         print("Debugging: small, uncompiled and slow, and the first NaN raises an error", flush=True)
     if run.resumed:

@@ -6,6 +6,7 @@ from jaxrl.config.errors import ConfigError
 
 _PACKAGES = {
     "video": {"av": "av>=13"},
+    "view": {"viser": "viser>=1.1,<2", "mjviser": "mjviser>=0.0.17,<0.1"},
     "export": {"onnx": "onnx>=1.17"},
     "tensorboard": {"tensorboard": "tensorboard>=2.18"},
     "wandb": {"wandb": "wandb>=0.20"},

@@ -6,8 +6,8 @@ patterns, which are matched against:
 - the env's name, and the short name of the same task (`hopper` for `gymnasium/Hopper-v5` and `brax/hopper`);
 - that name with `-cpu`, or on a GPU or TPU with `-accelerator`;
 - `robot`, for a `Robot`. That section also has the values which `robots.sized` gives;
-- `unlisted`, with and without those endings, for an env that nothing else matches but "*". If it observes a large
-  image, `images` takes the place of those.
+- `unlisted`, with and without those endings, for an env that nothing else matches but "*". If it has discrete
+  actions, so does `unlisted-choices`. If it observes a large image, `images` takes the place of all those.
 
 Distillation starts from PPO's values, so that its student suits PPO.
 """
@@ -15,7 +15,7 @@ Distillation starts from PPO's values, so that its student suits PPO.
 import copy
 import fnmatch
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import resources
 from typing import Any
 
@@ -28,10 +28,12 @@ from jaxrl.config.robots import Robot
 from jaxrl.config.sources import Flat, flatten
 
 
-def read(preset: str, algo: str, env: str, platform: str, robot: Robot | None = None, images: bool = False) -> Flat:
+def read(
+    preset: str, algo: str, env: str, platform: str, robot: Robot | None = None, traits: Sequence[str] = ()
+) -> Flat:
     if algo == "distill":
-        return read(preset, "ppo", env, platform, robot, images) | _matching(preset, algo, env, platform)
-    values = _matching(preset, algo, env, platform, robot, images)
+        return read(preset, "ppo", env, platform, robot, traits) | _matching(preset, algo, env, platform)
+    values = _matching(preset, algo, env, platform, robot, traits)
     if preset in ("parity", "isaaclab") and not values:
         cells = "; ".join(f"{name} on {', '.join(_envs_of(sections))}" for name, sections in _file(preset).items())
         other = "sb3" if preset == "parity" else "fast"
@@ -61,13 +63,17 @@ def short_name(env: str) -> str:
 
 
 def _matching(
-    preset: str, algo: str, env: str, platform: str, robot: Robot | None = None, images: bool = False
+    preset: str, algo: str, env: str, platform: str, robot: Robot | None = None, traits: Sequence[str] = ()
 ) -> Flat:
     task = short_name(env)
     kind = "cpu" if platform == "cpu" else "accelerator"
     names = _sections(preset, algo, [env, task, f"{task}-{kind}", *(["robot"] if robot else [])])
     if names == ["*"]:
-        names = _sections(preset, algo, ["images"] if images else ["unlisted", f"unlisted-{kind}"])
+        names = _sections(
+            preset,
+            algo,
+            ["images"] if "images" in traits else ["unlisted", *(f"unlisted-{one}" for one in (kind, *traits))],
+        )
     values: Flat = {}
     for name in names:
         values |= section(preset, algo, name) | (robots.sized(robot) if robot and name == "robot" else {})

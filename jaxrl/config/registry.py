@@ -163,6 +163,8 @@ ENVS = Registry(
         "acrobot": _task("classic:Acrobot", "Acrobot-v1", "swing two links up, with three actions"),
         "pendulum": _task("classic:Pendulum", "Pendulum-v1", "swing a pendulum up, with a continuous torque"),
         "mountaincar": _task("classic:MountainCar", "MountainCar-v0", "drive out of a valley, with three actions"),
+        "walk": BuiltIn("jaxrl.envs.tasks.legged.walk:Walk", "any legged robot follows commands: add env.robot=FILE"),
+        "track": BuiltIn("jaxrl.envs.tasks.legged.track:Track", "it tracks a clip: add env.robot=FILE env.motion=FILE"),
         "go1-flat": BuiltIn("jaxrl.envs.tasks.go1:Go1Flat", "a Unitree Go1 follows velocity commands (extra `robots`)"),
         "go1-rough": BuiltIn("jaxrl.envs.tasks.go1:Go1Rough", "the same, on rough ground (extra `robots`)"),
         "cartpole-force": _lab("cartpole:CartpoleForce", "balance a pole, with a continuous force"),

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.config import merging, origins, parsing, paths, sources, sweeps
+from jaxrl.config import kept, merging, origins, parsing, paths, sources, sweeps
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import parse_all, settings_of
 from jaxrl.config.origins import Automatic, Origin
@@ -99,7 +99,12 @@ class Request:
     @property
     def env_values(self) -> dict[str, Any]:
         """Returns the `env.KEY` settings by KEY. They are not checked yet, because only the env can do that."""
-        return section("env.", {**self.implied, **self.values})
+        values, runs = section("env.", {**self.implied, **self.values}), [origin.path for origin in self.origins]
+        if kept.KEY in values:
+            raise ConfigError(f"env.{kept.KEY} is a name that jaxrl keeps for itself: remove or rename it")
+        given = tuple(name for name in kept.SETTINGS if self.gave(f"env.{name}"))
+        is_kept = runs and any(name in values and name not in given for name in kept.SETTINGS)
+        return values | ({kept.KEY: kept.Runs(tuple(runs), given)} if is_kept else {})
 
     def get(self, key: str) -> Any:
         """Returns the given value or the default of a run's setting. It ignores the preset: see `resolve`."""

@@ -46,6 +46,14 @@ class Env(Configurable, abc.ABC):
     """Whether a reset runs the physics for many steps, which is slow and may blow up."""
     _last_state: ClassVar[Any] = None
     """During `next_episode`, the state in which the last episode ended. For a task in a wrapper it is the wrapper's."""
+    _shared: ClassVar[Any] = None
+    _number: ClassVar[Any] = 0
+    """During the first `reset` of an env that has several `_cases`, its place in the batch."""
+
+    @property
+    def _cases(self) -> int:
+        """How many episodes an evaluation needs to play each of the task's cases, such as its clips."""
+        return 1
 
     @property
     def _step_counter(self) -> tuple[type, int] | None:
@@ -85,24 +93,45 @@ class Env(Configurable, abc.ABC):
 
         By default it calls `reset`, and a task in one of this env's fields or class attributes keeps its curriculum.
         """
-        return self._after(state).reset(key)
+        return self._with(_last_state=state).reset(key)
 
-    def _after(self, state: Any) -> Self:
-        """Returns a copy that has `state` as its `_last_state`, as does each env in a field or a class attribute."""
+    def first_shared(self) -> Any:
+        """Returns the first `shared_state`, a pytree of arrays. By default the envs share nothing."""
+        return None
+
+    def next_shared(self, shared: Any, steps: TimeStep) -> Any:
+        """Returns the shared state after a rollout. `steps` are all envs', as [steps, envs], without `obs`."""
+        return shared
+
+    def shared_state(self) -> Any:
+        """Returns what all of a member's envs share. Outside training, that is what `first_shared` gives."""
+        return self.first_shared() if self._shared is None else self._shared
+
+    def _with(self, **attributes: Any) -> Self:
+        """Returns a copy that has these attributes, as does each env in a field or a class attribute."""
         env = copy.copy(self)
-        attributes = {name: one for owner in (*type(self).__mro__[::-1], self) for name, one in vars(owner).items()}
-        for name, inner in attributes.items():
-            # A class may hold an instance of itself, which would hold itself in turn.
-            if isinstance(inner, Env) and getattr(type(inner), name, None) is not inner:
-                vars(env)[name] = inner._after(state)
-        vars(env)["_last_state"] = state
+        vars(env).update({name: inner._with(**attributes) for name, inner in self._inner_envs().items()}, **attributes)
         return env
+
+    def _inner_envs(self) -> dict[str, "Env"]:
+        attributes = {name: one for owner in (*type(self).__mro__[::-1], self) for name, one in vars(owner).items()}
+        inner = {name: one for name, one in attributes.items() if isinstance(one, Env)}
+        # A class may hold an instance of itself, which would hold itself in turn.
+        return {name: one for name, one in inner.items() if getattr(type(one), name, None) is not one}
 
     def _last(self, kind: type) -> Any:
         """Returns the part of `_last_state` that has this type, or None unless there is exactly one."""
         parts = jax.tree.leaves(self._last_state, is_leaf=lambda part: isinstance(part, kind))
         found = [part for part in parts if isinstance(part, kind)]
         return found[0] if len(found) == 1 else None
+
+    def _for_scoring(self) -> Self:
+        """Returns the env that evaluations play, if that is not the one to train on. It has the same traced fields."""
+        return self
+
+    def _kept_files(self) -> dict[str, bytes]:
+        """Returns the copies that a run folder keeps of the files which its settings name, by their places in it."""
+        return {}
 
     def _loses_curriculum(self) -> bool:
         """Returns whether `reset` would carry something over from the last episode, and cannot find its state."""

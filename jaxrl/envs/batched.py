@@ -76,8 +76,8 @@ class Batched(struct.PyTreeNode, abc.ABC):
         """Returns `Episodes.skipped` for a step as `_step` gave it."""
         return None
 
-    def _counts(self, ending: TimeStep, lengths: jax.Array) -> Any:
-        """Returns which episodes belong in the log, if they end with this step and these lengths."""
+    def _counts(self, inner: Any, ending: TimeStep, lengths: jax.Array) -> Any:
+        """Returns which episodes belong in the log, if they end in these states, with this step and these lengths."""
         return True
 
     @property
@@ -106,7 +106,7 @@ class Batched(struct.PyTreeNode, abc.ABC):
             obs, starts_finite = finite_start(limits, fresh.obs, going.obs, self.num_envs)
             fresh, nonfinite_start = fresh.replace(obs=obs), done & ~starts_finite
             strays = self._strays(state.obs, given.obs)
-        skipped, counts = self._skipped(given), done & self._counts(given, going.episode_length)
+        skipped, counts = self._skipped(given), done & self._counts(inner, given, going.episode_length)
         counts = counts if skipped is None else counts & ~skipped
         totals = jnp.where(counts, going.episode_return, 0), jnp.where(counts, going.episode_length, 0)
         logged = zero_unless(finite, metrics), last_metrics
@@ -146,7 +146,11 @@ class AutoReset(Batched):
     """
 
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:
-        states, obs = self._each(lambda env: env.reset, jax.random.split(key, self.num_envs))
+        def reset(env: Env, key: jax.Array, number: jax.Array) -> tuple[Any, Any]:
+            return (env._with(_number=number) if bare(env)._cases > 1 else env).reset(key)
+
+        keys, numbers = jax.random.split(key, self.num_envs), np.arange(self.num_envs, dtype=np.int32)
+        states, obs = self._each(lambda env: functools.partial(reset, env), keys, numbers)
         if not self.staggered:
             return states, obs
         kind, limit = bare(self.env)._step_counter
@@ -171,12 +175,15 @@ class AutoReset(Batched):
 
         return inner, timestep, restart
 
-    def _counts(self, ending: TimeStep, lengths: jax.Array) -> Any:
+    def _counts(self, inner: Any, ending: TimeStep, lengths: jax.Array) -> Any:
         if not self.staggered:
             return True
         own, repeats = bare(self.env), self.env.wrapping.action_repeat if isinstance(self.env, Wrapped) else 1
-        is_early = lengths < -(-own._step_counter[1] // (repeats * own._steps_counted))
-        return ending.terminated.astype(bool) | ~(ending.truncated.astype(bool) & is_early)
+        kind, limit = own._step_counter
+        parts = jax.tree.leaves(inner, is_leaf=lambda part: isinstance(part, kind))
+        is_at_limit = next(part.steps for part in parts if isinstance(part, kind)) >= limit
+        is_early = lengths < -(-limit // (repeats * own._steps_counted))
+        return ending.terminated.astype(bool) | ~(is_at_limit & is_early)
 
     def for_one_episode(self, first: BatchState) -> Batched:
         return _Repeating(self.env, self.num_envs, first)

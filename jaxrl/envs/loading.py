@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from jaxrl import configurable
-from jaxrl.config import options, preset
+from jaxrl.config import kept, options, preset
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import Rule, Setting
 from jaxrl.config.registry import ENVS, split_adapter
@@ -24,18 +25,22 @@ from jaxrl.envs.adapters.gymnasium.pools import PoolHost
 from jaxrl.envs.base import Env
 from jaxrl.envs.batched import AutoReset, Batched
 from jaxrl.envs.wrappers import wrapping
+from jaxrl.envs.wrappers.jax_wrapper import bare, with_bare
 from jaxrl.upgrades.settings import ACTUATORS
 
 AnyEnv = Env | HostEnv
 
 WORKERS = Setting(int, 0, Rule("processes that step the envs; with 0 the trainer's own does", minimum=0, maximum=1024))
 _FORMER = ACTUATORS.removeprefix("env.")
-_OURS = ("workers", kwargs.NAME, _FORMER)
+_OURS = ("workers", kwargs.NAME, _FORMER, kept.KEY)
 """These settings never reach an env."""
 
 
 def make_env(name: str, values: Mapping[str, Any], given: Any = None) -> tuple[AnyEnv, dict[str, Any]]:
     """Returns the env, and the plain data that builds it again. `given` is what `name` stands for, if at hand."""
+    if kept.KEY in values:
+        with kept.in_runs(values[kept.KEY]):
+            return make_env(name, {key: value for key, value in values.items() if key != kept.KEY}, given)
     if _FORMER in values:
         from jaxrl.upgrades import actuators
 
@@ -118,6 +123,18 @@ def preset_name(name: str, given: Any = None, made: AnyEnv | None = None) -> str
     return preset.family_of(source, ENVS) or name
 
 
+def for_scoring(env: AnyEnv) -> AnyEnv:
+    """Returns the env that evaluations play."""
+    is_other = isinstance(own := bare(env), Env) and own._for_scoring() is not own
+    return with_bare(env, lambda own: own._for_scoring()) if is_other else env
+
+
+def episodes_for(env: AnyEnv, count: int) -> int:
+    """Rounds a number of evaluation episodes up, so that each of the env's cases is played equally often."""
+    cases = own._cases if isinstance(own := bare(env), Env) else 1
+    return -(-count // cases) * cases
+
+
 def on_host(env: AnyEnv) -> bool:
     return isinstance(env, HostEnv)
 
@@ -134,6 +151,8 @@ def can_stagger(env: AnyEnv) -> bool:
 def batch(env: AnyEnv, num_envs: int, for_evaluation: bool = False, staggered: bool = False) -> Batched:
     if isinstance(env, HostEnv):
         return HostBatch(env, num_envs, for_evaluation)
+    if for_evaluation and 0 < num_envs < (cases := episodes_for(env, 1)):
+        warnings.warn(f"eval_episodes={num_envs} plays only some of the {cases} clips: raise it", stacklevel=1)
     return AutoReset(env, num_envs, staggered=staggered and can_stagger(env))
 
 

@@ -18,7 +18,7 @@ from jaxrl.config.errors import ConfigError
 from jaxrl.configurable.tracing import is_ours
 from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.batched import Batched
-from jaxrl.envs.loading import AnyEnv, batch, on_host, settle
+from jaxrl.envs.loading import AnyEnv, batch, for_scoring, on_host, settle
 from jaxrl.envs.out_of_space import describe_strays, is_lost
 from jaxrl.loop import drift, hosts, population, scoring
 from jaxrl.loop.evaluation import MEMBERS, Played, key_of, play, stated_limit
@@ -219,7 +219,7 @@ class Programs:
         self._start = jax.tree.map(lambda leaf: leaf[self._picks], population.stack(starts))
 
     def _evaluations(self, start: Start) -> tuple[Batched, jax.Array]:
-        return batch(start.envs.env, self._eval_episodes, for_evaluation=True), start.seed
+        return batch(for_scoring(start.envs.env), self._eval_episodes, for_evaluation=True), start.seed
 
     def _shape(self, leaf: Any, spec: Any) -> jax.ShapeDtypeStruct:
         sharding = self._spread.sharding(spec if leaf.size else EVERYWHERE)  # XLA never splits an empty array.

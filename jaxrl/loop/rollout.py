@@ -12,7 +12,9 @@ from jaxrl.algorithms.base import Metrics, Transition
 from jaxrl.algorithms.parts import shards
 from jaxrl.compiler import fusion
 from jaxrl.configurable.tracing import explained
+from jaxrl.envs import sharing
 from jaxrl.envs.adapters.gymnasium import infos
+from jaxrl.envs.base import TimeStep
 from jaxrl.envs.batched import zero_unless
 from jaxrl.loop.state import TrainState
 from jaxrl.networks.memory import forgotten
@@ -29,12 +31,14 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
     The sums under `whole/` and `episode/` leave out the episodes that a step which was not finite ended.
     """
 
+    envs = state.envs.replace(env=sharing.given(state.envs.env, state.env_shared))
+
     @fusion.rows(state.envs.num_envs)
     def one_step(carry: tuple[Any, Any], keys: jax.Array) -> tuple[Any, Any]:
         before, memory = carry
         acted = explained("the algorithm", state.algo, lambda algo: algo.act(state.agent, memory, before.obs, keys[0]))
         action, memory, extras = contract.items(acted, "act", "actions", "memory", "extras")
-        after, timestep, ended = state.envs.step(keys[1], before, state.agent.policy.to_env(action))
+        after, timestep, ended = envs.step(keys[1], before, state.agent.policy.to_env(action))
         transition = Transition(
             before.obs, action, extras, timestep.reward, timestep.obs, timestep.terminated, timestep.truncated
         )
@@ -44,6 +48,11 @@ def collect(state: TrainState, key: jax.Array) -> tuple[TrainState, Transition, 
 
     keys = jax.random.split(key, (state.algo.rollout_steps, 2))
     (env_state, memory), (rollout, ended) = jax.lax.scan(one_step, (state.env_state, state.memory), keys)
+    if state.env_shared is not None:
+        finals = zero_unless(~ended.nonfinite, ended.last_metrics)
+        steps = TimeStep(None, rollout.reward, rollout.terminated, rollout.truncated, finals)
+        steps = jax.tree.map(lambda leaf: shards.gathered(leaf.swapaxes(0, 1)).swapaxes(0, 1), steps)
+        state = state.replace(env_shared=sharing.following(state.envs.env, state.env_shared, steps))
     whole = ended.counts & ~ended.nonfinite
     finals = {episode_sum(name): last.sum((0, 1)) for name, last in zero_unless(whole, ended.last_metrics).items()}
     sums = finals | {

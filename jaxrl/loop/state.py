@@ -11,6 +11,7 @@ from jaxrl.algorithms.base import Algorithm, Spec
 from jaxrl.algorithms.parts import capping, roles, shards
 from jaxrl.configurable.streams import stream_key
 from jaxrl.configurable.tracing import explained
+from jaxrl.envs import sharing
 from jaxrl.envs.batched import Batched, BatchState, strongly_typed
 
 
@@ -29,6 +30,7 @@ class TrainState(struct.PyTreeNode):
     iteration: jax.Array = roles.counter_field()
     """Env steps are worked out from this on the host. Counted here, they would wrap an int32."""
     total_iterations: jax.Array = roles.counter_field()
+    env_shared: Any = None
 
     @property
     def key(self) -> jax.Array:
@@ -51,6 +53,7 @@ def init(algo: Algorithm, envs: Batched, total_iterations: int | jax.Array, key:
         key_data=jax.random.bits(loop_key, (2,), jnp.uint32),
         iteration=jnp.int32(0),
         total_iterations=jnp.asarray(total_iterations, jnp.int32),
+        env_shared=sharing.first(envs.env),
     )
 
 

@@ -15,7 +15,7 @@ from jaxrl.config import paths, sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.request import Request
 from jaxrl.storage import aliases, files, writers
-from jaxrl.storage.files import replace
+from jaxrl.storage.files import check_own, replace
 from jaxrl.upgrades import FORMAT, checked_format, import_paths, summaries
 from jaxrl.upgrades.settings import check_resumable
 
@@ -111,6 +111,13 @@ class RunFolder:
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         replace(self.path / "config.yaml", config_text(config))
+
+    def keep_files(self, contents: Mapping[str, bytes]) -> None:
+        """Writes the copies of an env's files, each at its place in a folder of the run."""
+        for place, content in contents.items():
+            check_own((self.path / place).parent, folder=True)
+            (self.path / place).parent.mkdir(exist_ok=True)
+            replace(self.path / place, content)
 
     def summary(self) -> Any:
         """Returns the contents of summary.json, or None if that is missing or is not JSON."""

@@ -85,6 +85,11 @@ class StoredRun:
         record = self.members.records[member]
         return not record.diverged if self._checkpoint == "last" else record.best_step is not None
 
+    def steps(self, member: int) -> int | None:
+        """Returns for how many env steps the member's policy was trained."""
+        record = self.members.records[member]
+        return record.best_step if self._checkpoint == "best" else record.steps
+
     def score(self, member: int) -> float | None:
         """Returns what the run itself scored with this policy, if all its episodes were whole and scored as today."""
         record = self.members.records[member]

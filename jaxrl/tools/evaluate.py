@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from jaxrl.envs import loading
 from jaxrl.envs.interface import check_own
 from jaxrl.envs.mujoco.mujoco_task import MujocoTask
 from jaxrl.envs.observations import Layout
-from jaxrl.envs.wrappers import jax_wrapper
+from jaxrl.envs.wrappers import jax_wrapper, steering
 from jaxrl.loop.programs import on, play_once
 from jaxrl.scores import statistics
 from jaxrl.storage import trust
@@ -82,10 +82,23 @@ class Player:
     physics: str | None
     edits: tuple[str, ...] = ()
 
+    def steered(self, command: Sequence[float]) -> "Player":
+        """Returns a player whose robot always has this command."""
+        with on(self.device):
+            if (ranges := steering.command_ranges(self.env)) is None:
+                raise ConfigError(f"{self.request.env} follows no commands: remove `command`")
+        margin = 0.05 * np.ptp(ranges, axis=1)
+        if ((command < np.minimum(ranges[:, 0], 0) - margin) | (command > ranges[:, 1] + margin)).any():
+            warnings.warn(
+                f"the policy was trained on commands within {ranges.astype(float).round(2).tolist()}", stacklevel=1
+            )
+        return dataclasses.replace(self, env=steering.steered(self.env, command))
+
     def score(self, member: int = 0) -> Score:
-        request = self.request
+        request, count = self.request, self.request.get("eval_episodes")
+        count = count if "eval_episodes" in request.values else loading.episodes_for(self.env, count)
         with loading.session(self.env):
-            played = play_once(self.device, self.policy, self.env, request.get("eval_episodes"), request.get("seed"))
+            played = play_once(self.device, self.policy, self.env, count, request.get("seed"))
         returns, is_scored = played.returns, np.isfinite(played.returns).all()
         return Score(
             env=request.env,
@@ -211,6 +224,8 @@ class Scorer:
             _check_spaces(policy, made, request.env)  # Placing the env can take seconds, so check this first.
             found = self._edits(made, request, trained) if trained and is_own else ()
             same_task = bool(is_own) and not found and not section("env.", self._values)
+            if (scored := loading.for_scoring(made)) is not made and "env.simplify" not in self._values:
+                made, request = scored, request.overridden({"physics": self._values.get("physics", "mujoco")})
             env, device, where = kept_placement.as_the_run(made, request, stored, same_task)
             with on(device):
                 check_own(env)

@@ -73,7 +73,8 @@ class Group:
         if not self._evaluate_and_log(received):
             return
         while not (recorder.finished or self.was_stopped or hosts.signalled(received)):
-            if hosts.gather(recorder.checkpoint_due)[0, 0]:
+            is_wanted = bool(self._saver and self._record.steps and self._saver.takes_request())
+            if hosts.gather(recorder.checkpoint_due or is_wanted)[0, 0]:
                 self._save(in_background=True)
             signals.wait_for("the env's steps to end" if loading.on_host(programs.env) else "the update to end")
             count, before = int(hosts.gather(recorder.next_chunk()).min()), time.perf_counter()

@@ -68,11 +68,12 @@ def values(request: Request, subject: Subject, sweep: Request | None = None) -> 
     algo_class, name, env, robot, platform = subject
     family, declared = _family(request, algo_class), settings_of(algo_class)
     has_images = any(one.side >= ATARI_SIDE for one in Layout.from_space(env.observation_space).parts)
+    traits = ["images"] * has_images + ["choices"] * bool(actions.choices(env.action_space))
     # An env on the host gains nothing from a GPU's wide batches.
-    found = preset.read(
-        request.get("preset"), family, name, "cpu" if loading.on_host(env) else platform, robot, has_images
-    )
+    found = preset.read(request.get("preset"), family, name, "cpu" if loading.on_host(env) else platform, robot, traits)
     found = {key: value for key, value in found.items() if not key.startswith("env.")}
+    if "eval_episodes" in found:
+        found["eval_episodes"] = loading.episodes_for(env, int(found["eval_episodes"]))
     found |= {"num_envs": size} if (size := loading.pool_size(env)) else {}
     found |= {key: value for key, value in request.inherited.items() if key.removeprefix("algo.") in declared}
     written = {f"algo.{one}": declared[one].default for one in subclasses.written_by_user(algo_class) & declared.keys()}

@@ -15,6 +15,8 @@ import jax
 from jaxrl.config import sources
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs import loading
+from jaxrl.envs.base import Env
+from jaxrl.envs.wrappers.jax_wrapper import bare
 from jaxrl.loop import hosts
 from jaxrl.machine import cores
 from jaxrl.storage import curves, tables
@@ -173,7 +175,7 @@ class Run:
         self._begin()
         self._rewind(record, checkpoints, resumes=bool(restored))
         del state, restored  # The stored arrays would double the memory.
-        saver = Saver(checkpoints, self._log) if checkpoints and self._writing else None
+        saver = Saver(checkpoints, self._log, self._writing.path) if checkpoints and self._writing else None
         try:
             with self._logging(population, record.members if saver and not recorder.finished else ()):
                 group.drive(saver, bool(checkpoints), received, callback)
@@ -232,6 +234,9 @@ class Run:
                 self._held.enter_context(self._writing.locked())
                 self._writing.check(new=True)
             if not self.resumed or self.changes:
+                for population in self.plan.populations:
+                    if isinstance(env := bare(population.unplaced_env), Env):
+                        self._writing.keep_files(env._kept_files())
                 self._writing.write_config(stored_config.document(self.plan))
             if self.plan.is_sweep:
                 self._writing.write_members([member.first_record().summary() for member in self.plan.members])

@@ -31,6 +31,7 @@ def document(plan: Plan) -> dict[str, Any]:
     request = plan.request
     swept = _swept(plan)
     resolved: dict[str, sources.Flat] = {}
+    varying: set[str] = set()
     # A schedule turns algo.anneal_lr off only for itself, so in a sweep of both a plain rate's settings are stored.
     for population in sorted(plan.populations, key=lambda one: isinstance(one.algo.lr, Schedule)):
         flat = sources.flatten(population.config())
@@ -38,7 +39,13 @@ def document(plan: Plan) -> dict[str, Any]:
         names = {key: flat[key] for key in PINNED_BY if key in own}
         # A setting that one entry of a list has may still be needed by another.
         pinned_so_far = resolved.setdefault(repr(names), names)
-        pinned_so_far |= {key: value for key, value in flat.items() if key not in (*own, *swept, *pinned_so_far)}
+        flat = {key: value for key, value in flat.items() if key not in (*own, *swept)}
+        # What an env works out from a swept setting has no one value, and is worked out again.
+        varying |= {
+            key for key in flat if key.startswith("env.") and repr(pinned_so_far.get(key, flat[key])) != repr(flat[key])
+        }
+        pinned_so_far |= {key: value for key, value in flat.items() if key not in pinned_so_far}
+    resolved = {names: {key: one[key] for key in one if key not in varying} for names, one in resolved.items()}
     first, *others = resolved.values()
     naming = [key for key in PINNED_BY if key in plan.members[0].overrides]
     common = {

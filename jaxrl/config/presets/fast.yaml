@@ -17,6 +17,9 @@ ppo:
   unlisted:
     # For an env that has no section below, and is no robot. experiments/general.py scores it.
     algo: {zero_first_values: true}
+  unlisted-choices:
+    # In a game of chance, longer returns and no bonus let some seeds settle on the first thing that pays.
+    algo: {entropy_coef: 0.01, gae_lambda: 0.8}
   unlisted-cpu:
     algo: {precondition: true, epochs: 2, lr: 2e-3}
   robot:
@@ -81,7 +84,7 @@ ppo:
       gamma: 0.98
       entropy_coef: 0.003
       action_penalty: 0.001
-  go1-flat, go1-rough, g1-flat, g1-rough:
+  go1-flat, go1-rough, g1-flat, g1-rough, walk, walk-biped, track, track-biped:
     # With less entropy or more decay, some seeds settle for a shuffle.
     algo:
       lr: 2.5e-3
@@ -91,6 +94,17 @@ ppo:
       scale_actions: false
       actor_obs: [policy]
       critic_obs: [critic]
+  walk, walk-biped:
+    total_steps: 3_000_000
+    eval_episodes: 10
+  walk-biped:
+    total_steps: 10_000_000
+  track, track-biped:
+    total_steps: 2_000_000
+    eval_episodes: 20
+    stagger: false
+  track-biped:
+    total_steps: 10_000_000
   go1-flat:
     total_steps: 2_000_000
   go1-rough:
@@ -221,7 +235,7 @@ a2c:
   acrobot:
     total_steps: 4_000_000
     algo: {rollout_steps: 16, lr: 1e-2, gamma: 0.98, gae_lambda: 0.95, entropy_coef: 0.01}
-  g1-flat, g1-rough, go1-flat: &privileged
+  g1-flat, g1-rough, go1-flat, walk, walk-biped, track, track-biped: &privileged
     algo: {actor_obs: [policy], critic_obs: [critic]}
   go1-rough: &scanning
     algo: {actor_obs: [policy, scan], critic_obs: [critic, scan]}
@@ -329,8 +343,8 @@ sac:
     # Most of its observation is contact forces that are nearly always zero, and standardising would magnify them. With
     # less entropy, it stands still for much of the run. Its steps cost little beside an update, so it takes many.
     num_envs: 64
-    total_steps: 3_500_000
-    algo: {gamma: 0.98, normalize_obs: false, temperature: 0.005, target_entropy_per_dim: 0, buffer_size: 500_000}
+    total_steps: 4_000_000
+    algo: {gamma: 0.98, normalize_obs: false, temperature: 0.002, target_entropy_per_dim: -0.5, buffer_size: 500_000}
   humanoid:
     # Preconditioning its 348 inputs doubles the time, and gained nothing.
     num_envs: 32
@@ -341,14 +355,14 @@ sac:
       precondition: false
       target_entropy_per_dim: -0.5
       buffer_size: 300_000
-  g1-flat, g1-rough, go1-flat: *privileged
+  g1-flat, g1-rough, go1-flat, walk, walk-biped, track, track-biped: *privileged
   go1-rough: *scanning
   playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*, privileged-state: *with_state
   playground/SpotFlatTerrainJoystick: *only_state
 td3:
   "*": *actor_critic
   pendulum: *pendulum
-  g1-flat, g1-rough, go1-flat: *privileged
+  g1-flat, g1-rough, go1-flat, walk, walk-biped, track, track-biped: *privileged
   go1-rough: *scanning
   playground/Apollo*, playground/Berkeley*, playground/G1*, playground/Go1*, playground/T1*, playground/*CubeR*, privileged-state: *with_state
   playground/SpotFlatTerrainJoystick: *only_state

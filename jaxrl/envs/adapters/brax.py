@@ -93,6 +93,10 @@ class BraxEnv(Simulated):
         timestep = TimeStep(after.obs, after.reward, after.done > 0, steps >= self.max_episode_steps, after.metrics)
         return (after.replace(metrics=before.metrics), steps), timestep
 
+    def pose(self, state: Any) -> dict[str, jax.Array]:
+        """Returns the fields of MjData that a render of the state needs."""
+        return {"qpos": state[0].pipeline_state.q}
+
     def _wired(self, derive: Any) -> Any:
         """Returns a copy of brax's env whose two calls to the physics go to our back end."""
 

@@ -20,6 +20,7 @@ from jaxrl.config.fields import setting
 from jaxrl.configurable.streams import stream_key
 from jaxrl.envs.base import TimeStep
 from jaxrl.envs.mujoco import hooks, task_episode, task_model, task_physics
+from jaxrl.envs.mujoco.ghost import Ghost
 from jaxrl.envs.mujoco.hooks import hook
 from jaxrl.envs.mujoco.randomized import Randomized
 from jaxrl.envs.mujoco.task_data import Data, Notes, TaskState
@@ -116,6 +117,12 @@ class MujocoTask(Randomized):
         return qpos
 
     @hook
+    def start_from_notes(self, key: jax.Array, notes: Notes) -> tuple[jax.Array, jax.Array]:
+        """Returns the first `qpos` and `qvel`, which may follow from the notes. It calls `start` and `place`."""
+        qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start(key))
+        return self.place(qpos, notes), qvel
+
+    @hook
     def carries_reads(self) -> bool:
         """Returns whether the data at the start of an episode or a step has the fields in `reads`.
 
@@ -191,8 +198,8 @@ class MujocoTask(Randomized):
         variation_key, notes_key, noise_key = jax.random.split(stream_key(key, "episode"), 3)
         variation = self._variation(variation_key)
         notes = task_episode.first_notes(self, notes_key)
-        qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start(key))
-        data = task_physics.first_data(self, self.place(qpos, notes), qvel, notes, variation)
+        qpos, qvel = (jnp.asarray(value, jnp.float32) for value in self.start_from_notes(key, notes))
+        data = task_physics.first_data(self, qpos, qvel, notes, variation)
         delay = task_episode.first_delay(self, key)
         state = TaskState(*task_physics.centred(self, data), jnp.int32(0), variation, delay)
         data = task_physics.held_still(self, data)
@@ -225,6 +232,10 @@ class MujocoTask(Randomized):
     @property
     def _step_counter(self) -> tuple[type, int]:
         return TaskState, self.max_episode_steps
+
+    def _ghost(self) -> Ghost | None:
+        """Returns what pictures show beside the model."""
+        return None
 
     def _loses_curriculum(self) -> bool:
         return task_episode.loses_curriculum(self, task_physics.blank_data(self))

@@ -55,13 +55,13 @@ class Randomized(Simulated):
     def _pushed(self, key: jax.Array, state: PhysicsState) -> PhysicsState:
         if not self.push_every:
             return state
-        dofs = _level_dofs(self.model)
+        dofs = level_dofs(self.model)
         draws = jax.random.uniform(key, (1 + len(dofs),), jnp.float32)
         change = jnp.where(draws[0] * self.push_every < 1, self.push_speed * (2 * draws[1:] - 1), 0)
         return state._replace(qvel=state.qvel.at[dofs].add(change))
 
     def _check_pushes(self) -> None:
-        if self.push_every and not len(_level_dofs(self.model)):
+        if self.push_every and not len(level_dofs(self.model)):
             raise ConfigError("env.push_every needs a robot that is free or slides along the ground: set it to 0")
 
 
@@ -73,7 +73,7 @@ def _has_friction(model: mujoco.MjModel) -> bool:
     return bool(not is_off and (may_touch or (model.pair_dim > 1).any() or model.nflex))
 
 
-def _level_dofs(model: mujoco.MjModel) -> np.ndarray:
+def level_dofs(model: mujoco.MjModel) -> np.ndarray:
     """Returns the degrees of freedom that move a robot along the ground. A robot is any tree that is actuated."""
     data, dofs = mujoco.MjData(model), []
     for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_transmission):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 from flax import struct
@@ -35,6 +36,8 @@ class Names(NamedTuple):
     """Each kind of part, with the names in the model's order."""
     starts: tuple[tuple[tuple[str, str], tuple[int, ...]], ...]
     """For a kind of part that has several entries in a field: where each part's begin, and where the last one's end."""
+    roots: tuple[int, ...]
+    """For each body, the one at the top of its tree."""
 
     def __repr__(self) -> str:
         return "Names(...)"
@@ -59,7 +62,8 @@ def names_in(model: mujoco.MjModel) -> Names:
     starts |= {("actuator", field): (*model.actuator_outadr, model.nout) for field in _FIELDS["actuator"].values()}
     starts["joint", "qpos"] = (*model.jnt_qposadr, model.nq)
     starts["sensor", "sensordata"] = (*model.sensor_adr, model.nsensordata)
-    return Names(tuple(parts.items()), tuple((key, tuple(map(int, values))) for key, values in starts.items()))
+    places = tuple((key, tuple(map(int, values))) for key, values in starts.items())
+    return Names(tuple(parts.items()), places, tuple(model.body_rootid.tolist()))
 
 
 class Part:
@@ -83,6 +87,21 @@ class Part:
         if len({np.shape(row) for row in rows}) != 1:
             raise ConfigError(f"the {self._kind}s {list(self._names)} are not of one size: read them one at a time")
         return values[*each_substep, np.array(rows)]
+
+
+class Body(Part):
+    """Also has velocities in the world's frame. They need `cvel`, `subtree_com` and `xpos` in the task's `reads`."""
+
+    def __getattr__(self, attribute: str) -> jax.Array:
+        if attribute == "linvel":
+            return self.velocity_at(self.xpos)
+        return self.cvel[..., :3] if attribute == "angvel" else super().__getattr__(attribute)
+
+    def velocity_at(self, points: jax.Array) -> jax.Array:
+        """Returns the velocity of the point of each body that is at this place in the world."""
+        numbers = np.vectorize(lambda name: self._data.names.entries("body", name, "cvel"))(self._names)
+        centres = self._data.subtree_com[..., np.array(self._data.names.roots)[numbers], :]
+        return self.cvel[..., 3:] + jnp.cross(self.cvel[..., :3], points - centres)
 
 
 class Data(struct.PyTreeNode):
@@ -123,8 +142,8 @@ class Data(struct.PyTreeNode):
             " `carries_reads` gives False, only the data after a step has them"
         )
 
-    def body(self, names: str | Sequence[str]) -> Part:
-        return Part(self, "body", names)
+    def body(self, names: str | Sequence[str]) -> Body:
+        return Body(self, "body", names)
 
     def geom(self, names: str | Sequence[str]) -> Part:
         return Part(self, "geom", names)

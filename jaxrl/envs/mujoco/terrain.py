@@ -27,21 +27,23 @@ class Terrain:
     Attributes:
         seed: Fixes the generated ground.
         scale: A factor on all heights. At 1, stairs rise by 5 cm at the first level and by 23 cm at the last.
+        stretch: A factor on all lengths along the ground.
     """
 
     seed: int = 0
     scale: float = 1.0
+    stretch: float = 1.0
 
     levels: ClassVar[int] = LEVELS
     columns: ClassVar[int] = len(KINDS)
     tile_width: ClassVar[float] = TILE
 
-    def replace_floor(self, spec: mujoco.MjSpec) -> mujoco.MjSpec:
-        """Makes the geom named "floor" this terrain, with the friction and the pairs that it had. Returns the spec."""
-        heights, floor = generate(self.seed), spec.geom("floor")
+    def replace_floor(self, spec: mujoco.MjSpec, name: str = "floor") -> mujoco.MjSpec:
+        """Makes the geom of this name the terrain, with the friction and the pairs that it had. Returns the spec."""
+        heights, floor = generate(self.seed), spec.geom(name)
         if floor is None:
-            raise ConfigError('the model has no geom named "floor" to turn into terrain: call add_floor first')
-        size = [HALF_WIDTH, HALF_WIDTH, self.scale * np.ptp(heights), 1]
+            raise ConfigError(f'the model has no geom named "{name}" to turn into terrain: call add_floor first')
+        size = [self.stretch * HALF_WIDTH, self.stretch * HALF_WIDTH, self.scale * np.ptp(heights), 1]
         spec.add_hfield(name="terrain", size=size, nrow=len(heights), ncol=len(heights), userdata=heights.ravel())
         floor.type, floor.hfieldname = mujoco.mjtGeom.mjGEOM_HFIELD, "terrain"
         floor.pos = [0, 0, self.scale * heights.min()]
@@ -49,22 +51,22 @@ class Terrain:
 
     def centre(self, level: Any, column: Any) -> jax.Array:
         """Returns the x and y of the middle of a tile."""
-        return (jnp.array([level, column], jnp.float32) + 0.5 - LEVELS / 2) * TILE
+        return (jnp.array([level, column], jnp.float32) + 0.5 - LEVELS / 2) * (TILE * self.stretch)
 
     def height(self, points: jax.Array) -> jax.Array:
         """Returns the height of the ground under points [..., 2 or 3] in the world."""
-        return self.scale * _height_at(generate(self.seed), points[..., 0], points[..., 1])
+        return self.scale * _height_at(generate(self.seed), points[..., 0], points[..., 1], self.stretch)
 
     def scan(self, qpos: jax.Array, points: np.ndarray) -> jax.Array:
         """Returns the height of the ground at points [..., 2], which are ahead and to the left of a free robot."""
         yaw, ahead, left = rotations.yaw(qpos[3:7]), points[..., 0], points[..., 1]
         cos, sin = jnp.cos(yaw), jnp.sin(yaw)
         x, y = qpos[0] + cos * ahead - sin * left, qpos[1] + sin * ahead + cos * left
-        return self.scale * _height_at(generate(self.seed), x, y)
+        return self.scale * _height_at(generate(self.seed), x, y, self.stretch)
 
     def is_near_edge(self, qpos: jax.Array) -> jax.Array:
-        """Returns whether a free robot is within a metre of the end of the ground."""
-        return jnp.abs(qpos[:2]).max() > HALF_WIDTH - 1
+        """Returns whether a free robot is within a metre, times `stretch`, of the end of the ground."""
+        return jnp.abs(qpos[:2]).max() > self.stretch * (HALF_WIDTH - 1)
 
 
 @functools.cache
@@ -75,11 +77,11 @@ def generate(seed: int) -> np.ndarray:
     return np.pad(np.block(tiles), (border, border + 1)).astype(np.float32)
 
 
-def _height_at(heights: np.ndarray, world_x: jax.Array, world_y: jax.Array) -> jax.Array:
+def _height_at(heights: np.ndarray, world_x: jax.Array, world_y: jax.Array, stretch: float = 1.0) -> jax.Array:
     """As in MuJoCo, each cell is two triangles. The coordinates stay apart, as XLA is slow on a short last axis."""
 
     def cell_and_rest(coordinate: jax.Array) -> tuple[jax.Array, jax.Array]:
-        place = jnp.clip((coordinate + HALF_WIDTH) / CELL, 0, len(heights) - 1.001)
+        place = jnp.clip((coordinate + HALF_WIDTH * stretch) / (CELL * stretch), 0, len(heights) - 1.001)
         return place.astype(jnp.int32), place - jnp.floor(place)
 
     (x, dx), (y, dy), grid = cell_and_rest(world_x), cell_and_rest(world_y), jnp.asarray(heights)

@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from jaxrl import ConfigError
 from jaxrl.envs.mujoco import toolkit as tasks
-from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, setting
+from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, commands, setting
 
 _DOWN = np.array([0, 0, -1], np.float32)
 _POSE_WEIGHTS = np.array([2, 0.5, 0.3] * 4, np.float32)
@@ -124,11 +124,11 @@ class Go1Flat(tasks.TermTask):
 
     def observation_terms(self) -> list[Term]:
         return [
-            Term("velocity", 3, lambda data: data.notes["velocity"], mirror=[1, -1, 1], noise=0.1),
-            Term("gyro", 3, lambda data: data.notes["gyro"], mirror=[-1, 1, -1], noise=0.2),
-            Term("gravity", 3, lambda data: data.notes["gravity"], mirror=[1, -1, 1], noise=0.05),
-            Term("command", 3, lambda data: data.notes["command"], mirror=[1, -1, -1]),
-            Term("clock", 2, _clock, mirror=[-1, -1]),
+            commands.velocity(lambda data: data.notes["velocity"]),
+            commands.gyro(lambda data: data.notes["gyro"]),
+            commands.gravity(lambda data: data.notes["gravity"]),
+            commands.command(),
+            Term("clock", 2, lambda data: commands.clock(data.notes["phase"]), mirror=[-1, -1]),
             Term("angles", 12, lambda data: data.qpos[7:] - self.home[7:], mirror=self.mirror_action, noise=0.02),
             Term("rates", 12, lambda data: data.qvel[6:], mirror=self.mirror_action, noise=1.0),
             Term("action", 12, lambda data: data.notes["action"], mirror=self.mirror_action),
@@ -177,8 +177,7 @@ class Go1Flat(tasks.TermTask):
 
     def _velocity_error(self, before: Data, after: Data) -> jax.Array:
         """Returns how far the trunk's velocity along the ground is from the command, in m/s."""
-        planar = tasks.to_body(tasks.about_z(tasks.yaw(after.qpos[3:7])), after.qvel[:3])[:2]
-        return jnp.linalg.norm(before.notes["command"][:2] - planar)
+        return jnp.linalg.norm(before.notes["command"][:2] - commands.planar_velocity(after.qpos[3:7], after.qvel[:3]))
 
 
 class Go1Rough(Go1Flat):
@@ -199,15 +198,11 @@ class Go1Rough(Go1Flat):
 
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:
         """Picks the tile. A robot that fell goes down a level, and one that followed its commands goes up."""
-        own_key, tile_key, spot_key = jax.random.split(key, 3)
-        levels = self.max_start_level + 1 if last is None else self.terrain.levels
-        level, column = jax.random.randint(tile_key, (2,), 0, np.array([levels, self.terrain.columns]))
+        (own_key, *tile_keys), earned = jax.random.split(key, 3), None
         if last is not None:
             followed = last.notes["drift"] < 0.3 * self.max_episode_steps * self.dt
             earned = last.notes["level"] + jnp.where(self.terminated(last), -1, followed & ~self.truncated(last))
-            level = jnp.where(earned == levels, level, jnp.maximum(earned, 0))  # After the top level, any.
-        spot = jax.random.uniform(spot_key, (2,), jnp.float32, -3, 3)
-        tile = {"level": level, "spot": self.terrain.centre(level, column) + spot, "drift": jnp.zeros(())}
+        tile = commands.next_tile(tile_keys, self.terrain, self.max_start_level + 1, earned)
         return super().first_notes(own_key, last) | tile
 
     def place(self, qpos: jax.Array, notes: Notes) -> jax.Array:
@@ -235,11 +230,6 @@ class Go1Rough(Go1Flat):
         """Returns how far the ground is below where the standing robot's feet would be, at 9×5 points around it."""
         points = 0.12 * np.mgrid[-4:5, -2:3].transpose(1, 2, 0).astype(np.float32)
         return data.qpos[2] - self.home[2] - self.terrain.scan(data.qpos, points)
-
-
-def _clock(data: Data) -> jax.Array:
-    angle = 2 * np.pi * data.notes["phase"]
-    return jnp.array([jnp.sin(angle), jnp.cos(angle)])
 
 
 def _other_side(values: jax.Array) -> jax.Array:

@@ -4,6 +4,7 @@
 |---|---|
 | `model_text`, `mesh_files` | Read a model file's includes, and find the meshes that it names as ROS does. |
 | `fingerprint` | Describes a model for a run to store, and says how another differs from that. |
+| `archives` | Packs a model with its meshes, for a run to keep. |
 | `pairs` | Lists the pairs of geoms that may touch. |
 | `c_model` | Lets a compiled model's fields differ between envs. |
 """

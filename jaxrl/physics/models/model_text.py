@@ -19,6 +19,15 @@ def is_urdf(path: Path) -> bool:
     return root is not None and root[1] == "robot"
 
 
+def root_links(path: Path) -> set[str]:
+    """Returns the links of a URDF that are no joint's child."""
+    links, children = (
+        set(re.findall(rf"""<{tag}\s[^>]*?{name}\s*=\s*["']([^"']*)""", of(path)))
+        for tag, name in (("link", "name"), ("child", "link"))
+    )
+    return links - children
+
+
 def of(path: Path) -> str:
     """Returns a file's text, with only the line breaks of its comments. MuJoCo itself takes any bytes for UTF-8."""
     data = re.sub(rb"<!--.*?-->", lambda comment: b"\n" * comment[0].count(b"\n"), path.read_bytes(), flags=re.DOTALL)

@@ -1,16 +1,18 @@
 """Defines `export`, which writes a policy as an ONNX model.
 
 `model` traces the policy and turns each equation of its jaxpr into nodes of a `graph`, by the conversions in
-`elementwise`, `layout` and `layers`. Importing this package imports neither JAX nor ONNX.
+`elementwise`, `layout` and `layers`. `controller` puts the task's own code around it.
+Importing this package imports neither JAX nor ONNX.
 """
 
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxrl.config import extras
-from jaxrl.config.errors import ConfigError
+from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.config.settings import Trust
 from jaxrl.storage import outputs
 from jaxrl.storage.files import replace
@@ -18,6 +20,8 @@ from jaxrl.storage.folder import RunFolder
 
 if TYPE_CHECKING:
     from jaxrl.algorithms.policy import Policy
+
+_FORMS = ("policy", "controller")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +38,7 @@ def export(
     run_or_policy: "str | os.PathLike[str] | Policy",
     out: str | os.PathLike[str],
     *,
+    form: str = "policy",
     checkpoint: str = "last",
     member: int | None = None,
     trust: Trust = None,
@@ -43,14 +48,19 @@ def export(
     Args:
         run_or_policy: A run folder, or a policy.
         out: A file that ends in `.onnx`. One that exists is replaced.
+        form: With `controller`, the model also has the task's own code, from a robot's sensors to its joints' targets.
         checkpoint: The folder's `last` or `best` policy.
         member: The number of a sweep's member. By default it is the first seed of the best combination of settings.
         trust: Installed packages whose functions the run may use, as one name or several.
     """
     extras.require("export", "exporting to ONNX")
     path = outputs.checked(out, [".onnx"])
+    if form not in _FORMS:
+        raise unknown("form", form, _FORMS)
     if isinstance(run_or_policy, str | os.PathLike):
-        policy, origin = _open(RunFolder(run_or_policy), checkpoint, member, trust)
+        policy, origin, make_env = _open(RunFolder(run_or_policy), checkpoint, member, trust)
+    elif form == "controller":
+        raise ConfigError("a controller has the task's code too: give the run folder in place of the policy")
     elif checkpoint != "last" or member is not None or trust:
         raise ConfigError("checkpoint, member and trust are for a run folder: remove them, or give the folder")
     else:
@@ -58,14 +68,21 @@ def export(
 
     from jaxrl.tools.export import model
 
-    made = model.of(policy, origin)
+    if form == "controller":
+        from jaxrl.tools.export import controller
+
+        made = controller.of(policy, make_env(), origin["env"], origin)
+    else:
+        made = model.of(policy, origin)
     replace(path, made.SerializeToString())
     metadata = {entry.key: entry.value for entry in made.metadata_props}
     return Exported(path, model.types(made.graph.input), model.types(made.graph.output), metadata)
 
 
-def _open(folder: RunFolder, checkpoint: str, member: int | None, trust: Trust) -> tuple["Policy", dict[str, str]]:
-    """Returns a run's policy, and metadata that says where it comes from."""
+def _open(
+    folder: RunFolder, checkpoint: str, member: int | None, trust: Trust
+) -> tuple["Policy", dict[str, str], Callable[[], Any]]:
+    """Returns a run's policy, metadata that says where it comes from, and a function that makes its env."""
     request = folder.request()
 
     from jaxrl.storage.stored import StoredRun
@@ -73,9 +90,15 @@ def _open(folder: RunFolder, checkpoint: str, member: int | None, trust: Trust) 
     run = StoredRun(folder.path, checkpoint, trust)
     record = run.members.records[run.members.choose(member)]
     policy, chosen = run.policy(record.member), request.choose(record.overrides)
-    step = record.best_step if checkpoint == "best" else record.steps
+    step = run.steps(record.member)
     origin = {"env": chosen.env, "algo": chosen.algo, "seed": record.seed, "checkpoint": checkpoint, "step": step}
     origin |= {key.removeprefix("env."): value for key, value in run.wrappers(record.member).items()}
     if len(run.members.records) > 1 or record.overrides:
         origin |= {"member": record.member, "setting": record.label}
-    return policy, {key: str(value) for key, value in origin.items()}
+
+    def make_env() -> Any:
+        from jaxrl.tools.evaluate import Scorer
+
+        return Scorer(None, {"physics": "mujoco"}).member_player(run, record.member).env
+
+    return policy, {key: str(value) for key, value in origin.items()}, make_env

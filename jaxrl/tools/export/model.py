@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,6 @@ import jaxrl
 from jaxrl.algorithms.policy import Policy
 from jaxrl.compiler import Unsupported, jaxprs
 from jaxrl.config.errors import ConfigError
-from jaxrl.networks.memory import is_recurrent
 from jaxrl.tools.export import elementwise, layers, layout
 from jaxrl.tools.export.graph import Conversion, OnnxGraph, Tensor, Value
 
@@ -25,14 +24,37 @@ _CONVERSIONS: dict[str, Conversion] = {
     **layout.CONVERSIONS,
     **layers.CONVERSIONS,
 }
+_Step = Callable[..., dict[str, jax.Array]]
 _ABOUT = "A deterministic policy, from a batch of raw observations to the env's actions."
 _ABOUT_MEMORY = " Give `memory` zeros at the start of an episode, and after that the last `next_memory`."
 
 
 def of(policy: Policy, origin: Mapping[str, str]) -> Any:
     """Returns the policy as a checked `onnx.ModelProto`, with `origin` among its metadata."""
+    parts = policy.acting_layout.parts
+    zeros, structure = jax.tree.flatten_with_path(policy.first_memory(1))
+    paths = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in zeros]
+    memories = {
+        ".".join(filter(None, ["memory", path])): one.shape[1:] for path, (_, one) in zip(paths, zeros, strict=True)
+    }
+
+    def step(*arrays: jax.Array) -> dict[str, jax.Array]:
+        given = dict(zip(parts, arrays, strict=False))
+        obs = policy.acting_layout.map(
+            lambda part: given[part].astype("int32" if part.kind == "discrete" else "float32")
+        )
+        action, memory = policy.step(obs, jax.tree.unflatten(structure, arrays[len(parts) :]))
+        later = [one.astype("float32") for one in jax.tree.leaves(memory)]
+        return {"action": action} | {f"next_{name}": one for name, one in zip(memories, later, strict=True)}
+
+    inputs = {part.name: part.shape for part in parts} | memories
+    return of_function(step, inputs, _ABOUT + _ABOUT_MEMORY * bool(memories), {**origin, **_spaces(policy)})
+
+
+def of_function(step: _Step, inputs: Mapping[str, tuple[int, ...]], about: str, metadata: Mapping[str, str]) -> Any:
+    """Returns a checked model that does `step` for each row of a batch of float32 inputs with these shapes."""
     try:
-        graph = _graph(policy)
+        graph = _graph(step, inputs)
     except Unsupported as error:
         raise ConfigError(f"cannot export this policy to ONNX: its network uses {error}, so replace that") from None
     except NotImplementedError as error:  # JAX names a primitive that `vmap` does not take.
@@ -43,9 +65,9 @@ def of(policy: Policy, origin: Mapping[str, str]) -> Any:
         ir_version=_IR_VERSION,
         producer_name="jaxrl",
         producer_version=jaxrl.__version__,
-        doc_string=_ABOUT + _ABOUT_MEMORY if is_recurrent(policy.network) else _ABOUT,
+        doc_string=about,
     )
-    onnx.helper.set_model_props(model, {**origin, **_spaces(policy)})
+    onnx.helper.set_model_props(model, dict(metadata))
     onnx.checker.check_model(model, full_check=True)
     return model
 
@@ -60,30 +82,20 @@ def types(declared: Iterable[Any]) -> dict[str, str]:
     return {one.name: words(one.type.tensor_type) for one in declared}
 
 
-def _graph(policy: Policy) -> Any:
+def _graph(step: _Step, shapes: Mapping[str, tuple[int, ...]]) -> Any:
     """Traces one env's step under `vmap`. The network sees a batch of one, so it may ask for the batch's length."""
-    parts, (batch,) = policy.acting_layout.parts, jax.export.symbolic_shape("batch")
-    inputs = [Tensor(part.name, (batch, *part.shape)) for part in parts]
-    zeros, structure = jax.tree.flatten_with_path(policy.first_memory(1))
-    for path, one in zeros:
-        name = ".".join(filter(None, ["memory", jax.tree_util.keystr(path, simple=True, separator=".")]))
-        inputs.append(Tensor(name, (batch, *one.shape[1:])))
+    (batch,), names = jax.export.symbolic_shape("batch"), list[str]()
+    inputs = [Tensor(name, (batch, *shape)) for name, shape in shapes.items()]
 
-    def step(*arrays: jax.Array) -> Any:
-        given = dict(zip(parts, arrays, strict=False))
-        obs = policy.acting_layout.map(
-            lambda part: given[part].astype("int32" if part.kind == "discrete" else "float32")
-        )
-        action, memory = policy.step(obs, jax.tree.unflatten(structure, arrays[len(parts) :]))
-        return action, [one.astype("float32") for one in jax.tree.leaves(memory)]
+    def listed(*arrays: jax.Array) -> list[jax.Array]:
+        names[:] = (results := step(*arrays))
+        return list(results.values())
 
-    function, shapes = jaxprs.trace(jax.vmap(step), [jax.ShapeDtypeStruct(x.shape, np.float32) for x in inputs])
-    graph = OnnxGraph(inputs)
-    action, *memory = _convert(graph, function, inputs)
-    dtype = np.int64 if policy.to_env.gives_integers else np.float32
-    outputs: dict[str, Any] = {"action": (graph.cast(action, dtype), dtype, shapes[0].shape)}
-    for given, value in zip(inputs[len(parts) :], memory, strict=True):
-        outputs[f"next_{given.name}"] = (value, np.float32, given.shape)
+    function, types = jaxprs.trace(jax.vmap(listed), [jax.ShapeDtypeStruct(x.shape, np.float32) for x in inputs])
+    graph, outputs = OnnxGraph(inputs), {}
+    for name, value, type_ in zip(names, _convert(graph, function, inputs), types, strict=True):
+        dtype = np.float32 if np.issubdtype(type_.dtype, np.floating) else np.int64
+        outputs[name] = graph.cast(value, dtype), dtype, type_.shape
     return graph.finished(outputs)
 
 

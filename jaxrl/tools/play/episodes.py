@@ -34,7 +34,7 @@ def in_jax(policy: Policy, envs: Batched, seed: int) -> Iterator[Moment]:
     state, memory = jax.jit(type(envs).reset)(envs, reset_key), policy.first_memory(1)
     yield (moment := Moment(*_only((state.inner, state.obs))))
     for time in itertools.count():
-        state, memory, timestep, ended = _step(policy, envs, step_key, time, state, memory)
+        state, memory, timestep, ended = step(policy, envs, step_key, time, state, memory)
         inner, timestep, nonfinite = _only((state.inner, timestep, ended.nonfinite))
         last = bool(timestep.terminated | timestep.truncated)
         moment = Moment(moment.state if last else inner, timestep.obs, float(timestep.reward), last, bool(nonfinite))
@@ -51,11 +51,11 @@ def in_gymnasium(policy: Policy, env: gymnasium.Env, seed: int) -> Iterator[Mome
     yield Moment(None, obs)
     while True:
         action, memory = policy.step(obs, memory)
-        step = conversion.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
-        before, total = raw_return.total, raw_return.add(step)
-        after = _only(conversion.stacked(layout, [step.obs]))
-        finite = np.isfinite(total) and limits.allow(after, step.reward)
-        outcome = Outcome(after, total - before, step.terminated, step.truncated) if finite else truncation(obs)
+        taken = conversion.of_step(layout, env.step(for_gymnasium(env.action_space, action)[()]))
+        before, total = raw_return.total, raw_return.add(taken)
+        after = _only(conversion.stacked(layout, [taken.obs]))
+        finite = np.isfinite(total) and limits.allow(after, taken.reward)
+        outcome = Outcome(after, total - before, taken.terminated, taken.truncated) if finite else truncation(obs)
         obs, last = outcome.obs, outcome.terminated or outcome.truncated
         yield Moment(None, obs, float(outcome.reward), last, not finite)
 
@@ -66,7 +66,8 @@ def _keys(seed: int) -> jax.Array:
 
 
 @jax.jit
-def _step(policy: Policy, envs: Batched, key: jax.Array, time: int, state: BatchState, memory: Any) -> Any:
+def step(policy: Policy, envs: Batched, key: jax.Array, time: int, state: BatchState, memory: Any) -> Any:
+    """Returns the next state and memory, the time step, and the episodes that ended."""
     action, memory = policy.step(state.obs, memory)
     state, timestep, ended = envs.step(jax.random.fold_in(key, time), state, action)
     return state, memory, timestep, ended

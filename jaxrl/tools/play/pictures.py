@@ -16,9 +16,10 @@ from jaxrl.config.registry import ENVS, split_adapter
 from jaxrl.envs import placing
 from jaxrl.envs.adapters.gymnasium.host_env import HostEnv
 from jaxrl.envs.batched import AutoReset
-from jaxrl.envs.mujoco import task_physics
+from jaxrl.envs.mujoco import ghost, task_physics
 from jaxrl.envs.mujoco.mujoco_task import MujocoTask
 from jaxrl.envs.mujoco.task_data import TaskState
+from jaxrl.envs.simulated import Simulated
 from jaxrl.envs.wrappers import wrapping
 from jaxrl.tools.evaluate import Player
 from jaxrl.tools.play import camera, classic, episodes, opengl
@@ -38,10 +39,18 @@ class Renderable(NamedTuple):
     frames: Callable[[Iterable[Moment]], Iterator[Image.Image]]
 
 
+class Shown(NamedTuple):
+    """A simulated env, the model that pictures of it show, and a function from an env's state to that model's pose."""
+
+    env: Simulated
+    model: mujoco.MjModel
+    pose: Callable[[Any], camera.Pose]
+
+
 @contextlib.contextmanager
 def renderable(player: Player, size: Size) -> Iterator[Renderable]:
     name, seed, played = player.request.env, player.request.get("seed"), player.env
-    adapter, rest = split_adapter(name)
+    rest = split_adapter(name)[1]
     with contextlib.ExitStack() as stack:
         env, wrappers = wrapping.taken_apart(played)
         if isinstance(played, HostEnv):
@@ -54,15 +63,13 @@ def renderable(player: Player, size: Size) -> Iterator[Renderable]:
         bare = getattr(live, "unwrapped", live)
         if drawing := classic.DRAWINGS.get(ENVS.entries[name].gymnasium_id if name in ENVS.entries else rest):
             episode = Renderable(moments, drawing.dt, lambda chosen: (drawing(one.obs, size) for one in chosen))
-        elif task := next((one for one in placing.simulated_in(env) if isinstance(one, MujocoTask)), None):
-            episode = _robot(moments, task, size, functools.partial(_task_pose, task))
-        elif adapter == "brax":
-            episode = _robot(moments, env, size, lambda state: {"qpos": state[0].pipeline_state.q})
-        elif adapter == "playground":
-            episode = _robot(moments, env, size, bare.pose)
+        elif found := poses_of(env):
+            episode = _robot(moments, found.model, found.env.dt, size, found.pose)
         elif isinstance(getattr(bare, "data", None), mujoco.MjData) and hasattr(bare, "dt"):
             bare.render_mode, fields = None, ("qpos", "mocap_pos", "mocap_quat")
-            episode = _robot(moments, bare, size, lambda _: {one: getattr(bare.data, one).copy() for one in fields})
+            episode = _robot(
+                moments, bare.model, bare.dt, size, lambda _: {one: getattr(bare.data, one).copy() for one in fields}
+            )
         elif isinstance(env, HostEnv) and "rgb_array" in live.metadata.get("render_modes", ()):
             bare.render_mode, dt = "rgb_array", 1 / (live.metadata.get("render_fps") or 30)
             episode = Renderable(moments, dt, lambda chosen: (_rendered(live, name, size) for _ in chosen))
@@ -74,6 +81,14 @@ def renderable(player: Player, size: Size) -> Iterator[Renderable]:
         yield episode._replace(dt=episode.dt * wrappers.get("action_repeat", 1))
 
 
+def poses_of(env: Any) -> Shown | None:
+    """Returns how a JAX env is shown, if it has a simulated env in it."""
+    if task := next((one for one in placing.simulated_in(env) if isinstance(one, MujocoTask)), None):
+        model, qpos = ghost.added(own) if (own := task._ghost()) else (task.model, lambda data, qpos: qpos)
+        return Shown(task, model, functools.partial(_task_pose, task, qpos))
+    return Shown(env, env.model, env.pose) if isinstance(env, Simulated) and hasattr(env, "pose") else None
+
+
 def _unwrapped(moments: Iterator[Moment], env: Any) -> Iterator[Moment]:
     """Gives each moment of a stacked or repeated env the state and the latest observation of the env inside it."""
     stacking = env.stacking
@@ -81,21 +96,22 @@ def _unwrapped(moments: Iterator[Moment], env: Any) -> Iterator[Moment]:
         yield moment._replace(state=moment.state and moment.state.inner, obs=stacking.frame(moment.obs, -1))
 
 
-def _robot(moments: Iterator[Moment], env: Any, size: Size, pose: Callable[[Any], camera.Pose]) -> Renderable:
+def _robot(moments: Iterator[Moment], model: Any, dt: float, size: Size, pose: Callable[[Any], Any]) -> Renderable:
     def frames(chosen: Iterable[Moment]) -> Iterator[Image.Image]:
         poses = [pose(moment.state) for moment in chosen]
-        return opengl.render(env.model, poses, camera.follow(env.model, poses, size[0] / size[1]), size)
+        return opengl.render(model, poses, camera.follow(model, poses, size[0] / size[1]), size)
 
-    return Renderable(moments, env.dt, frames)
+    return Renderable(moments, dt, frames)
 
 
-def _task_pose(task: MujocoTask, env_state: Any) -> camera.Pose:
+def _task_pose(task: MujocoTask, with_ghost: Callable[[Any, np.ndarray], np.ndarray], env_state: Any) -> camera.Pose:
     """Returns the task's pose in the world. If the env wraps the task, the task's state is somewhere in its own."""
     parts = jax.tree.leaves(env_state, is_leaf=lambda part: isinstance(part, TaskState))
     state = next((part for part in parts if isinstance(part, TaskState)), None)
     if state is None:
         raise ConfigError("the env cannot be rendered, since its state lacks its MujocoTask's: keep that whole")
-    return task_physics.world_pose(task, state)
+    pose = task_physics.world_pose(task, state)
+    return pose | {"qpos": with_ghost(state.data, pose["qpos"])}
 
 
 def _rendered(env: gymnasium.Env, name: str, size: Size) -> Image.Image:

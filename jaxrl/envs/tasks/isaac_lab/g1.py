@@ -16,11 +16,11 @@ from jaxrl.envs.mujoco.toolkit import (
     Term,
     TermTask,
     about_z,
+    commands,
     package_file,
     setting,
     to_body,
     to_world,
-    yaw,
 )
 from jaxrl.envs.tasks.isaac_lab import frames, robots
 
@@ -73,10 +73,10 @@ class G1Flat(TermTask):
     def observation_terms(self) -> list[Term]:
         count, joints, critic = self.model.nu, self.mirror_action, ("critic",)
         return [
-            Term("velocity", 3, lambda data: to_body(data.qpos[3:7], data.qvel[:3]), mirror=[1, -1, 1], noise=0.1),
-            Term("gyro", 3, lambda data: data.qvel[3:6], mirror=[-1, 1, -1], noise=0.2),
-            Term("gravity", 3, lambda data: to_body(data.qpos[3:7], -frames.UP), mirror=[1, -1, 1], noise=0.05),
-            Term("command", 3, lambda data: data.notes["command"], mirror=[1, -1, -1]),
+            commands.velocity(lambda data: to_body(data.qpos[3:7], data.qvel[:3])),
+            commands.gyro(lambda data: data.qvel[3:6]),
+            commands.gravity(lambda data: to_body(data.qpos[3:7], -frames.UP)),
+            commands.command(),
             Term("angles", count, lambda data: data.qpos[7:] - self._home[7:], mirror=joints, noise=0.01),
             Term("rates", count, lambda data: data.qvel[6:], mirror=joints, noise=1.5),
             Term("action", count, lambda data: data.notes["action"], mirror=joints),
@@ -168,8 +168,7 @@ class G1Flat(TermTask):
 
 
 def _planar_velocity(data: Data) -> jax.Array:
-    """Returns the robot's speeds forward and to its left."""
-    return to_body(about_z(yaw(data.qpos[3:7])), data.qvel[:3])[:2]
+    return commands.planar_velocity(data.qpos[3:7], data.qvel[:3])
 
 
 def _command(key: jax.Array) -> jax.Array:
