@@ -28,15 +28,15 @@ SECONDS, STILL_UP = 10, 0.6
 
 
 def score(folder: Path, file: Path) -> Record:
-    """A file that has no floor is driven as the run's copy, which has one."""
+    """A file that lacks a floor or a free base is driven as the run's copy, which has both."""
     exported = jaxrl.export(folder, folder / "controller.onnx", form="controller")
     ranges = np.array(exported.metadata["command_ranges"].split(","), float)[1::2]
     with quietly():
         model = mujoco.MjSpec.from_file(str(file)).compile()
-        if not (model.geom_bodyid == 0).any():
+        if file.suffix == ".urdf" or not (model.geom_bodyid == 0).any():
             model = mujoco.MjSpec.from_file(str(next(folder.glob("robots/*.zip")))).compile()
         runs = [np.array(list(drive(exported.path, model, one, SECONDS))) for one in COMMANDS * ranges]
-    errors = abs(np.array([run[:, 1:].mean(axis=0) for run in runs]) - COMMANDS * ranges)
+    errors = abs(np.array([run[:, 1:4].mean(axis=0) for run in runs]) - COMMANDS * ranges)
     forward = COMMANDS[1, 0] * ranges[0]
     return {
         "score": sum(bool(run[:, 0].min() > STILL_UP * run[0, 0]) for run in runs),

@@ -43,10 +43,12 @@ def play(
     Returns arrays [steps, episodes, ...]: whether the episode was still `playing`, its `reward`, whether it was
     `terminated`, and what `watch` finds in the states and time steps.
     """
+    has_memory = isinstance(policy, jaxrl.Policy)
 
     def step(carry: Any, keys: jax.Array) -> Any:
-        state, obs, playing = carry
-        state, timestep = jax.vmap(env.step)(keys, state, policy(obs))
+        state, obs, playing, memory = carry
+        action, memory = policy.step(obs, memory) if has_memory else (policy(obs), None)
+        state, timestep = jax.vmap(env.step)(keys, state, action)
         blown_up = ~jnp.isfinite(timestep.reward)  # That ends an episode as a failure, and earns nothing.
         timestep = timestep.replace(
             reward=jnp.where(blown_up, 0, timestep.reward), terminated=timestep.terminated | blown_up
@@ -55,11 +57,12 @@ def play(
         # An episode that has ended stays where it was, since a fallen robot is slow to simulate.
         kept = jax.vmap(lambda go, *both: jax.tree.map(lambda new, old: jnp.where(go, new, old), *both))
         row = {"playing": playing, "reward": jnp.where(playing, timestep.reward, 0), "terminated": timestep.terminated}
-        return (*kept(going, (state, timestep.obs), carry[:2]), going), row | watch(state, timestep)
+        return (*kept(going, (state, timestep.obs), carry[:2]), going, memory), row | watch(state, timestep)
 
     @jax.jit
     def episodes(keys: jax.Array) -> Any:
-        return jax.lax.scan(step, (*jax.vmap(env.reset)(keys[0]), jnp.ones(count, bool)), keys[1:])[1]
+        memory = policy.first_memory(count) if has_memory else None
+        return jax.lax.scan(step, (*jax.vmap(env.reset)(keys[0]), jnp.ones(count, bool), memory), keys[1:])[1]
 
     return jax.tree.map(np.asarray, episodes(jax.random.split(jax.random.key(10_000), (1 + steps, count))))
 
@@ -74,13 +77,22 @@ def command_line(
     about: str | None, tasks: Collection[str], results: str
 ) -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     """Reads the arguments of a script that trains some of these tasks, and keeps their scores in the file `results`."""
+    parser = parser_of(about, tasks, results)
+    return parser, parsed(parser, tasks)
+
+
+def parser_of(about: str | None, tasks: Collection[str], results: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="ENV", help=", ".join(tasks))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="the seeds to train")
     parser.add_argument("--report", action="store_true", help="train nothing")
     parser.add_argument("--score", type=Path, metavar="DIR", help="score this run, and record nothing")
     parser.add_argument("--results", type=Path, default=RESULTS / results)
+    return parser
+
+
+def parsed(parser: argparse.ArgumentParser, tasks: Collection[str]) -> argparse.Namespace:
     args = parser.parse_args()
     if strays := set(args.tasks) - set(tasks):
         parser.error(f"no such task as {strays.pop()!r}: choose from {', '.join(tasks)}")
-    return parser, args
+    return args

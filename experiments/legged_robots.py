@@ -26,7 +26,7 @@ _FILES = {
     "apollo": (_HUMANOIDS, _MENAGERIE.format("apptronik_apollo")),
 }
 NAMES = tuple(_FILES)
-SETTLED_ON = NAMES[:8]
+SETTLED_ON = (*NAMES[:8], "b2", "h1")
 """The task's rules and its preset were settled on these."""
 
 

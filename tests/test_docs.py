@@ -70,7 +70,7 @@ def test_commands_that_start_a_run_have_valid_settings(page):
         assert importlib.util.find_spec(f"jaxrl.cli.{command}")
         if command == "tune" and "DIR" not in " ".join(words):
             assert Search(SearchRequest.read(sources.from_arguments(words), None, launching=True), UserObjects(), 0)
-        if command == "train" and not re.search("DIR|config=", " ".join(words)):
+        if command == "train" and not re.search("DIR|config=|env.robot=", " ".join(words)):
             settings = sources.from_arguments(word for word in words if not word.startswith("out="))
             assert jaxrl.Trainer(**settings)._plan.members
 

@@ -74,7 +74,11 @@ def test_a_velocity_error_is_measured_along_the_robots_heading(script):
 
 
 @pytest.mark.parametrize(
-    "name", ["parity", "fast", "general", "gpu_presets", "walks", "playground_tasks", "hand", "minatar", "lab"]
+    "name",
+    [
+        *("parity", "fast", "general", "gpu_presets", "walks", "playground_tasks", "hand", "minatar", "lab"),
+        *("any_robot", "tracking", "student"),
+    ],
 )
 def test_the_manual_has_the_table_of_the_recorded_runs(script, name):
     trials = script("trials")

@@ -15,7 +15,7 @@ import onnxruntime
 
 
 def drive(controller_file, model, command, seconds):
-    """Yields, after each step of the controller, the base's height and its speeds forward, to the left and turning."""
+    """Yields after each step of the controller the base's height, its speeds forward, left and turning, and `qpos`."""
     controller, data = onnxruntime.InferenceSession(controller_file), mujoco.MjData(model)
     about = controller.get_modelmeta().custom_metadata_map
     joints = [model.joint(name) for name in about["joint_names"].split(",")]
@@ -23,6 +23,7 @@ def drive(controller_file, model, command, seconds):
     keys = "joint_stiffness", "joint_damping", "joint_effort", "default_joint_pos"
     stiffness, damping, effort, pose = (np.array(about[key].split(","), float) for key in keys)
     base = data.joint(model.body_jntadr[model.body_rootid[joints[0].bodyid[0]]])
+    assert len(base.qpos) == 7, "the robot has no free base"
 
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # The servos below take the place of the file's.
     data.qpos[angles], base.qpos[:] = pose, [0, 0, 3, 1, 0, 0, 0]
@@ -44,7 +45,7 @@ def drive(controller_file, model, command, seconds):
             mujoco.mj_step(model, data)
         mujoco.mju_quat2Mat(axes := np.zeros(9), base.qpos[3:])
         ahead = (base.qvel[0] + 1j * base.qvel[1]) * np.exp(-1j * np.arctan2(axes[3], axes[0]))
-        yield base.qpos[2], ahead.real, ahead.imag, axes[6:] @ base.qvel[3:]
+        yield base.qpos[2], ahead.real, ahead.imag, axes[6:] @ base.qvel[3:], *data.qpos
 
 
 if __name__ == "__main__":
@@ -56,5 +57,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     scene = mujoco.MjSpec.from_file(args.scene).compile()
     steps = np.array(list(drive(args.controller, scene, args.command, args.seconds)))
-    print("commanded:", args.command, "achieved:", steps[:, 1:].mean(axis=0).round(2).tolist())
+    print("commanded:", args.command, "achieved:", steps[:, 1:4].mean(axis=0).round(2).tolist())
     print(f"the base was between {steps[:, 0].min():.2f} and {steps[:, 0].max():.2f} m up")

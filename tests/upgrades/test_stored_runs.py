@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -100,6 +101,25 @@ def test_format_6_opens_and_resumes(tmp_path):
     before, result = rows_of(run), jaxrl.Trainer(resume=run, total_steps=128).run()
     assert rows_of(run)[: len(before)] == before
     assert (result.summary["steps"], result.summary["interrupted"], result.diverged) == (128, False, False)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_format_7_opens_and_resumes(tmp_path):
+    """It is a finished run of `env=track`, whose robot and clip exist only in its folder."""
+    run = shutil.copytree(STORED / "format-7", tmp_path / "run")
+    expected = json.loads((STORED / "format-7-actions.json").read_text())
+    env = jaxrl.Trainer(config=run / "config.yaml").env
+    obs = env._for_scoring().reset(jax.random.key(0))[1]
+    np.testing.assert_allclose(jaxrl.load(run)(obs), expected, atol=1e-5)
+    before, result = rows_of(run), jaxrl.Trainer(resume=run, total_steps=128).run()
+    assert rows_of(run)[: len(before)] == before
+    assert (result.summary["steps"], result.summary["interrupted"], result.diverged) == (128, False, False)
+
+
+@pytest.mark.parametrize(("format_", "either_sign"), [(6, True), (7, False)])
+def test_the_hand_keeps_the_observation_that_it_trained_with(tmp_path, format_, either_sign):
+    (tmp_path / "config.yaml").write_text(f"format: {format_}\nenv: {{name: shadow-cube}}\nphysics: mujoco\n")
+    assert jaxrl.Trainer(config=tmp_path / "config.yaml").env.either_sign == either_sign
 
 
 def test_a_robots_run_of_an_earlier_format_gets_nothing_of_todays_preset():

@@ -95,16 +95,19 @@ ppo:
       actor_obs: [policy]
       critic_obs: [critic]
   walk, walk-biped:
-    total_steps: 3_000_000
+    total_steps: 4_000_000
     eval_episodes: 10
   walk-biped:
-    total_steps: 10_000_000
+    total_steps: 15_000_000
   track, track-biped:
-    total_steps: 2_000_000
+    total_steps: 3_000_000
     eval_episodes: 20
     stagger: false
+    algo: {lr: 2e-3, entropy_coef: 0.008, action_penalty: 0.003, log_std_init: -0.7}
   track-biped:
-    total_steps: 10_000_000
+    num_envs: 256
+    total_steps: 12_000_000
+    algo: {batch_size: 1024}
   go1-flat:
     total_steps: 2_000_000
   go1-rough:

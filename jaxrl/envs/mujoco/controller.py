@@ -123,7 +123,7 @@ class OnBoard:
         task, declared, rng = self.task, self.declared, np.random.default_rng(0)
 
         def drawn(tree: Any) -> Any:
-            return jax.tree.map(lambda leaf: rng.normal(size=np.shape(leaf)).astype(np.result_type(leaf)), tree)
+            return jax.tree.map(lambda leaf: rng.normal(size=np.shape(leaf)).astype(leaf.dtype), tree)
 
         def results(data: Data, action: jax.Array) -> dict[str, Any]:
             terms = task.observation_terms() if isinstance(task, TermTask) else []

@@ -52,6 +52,8 @@ class Steered(Wrapper):
 def command_ranges(env: Any) -> np.ndarray | None:
     """Returns the least and the greatest of the commands that an env draws, as [3, 2], or None if it takes none."""
     task, keys = bare(env), jax.random.split(jax.random.key(0), _DRAWS)
+    if isinstance(task, MujocoTask) and callable(controller := getattr(task, "controller", None)):
+        return ranges if (ranges := np.array(controller().command_ranges, float)).any() else None
     if isinstance(task, MujocoTask):
         drawn = jax.jit(jax.vmap(lambda key: task_episode.fresh_notes(task, key).get(NOTE)))(keys)
     elif isinstance(task, PlaygroundEnv):

@@ -15,6 +15,8 @@ import hashlib
 import importlib.util
 import os
 import re
+import zipfile
+import zlib
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -101,6 +103,8 @@ def spec_of(path: Path) -> mujoco.MjSpec:
         return spec
 
     with _reading(path):
+        if path.suffix == ".zip":
+            return mujoco.MjSpec.from_zip(str(path))
         included, urdf = model_text.included(path), model_text.is_urdf(path)
         is_misnamed = model_text.is_xml(path) and path.suffix not in (".xml", ".urdf")  # MuJoCo goes by the name.
         spec = from_text(model_text.of(path)) if is_misnamed else mujoco.MjSpec.from_file(str(path))
@@ -116,8 +120,8 @@ def spec_of(path: Path) -> mujoco.MjSpec:
 
 def lacking_meshes(spec: mujoco.MjSpec) -> list[Any]:
     """Returns the meshes whose files are not where MuJoCo looks for them."""
-    folder = Path(spec.modelfiledir, spec.meshdir)
-    return [mesh for mesh in spec.meshes if mesh.file and not os.path.isfile(folder / mesh.file)]  # noqa: PTH113
+    folder, held = Path(spec.modelfiledir, spec.meshdir), {"", *spec.assets}
+    return [mesh for mesh in spec.meshes if mesh.file not in held and not os.path.isfile(folder / mesh.file)]  # noqa: PTH113
 
 
 def _compiled(spec: mujoco.MjSpec, failure: str) -> mujoco.MjModel:
@@ -141,7 +145,7 @@ def _reading(path: Path) -> Iterator[None]:
             yield
     except ConfigError:
         raise
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
         problem = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise ConfigError(f"cannot load the model {str(path)!r}: {problem}") from None
 

@@ -99,6 +99,6 @@ def _open(
     def make_env() -> Any:
         from jaxrl.tools.evaluate import Scorer
 
-        return Scorer(None, {"physics": "mujoco"}).member_player(run, record.member).env
+        return Scorer(None, {}).member_player(run, record.member).env
 
     return policy, {key: str(value) for key, value in origin.items()}, make_env

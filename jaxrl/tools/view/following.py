@@ -22,9 +22,9 @@ class Following:
 
     @property
     def is_training(self) -> bool:
-        """A run writes its summary last. Trying its lock could keep a resume from starting."""
+        """A run writes its config first and its summary last. Trying its lock could keep a resume from starting."""
         try:
-            return (self._folder / "summary.json").stat().st_mtime < (self._folder / "metrics.jsonl").stat().st_mtime
+            return (self._folder / "summary.json").stat().st_mtime < (self._folder / "config.yaml").stat().st_mtime
         except FileNotFoundError:
             return not (self._folder / "summary.json").exists()
 

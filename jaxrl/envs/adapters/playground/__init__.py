@@ -12,10 +12,10 @@ from jaxrl.envs.adapters.playground.env import make, settings_of_task
 
 UNLEARNED = {
     "AcrobotSwingup", "AcrobotSwingupSparse", "AeroCubeRotateZAxis", "AlohaHandOver", "AlohaSinglePegInsertion",
-    "ApolloJoystickFlatTerrain", "BarkourJoystick", "BerkeleyHumanoidJoystickRoughTerrain", "CartpoleSwingupSparse",
-    "FingerTurnHard", "FishSwim", "G1JoystickFlatTerrain", "G1JoystickRoughTerrain", "Go1Footstand", "Go1Getup",
+    "ApolloJoystickFlatTerrain", "BerkeleyHumanoidJoystickRoughTerrain", "CartpoleSwingupSparse",
+    "G1JoystickFlatTerrain", "G1JoystickRoughTerrain", "Go1Footstand", "Go1Getup",
     "Go1Handstand", "Go1JoystickRoughTerrain", "H1JoystickGaitTracking", "HopperHop", "HumanoidRun", "HumanoidStand",
-    "HumanoidWalk", "LeapCubeReorient", "Op3Joystick", "PandaOpenCabinet", "PandaRobotiqPushCube", "SpotGetup",
+    "HumanoidWalk", "LeapCubeReorient", "Op3Joystick", "PandaRobotiqPushCube",
     "SpotJoystickGaitTracking", "SwimmerSwimmer6", "T1JoystickFlatTerrain", "T1JoystickRoughTerrain",
 }  # fmt: skip
 """The tasks that PPO's `fast` preset does not learn on a CPU, by the measures of experiments/playground_tasks.py."""

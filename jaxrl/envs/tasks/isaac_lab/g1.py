@@ -24,7 +24,6 @@ from jaxrl.envs.mujoco.toolkit import (
 )
 from jaxrl.envs.tasks.isaac_lab import frames, robots
 
-_PELVIS = 1
 _COMMAND_STEPS = 500
 _TORSO, _TORSO_RADIUS = np.array([[0, 0, 0.1], [0, 0, 0.38]], np.float32), 0.11
 """The ends and radius of a capsule for the torso. It needs no collider, as its first touch ends the episode."""
@@ -89,7 +88,7 @@ class G1Flat(TermTask):
         command, touching, quat = before.notes["command"], after.notes["touching"], after.qpos[3:7]
         stepping = (touching.sum() == 1) & (jnp.linalg.norm(command[:2]) > 0.1)
         air_time = jnp.minimum(after.notes["phase_time"].min(), self.air_time_limit)
-        slides = jnp.linalg.norm(frames.velocities(after, self._feet, _PELVIS)[0][:, :2], axis=1)
+        slides = jnp.linalg.norm(after.body([self.model.body(foot).name for foot in self._feet]).linvel[:, :2], axis=1)
         scaled = frames.within_range(after.qpos[7:], self.model.jnt_range[1:])
         beyond = jnp.maximum(jnp.abs(scaled) - 0.9, 0) * np.ptp(self.model.jnt_range[1:], axis=1).astype(np.float32) / 2
         deviations = jnp.abs(after.qpos[7:] - self._home[7:])

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from jaxrl import MujocoTask
 from jaxrl.config.fields import setting
-from jaxrl.envs.mujoco.toolkit import Data, Notes, package_file, to_world
+from jaxrl.envs.mujoco.toolkit import Data, Notes, compose, inverse, package_file, to_world
 from jaxrl.envs.tasks.isaac_lab import frames, robots
 
 _JOINTS = 24
@@ -50,12 +50,13 @@ class ShadowCube(MujocoTask):
     def observe(self, data: Data) -> jax.Array:
         (place, quat), goal, tips = _cube(data), data.notes["goal"], robots.ids(self.model, "body", "distal")
         joints = [frames.within_range(data.qpos[:_JOINTS], self._ranges), 0.2 * data.qvel[:_JOINTS]]
-        shown = [quat, goal, frames.product(quat, frames.inverse(goal))]
+        shown = [quat, goal, compose(quat, inverse(goal))]
         if not self.either_sign:  # q and −q are one rotation, which a network takes very long to find out.
             shown = [jnp.where(one[0] < 0, -one, one) for one in shown]
         cube = [place, shown[0], data.qvel[-6:-3], 0.2 * to_world(quat, data.qvel[-3:])]
         goals: list[Any] = [_IN_HAND, *shown[1:]]
-        fingers = [data.xpos[tips], data.xquat[tips], *frames.velocities(data, tips, self.model.body_rootid[tips[0]])]
+        ends = data.body([self.model.body(tip).name for tip in tips])
+        fingers = [ends.xpos, ends.xquat, ends.linvel, ends.angvel]
         return jnp.concatenate([part.ravel() for part in (*joints, *cube, *goals, *fingers, data.notes["action"])])
 
     def reward(self, before: Data, action: jax.Array, after: Data) -> dict[str, Any]:

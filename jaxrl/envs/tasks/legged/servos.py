@@ -87,12 +87,14 @@ def fitted(
     limits = [drive.limits for drive in driven.plan(spec, None, names).drives]
     for part in (*spec.keys, *spec.sensors):
         spec.delete(part)
+    spec.nkey = -1  # A run's copy of the file states how many keyframes there were.
     specs.add_servos(spec, 1, 0, joints=names).option.integrator = integrator
     for number, servo in enumerate(list(spec.actuators)):
         slope = max(map(abs, limits[number])) / speeds[number] if speeds else 0
         servo.gainprm[0], servo.biasprm[1:3] = stiffness[number], (-stiffness[number], slope - damping[number])
         servo.inheritrange, servo.ctrllimited = 0, mujoco.mjtLimited.mjLIMITED_FALSE
         if slope:
+            servo.gainprm[0] *= 1 + 1e-6  # With equal gains, MuJoCo would take a positive term for a damping ratio.
             drag = spec.add_actuator(name=f"{servo.name} drag", target=servo.target, trntype=servo.trntype)
             drag.gaintype, drag.dyntype, drag.biastype = servo.gaintype, servo.dyntype, servo.biastype
             drag.gear[0], drag.gainprm[:3], drag.biasprm[:3], drag.inheritrange = 1, 0, (0, 0, -slope), 0

@@ -153,14 +153,12 @@ class Skeleton:
         leg = Leg(foot, tuple(joint for joint in self._joints(foot) if joint not in shared), 0.0, 0.0)
         if not leg.joints:
             return leg
-        sole = self.at(self.references()[0]).sole(leg) if self._points_down(leg) else self.tip(leg)
+        reach = self.at(self.references()[0]).in_world(foot, self.tip(leg))[0] - self.hip(leg)
+        points_down = -reach[2] > np.linalg.norm(reach[:2])
+        sole = self.sole(leg._replace(length=float(np.linalg.norm(reach)))) if points_down else self.tip(leg)
         poses = [*self.references(), *self._around(leg, self.model.qpos0, 1.5)]
         reaches = np.array([self.at(qpos).in_world(foot, sole).mean(axis=0) - self.hip(leg) for qpos in poses])
         return leg._replace(length=float(np.linalg.norm(reaches, axis=1).max()), depth=float(-reaches[:, 2].min()))
-
-    def _points_down(self, leg: Leg) -> bool:
-        reach = self.at(self.references()[0]).in_world(leg.foot, self.tip(leg))[0] - self.hip(leg)
-        return bool(-reach[2] > np.linalg.norm(reach[:2]))
 
     def _can_lift(self, leg: Leg) -> bool:
         """A wheel stays as low however it turns."""

@@ -71,10 +71,10 @@ def _wanted(skeleton: Skeleton, leg: Leg, is_biped: bool) -> tuple[np.ndarray, n
     if reach[2] > -0.35 * leg.length:  # It is stretched out sideways, as an insect's often is, or folded up.
         sole = skeleton.tip(leg)
         outward = skeleton.in_world(leg.foot, sole)[0, :2] - hip[:2]
-        outward *= min(1, 0.6 * leg.length / max(np.linalg.norm(outward), 1e-9))
+        outward *= min(1, 0.6 * leg.length / max(float(np.linalg.norm(outward)), 1e-9))
         return sole, hip + np.append(outward, -0.5 * leg.length), False
     straight, bent = (0.965, 0.95) if is_biped else (0.85, 0.72)
-    if (extent := np.max([np.linalg.norm(reach) / leg.length, -reach[2] / leg.depth * is_biped])) > straight:
+    if (extent := max(float(np.linalg.norm(reach)) / leg.length, float(-reach[2]) / leg.depth * is_biped)) > straight:
         reach[2] *= bent / extent
         reach[:2] *= bent / extent if np.linalg.norm(reach[:2]) > 0.4 * leg.length else 1
     return sole, hip + reach, is_flat(sole, leg) and len(leg.joints) >= 3

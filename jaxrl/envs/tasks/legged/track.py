@@ -1,7 +1,7 @@
 """Defines `Track`, in which any legged robot learns to move as it does in a clip."""
 
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +19,11 @@ from jaxrl.envs.tasks.legged.anatomy import Names, Numbers
 from jaxrl.envs.tasks.legged.reference import Pose, Reference
 from jaxrl.envs.tasks.legged.robot import DOWN, ERRORS, LeggedRobot, weight, worked_out
 
-Rows = TypeVar("Rows")
-
 _BIN, _QUANTILES = 25, 256
 """Failures are counted in bins of this many frames, and starts are drawn from this many quantiles."""
 _KEPT_FAILURES, _EVEN_SHARE = 0.95, 0.5
+_FROM_THE_START = 0.2
+"""This share of the episodes begins at a clip's first frame, as a real robot does. No other episode passes there."""
 _HUMAN_LEG = 0.7
 """Lengths and speeds here are for a leg of this length, and are scaled to the robot's."""
 
@@ -43,11 +43,8 @@ class Track(LeggedRobot):
     friction_scale: Numbers = (0.3, 1.2)
     push_every: int = 100
     history: int = 0
-    ahead: int = setting(0, "x")
-    feedforward: float = setting(1.0, "x")
-    sigma: float = setting(0.12, "x")
 
-    position_weight: float = weight(2.0, "the bodies' positions")
+    position_weight: float = weight(1.5, "the bodies' positions")
     orientation_weight: float = weight(1.0, "the bodies' orientations")
     velocity_weight: float = weight(1.0, "the bodies' velocities")
     base_orientation_weight: float = weight(0.5, "the base's orientation, with its heading")
@@ -87,14 +84,16 @@ class Track(LeggedRobot):
     def first_notes(self, key: jax.Array, last: Data | None) -> Notes:
         """The robot is at the frame `skipped + frame`. On a real one, nothing is skipped."""
         robot_key, own_key = jax.random.split(key)
+        starts = self.reference.starts.astype(np.float32)
         if self.is_scored:
             number = self._number if last is None else self._clip_of(last.notes["skipped"]) + 1
-            first = jnp.asarray(self.reference.starts, np.float32)[number % self._cases]
+            first = _row(starts, number % self._cases)
         else:
-            draws = jax.random.uniform(own_key, (2,))
+            draws = jax.random.uniform(own_key, (3,))
             low, width = _row(self.shared_state()["starts"], draws[0] * _QUANTILES)
-            first = jnp.minimum(jnp.floor(low + width * draws[1]), self.reference.starts[-1] - 1)
+            first = jnp.minimum(jnp.floor(low + width * draws[1]), starts[-1] - 1)
             first -= _row(self.reference.poses.frames_left, first) == 0
+            first = jnp.where(draws[2] < _FROM_THE_START, _row(starts[:-1], draws[0] * self._cases), first)
         notes = super().first_notes(robot_key, last) | {"skipped": first, "frame": jnp.zeros(())}
         notes["sent"] = jnp.broadcast_to(_row(self.reference.poses.angles, first), notes["sent"].shape)
         return notes | {"heading": jnp.zeros(2), "misses": jnp.zeros((len(self.bodies), 3))}
@@ -145,17 +144,6 @@ class Track(LeggedRobot):
             term("wanted_spin", 3, lambda _, pose: pose.spin),
             term("wanted_height", 1, lambda _, pose: pose.height),
             term("height_errors", len(self.bodies), lambda data, _: data.notes["misses"][:, 2], keys=critic),
-            *(
-                [
-                    term(
-                        "later",
-                        len(moved),
-                        lambda data, pose: self._pose(data, self.ahead).angles[moved] - pose.angles[moved],
-                    )
-                ]
-                if self.ahead
-                else []
-            ),
         ]
 
     def reward(self, before: Data, action: jax.Array, after: Data) -> dict[str, jax.Array]:
@@ -171,7 +159,7 @@ class Track(LeggedRobot):
 
         base_velocity = tasks.to_body(turn, after.qvel[first : first + 3])
         gains = {
-            "position": nearness(squares(after.notes["misses"]), (self.sigma * self._size) ** 2),
+            "position": nearness(squares(after.notes["misses"]), (0.15 * self._size) ** 2),
             "orientation": nearness(_squared_angle(bodies.xquat, tasks.compose(turn, wanted.orientations)), 0.4**2),
             "velocity": nearness(squares(tasks.to_body(turn, bodies.linvel) - wanted.velocities), squared_speed),
             "base_orientation": nearness(_squared_angle(orientation, self._headed(after, pose)), 0.4**2),
@@ -214,7 +202,7 @@ class Track(LeggedRobot):
     def _resting_targets(self, data: Data) -> jax.Array:
         """They lead the clip by as much as the servos' damping would make the joints lag."""
         pose = self._pose(data, 1)
-        return pose.angles + self.feedforward * pose.rates * np.divide(self.damping, self.stiffness, dtype=np.float32)
+        return pose.angles + pose.rates * np.divide(self.damping, self.stiffness, dtype=np.float32)
 
     def _remember(self, data: Data, action: jax.Array) -> Notes:
         frame = data.notes["frame"] + jnp.minimum(self._pose(data).frames_left, 1)
@@ -225,7 +213,7 @@ class Track(LeggedRobot):
         frame = _frame(data)
         if ahead:
             frame += jnp.minimum(_row(self.reference.poses.frames_left, frame), ahead)
-        return _row(self.reference.poses, frame)
+        return Pose(*_row(self.reference.poses, frame))
 
     def _heading(self, data: Data) -> jax.Array:
         """Returns the turn about z that the clip is played with: the one with which the robot started."""
@@ -284,10 +272,10 @@ class Track(LeggedRobot):
         model, root = self.anatomy.scene.model, self._places.root
 
         @jax.jit
-        def qpos(data: Data, place: jax.Array) -> jax.Array:
+        def qpos(data: Data, place: jax.Array) -> Any:
             pose, first = self._pose(data), model.jnt_qposadr[self.anatomy.scene.free_joint]
             base = jnp.concatenate([place, (self._places.ground + pose.height)[None], self._headed(data, pose)])
-            return jnp.asarray(_row(self.reference.qpos, _frame(data))).at[first : first + 7].set(base)
+            return _row(self.reference.qpos, _frame(data)).at[first : first + 7].set(base)
 
         body = model.body(self.anatomy.scene.base).name
         return ghost.Ghost(
@@ -299,7 +287,7 @@ def _frame(data: Data) -> jax.Array:
     return data.notes["skipped"] + data.notes["frame"]
 
 
-def _row(tables: Rows, number: jax.Array) -> Rows:
+def _row(tables: Any, number: Any) -> Any:
     row = jnp.asarray(number).astype(np.int32)
     return jax.tree.map(lambda table: jnp.take(table, row, axis=0, mode="clip"), tables)
 

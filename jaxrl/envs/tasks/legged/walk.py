@@ -30,12 +30,13 @@ class Walk(LeggedRobot):
     friction_scale: Numbers = (0.5, 1.25)
     push_every: int = 250
 
-    velocity_weight: float = weight(2.0, "following the commanded velocity")
+    velocity_weight: float = weight(2.5, "following the commanded velocity")
     turning_weight: float = weight(1.2, "following the commanded turn")
     gait_weight: float = weight(2.5, "lifting each foot in its turn, and none while standing")
     slide_weight: float = weight(0.1, "the cost of feet that slide")
     tilt_weight: float = weight(3.0, "the cost of a tilted base")
     bounce_weight: float = weight(1.0, "the cost of bouncing and rocking")
+    crouch_weight: float = weight(40.0, "the cost of a low base, with which more than the feet would touch the ground")
     pose_weight: float = weight(0.2, "the cost of leaving the standing pose")
     crossing_weight: float = weight(4.0, "the cost of a foot that nears those on the other side")
     fall_weight: float = weight(50.0, "the cost of a fall")
@@ -112,6 +113,7 @@ class Walk(LeggedRobot):
             "slide": jnp.sum(jnp.square(slides).sum(axis=1) * (lifts < 0.07 * self.step_height)) / speed**2,
             "tilt": jnp.sum(jnp.square(self._gravity(after)[:2])),
             "bounce": (0.5 * jnp.square(after.qvel[at.root_dof + 2]) + 0.16 * rocking) / (2.5 * known.leg_length),
+            "crouch": jnp.square(jnp.maximum(0.93 * known.height - self._height(after), 0) / known.leg_length),
             "pose": jnp.sum(known.pose_weights * jnp.square(after.qpos[at.angles] - at.qpos[at.angles])),
             "crossing": jnp.mean(jnp.maximum(1 - sides / known.least_sides, 0) * np.isfinite(known.least_sides)),
             "fall": self.terminated(after),
@@ -119,7 +121,7 @@ class Walk(LeggedRobot):
         gains = {
             "velocity": jnp.exp(-self._velocity_error(before, after) / (0.4 * speed)),
             "turning": jnp.exp(-jnp.square(before.notes["command"][2] - spin[2]) / 0.25),
-            "gait": jnp.exp(-jnp.mean(jnp.square(lifts - wanted)) / self.step_height**2 * 8),
+            "gait": jnp.maximum(1 - 4 * jnp.mean(jnp.square(lifts - wanted)) / self.step_height**2, -0.5),
         }
         return self._reward_terms(gains, costs, before, action, after)
 
