@@ -5,7 +5,8 @@
     python experiments/tracking.py --report       # the table of what is finished
 
 DIR holds `shuffle_dance.npz`, which is in benchmarks/unitree_g1 of google-deepmind/mujoco_warp, and
-`sub3_largebox_003_mj.npz`, which is in data/motions of the wheel `holosoma`. `trot` is recorded from `env=walk` on Go2.
+`sub3_largebox_003_mj.npz` and `motion_crawl_slope.npz`, which are in data/motions of the wheel `holosoma`.
+`trot` is recorded from `env=walk` on Go2.
 Each score is of 100 episodes from the clip's first frame, with the task's noise, pushes and randomisation.
 Finished runs are kept in the results file, and are not run again. Their folders stay in runs/robots.
 """
@@ -23,7 +24,16 @@ from trials import Record, Trial
 
 import jaxrl
 
-CLIPS = {"dance": ("g1", "shuffle_dance.npz"), "box": ("g1", "sub3_largebox_003_mj.npz"), "trot": ("go2", "")}
+CLIPS = {"dance": "g1", "box": "g1", "crawl": "g1", "trot": "go2"}
+
+
+def clip_of(name: str, robot: Path, folder: Path) -> Path:
+    if name == "crawl":  # After six seconds it goes up a slope.
+        with np.load(folder / "motion_crawl_slope.npz") as whole:
+            np.savez(cut := episodes.RUNS / "crawl.npz", qpos=whole["joint_pos"][:301], fps=whole["fps"])
+        return cut
+    files = {"dance": "shuffle_dance.npz", "box": "sub3_largebox_003_mj.npz"}
+    return folder / files[name] if name in files else recorded(robot)
 
 
 def recorded(robot: Path) -> Path:
@@ -44,9 +54,9 @@ def score(folder: Path) -> Record:
 
 
 def run(clips: Path, trial: Trial) -> Record:
-    name, file = CLIPS[trial.env]
-    robot = legged_robots.file_of(name)
-    env = {"name": "track", "robot": robot, "motion": clips / file if file else recorded(robot)}
+    robot = legged_robots.file_of(CLIPS[trial.env])
+    episodes.RUNS.mkdir(parents=True, exist_ok=True)
+    env = {"name": "track", "robot": robot, "motion": clip_of(trial.env, robot, clips)}
     trainer = jaxrl.Trainer(env, seed=trial.seed, eval_episodes=0, resume="auto")
     summary = trainer.run(folder := episodes.folder_of(trial)).summary
     return {"steps": summary["steps"], "seconds": summary["train_seconds"]} | score(folder)
@@ -54,7 +64,7 @@ def run(clips: Path, trial: Trial) -> Record:
 
 def table(records: dict[Trial, Record]) -> str:
     rows = []
-    for name, (robot, _) in CLIPS.items():
+    for name, robot in CLIPS.items():
         if runs := trials.of_cell(records, "jaxrl", "ppo", name):
             each = [", ".join(str(run[key]) for run in runs) for key in ("score", "body_error_cm")]
             rows.append([name, robot, trials.steps(runs), trials.seconds(runs), *each])

@@ -6,6 +6,8 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+import jaxrl
+
 X, Y, Z = np.eye(3)
 
 
@@ -55,7 +57,8 @@ def legged(legs=4, mass=12.0, seed=0, odd=True, option="", floor=True):
             )
             if is_last and legs == 2:
                 text += f'<geom type="box" size="{_text(size * np.array([0.15, 0.055, 0.02]))}" {weight}'
-                text += f' pos="{_text(own(way + 0.03 * size * X))}" quat="{_text(frame.inv().as_quat(scalar_first=True))}"/>'
+                text += f' pos="{_text(own(way + 0.03 * size * X))}"'
+                text += f' quat="{_text(frame.inv().as_quat(scalar_first=True))}"/>'
             else:
                 text += (
                     f'<geom type="capsule" size="{0.035 * size:.6g}" fromto="0 0 0 {_text(own(0.9 * way))}" {weight}/>'
@@ -74,7 +77,8 @@ def legged(legs=4, mass=12.0, seed=0, odd=True, option="", floor=True):
       <default><joint armature="{2e-3 * mass * size**2:.6g}"/><geom contype="1" conaffinity="0"/></default>
       <worldbody><light pos="0 0 3"/>{'<geom name="ground" type="plane" size="0 0 1" conaffinity="1"/>' * floor}
         <body name="trunk" pos="0 0 {1.2 * size:.6g}"><freejoint/>
-          <geom type="box" size="{_text(size * np.array(trunk))}" pos="0 0 {0.25 * size * (legs == 2):.6g}" mass="{0.6 * mass}"/>
+          <geom type="box" size="{_text(size * np.array(trunk))}" pos="0 0 {0.25 * size * (legs == 2):.6g}"
+            mass="{0.6 * mass}"/>
           {"".join(bodies)}
         </body></worldbody><actuator>{"".join(motors)}</actuator></mujoco>"""
     return Robot(xml, feet, twins)
@@ -142,3 +146,12 @@ def sway(anatomy, seconds=1.0, fps=50, size=1.0, heading=0.7):
             data.qpos[7:] += np.linalg.lstsq(jacobians.reshape(-1, model.nv)[:, 6:], (wanted - now).ravel())[0]
         frames.append(data.qpos.copy())
     return np.array(frames)
+
+
+def with_files(env, folder):
+    """Returns an env's name, or for one that needs files, all that `Trainer` takes as its `env`."""
+    if env not in ("walk", "track"):
+        return env
+    file = written(folder)
+    np.savez(folder / "clip", qpos=sway(jaxrl.tasks.Walk(robot=str(file)).anatomy), fps=50)
+    return {"name": env, "robot": file} | ({"motion": folder / "clip.npz"} if env == "track" else {})

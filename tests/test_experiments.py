@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
 
@@ -69,8 +70,11 @@ def test_the_help_names_the_tasks_of_playground_that_do_not_learn(script):
 def test_a_velocity_error_is_measured_along_the_robots_heading(script):
     facing_left = [0, 0, 1, np.sqrt(0.5), 0, 0, np.sqrt(0.5)]
     steps = {"data_qpos": facing_left, "data_qvel": [-0.3, 1, 9], "info_command": [0.6, 0, 2], "playing": True}
-    found = script("playground_tasks").following({name: np.array([[value]]) for name, value in steps.items()})
-    assert found == {"error_mm_per_s": 500, "command_mm_per_s": 600}
+    body = '<worldbody><site name="imu" euler="0 0 {}"/></worldbody><sensor><velocimeter site="imu"/></sensor>'
+    for turn, error in ((0, 500), (180, 1628)):
+        model = mujoco.MjModel.from_xml_string(f"<mujoco>{body.format(turn)}</mujoco>")
+        found = script("playground_tasks").following({name: np.array([[one]]) for name, one in steps.items()}, model)
+        assert found == {"error_mm_per_s": error, "command_mm_per_s": 600}
 
 
 @pytest.mark.parametrize(

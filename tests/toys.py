@@ -117,7 +117,7 @@ def untimed(result):
 
 def stop_at(step):
     """A callback that cuts a run short, with ZeroDivisionError."""
-    return lambda progress: progress.step >= step and 1 / 0
+    return lambda progress: progress.step < step or 1 / 0
 
 
 def contents(folder):

@@ -56,6 +56,11 @@ class Env(Configurable, abc.ABC):
         return 1
 
     @property
+    def _effort(self) -> float:
+        """A factor on the `fast` preset's `total_steps`, for a task whose size its files decide."""
+        return 1
+
+    @property
     def _step_counter(self) -> tuple[type, int] | None:
         """The class of a state whose field `steps` serves only the time limit, and that limit. It allows `stagger`."""
         return None

@@ -128,8 +128,8 @@ class Population:
             for seed in seeds:
                 self.members.append(Member(first + len(self.members), seed, overrides, algo, section("env.", changes)))
         pools.check(self)
-        for name in ("network", "critic") if len({member.seed for member in self.members}) > 1 else ():
-            if getattr(getattr(self.algo, name, None), "has_own_weights", False):
+        for name, value in vars(self.algo).items() if len({member.seed for member in self.members}) > 1 else ():
+            if getattr(value, "has_own_weights", False):
                 warnings.warn(
                     f"algo.{name} is an NNX instance, so every seed starts from the same weights: for new ones, give"
                     " its class, as in functools.partial(Net, inputs=4)",

@@ -17,8 +17,10 @@ from jaxrl.config.settings import RunSettings
 from jaxrl.config.sources import Flat
 from jaxrl.configurable import subclasses
 from jaxrl.envs import actions, loading
+from jaxrl.envs.base import Env
 from jaxrl.envs.observations import Layout
 from jaxrl.envs.wrappers import wrapping
+from jaxrl.envs.wrappers.jax_wrapper import bare
 from jaxrl.networks.layers import ATARI_SIDE
 
 _ROLLOUT, _BATCH, _SEQUENCE = "algo.rollout_steps", "algo.batch_size", "algo.sequence_steps"
@@ -72,6 +74,8 @@ def values(request: Request, subject: Subject, sweep: Request | None = None) -> 
     # An env on the host gains nothing from a GPU's wide batches.
     found = preset.read(request.get("preset"), family, name, "cpu" if loading.on_host(env) else platform, robot, traits)
     found = {key: value for key, value in found.items() if not key.startswith("env.")}
+    if request.get("preset") == "fast" and "total_steps" in found and isinstance(own := bare(env), Env):
+        found["total_steps"] = round(int(found["total_steps"]) * own._effort)
     if "eval_episodes" in found:
         found["eval_episodes"] = loading.episodes_for(env, int(found["eval_episodes"]))
     found |= {"num_envs": size} if (size := loading.pool_size(env)) else {}

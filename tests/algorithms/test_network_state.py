@@ -268,7 +268,7 @@ class Valuing(nn.Module):
         (jaxrl.TD3(critic=Valuing(lambda x: (x[:, 0], x[:, 0]))), "not a tuple: it is one critic"),
         (jaxrl.SAC(critic=Valuing(lambda x: nn.Dropout(0.5, deterministic=False)(x[:, 0]))), "an argument `train`"),
         (jaxrl.SAC(critic=Normed()), r"must take \(obs, action\)"),
-        (jaxrl.SAC(critic="optax:adam"), r"algo\.critic takes a flax"),
+        (jaxrl.SAC(critic="optax:adam"), r"algo\.critic takes a Flax"),
         (jaxrl.SAC(critic=NormedCritic(), critic_obs=("a",)), "for the built-in critic"),
     ],
 )

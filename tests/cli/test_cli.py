@@ -312,8 +312,8 @@ def test_help_shows_every_setting_and_list_every_name(here):
     classes = [("", RunSettings), ("", OriginSettings), ("", LaunchSettings), ("pbt.", PbtSettings)]
     classes += [(f"{kind.kind}.", kind.load(name)) for kind in (ALGORITHMS, ENVS) for name in kind.entries]
     others = {"env", "algo", "config", "trust", "env.KEY", "env.workers", "env.frame_stack", "env.action_repeat"}
-    keys = {prefix + field.name for prefix, cls in classes for field in dataclasses.fields(cls)}
-    keys -= {"env.backend", "env._own_placement"}
+    fields = {prefix + field.name: field for prefix, cls in classes for field in dataclasses.fields(cls)}
+    keys = {key for key, field in fields.items() if "internal" not in field.metadata}
     assert set(re.findall(r"^  ([\w.]+)=\S+ +\w", shown, re.MULTILINE)) == keys | others
     narrow = here("train", "env=pendulum", "algo=TD3", "--help")[1]
     assert re.findall(r"with (\w+=\w+):", narrow) == ["algo=td3", "env=pendulum"]

@@ -8,6 +8,7 @@ from jaxrl.config.fields import settings_of
 from jaxrl.config.registry import ALGORITHMS, ENVS
 from jaxrl.config.settings import RunSettings
 from jaxrl.envs.tasks.hopper import Hopper
+from tests import robots
 from tests.toys import Steady
 
 
@@ -184,7 +185,7 @@ def test_broken_files(tmp_path, saved, message):
         ("env=gymnasium/Pendulum-v1 env.g=[&a,*a]", "*a is a YAML alias"),
         ("origins=x", "unknown setting 'origins'"),
         ("env=:", "cannot import env"),
-        ("env=os:getcwd", "must give a jaxrl.Env or one gymnasium.Env, not a str"),
+        ("env=os:getcwd", "of type str, which is no env that jaxrl knows"),
         ("env=Hopper-v5", "did you mean `hopper` (ours, compiled) or `gymnasium/Hopper-v5`"),
         ("env=gym/Hopper-v5", "did you mean `gymnasium`?"),
         ("env=gymnasium/Hopper", "did you mean `gymnasium/Hopper-v5`?"),
@@ -295,10 +296,11 @@ def test_a_new_env_is_preconditioned_unless_the_optimiser_is_the_users():
 
 
 @pytest.mark.parametrize("env", [*ENVS.entries, "gymnasium/Hopper-v5", "gymnax/Breakout-MinAtar"])
-def test_each_pair_that_the_actions_allow_has_settings_that_work_together(env):
+def test_each_pair_that_the_actions_allow_has_settings_that_work_together(env, tmp_path):
+    env = robots.with_files(env, tmp_path)
     with_ppo = jaxrl.Trainer(env, "ppo")
     discrete = isinstance(with_ppo._first.unplaced_env.action_space, spaces.Discrete)
-    others = set(ALGORITHMS.entries) - ({"ppo", "sac", "td3"} if discrete else {"ppo", "dqn", "pqn"})
+    others = set(ALGORITHMS.entries) - {"distill"} - ({"ppo", "sac", "td3"} if discrete else {"ppo", "dqn", "pqn"})
     for trainer in [with_ppo, *(jaxrl.Trainer(env, algo) for algo in others)]:
         assert trainer._first.iterations >= 50
         assert getattr(trainer.algo, "learning_starts", 0) <= trainer._first.total_steps / 10

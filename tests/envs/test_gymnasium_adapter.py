@@ -134,7 +134,7 @@ def test_a_state_cannot_be_stepped_twice():
         ({"name": "gymnasium/Pendulum-v1", "gg": 1}, "did you mean `env.g`"),
         ({"name": "gymnasium/Pendulum-v1", "workers": -1}, "at least 0"),
         (gymnasium.make("CartPole-v1"), "give a function that makes one"),
-        (lambda: 3, "must give a jaxrl.Env or one gymnasium.Env"),
+        (lambda: 3, "no env that jaxrl knows: use a jaxrl.Env"),
     ],
 )
 def test_bad_input(env, message, monkeypatch):

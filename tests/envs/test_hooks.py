@@ -338,6 +338,8 @@ def test_a_field_with_a_hooks_name_and_a_mixin_that_comes_too_late_are_refused()
 def test_our_tasks_use_only_what_a_users_can(path):
     if path.stem == "classic":
         return  # These are gymnax's envs behind our adapter.
+    if path.parent.name == "legged":
+        return  # These also read users' files, keep them in the run, and are scored on another model.
     private = {name for name in dir(jaxrl.MujocoTask) if name.startswith("_") and not name.endswith("__")}
     shared = [name for name in tasks.__all__ if getattr(toolkit, name, None) is getattr(tasks, name)]
     public = {"jaxrl": jaxrl.__all__, "jaxrl.envs.mujoco": ["toolkit"], toolkit.__name__: shared}

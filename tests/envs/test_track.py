@@ -55,7 +55,7 @@ def as_npz(**arrays):
 
 def bodies_of(model, qpos):
     data, found = mujoco.MjData(model), []
-    for data.qpos in qpos:  # noqa: B020
+    for data.qpos in qpos:
         mujoco.mj_kinematics(model, data)
         found.append(np.c_[data.xpos, data.xquat])
     return np.array(found)
@@ -225,6 +225,24 @@ def test_a_part_that_reaches_the_floor_in_the_clip_collides(track, known, qpos):
         False,
         True,
     ]
+
+
+def test_parts_that_meet_in_the_clip_collide_as_in_the_file(known, qpos, tmp_path):
+    (file := tmp_path / "solid.xml").write_text(robots.legged(4, 12.0, 2).xml.replace('conaffinity="0"', ""))
+    own, rng = mujoco.MjModel.from_xml_path(str(file)), np.random.default_rng(0)
+
+    def depths(model, pose):
+        data = mujoco.MjData(model)
+        data.qpos = pose
+        mujoco.mj_forward(model, data)
+        return sorted(one.dist for one in data.contact if model.geom_bodyid[one.geom].min() > 1)  # Of two legs.
+
+    poses = (np.r_[qpos[-1, :7], rng.uniform(*own.jnt_range[1:].T)] for _ in range(500))
+    crossed = next(pose for pose in poses if depths(own, pose))
+    np.savez(tmp_path / "clip", qpos=np.r_[qpos, [crossed]], fps=50)
+    task = tasks.Track(robot=str(file), motion=str(tmp_path / "clip.npz"))
+    assert "meet as capsules" in task.describe()
+    np.testing.assert_allclose(depths(task.model, crossed), depths(own, crossed), atol=1e-5)
 
 
 def test_the_tracked_bodies_show_each_bend(known):

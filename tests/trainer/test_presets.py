@@ -161,16 +161,27 @@ def test_g1_has_isaac_labs_reward_only_with_its_preset_and_in_runs_that_had_it(t
 
 @pytest.mark.parametrize("wrappers", [{}, {"env.frame_stack": 2}])
 def test_staggered_envs_end_one_after_another_and_later_episodes_are_whole(wrappers):
-    def lengths(stagger):
+    class Leaving(Arm):
+        def first_notes(self, key, last):
+            return {"age": 0}
+
+        def next_notes(self, key, before, action, after):
+            return {"age": before.notes["age"] + 1}
+
+        def truncated(self, data):
+            return data.notes["age"] == 5
+
+    def lengths(stagger, task=Arm):
         settings = SMALL | {"algo.rollout_steps": 10, "total_steps": 320, "stagger": stagger} | wrappers
-        trainer = jaxrl.Trainer(Arm(), **settings)
+        trainer = jaxrl.Trainer(task(), **settings)
         state, step, found = trainer.init(jax.random.key(0)), jax.jit(trainer.step), []
         for _ in range(8):
             state, metrics = step(state)
             found.append((int(metrics["train/episodes"]), int(metrics["train/length_sum"])))
         return found
 
-    assert lengths(True) == [(1, 10), (1, 20), (1, 30), *[(1, 40)] * 5]
+    assert lengths(True) == [*[(0, 0)] * 3, *[(1, 40)] * 5]  # The log leaves out those that were cut.
+    assert lengths(True, Leaving) == [(8, 40)] * 8
     assert lengths(False) == [(0, 0), (0, 0), (0, 0), (4, 160)] * 2
 
 

@@ -186,7 +186,7 @@ def test_a_run_that_is_cut_short_is_saved(tmp_path, monkeypatch, stop, raised):
     monkeypatch.setattr(Recorder, "next_chunk", lambda _: 1)
     trainer = small_trainer(Steady(), total_steps=256_000)
     with pytest.raises(raised):
-        trainer.run(tmp_path, lambda progress: progress.step == 256 * 13 and stop())
+        trainer.run(tmp_path, lambda progress: progress.step != 256 * 13 or stop())
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert [row["step"] for row in rows_of(tmp_path)] == [2560, 256 * 13]
     assert trainer.last_result.summary["interrupted"]

@@ -32,7 +32,8 @@ def adapted(given: Any, options: Mapping[str, Any], name: str) -> Env:
     if adapter := _adapter(given):
         env: Env = adapter.of_object(given, options)
         return env
-    raise ConfigError(f"env {name!r} gives a {type(given).__name__}, which is no env that jaxrl knows: use {_ACCEPTED}")
+    what = f"an object of type {type(given).__name__}"
+    raise ConfigError(f"env {name!r} gives {what}, which is no env that jaxrl knows: use {_ACCEPTED}")
 
 
 def _adapter(given: Any) -> Any:

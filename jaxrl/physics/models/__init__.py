@@ -15,9 +15,9 @@ import hashlib
 import importlib.util
 import os
 import re
+import threading
 import zipfile
 import zlib
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -10,8 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl import MujocoTask
-from jaxrl.config.fields import setting
-from jaxrl.envs.mujoco.toolkit import Data, Notes, compose, inverse, package_file, to_world
+from jaxrl.envs.mujoco.toolkit import Data, Notes, compose, inverse, package_file, setting, to_world
 from jaxrl.envs.tasks.isaac_lab import frames, robots
 
 _JOINTS = 24

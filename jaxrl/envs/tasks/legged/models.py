@@ -1,14 +1,17 @@
 """Makes the MuJoCo model to train on: the file's robot, friction and torque limits, and little else."""
 
 import functools
-from typing import Any, NamedTuple
+from pathlib import PureWindowsPath
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
-from jaxrl.config.errors import ConfigError, counted
+from jaxrl.config.errors import counted
 from jaxrl.envs.mujoco import specs
+from jaxrl.envs.tasks.legged import contacts
 from jaxrl.envs.tasks.legged.anatomy import Anatomy
+from jaxrl.envs.tasks.legged.contacts import Touching
 from jaxrl.physics import models
 
 _LONGEST_STEP, STEP_SECONDS = 0.005, 0.02
@@ -40,76 +43,49 @@ def same_joints(model: mujoco.MjModel, file: mujoco.MjModel, base: int) -> tuple
 
 
 @functools.lru_cache(maxsize=16)
-def simplified(anatomy: Anatomy, touching: tuple[int, ...] | None = None) -> Simplified:
+def simplified(anatomy: Anatomy, motion: Touching | None = None) -> Simplified:
     """Its floor is a plane named "floor" at a height of 0. Copy the spec before a change.
 
-    The floor meets the soles, and the scene's geoms that are `touching`. With those given, no joint is fixed.
+    For a `motion`, it has the contacts of that, and no joint is fixed.
     """
-    scene, spec = anatomy.scene, anatomy.spec.copy()
-    model, parts = models.compiled(spec), "the parts that reach the floor" if touching else "the feet"
-    changes = [f"only {parts} collide, and only with a level floor"]
-    data = mujoco.MjData(model)
+    model, spec = anatomy.scene.model, anatomy.spec.copy()
+    touching, data = motion or contacts.of_feet(anatomy), mujoco.MjData(model)
+    changes = [f"only the {'parts that reach the floor' if motion else 'feet'} collide, and only with a level floor"]
+    if touching.each_other:
+        changes[0] += f", but for {counted(len(touching.each_other), 'pair')} of parts, which meet as capsules"
     data.qpos = anatomy.qpos
-    contacts = _foot_contacts(anatomy, model, data)
-    for geom in touching or ():
-        mujoco.mj_kinematics(model, data)
-        pressed = _pressed(anatomy, model, data, data.geom_xpos[geom, 2] - scene.ground_height)
-        contacts |= {model.geom(geom).name: pressed[geom]} if geom in pressed else {}
+    with models.quietly():
+        mujoco.mj_fwdPosition(model, data)
     _keep_inertias(spec, model)
-    if touching is None and (fixed := _fix_light_joints(spec, anatomy, model, data)):
+    if not motion and (fixed := _fix_light_joints(spec, anatomy, model, data)):
         changes.append(f"{counted(fixed, 'held joint')} cannot move")
-    others = [body for body in spec.worldbody.bodies if body.name != model.body(scene.base).name]
-    wrapped = {wrap.target.name for tendon in spec.tendons for wrap in tendon.path if wrap.target}
-    for part in (*spec.pairs, *spec.cameras, *spec.lights, *others):
-        spec.delete(part)
-    for geom in spec.geoms:
-        if geom.name in contacts or geom.name in wrapped:
-            geom.contype, geom.conaffinity, geom.material = 0, 0, ""
-        else:
-            spec.delete(geom)
-    for mesh in [
-        mesh for mesh in spec.meshes if (mesh.name or _stem(mesh)) not in {geom.meshname for geom in spec.geoms}
-    ]:
-        spec.delete(mesh)
+    _strip(spec, model.body(anatomy.scene.base).name, {model.geom(geom).name for geom in touching.floor})
     floor = specs.add_floor(spec).geom("floor")
     floor.contype, floor.conaffinity = 0, 0
-    for name, values in contacts.items():
-        spec.add_pair(geomname1="floor", geomname2=name, gap=0, **values)
+    for geom, surface in touching.floor.items():
+        spec.add_pair(geomname1="floor", geomname2=model.geom(geom).name, **surface)
+    for geom in sorted({geom for pair in touching.each_other for geom in pair}):
+        body = spec.body(model.body(model.geom_bodyid[geom]).name)
+        body.add_geom(name=f"capsule {geom}", contype=0, conaffinity=0, **contacts.capsule_for(model, geom))
+    for (first, second), surface in touching.each_other.items():
+        spec.add_pair(geomname1=f"capsule {first}", geomname2=f"capsule {second}", **surface)
     return Simplified(spec, changes + _quicken(spec, anatomy, model, data))
 
 
-def _stem(mesh: Any) -> str:
-    return str(mesh.file.replace("\\", "/").rpartition("/")[2].rpartition(".")[0])
-
-
-def _foot_contacts(anatomy: Anatomy, model: mujoco.MjModel, data: mujoco.MjData) -> dict[str, dict[str, Any]]:
-    """Presses the feet into the ground, and returns the contact's values for each geom that touches."""
-    waiting, found = {model.body(name).id for name in anatomy.settings.feet}, dict[str, dict[str, Any]]()
-    for depth in (0.015, 0.05, 0.15):  # The later ones are for feet that the pose leaves a little higher.
-        pressed = _pressed(anatomy, model, data, depth * anatomy.leg_length)
-        bodies = {geom: model.body_weldid[model.geom_bodyid[geom]] for geom in pressed}
-        found |= {model.geom(geom).name: pressed[geom] for geom, body in bodies.items() if body in waiting}
-        waiting -= set(bodies.values())
-    if waiting:
-        name = model.body(min(waiting)).name
-        raise ConfigError(f"{name!r} is off the ground as the robot stands: change env.pose or env.feet")
-    return found
-
-
-def _pressed(anatomy: Anatomy, model: mujoco.MjModel, data: mujoco.MjData, depth: float) -> dict[int, dict[str, Any]]:
-    """Lowers the robot for a moment, and returns for each geom that meets the ground what MuJoCo gave its contact."""
-    ground, found = anatomy.scene.ground, {}
-    data.qpos[model.jnt_qposadr[anatomy.scene.free_joint] + 2] -= depth
-    with models.quietly():
-        mujoco.mj_fwdPosition(model, data)
-    data.qpos = anatomy.qpos
-    for contact in data.contact:
-        if ground in contact.geom:
-            values = {
-                one: np.array(getattr(contact, one)) for one in ("friction", "solref", "solreffriction", "solimp")
-            }
-            found[int(contact.geom.sum()) - ground] = values | {"condim": contact.dim, "margin": contact.includemargin}
-    return found
+def _strip(spec: mujoco.MjSpec, base: str, geoms: set[str]) -> None:
+    """Leaves only the robot, with these geoms and those that its tendons wrap. None of them collides."""
+    others = [body for body in spec.worldbody.bodies if body.name != base]
+    kept = geoms | {wrap.target.name for tendon in spec.tendons for wrap in tendon.path if wrap.target}
+    for part in (*spec.pairs, *spec.cameras, *spec.lights, *others):
+        spec.delete(part)
+    for geom in spec.geoms:
+        if geom.name in kept:
+            geom.contype, geom.conaffinity, geom.material = 0, 0, ""
+        else:
+            spec.delete(geom)
+    used = {geom.meshname for geom in spec.geoms}
+    for mesh in [mesh for mesh in spec.meshes if (mesh.name or PureWindowsPath(mesh.file).stem) not in used]:
+        spec.delete(mesh)
 
 
 def _keep_inertias(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:

@@ -12,13 +12,13 @@ from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation, Slerp
 
 from jaxrl.config.errors import ConfigError, unknown
-from jaxrl.envs.tasks.legged import models, motion_checks, motion_files
+from jaxrl.envs.tasks.legged import contacts, models, motion_checks, motion_files
 from jaxrl.envs.tasks.legged.anatomy import Anatomy, Names
 from jaxrl.physics.models import Revision, revision
 
 MOST_FRAMES = 200_000
-_NEAR_THE_FLOOR, _APART = 0.02, 0.2
-"""Both are shares of a leg's length."""
+_APART = 0.2
+"""Along a limb, the tracked bodies are at least this share of a leg's length apart."""
 
 
 class Pose(NamedTuple):
@@ -53,8 +53,7 @@ class Reference:
     qpos: np.ndarray
     poses: Pose
     bodies: Bodies
-    touching: tuple[int, ...]
-    """The geoms that come down to the floor."""
+    touching: contacts.Touching
 
     def packed(self) -> bytes:
         """Returns the files as they were read, in a zip file that `env.motion` takes too."""
@@ -115,7 +114,7 @@ def _of(known: Anatomy, path: Path, _: tuple[Revision, ...], fps: float | None, 
         qpos=np.concatenate(clips, dtype=np.float32),
         poses=Pose(*(np.concatenate(parts, dtype=np.float32) for parts in zip(*poses, strict=True))),
         bodies=Bodies(*(np.concatenate(parts, dtype=np.float32) for parts in zip(*bodies, strict=True))),
-        touching=tuple(np.array(scene.colliders)[np.min(lowest, axis=0) < _NEAR_THE_FLOOR * known.leg_length].tolist()),
+        touching=contacts.of_motion(known, np.concatenate(clips), np.min(lowest, axis=0)),
     )
 
 

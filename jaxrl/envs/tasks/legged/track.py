@@ -237,6 +237,11 @@ class Track(LeggedRobot):
         return len(self.reference.files)
 
     @property
+    def _effort(self) -> float:
+        seconds = (self.reference.starts[-1] - self._cases) * models.period(self.anatomy.scene.model)
+        return float(np.clip(round(seconds / 5, 1), 1, 5))
+
+    @property
     def _simplified(self) -> models.Simplified:
         return models.simplified(self.anatomy, self.reference.touching)
 
