@@ -203,6 +203,16 @@ def test_an_evaluation_plays_each_clip_from_its_first_frame_to_its_last(two_clip
     assert np.argwhere(ends).tolist() == [[19, 0], [149, 1]]
 
 
+def test_in_training_some_episodes_go_on_from_a_clips_last_frame(two_clips):
+    """Otherwise the critic would bootstrap from states that it is never trained on."""
+    state = two_clips.reset(jax.random.key(0))[0]
+    state = state.replace(data=state.data.replace(notes=state.data.notes | {"skipped": np.float32(19)}))
+    keys = jax.random.split(jax.random.key(0), 64)
+    timestep = jax.vmap(two_clips.step, (0, None, None))(keys, state, np.zeros(12, np.float32))[1]
+    assert (timestep.metrics["frame"] == 20).all()
+    assert 0.1 < timestep.truncated.mean() < 0.5
+
+
 def test_episodes_start_along_the_clips_and_more_often_before_failures(two_clips):
     def starts(shared):
         task, keys = sharing.given(two_clips, shared), jax.random.split(jax.random.key(0), 8000)

@@ -24,6 +24,7 @@ _BIN, _QUANTILES = 25, 256
 _KEPT_FAILURES, _EVEN_SHARE = 0.95, 0.5
 _FROM_THE_START = 0.2
 """This share of the episodes begins at a clip's first frame, as a real robot does. No other episode passes there."""
+_LINGERING_STEPS = 4
 _HUMAN_LEG = 0.7
 """Lengths and speeds here are for a leg of this length, and are scaled to the robot's."""
 
@@ -96,7 +97,11 @@ class Track(LeggedRobot):
             first = jnp.where(draws[2] < _FROM_THE_START, _row(starts[:-1], draws[0] * self._cases), first)
         notes = super().first_notes(robot_key, last) | {"skipped": first, "frame": jnp.zeros(())}
         notes["sent"] = jnp.broadcast_to(_row(self.reference.poses.angles, first), notes["sent"].shape)
-        return notes | {"heading": jnp.zeros(2), "misses": jnp.zeros((len(self.bodies), 3))}
+        return notes | {
+            "heading": jnp.zeros(2),
+            "is_leaving": jnp.bool_(False),
+            "misses": jnp.zeros((len(self.bodies), 3)),
+        }
 
     def start_from_notes(self, key: jax.Array, notes: Notes) -> tuple[jax.Array, jax.Array]:
         at, model, scene = self._places, self.model, self.anatomy.scene
@@ -117,6 +122,7 @@ class Track(LeggedRobot):
     def next_notes(self, key: jax.Array, before: Data, action: jax.Array, after: Data) -> Notes:
         """`misses` are from the reference's bodies to the robot's, once that has the robot's x, y and heading."""
         notes, base = super().next_notes(key, before, action, after), self._places.base
+        notes["is_leaving"] = jax.random.uniform(key) < 1 / _LINGERING_STEPS
         after = after.replace(notes=after.notes | notes)
         places = after.body(self.bodies).xpos - jnp.append(after.xpos[base, :2], self._places.ground)
         turn = _turn(after.xquat[base], self._pose(after).orientation)
@@ -172,7 +178,8 @@ class Track(LeggedRobot):
         return (abs(data.notes["misses"][:, 2]).max() > self.max_height_error) | (tilt > 0.8**2)
 
     def truncated(self, data: Data) -> jax.Array:
-        return jnp.equal(self._pose(data).frames_left, 0)
+        """In training, an episode lingers at the last frame. If none went on from there, its value could diverge."""
+        return jnp.equal(self._pose(data).frames_left, 0) & (data.notes["is_leaving"] | self.is_scored)
 
     def metrics(self, before: Data, after: Data) -> dict[str, jax.Array]:
         return super().metrics(before, after) | {
