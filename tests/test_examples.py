@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
@@ -23,8 +24,8 @@ def run(name):
 )
 def test_it_learns(name, least):
     result = run(name)["result"]
-    early = result.metrics["train/return"][0, :4]  # A robot's very first episodes are cut short.
-    assert min(early) < least < result.summary["members"][0]["eval_return"]
+    returns = result.metrics["train/return"][0]
+    assert returns[np.isfinite(returns)][0] < least < result.summary["members"][0]["eval_return"]
     if name == "auxiliary_loss":
         errors = result.metrics["train/prediction_error"][0]
         assert errors[-1] < errors[0] / 10

@@ -25,7 +25,8 @@ The values shown are the `fast` preset's for `env={env}` on a CPU. Add env= or a
 """
 _DOES_NOT_LEARN = "With them, {env} does not learn its task in the time that it trains for: see docs/results.md.\n"
 _WITHOUT_DEFAULT = {
-    **dict.fromkeys(("out", "resume", "init_from"), "DIR"),
+    **dict.fromkeys(("out", "resume", "init_from", "algo.teacher"), "DIR"),
+    **dict.fromkeys(("env.robot", "env.motion"), "FILE"),
     **dict.fromkeys(("member", "num_processes", "process_id"), "N"),
     "coordinator": "HOST:PORT",
     "target_return": "RETURN",

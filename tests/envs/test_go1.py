@@ -152,7 +152,7 @@ def test_the_mirror_is_what_a_mirrored_robot_observes(name):
         physics = data.physics._replace(qpos=jnp.concatenate(qpos), qvel=jnp.concatenate(qvel))
         expected = task.mirror_obs(task.observe(data))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(terrain, "_height_at", lambda heights, x, y: height(heights, x, -y))
+            patch.setattr(terrain, "_height_at", lambda heights, x, y, stretch: height(heights, x, -y, stretch))
             actual = task.observe(data.replace(physics=physics, notes=notes))
         for key in expected:
             np.testing.assert_allclose(actual[key], expected[key], atol=1e-3)

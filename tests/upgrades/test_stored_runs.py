@@ -118,6 +118,7 @@ def test_format_7_opens_and_resumes(tmp_path):
 
 @pytest.mark.parametrize(("format_", "either_sign"), [(6, True), (7, False)])
 def test_the_hand_keeps_the_observation_that_it_trained_with(tmp_path, format_, either_sign):
+    pytest.importorskip("gymnasium_robotics")
     (tmp_path / "config.yaml").write_text(f"format: {format_}\nenv: {{name: shadow-cube}}\nphysics: mujoco\n")
     assert jaxrl.Trainer(config=tmp_path / "config.yaml").env.either_sign == either_sign
 

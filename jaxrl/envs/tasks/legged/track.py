@@ -33,7 +33,7 @@ class Track(LeggedRobot):
     """Move as in a motion clip, with any legged robot. An action is added to the clip's own angles."""
 
     motion: str = setting("", "a clip's CSV or npz file, or a folder of them")
-    fps: float | None = setting(
+    fps: float = setting(  # type: ignore[assignment]
         None, "frames per second of clips that do not say; a CSV has 30", optional=True, above=0
     )
     bodies: Names = worked_out("the bodies that are tracked")
