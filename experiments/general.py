@@ -26,7 +26,7 @@ ENVS = (
     *(f"gymnasium/{name}" for name in ("FrozenLake-v1", "FrozenLake8x8-v1", "Blackjack-v1")),
 )
 PLAIN = {"algo.precondition": False, "algo.epochs": 4, "algo.lr": 1e-3, "algo.zero_first_values": False}
-PLAIN |= {"algo.entropy_coef": 0, "algo.gae_lambda": 0.95}
+PLAIN |= {"algo.entropy_coef": 0, "algo.min_advantage_std": 0}
 ON_THE_HOST = {"eval_episodes": 500}
 """Gymnasium's three envs are games of chance."""
 

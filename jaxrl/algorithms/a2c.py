@@ -57,7 +57,9 @@ class A2C(parts.OnPolicy):
         distribution, value, *_ = outputs
         log_prob = distribution.log_prob(batch.action)
         chex.assert_equal_shape([log_prob, value, batch.advantage, batch.target])
-        advantage = parts.standardize(batch.advantage) if self.normalize_advantage else batch.advantage
+        advantage = batch.advantage
+        if self.normalize_advantage:
+            advantage = parts.standardize(advantage, self.min_advantage_std)
         policy_loss = -(advantage * log_prob).mean()
         value_loss = jnp.square(value - batch.target).mean()
         entropy = distribution.entropy().mean()

@@ -13,7 +13,7 @@ from jaxrl import PPO, ConfigError, Policy, parts
 from jaxrl.parts import Metrics, OnPolicyMinibatch, OnPolicyState, Spec, Transition, setting
 
 _OF_PPO_ALONE = (
-    *("clip_range", "clip_value", "action_penalty", "entropy_coef", "normalize_advantage"),
+    *("clip_range", "clip_value", "action_penalty", "entropy_coef", "normalize_advantage", "min_advantage_std"),
     *("adapt_lr", "kl_target", "target_kl"),
 )
 

@@ -68,7 +68,9 @@ class PPO(parts.OnPolicy):
         chex.assert_equal_shape([log_ratio, value, batch.advantage, batch.target])
 
         ratio = jnp.exp(log_ratio)
-        advantage = parts.standardize(batch.advantage) if self.normalize_advantage else batch.advantage
+        advantage = batch.advantage
+        if self.normalize_advantage:
+            advantage = parts.standardize(advantage, self.min_advantage_std)
         clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
         policy_loss = -jnp.minimum(ratio * advantage, clipped * advantage).mean()
 

@@ -9,8 +9,6 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import yaml
-
 from jaxrl.config import limits, origins, paths, sb3_names, sweeps, yaml_text
 from jaxrl.config.errors import ConfigError
 from jaxrl.config.fields import settings_of
@@ -78,17 +76,8 @@ def read(path: str | os.PathLike[str]) -> ConfigFile:
     """Reads a YAML config file. Each error names the file."""
     place, where = paths.local(path), f"config file {os.fspath(path)!r}"
     format_ = read(place.with_name("search.yaml")).format if origins.is_winner(place) else None
-    try:
-        with place.open("rb") as file:
-            return _config(file.read(limits.MAX_BYTES + 1), format_)
-    except OSError as error:
-        raise ConfigError(f"cannot read {where}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        raise ConfigError(f"{where}, {yaml_text.explain(error)}") from None
-    except yaml.YAMLError:
-        raise ConfigError(f"{where} is not UTF-8 text: save it as UTF-8") from None
-    except ConfigError as error:
-        raise ConfigError(f"{where}: {error}") from None
+    with yaml_text.errors_of(where), place.open("rb") as file:
+        return _config(file.read(limits.MAX_BYTES + 1), format_)
 
 
 def from_yaml(data: bytes) -> Flat:

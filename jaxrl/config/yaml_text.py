@@ -4,7 +4,9 @@ Scalars stay text and tags are ignored. Aliases and merge keys work as in any YA
 towards the limits each time that it is used, so a small file cannot expand into a large one.
 """
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -32,7 +34,22 @@ def load(data: bytes | str, aliases: bool = True) -> Document:
     return _Reader(data, aliases).document()
 
 
-def explain(error: yaml.MarkedYAMLError) -> str:
+@contextlib.contextmanager
+def errors_of(where: str) -> Iterator[None]:
+    """Turns whatever goes wrong in reading a user's file into a ConfigError that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"cannot read {where}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(f"{where}, {_explain(error)}") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{where} is not UTF-8 text: save it as UTF-8") from None
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
     """Returns the line and the cause of a slip in plain words. PyYAML often notices one only in the line after it."""
     mark = error.problem_mark or error.context_mark
     assert mark

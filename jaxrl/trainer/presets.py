@@ -86,11 +86,17 @@ def values(request: Request, subject: Subject, sweep: Request | None = None) -> 
     def is_set(key: str) -> bool:
         return bool(given.get(key) or sweeps.candidates(given, key))
 
+    def is_off(flag: str) -> bool:
+        key = f"algo.{flag}"
+        chosen = (*sweeps.each(given.get(key, True)), *sweeps.candidates(given, key))
+        return flag in declared and not all(declared[flag].parse(key, one) for one in chosen)
+
     if is_set("algo.optimizer") and "algo.precondition" in found:
         found |= preset.section(request.get("preset"), family, "own-optimizer")
     unfit = {  # An on-policy network holds its critic too.
         "algo.actor_obs": is_set("algo.network"),
         "algo.critic_obs": is_set("algo.critic") or (is_set("algo.network") and "critic" not in declared),
+        "algo.min_advantage_std": is_off("normalize_reward"),  # It is in the units of normalised returns.
         "stagger": not loading.can_stagger(env),
     }
     if request.get("preset") == "fast" and family in _CUT_UP_A_ROLLOUT:

@@ -49,7 +49,7 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "algo.target_kl": None,
     },
     5: {"stagger": False, "algo.zero_first_values": False, "algo.kernel_decay": 0.0},
-    6: {"algo.memory_size": 0, "algo.sequence_steps": 16},
+    6: {"algo.memory_size": 0, "algo.sequence_steps": 16, "algo.min_advantage_std": 0.0},
 }
 """The settings that a run of each format, or of an earlier one, may lack, with the values that it trained with."""
 

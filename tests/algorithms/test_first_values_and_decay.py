@@ -32,6 +32,18 @@ def test_from_values_of_zero_nothing_is_learned_before_a_reward(zero):
     assert jax.tree.all(jax.tree.map(np.array_equal, before, after)) == zero
 
 
+def test_advantages_that_hardly_vary_stay_small():
+    small = jnp.array([0.02, 0.04, 0.06])
+    np.testing.assert_allclose(parts.standardize(small, 0.1), [-0.2, 0, 0.2], atol=1e-6)
+    np.testing.assert_allclose(parts.standardize(100 * small, 0.1), [-1, 0, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize(("normalize", "least"), [("true", 0.1), ("false", 0), ("true,false", 0)])
+def test_the_presets_least_spread_is_only_for_normalised_rewards(normalize, least):
+    trainer = jaxrl.Trainer("gymnax/Catch-bsuite", **{"algo.normalize_reward": normalize})
+    assert trainer._first.algo.min_advantage_std == least
+
+
 def test_a_recurrent_critic_starts_at_zero_too():
     policy = jaxrl.PPO(**SMALL, memory_size=4, zero_first_values=True).init(KEY, SPEC).policy
     assert not policy.recall(jnp.ones((2, 4)), jnp.ones((2, 4)))[0][1].any()

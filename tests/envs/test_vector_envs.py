@@ -143,8 +143,7 @@ def test_check_env_takes_one_and_make_vec_does_not():
 
 @pytest.mark.optimised
 def test_gymnasiums_own_vector_cartpole_learns():
-    algo = {"lr": 3e-3, "gae_lambda": 0.95, "entropy_coef": 0}
-    policy = small_trainer(gymnasium.make_vec("CartPole-v1", 16), algo, total_steps=60_000).run().policy()
+    policy = small_trainer(gymnasium.make_vec("CartPole-v1", 16), {"lr": 3e-3}, total_steps=60_000).run().policy()
     assert gymnasium_return("CartPole-v1", policy) > 200
 
 

@@ -191,10 +191,10 @@ class RewardScaler(struct.PyTreeNode):
         return self.replace(moments=moments, returns=returns, cap=cap, largest=largest), capped
 
 
-def standardize(x: jax.Array) -> jax.Array:
+def standardize(x: jax.Array, min_std: Any = 0.0) -> jax.Array:
     """Returns (x − mean) / (std + 1e-8) for x [batch], with the sample statistics of all the devices' batches together.
 
-    A single sample has no spread, and is returned as it is.
+    A std below `min_std` counts as that. A single sample has no spread, and is returned as it is.
 
     >>> parts.standardize(jnp.array([2.0, 4.0, 6.0])).round(3).tolist()
     [-1.0, 0.0, 1.0]
@@ -203,4 +203,5 @@ def standardize(x: jax.Array) -> jax.Array:
     if size == 1:
         return x
     centred = x - shards.device_mean(x.mean())
-    return centred / (jnp.sqrt(shards.device_sum(jnp.square(centred).sum()) / (size - 1)) + _EPSILON)
+    std = jnp.sqrt(shards.device_sum(jnp.square(centred).sum()) / (size - 1))
+    return centred / (jnp.maximum(std, min_std) + _EPSILON)

@@ -67,6 +67,7 @@ class OnPolicy(WithMemory):
     zero_first_values: bool = setting(False, "start the critic at 0, so that nothing is learned before any reward")
     scale_actions: bool = setting(False, "stretch continuous actions from ±1 to the env's bounds, if those are finite")
     normalize_advantage: bool = setting(True, "standardise the advantages in each minibatch")
+    min_advantage_std: float = setting(0.0, "the least spread by which standardising divides advantages", minimum=0)
     normalize_reward: bool = setting(False, "divide rewards by the spread of the discounted return")
     activation: str = setting("tanh", "the activation of the hidden layers", choices=tuple(ACTIVATIONS))
     critic_obs: tuple[str, ...] = setting((), "the keys of a dictionary observation that the critic sees; [] for all")
@@ -142,6 +143,8 @@ class OnPolicy(WithMemory):
             idle["log_std_init"] = "on discrete actions: remove it, and use algo.entropy_coef to explore more"
         if self.scale_actions and actions.ActionMap.create(spec.action_space, scale=True).kind != "scale":
             idle["scale_actions"] = "unless the actions are continuous, and all their bounds finite: remove it"
+        if not self.normalize_advantage:
+            idle["min_advantage_std"] = "without algo.normalize_advantage=true: add that, or remove it"
         if self.rollout_steps == 1 or self.gamma == 0:
             idle["gae_lambda"] = "while algo.rollout_steps is 1 or algo.gamma is 0: raise that, or remove it"
         if self.cap_outliers and not (self.normalize_reward or spec.observes("vector")):

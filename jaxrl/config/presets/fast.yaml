@@ -18,8 +18,8 @@ ppo:
     # For an env that has no section below, and is no robot. experiments/general.py scores it.
     algo: {zero_first_values: true}
   unlisted-choices:
-    # In a game of chance, longer returns and no bonus let some seeds settle on the first thing that pays.
-    algo: {entropy_coef: 0.01, gae_lambda: 0.8}
+    # Without either, some seeds settle on the first thing that pays.
+    algo: {entropy_coef: 0.01, min_advantage_std: 0.1}
   unlisted-cpu:
     algo: {precondition: true, epochs: 2, lr: 2e-3}
   robot:

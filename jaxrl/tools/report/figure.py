@@ -36,6 +36,7 @@ def draw(overall: Overall) -> bytes:
                 if band:
                     _band(axes, band, colour, dash)
             for axes, (middle, low, high) in zip(finals, method.finals.values(), strict=True):
+                axes.use_sticky_edges = False
                 axes.barh(place, high - low, 0.6, low, color=colour, alpha=0.75)
                 axes.vlines(middle, place - 0.3, place + 0.3, color="black" if high > low else colour, linewidth=1.5)
         returns = "evaluations" if overall.metric == "eval/return" else "training episodes"

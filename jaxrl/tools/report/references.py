@@ -4,8 +4,6 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-import yaml
-
 from jaxrl.config import limits, paths, yaml_text
 from jaxrl.config.errors import ConfigError, unknown
 
@@ -17,19 +15,10 @@ _FORM = "write a line such as `hopper: [20, 3500]` for each env, with the return
 def read(file: str, envs: Collection[str]) -> References:
     """The file may list more envs than the report's, but must have all of those."""
     where = f"reference={file!r}"
-    try:
-        with paths.local(file).open("rb") as opened:
-            if len(data := opened.read(limits.MAX_BYTES + 1)) > limits.MAX_BYTES:
-                raise ConfigError(f"it is larger than the limit of {limits.MAX_BYTES:,} bytes")
+    with yaml_text.errors_of(where), paths.local(file).open("rb") as opened:
+        if len(data := opened.read(limits.MAX_BYTES + 1)) > limits.MAX_BYTES:
+            raise ConfigError(f"it is larger than the limit of {limits.MAX_BYTES:,} bytes")
         listed = yaml_text.load(data)[0]
-    except OSError as error:
-        raise ConfigError(f"cannot read {where}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        raise ConfigError(f"{where}, {yaml_text.explain(error)}") from None
-    except yaml.YAMLError:
-        raise ConfigError(f"{where} is not UTF-8 text: save it as UTF-8") from None
-    except ConfigError as error:
-        raise ConfigError(f"{where}: {error}") from None
     if not isinstance(listed, dict):
         raise ConfigError(f"{where} must be YAML or JSON: {_FORM}")
     for env in sorted(set(envs) - listed.keys()):

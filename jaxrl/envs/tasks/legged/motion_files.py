@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from jaxrl.config.errors import ConfigError
 SUFFIXES, CSV_FPS = (".csv", ".npz"), 30
 _MOST_BYTES = 2**30
 _ROOT = 7
+_NUMBER = re.compile(r"\b\d+[.,]\d")
 _ARRAYS = ("qpos", "joint_pos", "joint_names", "body_pos_w", "body_quat_w", "fps", "dt", "times", "time")
 
 
@@ -77,7 +79,8 @@ def _of_csv(content: bytes) -> Clip:
     numbered = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip(" \t,;")}
     if not numbered:
         raise ConfigError("is empty")
-    separator = next((one for one in ";\t|," if one in numbered[max(numbered)]), " ")
+    middle = list(numbered.values())[len(numbered) // 2]
+    separator = next((one for one in ";\t|," if one in middle), " ")
     header: list[str] = []
     rows: list[list[float]] = []
     for number, line in numbered.items():
@@ -85,7 +88,8 @@ def _of_csv(content: bytes) -> Clip:
             cells = next(csv.reader([line.rstrip(separator)], delimiter=separator, skipinitialspace=True))
             row = [float(cell.replace(",", ".")) for cell in cells]  # A comma that separates nothing is a decimal one.
         except (ValueError, csv.Error) as error:
-            if rows and not line.startswith("#"):
+            is_a_frame = len(_NUMBER.findall(line)) >= _ROOT
+            if is_a_frame or (rows and not line.startswith("#")):
                 raise ConfigError(f"has a cell in line {number} that is no number ({str(error)[:80]})") from None
             header = header if rows else [name.strip(" \"'") for name in line.lstrip("# ").split(separator)]
             continue
