@@ -104,7 +104,7 @@ def main() -> None:
     print("| work | steps/s | the plain way | ratio |\n|---|---|---|---|")
     for part in sys.argv[1:] or parts:
         for name, *sides in parts[part]():
-            rounds = [[side() for side in sides] for _ in range(ROUNDS + 1)][1:]  # The first one compiles.
+            rounds = [[side() for side in sides] for _ in range(ROUNDS + 2)][2:]  # The first two compile.
             ratios, rates = [a / b for a, b in rounds], np.median(rounds, axis=0)
             spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f})"
             print(f"| {name} | {rates[0]:,.0f} | {rates[1]:,.0f} | {spread} |", flush=True)

@@ -104,10 +104,7 @@ def _kernel_gradients(*operands: jax.Array, program: Program, wanted: Wanted) ->
     found = backward(program, wanted, blocks, rows, Target.host())(*arguments)
 
     def whole(value: int, each: Any) -> jax.Array:
-        if value not in program.weights:
-            return _joined(each, _rows(program, operands))
-        # XLA does a few additions in passing, but makes a sum an operation of its own.
-        return functools.reduce(jnp.add, each) if blocks <= 8 else each.sum(axis=0)
+        return _summed(each) if value in program.weights else _joined(each, _rows(program, operands))
 
     return list(map(whole, wanted.operands, found))
 
@@ -124,6 +121,13 @@ def _in_blocks(program: Program, operands: Arrays) -> tuple[int, int, Arrays]:
         return jnp.pad(array, padding).reshape(blocks, rows, *array.shape[1:])
 
     return blocks, rows, [one if value in weights else cut(one) for value, one in enumerate(operands)]
+
+
+def _summed(blocks: jax.Array) -> jax.Array:
+    """XLA does a few additions in passing. Its own sum reads across the blocks, and takes up to 60 times as long."""
+    if len(blocks) <= 16:
+        return functools.reduce(jnp.add, blocks)
+    return jax.lax.fori_loop(1, len(blocks), lambda index, total: total + blocks[index], blocks[0])
 
 
 def _joined(blocks: jax.Array, rows: int) -> jax.Array:

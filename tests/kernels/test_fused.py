@@ -34,8 +34,14 @@ def problem(hidden, activation, rows):
 
 @pytest.mark.parametrize(
     "shape",
-    [((200, 170, 130), nn.relu, 191), ((64, 33), jnp.tanh, 1100), ((20, 9), nn.elu, 40), ((), jnp.tanh, 1)],
-    ids=["relu", "tanh", "elu", "none"],
+    [
+        ((200, 170, 130), nn.relu, 191),
+        ((64, 33), jnp.tanh, 1100),
+        ((20, 9), nn.elu, 40),
+        ((), jnp.tanh, 1),
+        ((9,), jnp.tanh, 2200),
+    ],
+    ids=["relu", "tanh", "elu", "none", "many blocks"],
 )
 def test_a_network_has_the_same_values_and_gradients(shape):
     _, loss, params, x = problem(*shape)
