@@ -1,6 +1,7 @@
 """Distillation by DAgger (Ross et al. 2011): a student plays, and learns what a teacher would have done."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -28,6 +29,11 @@ class Distill(PPO):
 
     teacher: str = setting("", "the run folder whose last policy the student learns to imitate")
     symmetry: str = "off"  # Tied weights cannot imitate a teacher that is lopsided.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.teacher, str) and self.teacher:  # A resume may start in another folder.
+            object.__setattr__(self, "teacher", str(Path(self.teacher).expanduser().absolute()))
 
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
         teacher = self._teacher
@@ -77,5 +83,8 @@ class Distill(PPO):
 
     @functools.cached_property
     def _teacher(self) -> Policy:
-        with jax.core.eval_context():
-            return jaxrl.load(self.teacher)
+        try:
+            with jax.core.eval_context():
+                return jaxrl.load(self.teacher)
+        except ConfigError as error:
+            raise ConfigError(f"cannot open algo.teacher, which a resume may be given anew: {error}") from None

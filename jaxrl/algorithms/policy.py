@@ -131,7 +131,7 @@ class Policy(struct.PyTreeNode):
         layout.check_tuples(obs)
         obs = layout.map(self._checked, obs)
         action, memory = _step(self, obs, memory, key)
-        if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs)):
+        if isinstance(action, jax.core.Tracer) or all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(obs)):
             return action, memory
         return np.asarray(action, self.to_env.integer_type)[()], jax.tree.map(np.asarray, memory)
 
@@ -149,8 +149,11 @@ class Policy(struct.PyTreeNode):
         def own(part: Part) -> jax.Array:
             if (found := theirs.get(part.path)) == part:
                 return part.of(obs)
-            if found and found.kind == part.kind == "vector" and found.shape[1:] == part.shape:
-                return part.of(obs)[:, -1]
+            if found and found.kind == part.kind == "vector" and len(found.shape) > 1:
+                if found.shape[1:] == part.shape:
+                    return part.of(obs)[:, -1]
+                if found.shape[1:] == part.shape[1:] and found.shape[0] > part.shape[0]:
+                    return part.of(obs)[:, -part.shape[0] :]
             raise ConfigError(
                 f"the teacher acts on {self.acting_layout}, and this env gives {other.layout}: use an env that gives"
                 " those too, and choose what the student sees with algo.actor_obs"

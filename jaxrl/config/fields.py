@@ -136,6 +136,8 @@ class Setting:
                 raise unknown(f"{key} value", str(value), ["true", "false"])
             return _BOOLEANS[str(value).lower()]
         if self.kind is str:
+            if dataclasses.is_dataclass(value):
+                raise ConfigError(f"{key} takes a name or a path, not an object of the type {type(value).__name__}")
             if self.rule.choices and str(value).lower() not in self.rule.choices:
                 raise unknown(key, str(value), self.rule.choices)
             return str(value).lower() if self.rule.choices else str(value)

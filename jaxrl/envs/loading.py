@@ -100,7 +100,7 @@ def swallowed(name: str, values: Mapping[str, Any], given: Any, env: AnyEnv, key
     named, set_here = _own_names(name, given, vouched), {key.partition(".")[0] for key in values}
     if idle := [key for key in vouched if key not in named or key not in set_here]:
         found[kwargs.NAME] = f"for {idle[0]}, unless env.{idle[0]} is set and the env has **kwargs: remove that name"
-    if function is None:
+    if not options.has_kwargs(function):
         return found
     accounted_for = {*named, *options.escaped(dict.fromkeys(named)), *wrapping.NAMES, *_OURS}
     rest = {key: value for key, value in values.items() if key.partition(".")[0] not in accounted_for}
@@ -176,16 +176,22 @@ def _from_function(name: str, factory: Any, values: Mapping[str, Any]) -> tuple[
     workers = WORKERS.parse("env.workers", values.get("workers", WORKERS.default))
     values = {key: value for key, value in values.items() if key != "workers"}
     make: Callable[[], Any]
+    further: dict[str, Any] = {}
     if factory is None:
         make, made, chosen = registry.recipe(split_adapter(name)[1], values)
     else:
         chosen = options.typed(values, factory)
-        make, made = functools.partial(factory, **chosen), options.call_with(factory, chosen, also=["workers"])
+        if not options.has_kwargs(factory):  # These may be for the object that it gives, as gymnax's parameters are.
+            further = {key: one for key, one in chosen.items() if key not in options.argument_names(factory)}
+        own = {key: one for key, one in chosen.items() if key not in further}
+        make, made = functools.partial(factory, **own), options.call_with(factory, own, also=["workers"])
+        if further and not objects.takes(made, further):
+            options.call_with(factory, chosen, also=["workers"])  # It refuses them.
     stored = options.stored(chosen, declaration(name, factory))
     if isinstance(made, gymnasium.Env) and not isinstance(made, VectorEnv):
         with contextlib.closing(made):
             return HostEnv(host=Host(make, made, workers)), {**stored, "workers": workers}
-    env = made if isinstance(made, Env) else _from_object(name, made, {}, make)
+    env = made if isinstance(made, Env) else _from_object(name, made, further, make)
     if workers:
         kind = "a vector env, which steps its instances itself" if on_host(env) else "a JAX env"
         raise ConfigError(f"env.workers is for Gymnasium envs, and {name!r} gives {kind}: remove it")

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 from flax import nnx
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxrl.config import equality, spelling
 from jaxrl.config.errors import ConfigError
@@ -55,9 +56,12 @@ class Bridged(nn.Module):
             outputs, changed = bridge.init_with_output({}, *inputs, **keywords)
         else:
             mutable = list(filter(self.is_mutable_collection, self.variables))
-            variables = _with_keys(self.variables, lambda key: int(key) if key.isdigit() else key)
+            paths = {tuple(map(str, path)): path for path, _ in nnx.to_flat_state(nnx.state(cls.template))}
+            flat = flatten_dict(self.variables).items()
+            variables = unflatten_dict({(at[0], *paths[at[1:]]): one for at, one in flat if at[1:] in paths})
             outputs, changed = bridge.apply(variables, *inputs, mutable=mutable, **keywords)
-        for collection, tree in _with_keys(changed, str).items():  # A checkpoint has only text for keys.
+        stored = {(_collection(at[0]), *map(str, at[1:])): one for at, one in flatten_dict(changed).items()}
+        for collection, tree in unflatten_dict(stored).items():  # A checkpoint has only text for keys.
             for name, value in tree.items():
                 self.put_variable(collection, name, value)
         return outputs
@@ -79,6 +83,8 @@ def bridged(given: Any, keywords: Mapping[str, Any], key: str) -> nn.Module | No
         return _linen(nnx.clone(given), None, f"{spelling.reference(type(given))}(...)")
     if not (isinstance(given, type) and issubclass(given, nnx.Module)):
         return None
+    if "rngs" in keywords:
+        raise ConfigError(f"{key} gets its `rngs` from the run's seed: leave that argument out")
     try:
         named = inspect.signature(given.__init__).bind_partial(None, *arguments).arguments
         return _of_class(equality.hashable((given, (*list(named.items())[1:], *keywords.items()))))
@@ -112,8 +118,9 @@ def _arguments(module: Any) -> Mapping[str, Any]:
     return inspect.signature(module).parameters
 
 
-def _with_keys(tree: Any, spelt: Callable[[Any], Any]) -> Any:
-    return {spelt(key): _with_keys(one, spelt) for key, one in tree.items()} if isinstance(tree, Mapping) else tree
+def _collection(name: str) -> str:
+    """Flax's bridge gives each subclass of `Param`, such as LoRA's, a collection of its own. Only `params` learns."""
+    return "params" if issubclass(nnx.variable_type_from_name(name), nnx.Param) else name
 
 
 def _as_linen(layer: Any, twin: Any, shared: tuple[str, ...]) -> type:
@@ -128,7 +135,8 @@ def _as_linen(layer: Any, twin: Any, shared: tuple[str, ...]) -> type:
     ]
 
     def call(self: Any, x: jax.Array, *arguments: Any, **keywords: Any) -> Any:
-        if arguments or keywords or not all(equality.same(getattr(self, n, defaults[n]), defaults[n]) for n in others):
+        is_usual = all(equality.same(getattr(self, name, defaults[name]), defaults[name]) for name in others)
+        if arguments or keywords or not is_usual or x.shape[-1] != getattr(self, "in_features", x.shape[-1]):
             return layer.__call__(self, x, *arguments, **keywords)
         options = {name: getattr(self, name) for name in shared}
         options |= {"features": self.out_features} if "features" in fields else {}

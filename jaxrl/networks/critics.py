@@ -39,7 +39,10 @@ class Ensemble(ManagedNetwork):
 
     def init(self, key: jax.Array, *inputs: Any) -> Any:
         one = super().init
-        return self._stored(jax.lax.map(lambda key: one(key, *inputs), jax.random.split(key, self.count)))
+        variables = jax.lax.map(lambda key: one(key, *inputs), jax.random.split(key, self.count))
+        if getattr(self.module, "has_own_weights", False):  # Equal copies would stay equal.
+            variables = {**variables, "params": jax.tree.map(lambda all_: _shuffled(key, all_), variables["params"])}
+        return self._stored(variables)
 
     def _call(self, variables: Mapping[str, Any], *inputs: Any, **options: Any) -> Any:
         rngs = jax.tree.map(lambda key: jax.random.split(key, self.count), options.pop("rngs", None))
@@ -66,3 +69,9 @@ class Ensemble(ManagedNetwork):
         if self.stacked:
             return variables
         return {name: dict(zip(self._names, self._apart(tree), strict=True)) for name, tree in variables.items()}
+
+
+def _shuffled(key: jax.Array, copies: jax.Array) -> jax.Array:
+    """Shuffles the numbers within each copy but the first, which is as good as drawing them anew."""
+    others = jax.random.permutation(key, copies.reshape(len(copies), -1), axis=1, independent=True)
+    return others.reshape(copies.shape).at[0].set(copies[0])

@@ -17,7 +17,7 @@ from jaxrl.config.registry import ALGORITHMS, ENVS, Registry
 from jaxrl.config.request import Request
 from jaxrl.config.settings import Trust
 from jaxrl.config.sweeps import LISTED, Sweep
-from jaxrl.envs.adapters.objects import is_pair
+from jaxrl.envs.adapters import objects as env_objects
 from jaxrl.envs.wrappers import wrapping
 from jaxrl.loop.programs import on
 from jaxrl.loop.state import TrainState, init
@@ -162,8 +162,8 @@ def describe(registry: Registry, given: Any) -> tuple[Any, sources.Flat]:
     """Splits an `env` or `algo` argument into the object, if it is one, and the settings that it amounts to."""
     if given is None or isinstance(given, str | Mapping | Sweep):
         return None, {} if given is None else sources.flatten({registry.kind: given})
-    if registry is ENVS and is_pair(given):
-        return given, {"env": registry.name_of(given[0])}
+    if registry is ENVS and (name := env_objects.name_of(given)):
+        return given, {"env": name}
     if isinstance(given, gymnasium.Env) and not isinstance(given, gymnasium.vector.VectorEnv):
         raise ConfigError("a run needs many instances of an env: give a function that makes one, or gymnasium/ID")
     if isinstance(given, list | tuple):

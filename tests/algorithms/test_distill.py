@@ -99,6 +99,27 @@ def test_an_env_without_the_teachers_observations_is_refused(teacher):
         jaxrl.Trainer(Blind(), jaxrl.Distill(teacher=teacher))
 
 
+def test_a_student_resumes_from_another_folder_and_is_told_of_a_teacher_that_has_gone(teacher, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(teacher, "teacher")
+    run(Hidden(), student("teacher"), "student", total_steps=512)
+    monkeypatch.chdir("student")
+    assert jaxrl.Trainer(resume=".", total_steps=1024).run().summary["steps"] == 1024
+    shutil.rmtree("../teacher")
+    with pytest.raises(ConfigError, match=r"cannot open algo\.teacher"):
+        jaxrl.Trainer(resume=".", total_steps=2048)
+    with pytest.raises(ConfigError, match="takes a name or a path"):
+        jaxrl.Trainer(Hidden(), student(jaxrl.load(teacher)))
+
+
+def test_a_teacher_takes_the_latest_frames_of_a_longer_stack():
+    def policy(frames):
+        return jaxrl.Trainer({"name": "cartpole", "frame_stack": frames}).init(jax.random.key(0)).agent.policy
+
+    stack = jnp.arange(16.0).reshape(1, 4, 4)
+    np.testing.assert_array_equal(policy(2).seen_in(stack, policy(4)), stack[:, 2:])
+
+
 def test_a_run_may_not_bring_its_teacher_along(teacher, tmp_path):
     run(Hidden(), student(teacher), tmp_path, total_steps=512)
     config = tmp_path / "config.yaml"

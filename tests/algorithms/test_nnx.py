@@ -127,6 +127,26 @@ def test_dropout_and_batch_norm_act_only_in_training_and_with_new_keys():
     assert not small_trainer("cartpole", {"network": Noisy}, total_steps=512).run().diverged
 
 
+def test_subclasses_of_param_learn_and_keys_may_be_digits():
+    class Adapted(Net):
+        def __init__(self, *, rngs):
+            super().__init__(4, rngs=rngs)
+            self.extras = nnx.Dict({"0": nnx.LoRA(4, 2, 4, rngs=rngs)})
+
+        def __call__(self, obs):
+            return super().__call__(obs + self.extras["0"](obs))
+
+    learned = small_trainer("cartpole", {"network": Adapted}, total_steps=512).run().policy().params
+    assert learned["params"]["extras"]["0"]["lora_b"].all()
+
+
+def test_the_copies_of_a_critic_that_is_an_instance_differ():
+    critic = Critic(rngs=nnx.Rngs(0))
+    state = jaxrl.Trainer("pendulum", jaxrl.SAC(critic=critic, buffer_size=256)).init(jax.random.key(0))
+    first, second = state.agent.learner.critic["params"]["first"]["kernel"]
+    assert np.array_equal(first, critic.first.kernel[...]) and not np.allclose(first, second)
+
+
 def test_a_critic_gets_copies_of_its_own_and_resumes(tmp_path):
     algo = jaxrl.SAC(critic=Critic, hidden=(8,), learning_starts=32, batch_size=16, buffer_size=256)
     result = jaxrl.Trainer("pendulum", algo, total_steps=128, eval_episodes=1).run(tmp_path)

@@ -82,6 +82,25 @@ def test_a_function_that_gives_an_object_is_stored_and_an_object_is_asked_for_ag
     assert small_trainer(cartpole(4), resume=tmp_path / "given", total_steps=10240).run().summary["steps"] == 10240
 
 
+def test_a_functions_object_takes_its_parameters_too(tmp_path):
+    small_trainer({"name": f"{__name__}:cartpole", "max_episode_steps": 3, "gravity": 1}).run(tmp_path)
+    assert jaxrl.evaluate(tmp_path).mean == 3
+    with pytest.raises(ConfigError, match=r"did you mean `env\.limit`"):
+        jaxrl.Trainer({"name": f"{__name__}:cartpole", "limt": 3})
+
+
+def test_objects_are_named_by_their_task_their_wrappers_and_their_parameters():
+    env, params = gymnax.make("Acrobot-v1")
+    names = [objects.name_of(one) for one in ((env, params), FlattenObservationWrapper(env), cartpole(3))]
+    assert names == [
+        "gymnax:<Acrobot>",
+        "gymnax:<Acrobot FlattenObservationWrapper>",
+        "gymnax:<CartPole max_steps_in_episode-3>",
+    ]
+    with pytest.raises(ConfigError, match="needs parameters of the type"):
+        jaxrl.Trainer((env, cartpole()[1]))
+
+
 def test_check_env_and_make_vec_take_an_object():
     jaxrl.check_env(cartpole(), steps=60)
     ours, named = jaxrl.make_vec(cartpole()[0], 3), jaxrl.make_vec("gymnax/CartPole-v1", 3)

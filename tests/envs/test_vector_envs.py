@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 import jaxrl
 from jaxrl import ConfigError
 from jaxrl.envs import loading
+from jaxrl.envs.adapters import objects
 from jaxrl.loop import rollout
 from tests.toys import gymnasium_return, small_trainer
 
@@ -133,6 +134,30 @@ def test_returns_are_those_that_the_env_records_below_a_wrapper_that_scales_rewa
     recorded = gymnasium.wrappers.vector.RecordEpisodeStatistics(counting())
     scaled = gymnasium.wrappers.vector.TransformReward(recorded, lambda reward: reward / 100)
     assert trainer_on(scaled).run().summary["members"][0]["eval_return"] == pytest.approx(68 / 6)
+
+
+def clipped_instances(mode="NextStep", kind=SyncVectorEnv):
+    makers = [lambda one=one: gymnasium.wrappers.ClipReward(Counting(one), 0, 0.1) for one in (3, 4, 5, 6)]
+    return kind(makers, autoreset_mode=mode)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gymnasium.wrappers.vector.ClipReward(counting(), 0, 0.1),
+        lambda: gymnasium.wrappers.vector.DictInfoToList(gymnasium.wrappers.vector.NormalizeReward(counting())),
+        lambda: gymnasium.wrappers.vector.NormalizeReward(clipped_instances()),
+        lambda: clipped_instances("SameStep"),
+    ],
+)
+def test_returns_are_those_before_clipping_and_normalising(make):
+    assert trainer_on(make()).run().summary["members"][0]["eval_return"] == pytest.approx(68 / 6)
+
+
+def test_each_task_has_a_name_of_its_own():
+    made = [gymnasium.make_vec(name, 2, mode) for name, mode in (("CartPole-v1", "sync"), ("Acrobot-v1", "sync"))]
+    names = list(map(objects.name_of, [*made, counting(wrapped=True)]))
+    assert names == ["vector:<CartPole-v1>", "vector:<Acrobot-v1>", "vector:<Counting>"]
 
 
 def test_check_env_takes_one_and_make_vec_does_not():

@@ -137,7 +137,7 @@ def make(name: str, options: dict[str, Any]) -> GymnaxEnv:
     if name not in gymnax.registered_envs:
         raise unknown("env", f"gymnax/{name}", [f"gymnax/{known}" for known in gymnax.registered_envs])
     env, params = _default(name)
-    fields = _fields(params)
+    fields = fields_of(params)
     if arguments := {key: value for key, value in options.items() if key not in fields}:
         env, params = call_with(functools.partial(gymnax.make, name), arguments, declared_by=type(env), also=fields)
     return GymnaxEnv(source=_with_options(env, params, options))
@@ -146,11 +146,11 @@ def make(name: str, options: dict[str, Any]) -> GymnaxEnv:
 def of_object(env: Any, options: Mapping[str, Any], params: Any = None) -> GymnaxObject:
     """Each option is a field of the env's parameters."""
     params = env.default_params if params is None else params
-    foreign.refuse_settings(options, *_fields(params))
+    foreign.refuse_settings(options, *fields_of(params))
     return GymnaxObject(source=_with_options(env, params, options))
 
 
-def _fields(params: Any) -> dict[str, str]:
+def fields_of(params: Any) -> dict[str, str]:
     """Returns the field of the parameters that each option sets."""
     fields = {one.name: one.name for one in dataclasses.fields(params)} if dataclasses.is_dataclass(params) else {}
     limits = [limit for _, limit in _CLOCKS if limit in fields]
@@ -158,7 +158,7 @@ def _fields(params: Any) -> dict[str, str]:
 
 
 def _with_options(env: Any, params: Any, options: Mapping[str, Any]) -> _Source:
-    fields = _fields(params)
+    fields = fields_of(params)
     changes = {fields[key]: _like(getattr(params, fields[key]), key, options[key]) for key in options if key in fields}
     usual = {name: getattr(params, name) for name in changes}
     defaults = {name: one for name, one in usual.items() if type(one) in (bool, int, float) and one != changes[name]}

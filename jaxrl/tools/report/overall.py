@@ -3,6 +3,7 @@
 A method is one choice of all the settings but the env's. As in a ranking, a seed without a score is left out.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -85,6 +86,12 @@ def of(combinations: Sequence[Combination], references: References) -> Overall:
             whole = Combination(len(combinations) + len(methods), alike[0].values, members, _settings(alike[0]))
             profile = Band(thresholds, *aggregates.profile(scores, thresholds))
             methods.append(Method(whole, aggregates.finals(scores), _curve(own, metric, unit), profile))
+    for method in (one for one in methods if not one.curve):
+        warnings.warn(
+            f"{method.name} has no curve over all tasks, since at no step have all its runs logged {metric}: train"
+            " for longer, or set eval_every",
+            stacklevel=1,
+        )
     methods.sort(key=lambda method: (method.unscored, -method.finals["iqm"][0]))
     return Overall(methods, metric, "env steps" if unit else "% of each task's steps")
 

@@ -16,6 +16,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.actions import for_gymnasium
+from jaxrl.envs.adapters.gymnasium import raw_rewards
 from jaxrl.envs.adapters.gymnasium.host import Host
 from jaxrl.envs.nonfinite import Limits, Outcome
 from jaxrl.envs.observations import Layout, Part
@@ -25,7 +26,9 @@ class Pool:
     """Steps one vector env, in any auto-reset mode, and keeps its episodes' returns."""
 
     def __init__(self, envs: VectorEnv, layout: Layout) -> None:
+        envs = envs.env if isinstance(envs, gymnasium.wrappers.vector.DictInfoToList) else envs
         self.envs, self._layout, self._limits = envs, layout, Limits.create(envs.single_observation_space)
+        self._raw_rewards = raw_rewards.reader(envs)
         # Several libraries write the mode into one `metadata` that all their envs share, so an attribute comes first.
         stated = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))
         self._mode = AutoresetMode(stated or AutoresetMode.NEXT_STEP)
@@ -43,7 +46,7 @@ class Pool:
         skipped, ended = self._waiting, np.logical_or(terminated, truncated)
         if self._mode is AutoresetMode.SAME_STEP and ended.any():
             obs, info = self._with_finals(obs, ended, info["final_obs"]), _merged(info, info.get("final_info", {}))
-        self._returns += np.where(skipped, 0, reward)
+        self._returns += np.where(skipped, 0, self._raw_rewards(reward, info))
         if isinstance(stated := info.get("episode"), Mapping) and "r" in stated:
             self._returns = np.where(info.get("_episode", ended), stated["r"], self._returns)
         figures = np.array([reward, terminated, truncated | skipped, self._returns, skipped], np.float32).T
