@@ -26,7 +26,7 @@ def drive(controller_file, model, command, seconds):
     assert len(base.qpos) == 7, "the robot has no free base"
 
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # The servos below take the place of the file's.
-    data.qpos[angles], base.qpos[:] = pose, [0, 0, 3, 1, 0, 0, 0]
+    data.qpos[angles], base.qpos[2] = pose, 3
     mujoco.mj_forward(model, data)
     while not any(0 in model.body_weldid[model.geom_bodyid[contact.geom]] for contact in data.contact):
         base.qpos[2] -= 0.002  # Lower the robot until it touches the ground.

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import jax
 import mujoco
@@ -85,6 +86,9 @@ SAME_CLIPS = {
     "title.csv": lambda _, qpos: "Take 2, 29.97 fps\n" + as_csv(qpos),
     "pandas.csv": lambda _, qpos: ",".join(map(str, range(19))) + "\n" + as_csv(qpos),
     "named.csv": lambda known, qpos: header(known.settings.joints[::-1]) + as_csv(reversed_joints(qpos)),
+    "shouted.csv": lambda known, qpos: (
+        header(known.settings.joints[::-1]).upper().replace("_JOINT", "") + as_csv(reversed_joints(qpos))
+    ),
     "qpos.npz": lambda _, qpos: as_npz(qpos=qpos.astype(np.float32), times=np.arange(31) / 30, notes=np.array([{}])),
     "mjlab.npz": as_mjlab,
     "holosoma.npz": lambda known, qpos: as_npz(
@@ -97,6 +101,14 @@ SAME_CLIPS = {
 def test_each_form_of_a_clip_gives_the_same_reference(track, known, qpos, name):
     found = track(SAME_CLIPS[name](known, qpos), name).reference.qpos
     np.testing.assert_allclose(found, track(as_csv(qpos)).reference.qpos, atol=2e-6)
+
+
+def test_a_clip_may_have_the_whole_scenes_qpos(file, track, qpos, tmp_path):
+    ball = '<body pos="5 5 1"><freejoint/><geom size=".1"/></body><body name="trunk"'
+    (tmp_path / "scene.xml").write_text(Path(file).read_text().replace('<body name="trunk"', ball))
+    np.savez(tmp_path / "whole", qpos=np.c_[np.ones((len(qpos), 7)), qpos], fps=30)
+    found = tasks.Track(robot=str(tmp_path / "scene.xml"), motion=str(tmp_path / "whole.npz")).reference.qpos
+    np.testing.assert_allclose(found[:, 7:], track(as_csv(qpos)).reference.qpos, atol=2e-6)
 
 
 def test_a_clip_is_resampled_to_the_tasks_rate(track, known, qpos):

@@ -68,6 +68,78 @@ def test_a_random_robot_is_understood(tmp_path, legs, seed):
     assert 0 < task.fall_height < data.qpos[2]
 
 
+def with_base_turned(text, quat):
+    """Returns the same robot in the same pose, whose base has a frame that is turned by `quat`."""
+    back = np.multiply(quat, [1, -1, -1, -1])
+    turn, undo = (" ".join(map(str, one)) for one in (quat, back))
+    text = text.replace("><freejoint/>", f' quat="{turn}"><freejoint/><frame quat="{undo}">')
+    return text.replace("</body></worldbody>", "</frame></body></worldbody>")
+
+
+@pytest.mark.parametrize("legs", [2, 4])
+@pytest.mark.parametrize(
+    ("quat", "up", "axis"), [([1, 0, 0, -1], "z", "y"), ([1, 1, 0, 0], "y", "x"), ([0, 1, 0, 0], "-z", "x")]
+)
+def test_a_base_with_other_axes_gives_the_same_task(tmp_path, legs, quat, up, axis):
+    usual = plain(robots.written(tmp_path, legs, 12.0, 1))
+    (tmp_path / "turned.xml").write_text(with_base_turned(robots.legged(legs, 12.0, 1).xml, quat))
+    turned, actions = plain(tmp_path / "turned.xml"), np.random.default_rng(0).normal(size=(4, len(usual.joints)))
+    assert (turned.up, turned.forward, turned.mirror) == (up, axis, usual.mirror)
+    for ours, theirs in zip(*(jax.tree.leaves(stepped(one, actions)[1]) for one in (turned, usual)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=0.01)
+
+
+def changed(folder, legs, **replacements):
+    text = robots.legged(legs, 12.0, odd=False).xml
+    for old, new in replacements.values():
+        assert old in text
+        text = text.replace(old, new)
+    (folder / "changed.xml").write_text(text)
+    return tasks.Walk(robot=str(folder / "changed.xml"))
+
+
+def test_coupled_fingers_leave_the_knees_bent(tmp_path):
+    finger = '<body pos="0 {} .1"><joint name="{}" range="-1 1"/><geom size=".01" pos=".02 0 0"/></body>'
+    fingers = "<freejoint/>", "<freejoint/>" + finger.format(0.02, "a") + finger.format(-0.02, "b")
+    coupled = "<actuator>", '<equality><joint joint1="a" joint2="b"/></equality><actuator>'
+    np.testing.assert_allclose(changed(tmp_path, 4, a=fingers, b=coupled).pose, changed(tmp_path, 4).pose, atol=0.01)
+
+
+def test_a_toe_is_no_foot_and_touches_the_floor_too(tmp_path):
+    spec = mujoco.MjSpec.from_string((robot := robots.legged(2, 12.0, odd=False)).xml)
+    for foot in map(spec.body, robot.feet):
+        size, place = foot.geoms[0].size, foot.geoms[0].pos
+        toe = foot.add_body(pos=place + np.array([1.2 * size[0], 0, 0]))
+        toe.add_joint(axis=[0, 1, 0], stiffness=10)
+        toe.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=size * [0.2, 1, 1], contype=1, conaffinity=0)
+    (tmp_path / "robot.xml").write_text(spec.to_xml())
+    task = tasks.Walk(robot=str(tmp_path / "robot.xml"))
+    assert (set(task.feet), task.model.npair) == (set(robot.feet), 4)
+
+
+def test_a_robot_starts_where_its_file_has_it(tmp_path):
+    crate = "<light", '<geom type="box" size="1 1 1" conaffinity="1"/><light'
+    task = changed(tmp_path, 4, a=crate, b=('name="trunk" pos="0 0', 'name="trunk" pos="-3 1'))._for_scoring()
+    np.testing.assert_array_equal(task.start(jax.random.key(0))[0][:2], [-3, 1])
+
+
+def test_a_run_keeps_the_meshes_of_an_attached_model(tmp_path):
+    (tmp_path / "parts").mkdir()
+    corners = "v 0 0 0\nv .1 0 0\nv 0 .1 0\nv 0 0 .1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
+    (tmp_path / "parts" / "head.obj").write_text(corners)
+    text = robots.legged(floor=False).xml.replace("<default>", '<asset><mesh file="head.obj"/></asset><default>')
+    (tmp_path / "parts" / "dog.xml").write_text(
+        text.replace("<freejoint/>", '<freejoint/><geom type="mesh" mesh="head"/>')
+    )
+    (tmp_path / "scene.xml").write_text(
+        '<mujoco><asset><model name="dog" file="parts/dog.xml"/></asset>'
+        '<worldbody><frame><attach model="dog" body="trunk" prefix="dog/"/></frame></worldbody></mujoco>'
+    )
+    (tmp_path / "copy.zip").write_bytes(*tasks.Walk(robot=str(tmp_path / "scene.xml"))._kept_files().values())
+    (tmp_path / "parts" / "head.obj").unlink()
+    assert tasks.Walk(robot=str(tmp_path / "copy.zip")).anatomy.scene.model.nmeshvert == 4
+
+
 def test_a_urdf_gets_a_free_base_and_a_floor(tmp_path):
     (tmp_path / "dog.urdf").write_text(robots.urdf())
     task = plain(tmp_path / "dog.urdf")
@@ -81,7 +153,14 @@ def test_a_urdf_gets_a_free_base_and_a_floor(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [(ARM, "free base.*freejoint"), (CAR, "is no foot.*env.feet"), ("<mujoco/>", "free base"), ("robot", "robot.xml")],
+    [
+        (ARM, "free base.*freejoint"),
+        (CAR, "is no foot.*env.feet"),
+        (CAR.replace('axis="0 0 1" range="-30 30"', 'type="slide" range="-.1 .1"'), "is no foot"),
+        (CAR.replace("<worldbody>", '<option gravity="0 0 0"/><worldbody>'), "gravity"),
+        ("<mujoco/>", "free base"),
+        ("robot", "robot.xml"),
+    ],
 )
 def test_what_is_no_legged_robot_is_refused(tmp_path, text, words):
     (tmp_path / "robot.xml").write_text(text)
@@ -99,6 +178,8 @@ def test_what_is_no_legged_robot_is_refused(tmp_path, text, words):
         ({"pose": [45]}, "outside its range.*radians"),
         ({"feet": ["trunk"]}, "two to eight legs"),
         ({"feet": ["trunc", "x"]}, "trunk"),
+        ({"forward": "z"}, "which is up"),
+        ({"fall_height": 2}, "below the standing base"),
         ({"mirror": ["a"]}, "twin of each"),
     ],
 )

@@ -89,9 +89,7 @@ def of_object(env: Any, options: Mapping[str, Any]) -> BraxObject:
     if hasattr(env, "episode_length") and options:
         raise ConfigError("env.max_episode_steps would be a second time limit: give the env's episode_length instead")
     if getattr(env, "backend", "mjx") != "mjx" and not _collides(env):
-        raise ConfigError(
-            f"brax's back end {env.backend} fails with this MuJoCo: make the env with backend='mjx'"
-        )
+        raise ConfigError(f"brax's back end {env.backend} fails with this MuJoCo: make the env with backend='mjx'")
     if name := _ON_OUR_PHYSICS.get(type(getattr(env, "unwrapped", env)).__module__.partition(".")[0]):
         warnings.warn(f"this env runs on its own physics: env={name} runs on ours, faster on a CPU", stacklevel=1)
     obs = foreign.first_shapes(lambda key: foreign.plain(env.reset(jax.random.key_data(key)).obs))

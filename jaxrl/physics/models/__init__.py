@@ -120,8 +120,9 @@ def spec_of(path: Path) -> mujoco.MjSpec:
 
 def lacking_meshes(spec: mujoco.MjSpec) -> list[Any]:
     """Returns the meshes whose files are not where MuJoCo looks for them."""
-    folder, held = Path(spec.modelfiledir, spec.meshdir), {"", *spec.assets}
-    return [mesh for mesh in spec.meshes if mesh.file not in held and not os.path.isfile(folder / mesh.file)]  # noqa: PTH113
+    folder, held = Path(spec.modelfiledir, spec.meshdir), {"", *(Path(name).name for name in spec.assets)}
+    unheld = [mesh for mesh in spec.meshes if Path(mesh.file).name not in held]
+    return [mesh for mesh in unheld if not os.path.isfile(folder / mesh.file)]  # noqa: PTH113
 
 
 def _compiled(spec: mujoco.MjSpec, failure: str) -> mujoco.MjModel:

@@ -2,6 +2,7 @@
 
 From the file to what is known of the robot, with C MuJoCo and NumPy:
     `scene` reads the file, and `skeleton` poses the robot and finds its legs.
+    `facing` finds which way is up and which is forward.
     `stance` finds the pose to stand in, `symmetry` the mirror, and `servos` the gains, with which it must stand.
     `anatomy` puts those together with the user's settings, and `table` prints them.
     `contacts` finds what touches, and `models` makes the simpler model to train on.

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.envs.mujoco import driven
-from jaxrl.envs.tasks.legged import servos, stance, symmetry
+from jaxrl.envs.tasks.legged import facing, servos, stance, symmetry
 from jaxrl.envs.tasks.legged.scene import Scene
 from jaxrl.envs.tasks.legged.skeleton import Leg, Skeleton, mean_length
 from jaxrl.envs.tasks.legged.symmetry import JointMirror
@@ -23,6 +23,8 @@ Numbers = tuple[float, ...]
 class Settings(NamedTuple):
     """Those of a task's settings that shape its models. Each is None until it is worked out."""
 
+    up: Any
+    forward: Any
     joints: Any
     held: Any
     feet: Any
@@ -45,7 +47,7 @@ class Anatomy:
     spec: mujoco.MjSpec
     """The scene with its servos."""
     qpos: np.ndarray
-    """Standing on the scene's ground, facing along x."""
+    """Standing on the scene's ground where the file has it, facing along x."""
     soles: np.ndarray
     """For each foot, four balls in its frame, each as a centre and a radius."""
     foot_places: np.ndarray
@@ -66,6 +68,10 @@ class Anatomy:
         return np.flatnonzero([name not in self.settings.held for name in self.settings.joints])
 
     @property
+    def upright(self) -> np.ndarray:
+        return facing.upright(self.settings.up, self.settings.forward)
+
+    @property
     def height(self) -> float:
         return float(self.qpos[self.scene.model.jnt_qposadr[self.scene.free_joint] + 2] - self.scene.ground_height)
 
@@ -74,7 +80,11 @@ class Anatomy:
 def of(scene: Scene, given: Settings) -> Anatomy:
     model, (names, efforts) = scene.model, _driven(scene, given.joints)
     skeleton = Skeleton(scene, [model.joint(name).id for name in names])
+    up = given.up or facing.up_of(skeleton)
+    skeleton.upright = facing.upright(up, given.forward or facing.level_axis(up))
     legs = skeleton.legs(given.feet)
+    forward = given.forward or facing.forward_of(skeleton, legs, up, efforts)
+    skeleton.upright = facing.upright(up, forward)
     of_legs = {model.joint(joint).name for leg in legs for joint in leg.joints}
     held = tuple(name for name in names if name not in of_legs) if given.held is None else given.held
     for name in set(held) - set(names):
@@ -88,7 +98,7 @@ def of(scene: Scene, given: Settings) -> Anatomy:
     if speeds and not np.isfinite(efforts).all():
         raise ConfigError("env.max_joint_speed needs a torque limit for each joint: give them one in the file")
     feet = tuple(model.body(leg.foot).name for leg in legs)
-    known = given._replace(joints=names, held=held, feet=feet, max_joint_speed=speeds, **whole)
+    known = given._replace(up=up, forward=forward, joints=names, held=held, feet=feet, max_joint_speed=speeds, **whole)
     failures = []
     for qpos in _poses(skeleton, legs, known, efforts):
         for factor in (1, 2, 4) if known.stiffness is None else (1,):
@@ -100,7 +110,7 @@ def of(scene: Scene, given: Settings) -> Anatomy:
     cause = (
         failures[0]
         if failures
-        else "no pose was found with its feet level below it: give env.pose, an angle for each joint"
+        else "no pose was found with its feet level below it: give env.pose, an angle for each joint, or env.up"
     )
     raise ConfigError(f"the robot cannot stand on {', '.join(feet)}, since {cause}")
 
@@ -126,7 +136,7 @@ def _each(key: str, values: Numbers | None, owners: Names) -> Numbers | None:
 
 def _poses(skeleton: Skeleton, legs: Sequence[Leg], known: Settings, efforts: np.ndarray) -> Iterator[np.ndarray]:
     """Yields the `qpos` of each pose that is worth a try."""
-    model, places = skeleton.model, skeleton.model.jnt_qposadr[skeleton.driven]
+    places = skeleton.model.jnt_qposadr[skeleton.driven]
     low, high = skeleton.ranges[skeleton.driven].T
     if known.pose is not None:
         if (outside := (np.array(known.pose) < low - 1e-3) | (np.array(known.pose) > high + 1e-3)).any():
@@ -143,7 +153,7 @@ def _poses(skeleton: Skeleton, legs: Sequence[Leg], known: Settings, efforts: np
     for reference in skeleton.references():
         mirror = symmetry.of_pose(skeleton.at(reference), joints, length, efforts[is_leg])
         reference[places] = np.where(is_leg, reference[places], np.clip(reference[places], low, high))
-        is_linkage = model.neq and len(skeleton.driven) + 6 < model.nv  # Moving one joint would tear that apart.
+        is_linkage = skeleton.is_linkage(legs)
         found = reference if is_linkage else stance.from_reference(skeleton, legs, reference, joints, mirror)
         if found is not None:
             found[places] = np.clip(found[places], low, high).round(4) + 0.0
@@ -178,15 +188,16 @@ def _in_pose(
         else []
     )
 
+    swing = np.minimum(unit, np.ptp(skeleton.ranges[joints], axis=1) / 1.6)
     reach = abs(jacobians).sum(axis=0)
     use = np.hypot(reach[0], reach[2]) / np.maximum(np.linalg.norm(reach, axis=0), 0.05 * length / unit)
     weights = np.where((use > 0.7) | (abs(skeleton.data.xaxis[joints, 1]) > 0.7), 0.4, 2.0) / unit**2
-    qpos, first = qpos.copy(), model.jnt_qposadr[scene.free_joint]
-    qpos[first : first + 7] = 0, 0, scene.ground_height + height, 1, 0, 0, 0
+    qpos, first = skeleton.data.qpos.copy(), model.jnt_qposadr[scene.free_joint]
+    qpos[first : first + 7] = *model.qpos0[first : first + 2], scene.ground_height + height, *skeleton.upright
     return Anatomy(
         scene=scene,
         settings=settings._replace(mirror=tuple(listed)),
-        usual=_usual(skeleton, legs, height, (abs(jacobians) * unit * is_moved).max(axis=2)),
+        usual=_usual(skeleton, legs, height, (abs(jacobians) * swing * is_moved).max(axis=2)),
         spec=servos.fitted(scene, known.joints, stiffness, damping, known.max_joint_speed),
         qpos=qpos,
         soles=soles,
@@ -202,7 +213,7 @@ def _in_pose(
 
 
 def _usual(skeleton: Skeleton, legs: Sequence[Leg], height: float, levers: np.ndarray) -> dict[str, float]:
-    """Speeds and strides scale as a pendulum's do. `levers` [legs, 3] is how far a radian can move each foot."""
+    """Speeds and strides scale as a pendulum's do. `levers` [legs, 3] is how far a joint can swing each foot."""
     hips, is_biped = height + np.mean([skeleton.hip(leg)[2] for leg in legs]), len(legs) == 2
     size = max(hips, 0.6 * mean_length(legs))
     gravity = np.linalg.norm(skeleton.model.opt.gravity)

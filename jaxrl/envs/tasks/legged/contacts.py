@@ -38,7 +38,8 @@ def of_feet(known: Anatomy) -> Touching:
     for depth in (0.015, 0.05, 0.15):  # The later ones are for feet that the pose leaves a little higher.
         pressed = _pressed(known, depth * known.leg_length)
         bodies = {geom: model.body_weldid[model.geom_bodyid[geom]] for geom in pressed}
-        found |= {geom: pressed[geom] for geom, body in bodies.items() if body in waiting}
+        toes = {body for body in bodies.values() if model.body_weldid[model.body_parentid[body]] in waiting}
+        found |= {geom: pressed[geom] for geom, body in bodies.items() if body in waiting | toes}
         waiting -= set(bodies.values())
     if waiting:
         name = model.body(min(waiting)).name

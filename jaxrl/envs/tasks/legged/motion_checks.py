@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from jaxrl.config.errors import ConfigError
 from jaxrl.envs.tasks.legged import skeleton
@@ -45,6 +46,9 @@ def posed(known: Anatomy, qpos: np.ndarray) -> Posed:
 def fitted(known: Anatomy, clip: Clip, fps: float) -> np.ndarray:
     """Returns the clip as the scene's `qpos`, raised or lowered a little so that it stands on a floor at 0."""
     model, root = known.scene.model, known.scene.model.jnt_qposadr[known.scene.free_joint]
+    if not clip.joints and clip.root.shape[1] + clip.angles.shape[1] == model.nq:  # It may have objects' places too.
+        whole = np.c_[clip.root, clip.angles]
+        clip = clip._replace(root=whole[:, root : root + 7], angles=whole[:, model.jnt_qposadr[_own_joints(known)]])
     joints, angles = _matched(known, clip)
     if abs((norms := np.linalg.norm(clip.root[:, 3:], axis=1)) - 1).max() > 0.05:
         raise ConfigError("has no unit quaternion after the base's x, y and z: remove any column of times or numbers")
@@ -60,14 +64,19 @@ def fitted(known: Anatomy, clip: Clip, fps: float) -> np.ndarray:
     return qpos
 
 
+def _own_joints(known: Anatomy) -> np.ndarray:
+    """Returns the numbers of the robot's hinges and slides."""
+    model = known.scene.model
+    is_own = model.body_rootid[model.jnt_bodyid] == known.scene.base
+    return np.flatnonzero(is_own & (model.jnt_type >= int(mujoco.mjtJoint.mjJNT_SLIDE)))
+
+
 def _matched(known: Anatomy, clip: Clip) -> tuple[list[int], np.ndarray]:
     """Returns the numbers of the joints that the clip moves, and its columns for them."""
     model, driven = known.scene.model, known.settings.joints
-    is_own = (model.body_rootid[model.jnt_bodyid] == known.scene.base) & (
-        model.jnt_type >= int(mujoco.mjtJoint.mjJNT_SLIDE)
-    )
-    names = [model.joint(joint).name for joint in np.flatnonzero(is_own)]
-    given = [name if name in names else f"{name}_joint" for name in clip.joints]
+    names = [model.joint(joint).name for joint in _own_joints(known)]
+    spelt = {name.lower().removesuffix("_joint"): name for name in names}
+    given = [name if name in names else spelt.get(name.lower().removesuffix("_joint"), name) for name in clip.joints]
     if set(given) & set(names):
         if missing := [name for name in driven if given.count(name) != 1]:
             raise ConfigError(f"does not name the robot's joint {missing[0]!r} once: is it for another robot?")
@@ -103,13 +112,16 @@ def _check_quaternions(known: Anatomy, qpos: np.ndarray, fps: float) -> None:
     """In the wrong order a robot lies, or faces away and skates. So it asks in which order the clip is most natural."""
     model, scene = known.scene.model, known.scene
     first, feet = model.jnt_qposadr[scene.free_joint] + 3, [model.body(name).id for name in known.settings.feet]
+    upright = known.upright
 
     def oddness(shift: int) -> float:
         turned = qpos.copy()
         turned[:, first : first + 4] = np.roll(qpos[:, first : first + 4], shift, axis=1)
         frames = posed(known, turned)
-        slides = np.linalg.norm(np.diff(frames.xpos[:, feet], axis=0), axis=2).min(axis=1).mean() * fps
-        tilt = np.square(turned[:, first + 1 : first + 3]).sum(axis=1).mean()
+        turns = Rotation.from_quat(frames.xquat[:, feet].reshape(-1, 4), scalar_first=True)
+        soles = turns.apply(np.tile(known.soles[..., :3].mean(axis=1), (len(qpos), 1))).reshape(len(qpos), -1, 3)
+        slides = np.linalg.norm(np.diff(frames.xpos[:, feet] + soles, axis=0), axis=2).min(axis=1).mean() * fps
+        tilt = np.mean([np.sin(skeleton.tilt(one, upright) / 2) ** 2 for one in turned[:, first : first + 4]])
         return float((0.3 * slides + frames.lowest.min(axis=1).std()) / known.leg_length + 0.3 * tilt)
 
     if oddness(0) > 2 * min(oddness(1), oddness(-1)) + 0.02:

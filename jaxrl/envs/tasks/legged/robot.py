@@ -18,7 +18,7 @@ from jaxrl.config.fields import internal
 from jaxrl.envs.mujoco import commands
 from jaxrl.envs.mujoco import toolkit as tasks
 from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, setting
-from jaxrl.envs.tasks.legged import anatomy, models, scene, table
+from jaxrl.envs.tasks.legged import anatomy, facing, models, scene, table
 from jaxrl.envs.tasks.legged.anatomy import Anatomy, Names, Numbers
 from jaxrl.physics.models import archives, revision
 
@@ -59,6 +59,8 @@ class LeggedRobot(tasks.TermTask):
     """
 
     robot: str = setting("", "the robot's MJCF or URDF file")
+    up: str = worked_out("the base's axis that points up", choices=tuple(facing.AXES))
+    forward: str = worked_out("the base's axis that points forward", choices=tuple(facing.AXES))
     joints: Names = worked_out("the joints that have motors")
     held: Names = worked_out("those of them that only hold their pose, such as the arms'")
     feet: Names = worked_out("the bodies that it stands on")

@@ -56,10 +56,18 @@ def read(revision: models.Revision) -> Scene:
     model = models.compiled(spec)
     base = _base(model, str(path))
     if not (ground := _ground(model, base)):
-        specs.add_floor(spec).geom("floor").priority = 0  # The feet keep their say in the friction.
+        floor = specs.add_floor(spec).geom("floor")
+        floor.priority = 0  # The feet keep their say in the friction.
+        floor.contype = floor.conaffinity = int(np.bitwise_or.reduce(model.geom_contype | model.geom_conaffinity)) or 1
         model = models.compiled(spec)
         ground, added = (model.geom("floor").id, 0.0), [*added, "a floor"]
-    return Scene(spec, model, base, *ground, tuple(added))
+    if not (scene := Scene(spec, model, base, *ground, tuple(added))).colliders:
+        raise ConfigError(
+            f"no geom of the robot in {str(path)!r} collides with the ground: give its feet one that does"
+        )
+    if not model.opt.gravity[2] < -abs(model.opt.gravity[:2]).sum():
+        raise ConfigError(f"the task needs gravity along -z, and {str(path)!r} has {model.opt.gravity.tolist()}")
+    return scene
 
 
 def _base(model: mujoco.MjModel, file: str) -> int:
@@ -69,18 +77,18 @@ def _base(model: mujoco.MjModel, file: str) -> int:
     if max(sizes, default=0) < 2:
         raise ConfigError(
             f"the task needs a robot with a free base and legs, and {file!r} has none: if it is one, give its trunk a"
-            " <freejoint/>. For an arm or a hand, write a MujocoTask"
+            " <freejoint/>, or in a URDF remove the link `world`. For an arm or a hand, write a MujocoTask"
         )
     return int(bodies[np.argmax(sizes)])
 
 
 def _ground(model: mujoco.MjModel, base: int) -> tuple[int, float] | None:
-    """Returns the fixed geom that the robot would land on at the origin, and its height there."""
+    """Returns the fixed geom that the robot would land on, and its height there."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     roots = model.body_rootid[model.geom_bodyid]
     touched = {geom for pair in pairs.may_touch(model) if base in roots[list(pair.geoms)] for geom in pair.geoms}
-    start, down, found = np.array([0, 0, 100.0]), np.array([0, 0, -1.0]), []
+    start, down, found = np.append(model.body_pos[base, :2], 100), np.array([0, 0, -1.0]), []
     for geom in sorted(geom for geom in touched if model.body_weldid[model.geom_bodyid[geom]] == 0):
         if (kind := model.geom_type[geom]) == mujoco.mjtGeom.mjGEOM_PLANE and data.geom_xmat[geom, 8] > 0.9999:
             return geom, float(data.geom_xpos[geom, 2])

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl.envs.mujoco import driven, specs
 from jaxrl.envs.tasks.legged.scene import Scene
-from jaxrl.envs.tasks.legged.skeleton import Leg, Skeleton, mean_length
+from jaxrl.envs.tasks.legged.skeleton import Leg, Skeleton, mean_length, tilt
 from jaxrl.physics import models
 
 _SAG = 0.3
@@ -111,15 +111,16 @@ def failure_to_stand(scene: Scene, model: mujoco.MjModel, qpos: np.ndarray, sag:
     """
     data, first, dof = mujoco.MjData(model), model.jnt_qposadr[scene.free_joint], model.jnt_dofadr[scene.free_joint]
     data.qpos, data.ctrl = qpos, qpos[model.jnt_qposadr[model.actuator_trnid[:, 0]]]
+    upright = qpos[first + 3 : first + 7]
     with models.quietly():
         for _ in range(round(_TRIAL_SECONDS / model.opt.timestep)):
             mujoco.mj_step(model, data)
             if is_steadied:
-                data.qpos[first : first + 7] = [*qpos[first : first + 2], data.qpos[first + 2], 1, 0, 0, 0]
+                data.qpos[first : first + 7] = [*qpos[first : first + 2], data.qpos[first + 2], *upright]
                 data.qvel[[dof, dof + 1, dof + 3, dof + 4, dof + 5]] = 0
     if data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number or abs(data.actuator_velocity).max() > 3:
         return "it shakes: lower env.stiffness and env.damping, or give its joints an armature"
-    if np.square(data.qpos[first + 4 : first + 6]).sum() > np.sin(0.2) ** 2:
+    if tilt(data.qpos[first + 3 : first + 7], upright) > 0.4:
         return "it tips over: give an env.pose with its weight over its feet"
     if data.qpos[first + 2] < qpos[first + 2] - sag:
         is_at_limit = model.actuator_forcelimited & (abs(data.actuator_force) >= 0.99 * model.actuator_forcerange[:, 1])

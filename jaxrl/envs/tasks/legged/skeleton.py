@@ -1,6 +1,7 @@
 """Poses a robot with its base upright at the origin, and finds its legs from its kinematics, whatever their names."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from jaxrl.config.errors import ConfigError, unknown
 from jaxrl.envs.tasks.legged.scene import Scene
 from jaxrl.physics.models import pairs
 
-_STANDING_NAMES = ("home", "stand", "default", "knees")
+_STANDING = re.compile(r"^up|home|(?<!hand)(?<!foot)(?<!head)stand|default|knees", re.IGNORECASE)
 _LEVEL = 0.2
 """Limbs are legs if they end within this share of a leg's length above the lowest."""
 _SAMPLES = 200
@@ -33,6 +34,12 @@ def mean_length(legs: Sequence[Leg]) -> float:
     return sum(leg.length for leg in legs) / len(legs)
 
 
+def tilt(quaternion: np.ndarray, upright: np.ndarray) -> float:
+    """Returns the angle by which a base leans, whatever its heading."""
+    mujoco.mju_mulQuat(turn := np.zeros(4), quaternion, upright * [1, -1, -1, -1])
+    return float(2 * np.arctan2(np.hypot(*turn[1:3]), np.hypot(*turn[::3])))
+
+
 class Skeleton:
     """`driven` are the numbers of the joints that get servos. The other methods read the pose that `at` has set."""
 
@@ -40,6 +47,8 @@ class Skeleton:
         self.scene, self.driven, self.model, self.data = scene, list(driven), scene.model, mujoco.MjData(scene.model)
         model = self.model
         self.ranges = np.where(model.jnt_limited[:, None], model.jnt_range, [-np.inf, np.inf])
+        self.upright = np.array([1.0, 0, 0, 0])
+        """The base's quaternion in every pose."""
         self.shapes: dict[int, np.ndarray] = {}
         """For each body that moves, the corners of its colliders in its own frame, each with a radius, as [n, 4]."""
         self.at(model.qpos0)
@@ -52,7 +61,9 @@ class Skeleton:
     def at(self, qpos: np.ndarray) -> "Skeleton":
         first = self.model.jnt_qposadr[self.scene.free_joint]
         self.data.qpos = qpos
-        self.data.qpos[first : first + 7] = 0, 0, 0, 1, 0, 0, 0
+        self.data.qpos[first : first + 7] = 0, 0, 0, *self.upright
+        for equality in np.flatnonzero((self.model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & (self.model.eq_obj2id >= 0)):
+            self._follow(equality)
         mujoco.mj_kinematics(self.model, self.data)
         mujoco.mj_comPos(self.model, self.data)
         return self
@@ -87,13 +98,16 @@ class Skeleton:
     def hip(self, leg: Leg) -> np.ndarray:
         return np.array(self.data.xanchor[leg.joints[0]])
 
+    def standing_keys(self) -> list[np.ndarray]:
+        """Returns the keyframes whose names say that the robot stands in them."""
+        keys = map(self.model.key, range(self.model.nkey))
+        return [np.array(key.qpos) for key in keys if _STANDING.search(key.name)]
+
     def references(self) -> list[np.ndarray]:
         """Returns the poses to start from: the keyframes with an upright base, and then the file's zero pose."""
         model, first = self.model, self.model.jnt_qposadr[self.scene.free_joint]
-        keys = sorted(
-            range(model.nkey), key=lambda key: not any(word in model.key(key).name.lower() for word in _STANDING_NAMES)
-        )
-        upright = [key for key in keys if np.square(model.key_qpos[key, first + 4 : first + 6]).sum() < 0.01]
+        keys = sorted(range(model.nkey), key=lambda key: not _STANDING.search(model.key(key).name))
+        upright = [key for key in keys if tilt(model.key_qpos[key, first + 3 : first + 7], self.upright) < 0.2]
         return [*np.array(model.key_qpos[upright]), np.array(model.qpos0)]
 
     def legs(self, feet: Sequence[str] | None) -> list[Leg]:
@@ -115,6 +129,23 @@ class Skeleton:
                     f" can lift it: if the robot has legs, {GIVE_FEET}, and its joints in env.joints"
                 )
         return legs
+
+    def is_linkage(self, legs: Sequence[Leg]) -> bool:
+        """Returns whether a leg has a closed loop, which moving one joint would tear apart."""
+        model, hips = self.model, {self.model.jnt_bodyid[leg.joints[0]] for leg in legs}
+        ends = np.c_[model.eq_obj1id, model.eq_obj2id]
+        bodies = (
+            *ends[model.eq_objtype == mujoco.mjtObj.mjOBJ_BODY].flat,
+            *model.site_bodyid[ends[model.eq_objtype == mujoco.mjtObj.mjOBJ_SITE].ravel()],
+        )
+        return any(hips.intersection(self._chain(body)) for body in bodies)
+
+    def _follow(self, equality: np.integer) -> None:
+        """Puts a passive joint where the joint that it is coupled to takes it."""
+        model, joints = self.model, [self.model.eq_obj1id[equality], self.model.eq_obj2id[equality]]
+        (own, other), terms = model.jnt_qposadr[joints], model.eq_data[equality, :5]
+        if joints[0] not in self.driven:
+            self.data.qpos[own] = model.qpos0[own] + np.polyval(terms[::-1], (self.data.qpos - model.qpos0)[other])
 
     def _named(self, name: str) -> int:
         model = self.model
@@ -146,7 +177,23 @@ class Skeleton:
             is_toe = any(len(set(self._joints(end)) - set(self._joints(foot))) < 2 for foot in feet)
             if self.lowest(end)[2] < self.lowest(ends[0])[2] + _LEVEL * length and not is_toe:
                 feet.append(end)
-        return sorted(feet)
+        heights = [self.lowest(foot)[2] for foot in feet]
+        is_tail = len(feet) % 2 and len(feet) > 1 and heights[-1] > heights[-2] + 0.05 * length
+        return sorted(self._behind_toe(foot, length) for foot in feet[: -1 if is_tail else None])
+
+    def _behind_toe(self, end: int, length: float) -> int:
+        """Returns the body above this one if that has a longer sole on the same ground, and otherwise this one."""
+        above, ground = int(self.model.body_weldid[self.model.body_parentid[end]]), self.lowest(end)[2]
+        if above not in self.shapes or len(self._joints(above)) < 3:
+            return end
+
+        def span(body: int) -> float:
+            points = self.in_world(body, self.shapes[body])
+            down = points[points[:, 2] < ground + 0.015 * length]
+            return float(np.linalg.norm(np.ptp(down, axis=0))) if len(down) else 0
+
+        hangs = self.data.xanchor[self._joints(end)[0], 2] - ground > 0.5 * length
+        return above if hangs and span(above) > span(end) else end
 
     def _leg(self, foot: int, others: Sequence[int]) -> Leg:
         shared = {joint for other in others for joint in self._joints(other)}
@@ -161,7 +208,10 @@ class Skeleton:
         return leg._replace(length=float(np.linalg.norm(reaches, axis=1).max()), depth=float(-reaches[:, 2].min()))
 
     def _can_lift(self, leg: Leg) -> bool:
-        """A wheel stays as low however it turns."""
+        """A wheel stays as low however it turns, and a slide above one is a suspension."""
+        is_hinge = self.model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE
+        if is_hinge[leg.joints[-1]] and not self.model.jnt_limited[leg.joints[-1]]:
+            leg = leg._replace(joints=tuple(joint for joint in leg.joints if is_hinge[joint]))
         heights = [self.at(qpos).lowest(leg.foot)[2] for qpos in self._around(leg, self.references()[0], 1.0)]
         return bool(np.ptp(heights) > 0.15 * leg.length)
 

@@ -17,6 +17,7 @@ def of(known: Anatomy) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         f"{scene.model.body_subtreemass[scene.base]:.3g} kg on {counted(len(own.feet), 'leg')}, with its base"
-        f" {known.height:.2f} m up" + "".join(f", and {added} added" for added in scene.added),
+        f" {known.height:.2f} m up (up={own.up} forward={own.forward})"
+        + "".join(f", and {added} added" for added in scene.added),
         *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
     ]

@@ -113,7 +113,9 @@ class Track(LeggedRobot):
         height = at.ground + pose.height - jnp.minimum(pose.clearance, 0) + 0.1 * self.reset_noise_scale * self._size
         orientation = tasks.compose(pose.orientation, tasks.from_rotation_vector(noise[:3]))
         qpos = jnp.asarray(at.qpos).at[own].set(_row(self.reference.qpos, notes["skipped"])[theirs])
-        qpos = qpos.at[at.root : at.root + 7].set(jnp.concatenate([jnp.array([0, 0, height]), orientation]))
+        qpos = qpos.at[at.root : at.root + 7].set(
+            jnp.concatenate([jnp.append(at.qpos[at.root : at.root + 2], height), orientation])
+        )
         qvel = jnp.zeros(model.nv).at[at.root_dof : at.root_dof + 6].set(jnp.concatenate([pose.velocity, pose.spin]))
         return qpos.at[at.angles].add(noise[3:]), qvel.at[at.dofs].set(pose.rates[self.anatomy.moved])
 

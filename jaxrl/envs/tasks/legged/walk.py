@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jaxrl.config.errors import ConfigError
 from jaxrl.envs.mujoco import commands
 from jaxrl.envs.mujoco import toolkit as tasks
 from jaxrl.envs.mujoco.toolkit import Data, Notes, Term, setting
@@ -41,6 +42,11 @@ class Walk(LeggedRobot):
     crossing_weight: float = weight(4.0, "the cost of a foot that nears those on the other side")
     fall_weight: float = weight(50.0, "the cost of a fall")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.fall_height, jax.Array) and self.fall_height >= self.anatomy.height:
+            raise ConfigError(f"env.fall_height must be below the standing base's {self.anatomy.height:.2f} m")
+
     def make_model(self) -> mujoco.MjSpec:
         spec, scene = super().make_model(), self.anatomy.scene
         if self.terrain == "flat":
@@ -67,7 +73,7 @@ class Walk(LeggedRobot):
         at = self._places
         draws = jax.random.uniform(key, (1 + len(at.angles),), minval=-1)
         qpos = jnp.asarray(at.qpos).at[at.angles].add(self.reset_noise_scale * draws[1:])
-        qpos = qpos.at[at.root + 3 : at.root + 7].set(tasks.about_z(np.pi * draws[0]))
+        qpos = qpos.at[at.root + 3 : at.root + 7].set(tasks.compose(tasks.about_z(np.pi * draws[0]), self._upright))
         return qpos.at[at.root + 2].add(0.03 * self.anatomy.leg_length), jnp.zeros(self.model.nv)
 
     def place(self, qpos: jax.Array, notes: Notes) -> jax.Array:
@@ -120,7 +126,9 @@ class Walk(LeggedRobot):
         }
         gains = {
             "velocity": jnp.exp(-self._velocity_error(before, after) / (0.4 * speed)),
-            "turning": jnp.exp(-jnp.square(before.notes["command"][2] - spin[2]) / 0.25),
+            "turning": jnp.exp(
+                -jnp.square(before.notes["command"][2] - spin[2]) / jnp.clip(0.52 * self.max_turn**2, 0.04, 0.25)
+            ),
             "gait": jnp.maximum(1 - 4 * jnp.mean(jnp.square(lifts - wanted)) / self.step_height**2, -0.5),
         }
         return self._reward_terms(gains, costs, before, action, after)
@@ -149,6 +157,17 @@ class Walk(LeggedRobot):
         )
 
     # What a robot's own computer does.
+
+    def _orientation(self, data: Data) -> jax.Array:
+        """This and the spin are of a frame on the base that has x forward and z up."""
+        return tasks.compose(super()._orientation(data), tasks.inverse(self._upright))
+
+    def _spin(self, data: Data) -> jax.Array:
+        return tasks.to_world(self._upright, super()._spin(data))
+
+    @property
+    def _upright(self) -> jax.Array:
+        return jnp.array(self.anatomy.upright, jnp.float32)
 
     def _remember(self, data: Data, action: jax.Array) -> Notes:
         """The clock runs while a command is given, and otherwise until the foot that is in the air has landed."""
