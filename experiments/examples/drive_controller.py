@@ -26,7 +26,8 @@ def drive(controller_file, model, command, seconds):
     assert len(base.qpos) == 7, "the robot has no free base"
 
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # The servos below take the place of the file's.
-    data.qpos[angles], base.qpos[2] = pose, 3
+    upright = np.array(about.get("upright", "1,0,0,0").split(","), float)  # The base's, as it stands and faces along x.
+    data.qpos[angles], base.qpos[2:] = pose, [3, *upright]
     mujoco.mj_forward(model, data)
     while not any(0 in model.body_weldid[model.geom_bodyid[contact.geom]] for contact in data.contact):
         base.qpos[2] -= 0.002  # Lower the robot until it touches the ground.
@@ -43,9 +44,10 @@ def drive(controller_file, model, command, seconds):
             torque = stiffness * (target - data.qpos[angles]) - damping * data.qvel[dofs]
             data.qfrc_applied[dofs] = np.clip(torque, -effort, effort)
             mujoco.mj_step(model, data)
-        mujoco.mju_quat2Mat(axes := np.zeros(9), base.qpos[3:])
-        ahead = (base.qvel[0] + 1j * base.qvel[1]) * np.exp(-1j * np.arctan2(axes[3], axes[0]))
-        yield base.qpos[2], ahead.real, ahead.imag, axes[6:] @ base.qvel[3:], *data.qpos
+        mujoco.mju_mulQuat(turn := np.zeros(4), base.qpos[3:], upright * [1, -1, -1, -1])
+        mujoco.mju_rotVecQuat(spin := np.zeros(3), base.qvel[3:], base.qpos[3:])
+        ahead = (base.qvel[0] + 1j * base.qvel[1]) * np.exp(-2j * np.arctan2(turn[3], turn[0]))
+        yield base.qpos[2], ahead.real, ahead.imag, spin[2], *data.qpos
 
 
 if __name__ == "__main__":

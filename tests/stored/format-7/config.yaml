@@ -13,6 +13,8 @@ env:
   max_episode_steps: 500
   obs_noise_scale: 1.0
   robot: /tmp/robot/robot.xml
+  up: z
+  forward: x
   joints:
   - n84_joint
   - n37_joint
@@ -93,6 +95,7 @@ env:
   torque_weight: 0.1
   action_rate_weight: 0.01
   motion: /tmp/robot/sway.npz
+  fps: null
   bodies:
   - trunk
   - n37
@@ -110,7 +113,6 @@ env:
   base_orientation_weight: 0.5
   base_velocity_weight: 0.5
   fall_weight: 50.0
-  fps: null
 algo:
   name: ppo
   lr: 0.03
@@ -139,6 +141,7 @@ algo:
   zero_first_values: true
   scale_actions: false
   normalize_advantage: true
+  min_advantage_std: 0.0
   normalize_reward: true
   activation: elu
   critic_obs:

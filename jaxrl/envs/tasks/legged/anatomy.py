@@ -189,6 +189,7 @@ def _in_pose(
     )
 
     swing = np.minimum(unit, np.ptp(skeleton.ranges[joints], axis=1) / 1.6)
+    can_balance = len(legs) > 2 or all(map(stance.is_flat, soles, legs))
     reach = abs(jacobians).sum(axis=0)
     use = np.hypot(reach[0], reach[2]) / np.maximum(np.linalg.norm(reach, axis=0), 0.05 * length / unit)
     weights = np.where((use > 0.7) | (abs(skeleton.data.xaxis[joints, 1]) > 0.7), 0.4, 2.0) / unit**2
@@ -197,14 +198,14 @@ def _in_pose(
     return Anatomy(
         scene=scene,
         settings=settings._replace(mirror=tuple(listed)),
-        usual=_usual(skeleton, legs, height, (abs(jacobians) * swing * is_moved).max(axis=2)),
+        usual=_usual(skeleton, legs, height, (abs(jacobians) * swing * is_moved).max(axis=2), can_balance),
         spec=servos.fitted(scene, known.joints, stiffness, damping, known.max_joint_speed),
         qpos=qpos,
         soles=soles,
         foot_places=places,
         least_sides=_least_sides(skeleton, legs, places[:, 1], length),
         leg_length=length,
-        can_balance=len(legs) > 2 or all(map(stance.is_flat, soles, legs)),
+        can_balance=can_balance,
         efforts=efforts,
         pose_weights=weights[is_moved].astype(np.float32),
         mirror=mirror,
@@ -212,12 +213,14 @@ def _in_pose(
     )
 
 
-def _usual(skeleton: Skeleton, legs: Sequence[Leg], height: float, levers: np.ndarray) -> dict[str, float]:
+def _usual(
+    skeleton: Skeleton, legs: Sequence[Leg], height: float, levers: np.ndarray, can_balance: bool
+) -> dict[str, float]:
     """Speeds and strides scale as a pendulum's do. `levers` [legs, 3] is how far a joint can swing each foot."""
     hips, is_biped = height + np.mean([skeleton.hip(leg)[2] for leg in legs]), len(legs) == 2
     size = max(hips, 0.6 * mean_length(legs))
     gravity = np.linalg.norm(skeleton.model.opt.gravity)
-    frequency = min(0.37 * np.sqrt(gravity / size), 3.5)
+    frequency = min((0.37 if can_balance else 0.48) * np.sqrt(gravity / size), 3.5)
     speed = (0.27 if is_biped else 0.5) * np.sqrt(gravity * size)
     forward, side = np.minimum([speed, speed / 2], 1.6 * frequency * levers[:, :2].mean(axis=0))
     side *= side > 0.15 * forward

@@ -154,6 +154,7 @@ class Walk(LeggedRobot):
             targets=self._targets,
             remember=self._remember,
             zero_notes=ERRORS,
+            metadata={"upright": self.anatomy.upright},
         )
 
     # What a robot's own computer does.
