@@ -30,7 +30,8 @@ SEEDS = {
     "ppo:cartpole": range(30, 40),
     **{f"sac:{env}": range(10, 15) for env in ROBOTS},
     "sac:ant": range(15, 20),
-    **{f"ppo:{env}": range(3, 6) for env in ("ant", "humanoid")},
+    "ppo:ant": range(6, 9),
+    "ppo:humanoid": range(3, 6),
 }
 """A preset is scored on seeds that it was not tuned on. A pair that trains for minutes gets fewer."""
 

@@ -66,7 +66,7 @@ ppo:
   walker2d:
     algo: {lr: 3e-3, kernel_decay: 0.05, gae_lambda: 0.9}
   ant:
-    total_steps: 2_200_000
+    total_steps: 2_600_000
     algo: {lr: 3e-3, entropy_coef: 0.004, log_std_init: -1}
   humanoid:
     total_steps: 1_800_000
