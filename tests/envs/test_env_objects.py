@@ -101,6 +101,13 @@ def test_objects_are_named_by_their_task_their_wrappers_and_their_parameters():
         jaxrl.Trainer((env, cartpole()[1]))
 
 
+def test_one_of_our_envs_is_no_other_librarys_whatever_it_has():
+    class Sized(type(jaxrl.Trainer("cartpole").env)):
+        action_size = 2
+
+    assert objects.name_of(Sized()) is objects.name_of(Sized) is None
+
+
 def test_check_env_and_make_vec_take_an_object():
     jaxrl.check_env(cartpole(), steps=60)
     ours, named = jaxrl.make_vec(cartpole()[0], 3), jaxrl.make_vec("gymnax/CartPole-v1", 3)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from jaxrl.config import equality
@@ -56,7 +57,7 @@ def name_of(given: Any) -> str | None:
     env, params = given if is_pair(given) else (given, None)
     if isinstance(env, VectorEnv):
         library, words = "vector", _task_of(env.unwrapped)
-    elif not callable(env) and _adapter(env):
+    elif not isinstance(env, type | Env | gymnasium.Env) and _adapter(env):
         chain = [env]
         while inner := next(filter(_adapter, map(getattr(chain[-1], "__dict__", {}).get, ("_env", "env"))), None):
             chain.append(inner)
