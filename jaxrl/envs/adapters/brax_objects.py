@@ -88,7 +88,7 @@ def of_object(env: Any, options: Mapping[str, Any]) -> BraxObject:
     length, repeats = (getattr(env, key, config.get(key, usual)) for key, usual in _USUAL.items())
     if hasattr(env, "episode_length") and options:
         raise ConfigError("env.max_episode_steps would be a second time limit: give the env's episode_length instead")
-    if getattr(env, "backend", "mjx") != "mjx" and not _collides(env):
+    if getattr(env, "backend", "mjx") != "mjx" and not _runs_on_this_mujoco(env):
         raise ConfigError(f"brax's back end {env.backend} fails with this MuJoCo: make the env with backend='mjx'")
     if name := _ON_OUR_PHYSICS.get(type(getattr(env, "unwrapped", env)).__module__.partition(".")[0]):
         warnings.warn(f"this env runs on its own physics: env={name} runs on ours, faster on a CPU", stacklevel=1)
@@ -97,7 +97,7 @@ def of_object(env: Any, options: Mapping[str, Any]) -> BraxObject:
     return BraxObject(source=_Source(env, obs, repeats if config else 1), **limit)
 
 
-def _collides(env: Any) -> bool:
+def _runs_on_this_mujoco(env: Any) -> bool:
     try:
         foreign.first_shapes(lambda key: env.step(env.reset(jax.random.key_data(key)), jnp.zeros(env.action_size)))
     except AttributeError as error:

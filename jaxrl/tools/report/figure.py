@@ -45,7 +45,6 @@ def draw(overall: Overall) -> bytes:
         profiles.set(title="Performance profile", xlabel="scaled return τ", ylabel="share of runs above τ")
         for axes, title in zip(finals, FINALS.values(), strict=True):
             axes.set(title=title, yticks=range(len(methods)), ylim=(len(methods) - 0.5, -0.5))
-            axes.use_sticky_edges = False
             axes.xaxis.set_major_locator(MaxNLocator(3))
             axes.grid(False, axis="y")
         finals[0].set_yticklabels([_shortened(method.name) for method in methods])

@@ -21,11 +21,8 @@ class RawReturn:
         """Puts a tap into the env's chain of wrappers, if that has one of those."""
         self.total = 0.0
         self._tap: _Tap | None = None
-        marks, innermost = _marks(), None
-        while isinstance(env, gymnasium.Wrapper):
-            innermost, env = env if isinstance(env, marks) else innermost, env.env
-        if innermost is not None:
-            innermost.env = self._tap = _Tap(innermost.env)
+        if (wrapper := innermost(env, _marks())) is not None:
+            wrapper.env = self._tap = _Tap(wrapper.env)
 
     def restart(self) -> None:
         """Call it after each reset."""
@@ -58,6 +55,14 @@ class _Tap(gymnasium.Wrapper):
         if name == "env" or name.startswith("__"):  # A copy asks for these before it has an env.
             raise AttributeError(name)
         return getattr(self.env, name)
+
+
+def innermost(env: Any, kinds: tuple[type, ...]) -> Any:
+    """Returns the innermost wrapper of one of these kinds around an env or a vector env, or None."""
+    found = None
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        found, env = env if isinstance(env, kinds) else found, env.env
+    return found
 
 
 def _marks() -> tuple[type[gymnasium.Wrapper], ...]:

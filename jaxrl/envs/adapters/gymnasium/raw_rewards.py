@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from jaxrl.envs.adapters.gymnasium.raw_return import innermost
+
 _OF_ONE = wrappers.NormalizeReward, wrappers.ClipReward
 _OF_ALL = wrappers.vector.NormalizeReward, wrappers.vector.ClipReward
 
@@ -52,12 +54,11 @@ def reader(envs: VectorEnv) -> Callable[[np.ndarray, Mapping[str, Any]], Any]:
 
 def _tap(env: Any, marks: tuple[type, ...], kind: Any) -> Any:
     """Returns the tap inside the innermost of these wrappers, or None if the env has none of them."""
-    innermost: Any = None
-    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        innermost, env = env if isinstance(env, marks) else innermost, env.env
-    if innermost is not None and not isinstance(innermost.env, kind):
-        innermost.env = kind(innermost.env)
-    return None if innermost is None else innermost.env
+    if (wrapper := innermost(env, marks)) is None:
+        return None
+    if not isinstance(wrapper.env, kind):
+        wrapper.env = kind(wrapper.env)
+    return wrapper.env
 
 
 def _warn_if_hidden(chain: str) -> None:

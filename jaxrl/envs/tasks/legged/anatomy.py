@@ -150,10 +150,10 @@ def _poses(skeleton: Skeleton, legs: Sequence[Leg], known: Settings, efforts: np
         return
     is_leg = np.isin(skeleton.driven, [joint for leg in legs for joint in leg.joints])
     joints, length = np.array(skeleton.driven)[is_leg].tolist(), mean_length(legs)
+    is_linkage = skeleton.is_linkage(legs)
     for reference in skeleton.references():
         mirror = symmetry.of_pose(skeleton.at(reference), joints, length, efforts[is_leg])
         reference[places] = np.where(is_leg, reference[places], np.clip(reference[places], low, high))
-        is_linkage = skeleton.is_linkage(legs)
         found = reference if is_linkage else stance.from_reference(skeleton, legs, reference, joints, mirror)
         if found is not None:
             found[places] = np.clip(found[places], low, high).round(4) + 0.0
